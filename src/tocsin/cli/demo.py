@@ -35,7 +35,7 @@ def demo(out: Out = Path("tocsin-demo"), threads: options.Threads = None) -> Non
     *most, last = ATTACKS.values()
     say(f"Wrote {capture}: an hour of a simulated office.")
     say(f"Hidden in it are {', '.join(most)} and {last}.")
-    detect([str(capture)], threads=threads)
+    detect(inputs=[str(capture)], threads=threads)
     _suggest(shlex.quote(str(capture)))
 
 

@@ -1,35 +1,21 @@
 """`tocsin detect`."""
 
 from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.terminal import reading_inputs, say, text_output
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import say, text_output
 from tocsin.errors import TocsinError
-from tocsin.outputs.formats import BY_SUFFIX, FORMATS, write_incidents
+from tocsin.outputs.formats import BY_SUFFIX, write_incidents
 
 app = typer.Typer()
 
-Form = StrEnum("Form", list(FORMATS))  # type: ignore[misc]
-Level = StrEnum("Level", ["low", "medium", "high", "critical"])
-
-Model = Annotated[Path | None, typer.Option(help="A baseline or classifier from `tocsin train`.")]
-Home = Annotated[
-    list[str] | None,
-    typer.Option(metavar="CIDR", help="A network that you defend. Repeatable. Guessed if absent."),
-]
-Budget = Annotated[
-    float, typer.Option(help="False incidents a day that the learned tiers may raise.")
-]
-Config = Annotated[
-    Path | None, typer.Option(help="TOML file with home networks, exceptions and a watchlist.")
-]
 Format = Annotated[
-    Form | None,
+    options.IncidentFormat | None,
     typer.Option("--format", case_sensitive=False, help="The default is text, or by -o's ending."),
 ]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the incidents here.")]
@@ -43,53 +29,41 @@ Spark = Annotated[
     str | None,
     typer.Option(metavar="MASTER", help="Run on Apache Spark, such as spark://HOST:7077 or yarn."),
 ]
-FailOn = Annotated[
-    Level | None,
-    typer.Option(case_sensitive=False, help="Exit with 1 if an incident is this severe or worse."),
-]
 
 
 @app.command()
+@grouped()
 def detect(
     inputs: options.Inputs,
-    model: Model = None,
-    home: Home = None,
-    budget: Budget = 5,
-    config: Config = None,
+    judging: options.DetectionOptions,
+    given: options.InputOptions,
     form: Format = None,
     output: Output = None,
     report: Report = None,
     state: State = None,
-    fail_on: FailOn = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    hosts: options.Hosts = None,
-    timezone: options.Timezone = "UTC",
-    exports: options.Exports = False,
-    columns: options.Columns = None,
-    threads: options.Threads = None,
+    fail_on: options.FailOn = None,
     spark: Spark = None,
 ) -> None:
     """Find incidents in traffic, and explain them, worst first."""
     if output and report and output.resolve() == report.resolve():
         raise TocsinError(f"--output and --report both name {output}. Give each its own file.")
     with ExitStack() as files:
-        with reading_inputs(threads, timezone, exports, columns, since, until, hosts) as reading:
+        with given.reading() as reading:
             from tocsin.api.detection import detect_with, plan, report_page
             from tocsin.outputs.phrases import verdict
             from tocsin.outputs.terminal import remarks
             from tocsin.records.finding import Severity
             from tocsin.sources.reading import input_files
 
-            pipeline = plan(model, home or (), budget, config)
-            read = [*input_files(inputs), *filter(None, (model, config))]
+            pipeline = plan(**judging.settings)
+            read = [*input_files(inputs), *judging.files]
             file = files.enter_context(text_output(output, read))
             page = report and files.enter_context(text_output(report, read))
             detection = detect_with(pipeline, inputs, reading, state, spark)
         for remark in remarks(detection):
             say(remark)
         if page:
-            page.write(report_page(detection, _subject(inputs, hosts)))
+            page.write(report_page(detection, _subject(inputs, given.hosts)))
         chosen = form or BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
         write_incidents(detection, chosen, file)
     if output:

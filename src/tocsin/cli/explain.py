@@ -1,45 +1,36 @@
 """`tocsin explain`."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from tocsin.cli import detect, options
-from tocsin.cli.terminal import reading_inputs, say
+from tocsin.cli import options
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import say
 
 app = typer.Typer()
 
-Form = StrEnum("Form", ["text", "json"])
 
 Host = Annotated[
     str, typer.Argument(metavar="HOST", help="An address, or a name that DHCP or DNS gave it.")
 ]
-Format = Annotated[Form, typer.Option("--format", case_sensitive=False)]
 
 
 @app.command()
+@grouped(without=["hosts"])
 def explain(
     host: Host,
     inputs: options.Inputs,
-    model: detect.Model = None,
-    home: detect.Home = None,
-    budget: detect.Budget = 5,
-    config: detect.Config = None,
-    form: Format = Form.text,
-    since: options.Since = None,
-    until: options.Until = None,
-    timezone: options.Timezone = "UTC",
-    exports: options.Exports = False,
-    columns: options.Columns = None,
-    threads: options.Threads = None,
+    judging: options.DetectionOptions,
+    given: options.InputOptions,
+    layout: options.Format = options.Layout.TEXT,
 ) -> None:
     """Show what a host did, how each detector scored it, and why nothing fired if nothing did."""
-    with reading_inputs(threads, timezone, exports, columns, since, until) as reading:
+    with given.reading() as reading:
         from tocsin.api.detection import plan
         from tocsin.api.explaining import explain_with
         from tocsin.outputs.explanation import as_json, as_words
 
-        found = explain_with(plan(model, home or (), budget, config), host, inputs, reading)
+        found = explain_with(plan(**judging.settings), host, inputs, reading)
     say(f"Home is {found.detection.home}.")
-    print((as_json if form == Form.json else as_words)(found), end="")
+    print((as_json if layout is options.Layout.JSON else as_words)(found), end="")

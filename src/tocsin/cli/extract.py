@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.cli import detect, options
-from tocsin.cli.terminal import reading_inputs, say
+from tocsin.cli import options
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace
 
@@ -28,27 +29,21 @@ Output = Annotated[
 
 
 @app.command()
+@grouped(without=["exports", "columns"])
 def extract(
     id: Id,
     inputs: Captures,
+    judging: options.DetectionOptions,
+    given: options.InputOptions,
     output: Output = None,
     state: options.StoredIncidents = None,
     incidents: options.IncidentFile = None,
-    model: detect.Model = None,
-    home: detect.Home = None,
-    budget: detect.Budget = 5,
-    config: detect.Config = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    hosts: options.Hosts = None,
-    timezone: options.Timezone = "UTC",
-    threads: options.Threads = None,
 ) -> None:
     """Copy an incident's packets from the original captures.
 
     Without --state or --incidents it detects again, so give it the options that `detect` had.
     """
-    with reading_inputs(threads, timezone, since=since, until=until, hosts=hosts) as reading:
+    with given.reading() as reading:
         from tocsin.api.extraction import copy_packets, extract_to
         from tocsin.api.incidents import in_state, read_incidents
         from tocsin.records.incident import with_id
@@ -59,24 +54,26 @@ def extract(
         elif state:
             incident = in_state(state, id)
         else:
-            incident = _detected(id, inputs, reading, model, home or (), budget, config)
+            incident = _detected(id, inputs, reading, judging)
         path = output or Path(Path(f"{incident.id}.pcap").name)
         if path == Path("-"):
             if sys.stdout.isatty():
                 raise TocsinError("Packets cannot be shown on a terminal. Name a file with -o.")
             copied = copy_packets(incident, inputs, reading, sys.stdout.buffer)
         else:
-            refuse_to_replace(path, filter(None, (incidents, model, config)))
+            refuse_to_replace(path, [*judging.files, *filter(None, [incidents])])
             copied = extract_to(path, incident, inputs, reading)
     say(f"Wrote {counted(copied, 'packet')} to {'standard output' if path == Path('-') else path}.")
 
 
-def _detected(id: str, inputs: list[str], reading: Any, *planned: Any) -> "Incident":
+def _detected(
+    id: str, inputs: list[str], reading: Any, judging: options.DetectionOptions
+) -> "Incident":
     from tocsin.api.detection import detect_with, plan
     from tocsin.records.incident import with_id
     from tocsin.records.tally import Tally
 
     if "-" in inputs:
         raise TocsinError("Standard input can be read only once. Add --incidents or --state.")
-    detection = detect_with(plan(*planned), inputs, replace(reading, tally=Tally()))
+    detection = detect_with(plan(**judging.settings), inputs, replace(reading, tally=Tally()))
     return with_id(detection, id, "in this input, with these options")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.cli import detect
+from tocsin.cli.options import IncidentFormat, StateFolder, option
 from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.outputs.formats import write_incidents
@@ -26,36 +26,27 @@ commands = typer.Typer(
 app.add_typer(commands, name="feedback")
 
 
-def _option(metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, **more)
-
-
-Folder = Annotated[
-    Path, typer.Option("--state", metavar="DIR", help="As given to `detect` or `watch`.")
-]
 Ids = Annotated[
     list[str], typer.Argument(metavar="ID...", help="Ids of incidents, or their starts.")
 ]
 Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="An incident's id, or its start.")]
-Note = Annotated[str, _option("TEXT", "Why, for whoever comes next.")]
+Note = Annotated[str, option("TEXT", "Why, for whoever comes next.")]
 
 
 @commands.command("list")
 def list_incidents(
-    folder: Folder,
-    show: Annotated[
-        str, _option("VIEW", "unreviewed, true, false, allowed or all.")
-    ] = "unreviewed",
-    kind: Annotated[list[str] | None, _option("NAME", "Such as scan. Repeatable.")] = None,
-    severity: Annotated[list[str] | None, _option("LEVEL", "Such as high. Repeatable.")] = None,
-    host: Annotated[str | None, _option("CIDR", "An address or network, on either side.")] = None,
-    since: Annotated[str | None, _option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None,
-    until: Annotated[str | None, _option("TIME", "In UTC.")] = None,
-    text: Annotated[str, _option("WORDS", "Part of the summary or the id.")] = "",
+    folder: StateFolder,
+    show: Annotated[str, option("VIEW", "unreviewed, true, false, allowed or all.")] = "unreviewed",
+    kind: Annotated[list[str] | None, option("NAME", "Such as scan. Repeatable.")] = None,
+    severity: Annotated[list[str] | None, option("LEVEL", "Such as high. Repeatable.")] = None,
+    host: Annotated[str | None, option("CIDR", "An address or network, on either side.")] = None,
+    since: Annotated[str | None, option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None,
+    until: Annotated[str | None, option("TIME", "In UTC.")] = None,
+    text: Annotated[str, option("WORDS", "Part of the summary or the id.")] = "",
     newest: Annotated[bool, typer.Option("--newest", help="Newest first, not worst.")] = False,
-    limit: Annotated[int | None, _option("N", "At most this many.", min=1, max=10**9)] = None,
+    limit: Annotated[int | None, option("N", "At most this many.", min=1, max=10**9)] = None,
     form: Annotated[
-        detect.Form | None,
+        IncidentFormat | None,
         typer.Option("--format", case_sensitive=False, help="The default is a line for each."),
     ] = None,
 ) -> None:
@@ -75,8 +66,8 @@ def list_incidents(
 @commands.command("true")
 def mark_true(
     ids: Ids,
-    folder: Folder,
-    label: Annotated[str, _option("TYPE", "The type of attack, to train on.")] = "",
+    folder: StateFolder,
+    label: Annotated[str, option("TYPE", "The type of attack, to train on.")] = "",
     note: Note = "",
 ) -> None:
     """Mark incidents as real attacks."""
@@ -84,21 +75,21 @@ def mark_true(
 
 
 @commands.command("false")
-def mark_false(ids: Ids, folder: Folder, note: Note = "") -> None:
+def mark_false(ids: Ids, folder: StateFolder, note: Note = "") -> None:
     """Mark incidents as false alarms."""
     _mark(folder, ids, False, "", note)
 
 
 @commands.command()
 def allow(
-    folder: Folder,
+    folder: StateFolder,
     incident: Id = None,
-    kind: Annotated[str | None, _option("NAME", "Only incidents of this kind.")] = None,
-    source: Annotated[str | None, _option("CIDR", "Only those that accuse these hosts.")] = None,
-    target: Annotated[str | None, _option("CIDR", "Only those aimed at these hosts.")] = None,
-    address: Annotated[str | None, _option("CIDR", "Either of the two.")] = None,
-    domain: Annotated[str | None, _option("NAME", "Only this domain and those below.")] = None,
-    port: Annotated[int | None, _option("N", "Only this port.", min=0, max=65_535)] = None,
+    kind: Annotated[str | None, option("NAME", "Only incidents of this kind.")] = None,
+    source: Annotated[str | None, option("CIDR", "Only those that accuse these hosts.")] = None,
+    target: Annotated[str | None, option("CIDR", "Only those aimed at these hosts.")] = None,
+    address: Annotated[str | None, option("CIDR", "Either of the two.")] = None,
+    domain: Annotated[str | None, option("NAME", "Only this domain and those below.")] = None,
+    port: Annotated[int | None, option("N", "Only this port.", min=0, max=65_535)] = None,
     note: Note = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what it hides.")] = False,
 ) -> None:
@@ -132,9 +123,9 @@ def allow(
 
 @commands.command()
 def undo(
-    folder: Folder,
+    folder: StateFolder,
     incident: Id = None,
-    exception: Annotated[int | None, _option("N", "An exception.", min=1, max=10**9)] = None,
+    exception: Annotated[int | None, option("N", "An exception.", min=1, max=10**9)] = None,
 ) -> None:
     """Take back the latest verdict or exception on an incident, or an exception by its number."""
     from tocsin.api import feedback
@@ -150,7 +141,7 @@ def undo(
 
 
 @commands.command()
-def exceptions(folder: Folder) -> None:
+def exceptions(folder: StateFolder) -> None:
     """List the exceptions in force."""
     from tocsin.api.feedback import scope
 

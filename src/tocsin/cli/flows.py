@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.terminal import reading_inputs, say
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace
 
 if TYPE_CHECKING:
@@ -26,22 +27,13 @@ Output = Annotated[
 
 
 @app.command()
-def flows(
-    inputs: options.Inputs,
-    output: Output = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    hosts: options.Hosts = None,
-    timezone: options.Timezone = "UTC",
-    exports: options.Exports = False,
-    columns: options.Columns = None,
-    threads: options.Threads = None,
-) -> None:
+@grouped()
+def flows(inputs: options.Inputs, given: options.InputOptions, output: Output = None) -> None:
     """Turn traffic into a table, with one row for each connection.
 
     Without -o, a terminal shows the main columns, and a pipe gets all of them as CSV.
     """
-    opened = reading_inputs(threads, timezone, exports, columns, since, until, hosts)
+    opened = given.reading()
     if output is None and sys.stdout.isatty():
         _show(inputs, opened)
         return

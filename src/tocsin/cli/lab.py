@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import lab_drift, lab_robustness
-from tocsin.cli.models import AsTable, Benign, Format, Label, Layout, ModelFile
-from tocsin.cli.options import Inputs, Threads
+from tocsin.cli.models import AsTable, Benign, Label, ModelFile
+from tocsin.cli.options import Format, Inputs, Layout, Threads
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in
 from tocsin.cli.terminal import reading_inputs
 from tocsin.errors import TocsinError

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.models import Benign, Format, Label, Layout
-from tocsin.cli.options import Inputs, Threads
+from tocsin.cli.models import Benign, Label
+from tocsin.cli.options import Format, Inputs, Layout, Threads
 from tocsin.cli.studies import Report, claimed_page
 from tocsin.cli.terminal import reading_inputs
 from tocsin.errors import TocsinError

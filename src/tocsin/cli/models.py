@@ -1,15 +1,14 @@
 """`tocsin train`, `score` and `evaluate`."""
 
 import json
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tocsin.cli.detect import Home
-from tocsin.cli.options import Columns, Exports, Hosts, Inputs, Since, Threads, Timezone, Until
-from tocsin.cli.terminal import reading_inputs, say
+from tocsin.cli.groups import grouped
+from tocsin.cli.options import Format, Home, InputOptions, Inputs, Layout
+from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace, whole_file
 
 app = typer.Typer()
@@ -26,17 +25,11 @@ AsTable = Annotated[
 ]
 
 
-class Layout(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-Format = Annotated[Layout, typer.Option("--format", help="How to print.")]
-
-
 @app.command()
+@grouped()
 def train(
     inputs: Inputs,
+    given: InputOptions,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     method: Annotated[
         str | None,
@@ -73,18 +66,11 @@ def train(
         typer.Option("--for-traffic", help="Use only those of KDD's columns that flows can give."),
     ] = False,
     home: Home = None,
-    timezone: Timezone = "UTC",
-    exports: Exports = False,
-    columns: Columns = None,
-    since: Since = None,
-    until: Until = None,
-    hosts: Hosts = None,
-    threads: Threads = None,
 ) -> None:
     """Learn from labelled traffic or tables, or learn what is usual from those without labels."""
     with (
         whole_file(output) as draft,
-        reading_inputs(threads, timezone, exports, columns, since, until, hosts) as reading,
+        given.reading() as reading,
     ):
         from tocsin.api import models
         from tocsin.outputs.evaluation import training_lines
@@ -113,24 +99,19 @@ def train(
 
 
 @app.command()
+@grouped()
 def score(
     model: ModelFile,
     inputs: Inputs,
+    given: InputOptions,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file to write."),
     ] = None,
     home: Home = None,
-    timezone: Timezone = "UTC",
-    exports: Exports = False,
-    columns: Columns = None,
-    since: Since = None,
-    until: Until = None,
-    hosts: Hosts = None,
-    threads: Threads = None,
 ) -> None:
     """Give each flow or row a verdict, a score, a p-value and a category."""
-    with reading_inputs(threads, timezone, exports, columns, since, until, hosts) as reading:
+    with given.reading() as reading:
         from tocsin.api import models
         from tocsin.features.user_data import Data
         from tocsin.outputs.tables import table_writer
@@ -148,25 +129,20 @@ def score(
 
 
 @app.command()
+@grouped()
 def evaluate(
     model: ModelFile,
     inputs: Inputs,
+    given: InputOptions,
     label: Label = None,
     layout: Format = Layout.TEXT,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="A web page to write, with curves.")
     ] = None,
     home: Home = None,
-    timezone: Timezone = "UTC",
-    exports: Exports = False,
-    columns: Columns = None,
-    since: Since = None,
-    until: Until = None,
-    hosts: Hosts = None,
-    threads: Threads = None,
 ) -> None:
     """Compare a model's verdicts with labels."""
-    with reading_inputs(threads, timezone, exports, columns, since, until, hosts) as reading:
+    with given.reading() as reading:
         from tocsin.api import models
         from tocsin.outputs.evaluation import evaluation_lines
         from tocsin.sources.inputs import input_files

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.detect import Home
-from tocsin.cli.feedback import Folder, _opened, _print_lines
-from tocsin.cli.models import Label, Layout, ModelFile
-from tocsin.cli.options import Columns, Exports, Threads, Timezone
-from tocsin.cli.terminal import limit_threads, reading_inputs, say
+from tocsin.cli.feedback import _opened, _print_lines
+from tocsin.cli.groups import grouped
+from tocsin.cli.models import Label, ModelFile
+from tocsin.cli.options import Format, Home, InputOptions, Layout, StateFolder, Threads
+from tocsin.cli.terminal import limit_threads, say
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
 from tocsin.outputs.text import printable
@@ -27,7 +27,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="As `tocsin model list
 NameOrActive = Annotated[
     str | None, typer.Argument(metavar="[NAME]", help="By default, the active model.")
 ]
-Format = Annotated[Layout, typer.Option("--format", help="How to print.")]
 Files = Annotated[
     list[str] | None,
     typer.Argument(metavar="[MODEL INPUT...]", help="A model file, and traffic or tables."),
@@ -39,7 +38,7 @@ OrFolder = Annotated[
 
 
 @commands.command("list")
-def list_models(folder: Folder, layout: Format = Layout.TEXT) -> None:
+def list_models(folder: StateFolder, layout: Format = Layout.TEXT) -> None:
     """List the models in the pool, oldest first. A star marks the active one."""
     with _opened(folder) as state:
         pool, active = state.models.pool(), state.models.active
@@ -57,7 +56,7 @@ def list_models(folder: Folder, layout: Format = Layout.TEXT) -> None:
 
 
 @commands.command()
-def show(folder: Folder, name: NameOrActive = None) -> None:
+def show(folder: StateFolder, name: NameOrActive = None) -> None:
     """Say what a model learned from, and when it served."""
     from tocsin.outputs.evaluation import training_lines
 
@@ -77,7 +76,7 @@ def show(folder: Folder, name: NameOrActive = None) -> None:
 @commands.command()
 def add(
     model: ModelFile,
-    folder: Folder,
+    folder: StateFolder,
     note: Annotated[str, typer.Option(metavar="TEXT", help="By default, the file's name.")] = "",
 ) -> None:
     """Put a model file in the pool, without making it active, and print its name there."""
@@ -91,7 +90,7 @@ def add(
 
 @commands.command()
 def export(
-    folder: Folder,
+    folder: StateFolder,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     name: NameOrActive = None,
 ) -> None:
@@ -106,7 +105,7 @@ def export(
 @commands.command()
 def promote(
     name: Name,
-    folder: Folder,
+    folder: StateFolder,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="For the history.")] = "by hand",
 ) -> None:
     """Make a model active. A running sensor changes over before its next round."""
@@ -119,7 +118,7 @@ def promote(
 
 
 @commands.command()
-def rollback(folder: Folder) -> None:
+def rollback(folder: StateFolder) -> None:
     """Undo the latest promotion. The sensor does not go back to that model by itself."""
     with _opened(folder) as state:
         name = state.models.roll_back()
@@ -127,7 +126,7 @@ def rollback(folder: Folder) -> None:
 
 
 @commands.command()
-def remove(name: Name, folder: Folder) -> None:
+def remove(name: Name, folder: StateFolder) -> None:
     """Delete a model that is not active."""
     with _opened(folder) as state:
         state.models.remove(name)
@@ -135,7 +134,7 @@ def remove(name: Name, folder: Folder) -> None:
 
 
 @commands.command()
-def retrain(folder: Folder, home: Home = None, threads: Threads = None) -> None:
+def retrain(folder: StateFolder, home: Home = None, threads: Threads = None) -> None:
     """Train a challenger on the verdicts, and promote it if it is better. `watch` does so too."""
     limit_threads(threads)
     from tocsin.api import adapting
@@ -144,20 +143,18 @@ def retrain(folder: Folder, home: Home = None, threads: Threads = None) -> None:
 
 
 @commands.command()
+@grouped()
 def drift(
+    given: InputOptions,
     files: Files = None,
     folder: OrFolder = None,
     label: Label = None,
     layout: Format = Layout.TEXT,
     home: Home = None,
-    timezone: Timezone = "UTC",
-    exports: Exports = False,
-    columns: Columns = None,
-    threads: Threads = None,
 ) -> None:
     """Say whether traffic or a table has drifted from a model's training. It needs no labels."""
     model, inputs = _model_and_inputs(files, folder)
-    with reading_inputs(threads, timezone, exports, columns) as reading:
+    with given.reading() as reading:
         from tocsin.api import adapting
 
         if folder:
@@ -169,7 +166,9 @@ def drift(
 
 
 @commands.command()
+@grouped()
 def ask(
+    given: InputOptions,
     files: Files = None,
     folder: OrFolder = None,
     count: Annotated[
@@ -181,16 +180,12 @@ def ask(
     ] = None,
     label: Label = None,
     home: Home = None,
-    timezone: Timezone = "UTC",
-    exports: Exports = False,
-    columns: Columns = None,
-    threads: Threads = None,
 ) -> None:
     """Pick the few rows, or with --state the few incidents, whose labels would teach most."""
     model, inputs = _model_and_inputs(files, folder)
     if folder and output:
         raise TocsinError("--output is for rows. With --state, incidents are printed.")
-    with reading_inputs(threads, timezone, exports, columns) as reading:
+    with given.reading() as reading:
         from tocsin.api import adapting
         from tocsin.outputs.tables import table_writer
         from tocsin.sources.reading import input_files

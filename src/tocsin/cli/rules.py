@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.terminal import reading_inputs, say, text_output
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import say, text_output
 
 if TYPE_CHECKING:
     from tocsin.outputs.rules import RuleSet
@@ -26,20 +27,17 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the r
 
 
 @app.command()
+@grouped()
 def rules(
+    given: options.InputOptions,
     ids: Ids = None,
     state: options.StoredIncidents = None,
     incidents: options.IncidentFile = None,
     benign: Benign = None,
     output: Output = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    hosts: options.Hosts = None,
-    timezone: options.Timezone = "UTC",
-    threads: options.Threads = None,
 ) -> None:
     """Turn confirmed incidents into Suricata rules, checked against benign flows."""
-    with reading_inputs(threads, timezone, since=since, until=until, hosts=hosts) as reading:
+    with given.reading() as reading:
         from tocsin.api.rules import rules_for
         from tocsin.sources.reading import input_files
 

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.feedback import Folder
 from tocsin.cli.terminal import limit_threads, say
 from tocsin.errors import require_extra
 
@@ -24,7 +23,7 @@ Names = Annotated[
 
 @app.command()
 def serve(
-    folder: Folder,
+    folder: options.StateFolder,
     listen: Listen = "127.0.0.1:8470",
     names: Names = None,
     threads: options.Threads = None,

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
 from tocsin.outputs.text import printable
 
@@ -52,41 +51,14 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int | None], None] | None
         yield lambda done, total: bar.update(row, completed=done, total=total)
 
 
-def column_mapping(pairs: list[str] | None) -> dict[str, str]:
-    mapping = {}
-    for pair in pairs or ():
-        field, _, column = pair.partition("=")
-        if not column:
-            raise TocsinError(f'--column takes FIELD=COLUMN, such as src_ip=client, not "{pair}".')
-        mapping[field] = column
-    return mapping
-
-
 @contextmanager
-def reading_inputs(
-    threads: int | None,
-    timezone: str = "UTC",
-    exports: bool = False,
-    columns: list[str] | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    hosts: list[str] | None = None,
-) -> Iterator["Reading"]:
+def reading_inputs(threads: int | None, **settings: Any) -> Iterator["Reading"]:
     """Show progress while inputs are read, then say what was read and what was skipped."""
     limit_threads(threads)
     from tocsin.sources.format import Reading
 
     with progress_bar("Reading") as progress:
-        reading = Reading(
-            timezone,
-            exports,
-            column_mapping(columns),
-            threads or Reading.threads,
-            since=since,
-            until=until,
-            host=hosts or (),
-            progress=progress,
-        )
+        reading = Reading(threads=threads or Reading.threads, progress=progress, **settings)
         yield reading
     for warning in reading.tally.warnings:
         say(f"Warning: {warning}")

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.cli import detect, options
-from tocsin.cli.terminal import column_mapping, limit_threads, say, text_output
+from tocsin.cli import options
+from tocsin.cli.groups import grouped
+from tocsin.cli.terminal import limit_threads, say, text_output
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace
 from tocsin.outputs.formats import BY_SUFFIX
@@ -46,7 +47,7 @@ Exporters = Annotated[
     _option("Source", "CIDR", "Collect only from these. Repeatable.", "--exporter"),
 ]
 Format = Annotated[
-    detect.Form | None,
+    options.IncidentFormat | None,
     _option(
         "Delivery",
         "FORMAT",
@@ -72,8 +73,11 @@ Metrics = Annotated[
 
 
 @app.command()
+@grouped()
 def watch(
     state: Folder,
+    judging: options.DetectionOptions,
+    given: options.InputOptions,
     dash: Dash = None,
     interface: Interface = None,
     capture_filter: Bpf = None,
@@ -81,10 +85,6 @@ def watch(
     follow: Follow = None,
     listen: Listen = None,
     exporters: Exporters = None,
-    model: detect.Model = None,
-    home: detect.Home = None,
-    budget: detect.Budget = 5,
-    config: detect.Config = None,
     form: Format = None,
     output: Output = None,
     report: Report = None,
@@ -93,14 +93,7 @@ def watch(
     metrics: Metrics = None,
     keep_days: Days = None,
     keep_gigabytes: Gigabytes = None,
-    fail_on: detect.FailOn = None,
-    since: options.Since = None,
-    until: options.Until = None,
-    hosts: options.Hosts = None,
-    timezone: options.Timezone = "UTC",
-    exports: options.Exports = False,
-    columns: options.Columns = None,
-    threads: options.Threads = None,
+    fail_on: options.FailOn = None,
 ) -> None:
     """Keep detecting in live traffic, and print each incident whenever it changes."""
     from tocsin.sensor.opening import Origin, open_sockets
@@ -112,7 +105,7 @@ def watch(
         )
     pipe = sys.stdin.fileno() if dash else None
     origin = Origin(interface, follow, listen, pipe, capture_filter, tuple(exporters or ()))
-    read = [path for path in (follow, model, config) if path]
+    read = [*judging.files, *filter(None, [follow])]
     output = None if output == Path("-") else output
     if output:
         refuse_to_replace(output, read)
@@ -121,7 +114,7 @@ def watch(
         opened = open_sockets(origin, metrics, resources)
         if interface or listen or user:
             drop_privileges(user)
-        limit_threads(threads)
+        limit_threads(given.threads)
         from tocsin.api.detection import report_page
         from tocsin.api.watching import checked_plan, remote_destinations
         from tocsin.outputs.terminal import remarks
@@ -132,18 +125,17 @@ def watch(
         from tocsin.sources.narrowing import Narrowing
         from tocsin.state.directory import State
 
-        mapping = column_mapping(columns)
-        reading = Reading(timezone, exports, mapping, since=since, until=until, host=hosts or ())
+        reading = Reading(threads=given.threads or Reading.threads, **given.settings)
         concerns = Narrowing.of(reading).concerns
         destinations = remote_destinations(webhook, syslog)
-        plan, given = checked_plan(model, home or (), budget, config)
+        plan, model = checked_plan(**judging.settings)
         kept = resources.enter_context(State.writing(state))
         limits = {"days": keep_days, "gigabytes": keep_gigabytes}
         kept.retention = replace(
             kept.retention, **{k: n for k, n in limits.items() if n is not None}
         )
-        if given:
-            adopt(given, kept)
+        if model:
+            adopt(model, kept)
         destinations.append(_local_destination(output, form, kept))
         page = report and resources.enter_context(
             text_output(report, [*read, *filter(None, [output])])
