@@ -1,0 +1,33 @@
+"""Work on a stream of items with several threads, in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """Like `map`, with `threads` items at work while the caller's thread makes the next.
+
+    `Executor.map` would draw all the items at once. With one thread, the caller's does everything.
+    """
+    if threads <= 1:
+        yield from map(work, items)
+        return
+    started: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, "tocsin")
+    try:
+        for item in items:
+            started.append(pool.submit(work, item))
+            del item
+            while started and (len(started) > threads or started[0].done()):
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
