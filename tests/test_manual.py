@@ -1,49 +1,80 @@
-"""The tour is run as written. Other pages need the user's own files, so their usage is checked."""
+"""Each page of the manual is followed from top to bottom, on simulated files.
 
+Every block of shell or Python is run, as is a whole `tocsin` command in the running text. Only
+installs, `python -m benchmarks...` and `python -m tocsin.lab...` are not: their names and options
+are checked, like those of a command that is merely mentioned. Absolute paths are moved below the
+test's folder, and `sudo` is dropped.
+"""
+
+import os
 import re
-import shlex
-from pathlib import Path
+from itertools import islice
+from unittest.mock import patch
 
+import platformdirs
 import pytest
-import typer
-from typer.testing import CliRunner
 
-from tocsin.cli.main import app
+import tocsin
+from tests.manual.inputs import Inputs
+from tests.manual.pages import PAGES, Block, blocks, mentions
+from tests.manual.reader import Reader, check_usage, check_without_running, write_programs
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMAND = re.compile(r"^ *(?:sudo )?tocsin (.*)|`tocsin ([^`]*)`", re.MULTILINE)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def test_the_tour_runs(tmp_path, monkeypatch):
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    return Inputs(tmp_path_factory.mktemp("inputs"))
+
+
+@pytest.fixture
+def reader(inputs, tool, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tour = (ROOT / "docs/getting-started.md").read_text()
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", tour, re.DOTALL):
-        if language == "python":
-            exec(code, {})
-            continue
-        for line in code.splitlines():
-            result = CliRunner().invoke(app, shlex.split(line)[1:])
-            assert result.exit_code == 0, (line, result.exception, result.output)
-    written = re.findall(r"(?:-o|--report) (\S+)", tour)
-    assert written
-    assert all(Path(name).stat().st_size for name in written)
+    watch = tocsin.watch
+    monkeypatch.setattr(tocsin, "watch", lambda *given, **named: first(watch(*given, **named)))
+    programs = write_programs(tmp_path_factory.mktemp("programs"))
+    kernels = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("tocsin")
+    folders = {"NUMBA_CACHE_DIR": kernels, "XDG_CACHE_HOME": tmp_path, "CURL_HOME": programs}
+    with patch.dict(os.environ, {name: str(folder) for name, folder in folders.items()}):
+        os.environ.pop("SUDO_USER", None)
+        yield Reader(inputs, programs, tool)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_and_options_exist(page):
-    for match in COMMAND.finditer(page.read_text().replace("\\\n", " ")):
-        line = re.split(r" [|#] ", match[1] or match[2])[0]
-        command = typer.main.get_command(app)
-        for word in line.split():
-            if not hasattr(command, "commands") or not word.islower() or word.startswith("-"):
-                break
-            command = command.commands[word]
-        known = {name for it in command.params for name in (*it.opts, *it.secondary_opts)}
-        assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", line)) <= known | {"--help"}, line
+def first(changes):
+    """A loop over `tocsin.watch` would never end."""
+    yield from islice(changes, 1)
+    changes.close()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
+def test_the_page_can_be_followed(page, reader):
+    for block in blocks(page):
+        reader.follow(block)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        Block("sh", "tocsin detect absent.log"),
+        Block("sh", "tocsin flows office.pcap --no-such-option | cat"),
+        Block("sh", "python -m benchmarks.absent"),
+        Block("sh", 'pip install ".[absent]"'),
+        Block("python", 'tocsin.read_flows("office.pcap")["absent"]'),
+    ],
+    ids=lambda block: block.text,
+)
+def test_a_wrong_example_fails(block, reader):
+    with pytest.raises(Exception, match=r"absent|no-such-option"):
+        reader.follow(block)
+
+
+@each_page
+def test_mentioned_commands_and_options_exist(page):
+    for line in mentions(page):
+        (check_usage if line.startswith("tocsin") else check_without_running)(line)
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
