@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from tocsin.records.flow import FLOW
 from tocsin.sources import unsw
 
 c = pl.col
+_PIECE = 250_000
 _IS_TCP = c("protocol") == "tcp"
 _END = c("start") + pl.duration(microseconds=(c("duration") * 1e6).round().cast(pl.Int64))
 _EPOCH = c("start").dt.epoch("us") / 1e6
@@ -332,6 +334,22 @@ class Sample:
         if self.is_zeek and last:
             out.write(b"#close\t2024-03-14-08-00-00\n")
         return out.getvalue()
+
+    def write(self, path: Path, rows: int) -> None:
+        trial = connections(1000)
+        count = rows * len(trial) // len(self.table(trial))  # One-way logs have two for a flow.
+        with path.open("wb") as file:
+            for first in range(0, count, _PIECE):
+                flows = connections(min(_PIECE, count - first), first)
+                file.write(self.text(flows, first == 0, first + _PIECE >= count))
+
+    @property
+    def polars_reader(self) -> tuple[str, dict[str, object]]:
+        """The function with which Polars alone parses such a file, and its options."""
+        if self.syntax in ("json", "array"):
+            return "read_ndjson" if self.syntax == "json" else "read_json", {}
+        zeek = {"has_header": False, "comment_prefix": "#", "null_values": "-"}
+        return "read_csv", {"separator": self.syntax, **(zeek if self.is_zeek else {})}
 
 
 def _indented(lines: bytes, first: bool, last: bool) -> bytes:

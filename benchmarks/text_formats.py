@@ -20,27 +20,11 @@ from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
 
 FORMATS = SAMPLES | {"zeek-dns": ZEEK_DNS}
-_PIECE = 250_000
-
-
-def write(sample: Sample, rows: int, path: Path) -> None:
-    trial = connections(1000)
-    count = rows * len(trial) // len(sample.table(trial))  # One-way logs have a row for each side.
-    with path.open("wb") as file:
-        for first in range(0, count, _PIECE):
-            flows = connections(min(_PIECE, count - first), first)
-            file.write(sample.text(flows, first == 0, first + _PIECE >= count))
 
 
 def parse_with_polars(sample: Sample, path: Path) -> None:
-    if sample.syntax == "array":
-        pl.read_json(path)
-    elif sample.syntax == "json":
-        pl.read_ndjson(path)
-    elif sample.is_zeek:
-        pl.read_csv(path, separator="\t", has_header=False, comment_prefix="#", null_values="-")
-    else:
-        pl.read_csv(path, separator=sample.syntax)
+    function, options = sample.polars_reader
+    getattr(pl, function)(path, **options)
 
 
 def read_with_tocsin(path: Path) -> None:
@@ -68,9 +52,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "input")
         for name in options.formats:
-            write(FORMATS[name], 100, path)
+            FORMATS[name].write(path, 100)
             read_with_tocsin(path)  # Loads the compiled kernels.
-            write(FORMATS[name], options.rows, path)
+            FORMATS[name].write(path, options.rows)
             both = (
                 partial(parse_with_polars, FORMATS[name], path),
                 partial(read_with_tocsin, path),
