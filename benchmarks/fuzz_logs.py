@@ -23,8 +23,9 @@ from random import Random
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, connections
 from tocsin.errors import TocsinError
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import open_inputs, read_batches
-from tocsin.sources.tables import read_table
+from tocsin.sources.plain.tables import read_table
+from tocsin.sources.reading import read_batches
+from tocsin.sources.recognition import open_inputs
 
 HANG_SECONDS = 120
 _TOKENS = (

@@ -142,7 +142,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_intermixed_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    print("| Input | Yardstick | Seconds | `flows` | `detect` | Peak MB |\n|---|---|--:|--:|--:|--:|")
+    print("| Input | Yardstick | Seconds | `flows` | `detect` | Peak MB |")
+    print("|---|---|--:|--:|--:|--:|")
     for name in options.inputs:
         with ProcessPoolExecutor(1) as builder:  # Or its memory would count for what is timed.
             path = builder.submit(built, name, options.folder.resolve(), options.size).result()

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.records.flow import FLOW
-from tocsin.sources import unsw
+from tocsin.sources.readers import unsw
 
 c = pl.col
 _PIECE = 250_000

@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks.timing import TOCSIN, Target, print_targets, print_timings, time_side_by_side
 from tests.exports import messages
-from tocsin.sources import exports
 from tocsin.sources.format import Reading
 from tocsin.sources.netflow.stored import read_records
+from tocsin.sources.readers import exports
 
 PER_DATAGRAM = 28
 TEMPLATE_EVERY = 20

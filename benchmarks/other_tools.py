@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 import tocsin
 from tocsin.api.extraction import extract
 from tocsin.api.rules import make_rules
-from tocsin.sources import captures
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import open_inputs
+from tocsin.sources.readers import captures
+from tocsin.sources.recognition import open_inputs
 
 SURICATA_SETTINGS = """%YAML 1.1
 ---

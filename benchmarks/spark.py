@@ -26,7 +26,8 @@ from tocsin.runtime.cluster.parcels import unpack
 from tocsin.runtime.cluster.session import start_session
 from tocsin.runtime.cluster.store import Sharding
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import open_inputs, read_batches
+from tocsin.sources.reading import read_batches
+from tocsin.sources.recognition import open_inputs
 
 MASTER = "local-cluster[2,1,1024]"
 DAY_OF_FLOWS = 10**10

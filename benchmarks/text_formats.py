@@ -14,7 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.log_samples import SAMPLES, ZEEK_DNS, Sample, connections
+from benchmarks.log_samples import SAMPLES, ZEEK_DNS, Sample
 from benchmarks.timing import Target, print_targets
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches

@@ -15,7 +15,7 @@ from tocsin.features.labels import BENIGN, Labelling
 from tocsin.features.leaks import leak
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.sources.format import Reading
-from tocsin.sources.tables import read_table
+from tocsin.sources.plain.tables import read_table
 
 TARGET = 10
 TIMED_ROWS = 50_000

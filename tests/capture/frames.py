@@ -11,8 +11,8 @@ from tocsin.capture.meter import Meter
 from tocsin.records.address_text import format_addresses
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
-from tocsin.sources import captures
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
+from tocsin.sources.readers import captures
 
 EPOCH = 1_700_000_000
 CLIENT, SERVER = ("10.0.0.1", 40000), ("10.0.0.2", 50000)

@@ -20,8 +20,8 @@ from tests.capture.frames import (
     udp,
 )
 from tocsin.records.batch import Batch
-from tocsin.sources import captures
 from tocsin.sources.format import Reading, Stream
+from tocsin.sources.readers import captures
 
 HANDSHAKE = ">S <SA >A"
 

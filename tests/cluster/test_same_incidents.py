@@ -27,7 +27,7 @@ from tocsin.runtime.cluster.session import start_session
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import open_inputs
+from tocsin.sources.recognition import open_inputs
 
 pytestmark = pytest.mark.xdist_group("spark")
 

@@ -10,10 +10,10 @@ import polars as pl
 from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
-from tocsin.sources import exports
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.netflow.datagrams import Datagrams
 from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.readers import exports
 
 NOW = 1_700_000_000
 ROUTER = "192.0.2.1"

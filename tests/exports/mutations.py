@@ -9,10 +9,10 @@ from tests.exports import messages as m
 from tocsin.errors import TocsinError
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
-from tocsin.sources import exports
 from tocsin.sources.format import Reading
 from tocsin.sources.netflow.decoder import Decoder
-from tocsin.sources.stitching import Stitcher
+from tocsin.sources.readers import exports
+from tocsin.sources.stitching.stitcher import Stitcher
 
 _EXTREMES = (b"\0\0", b"\xff\xff", b"\x80\0", b"\0\1", b"\0\4", b"\0\x08", b"\0\x10", b"\xff" * 8)
 

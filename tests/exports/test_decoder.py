@@ -34,10 +34,10 @@ from tests.exports.messages import (
 )
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
-from tocsin.sources import exports
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.netflow import limits, stored
 from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.readers import exports
 
 both_versions = pytest.mark.parametrize("version", [9, 10])
 SWAPPED = [BASIC[1], BASIC[0], *BASIC[2:]]

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.records.flow import FLOW
-from tocsin.sources.stitching import Stitcher
+from tocsin.sources.stitching.stitcher import Stitcher
 
 EPOCH = datetime(2024, 5, 1, tzinfo=UTC)
 CLIENT, SERVER = "10.0.0.1:40000", "10.0.0.2:8080"
@@ -237,7 +237,7 @@ def test_order_batches_and_spilling_change_nothing(records, seed):
     stitcher = Stitcher(limit=20)
     for piece in shuffled.iter_slices(11):
         stitcher.add(piece)
-    with mock.patch.multiple("tocsin.sources.stitching", _GROUP_RECORDS=8, HELD_RECORDS=9):
+    with mock.patch.multiple("tocsin.sources.stitching.stitcher", _GROUP_RECORDS=8, HELD_RECORDS=9):
         flows = ordered(stitcher.drain(threads=2))
     assert_frame_equal(flows, stitched(*records))
 

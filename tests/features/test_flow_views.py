@@ -7,7 +7,7 @@ from tocsin.features.flow_context import CONTEXT, SEQUENCES
 from tocsin.features.home import PRIVATE, Home
 from tocsin.features.kdd_flows import KDD
 from tocsin.features.leaks import leak
-from tocsin.sources import kdd
+from tocsin.sources.plain import kdd
 
 
 def features(view, flows):

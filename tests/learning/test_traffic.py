@@ -27,8 +27,8 @@ from tocsin.outputs.tables import plain_types
 from tocsin.runtime.tiers import assemble
 from tocsin.runtime.training import TrafficTraining, _held_out, train_on_traffic
 from tocsin.simulation.scenario import write_office
-from tocsin.sources import kdd
 from tocsin.sources.format import Reading
+from tocsin.sources.plain import kdd
 from tocsin.triage.settings import Settings
 
 

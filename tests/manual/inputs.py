@@ -18,7 +18,7 @@ from tests.manual.pages import ROOT, blocks
 from tocsin.cli.demo import ATTACKS
 from tocsin.cli.main import app
 from tocsin.simulation.scenario import MORNING, write_office
-from tocsin.sources import kdd
+from tocsin.sources.plain import kdd
 
 SCAN = "9f1cc25ea1af"  # The incident of the demo's port scan.
 

@@ -5,7 +5,7 @@ import pytest
 from tests.sources.reading_tools import Result
 from tocsin.errors import TocsinError
 from tocsin.simulation.scenario import write_office
-from tocsin.sources import argus, status_records
+from tocsin.sources.readers import argus, status_records
 
 HEADER = "StartTime,Dur,Proto,SrcAddr,Sport,Dir,DstAddr,Dport,State,TotPkts,TotBytes,SrcBytes\n"
 COUNTS = ("packets", "src_packets", "dst_packets", "src_bytes", "dst_bytes")

@@ -11,14 +11,17 @@ from contextlib import suppress
 import polars as pl
 import pyarrow as pa
 import pytest
+from tocsin.sources.panics import quiet_panics
 
 from benchmarks.log_samples import SAMPLES, connections
 from tests.sources.reading_tools import Result
 from tocsin.errors import TocsinError
-from tocsin.sources import opening, reading
+from tocsin.sources import recognition
 from tocsin.sources.format import Reading
-from tocsin.sources.panics import quiet_panics
-from tocsin.sources.reading import input_files, open_inputs, read_batches
+from tocsin.sources.inputs import input_files
+from tocsin.sources.opening import unpacking
+from tocsin.sources.reading import read_batches
+from tocsin.sources.recognition import open_inputs
 from tocsin.sources.tabular import blocks
 
 ROWS = 700  # More than the head of a stream holds.
@@ -89,7 +92,7 @@ def test_an_archive_cut_short_gives_what_came_before(packing, save):
         (b"", "is empty"),
         (gzip.compress(b""), "is empty"),
         (b"Dear reader,\nhello.\n", "is not a capture, log or table"),
-        (LOG.decode().encode("utf-16"), "UTF-16"),
+        (LOG.decode().encode("utf-16"), "Text must be UTF-8"),
         (zip_(LOG)[:500], "incomplete zip"),
         (PARQUET.getvalue()[:-9], "incomplete table"),
     ],
@@ -153,13 +156,13 @@ def test_progress_only_rises_and_reaches_the_stored_size(packing, save):
 
 def test_limits(save, monkeypatch):
     nested = LOG
-    for _ in range(opening.MAX_NESTING + 1):
+    for _ in range(unpacking.MAX_NESTING + 1):
         nested = gzip.compress(nested, 1)
     with pytest.raises(TocsinError, match="layers deep"):
         Result(save(nested))
     with pytest.raises(TocsinError, match="line longer than"):
         Result(save(gzip.compress(LOG + b"x" * (blocks.MAX_LINE_BYTES + 1), 1)))
-    monkeypatch.setattr(opening, "FREE_EXPANSION", 1 << 16)
+    monkeypatch.setattr(unpacking, "FREE_EXPANSION", 1 << 16)
     bomb = bz2.compress(LOG[:600] + b"\n" * (1 << 20))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bomb)))
     for name in (save(bomb), "-"):
@@ -168,7 +171,7 @@ def test_limits(save, monkeypatch):
 
 
 def test_heads_may_be_shortened_once_recognised(save, monkeypatch):
-    monkeypatch.setattr(reading, "_KEPT_HEAD_BYTES", 0)
+    monkeypatch.setattr(recognition, "_KEPT_HEAD_BYTES", 0)
     assert len(Result(save(SAMPLES["zeek"].text(connections(200)))).flows) == 200
 
 

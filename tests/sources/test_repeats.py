@@ -8,9 +8,10 @@ import pytest
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, connections
 from tests.sources.reading_tools import Result
 from tocsin.simulation.scenario import write_office
-from tocsin.sources import captures, exports, ledger, zeek
-from tocsin.sources.formats import rank
+from tocsin.sources.readers import captures, exports, zeek
+from tocsin.sources.readers.known import rank
 from tocsin.sources.tabular import blocks
+from tocsin.sources.temporary import ledger
 
 TRUTH = connections(60)
 ZEEK = SAMPLES["zeek"]

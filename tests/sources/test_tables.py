@@ -4,10 +4,10 @@ import polars as pl
 import pytest
 
 from tocsin.errors import TocsinError
-from tocsin.sources import kdd
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import open_inputs
-from tocsin.sources.tables import read_table
+from tocsin.sources.plain import kdd
+from tocsin.sources.plain.tables import read_table
+from tocsin.sources.recognition import open_inputs
 
 KDD_ROW = "0,tcp,http,SF," + ",".join(["1"] * 37)
 TABLE = pl.DataFrame(

@@ -10,11 +10,12 @@ import pytest
 from benchmarks.log_samples import SAMPLES, connections
 from tests.sources.reading_tools import Result, zeek_log
 from tocsin.errors import TocsinError
-from tocsin.sources import ledger, zeek
 from tocsin.sources.format import Reading
+from tocsin.sources.readers import zeek
 from tocsin.sources.tabular import blocks
 from tocsin.sources.tabular.blocks import Cutter, Place
 from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.temporary import ledger
 
 ENDS = "ts uid id.orig_h id.orig_p id.resp_h id.resp_p"
 CONN = (

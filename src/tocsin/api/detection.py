@@ -14,7 +14,8 @@ from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import assemble
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.reading import open_inputs, read_batches
+from tocsin.sources.reading import read_batches
+from tocsin.sources.recognition import open_inputs
 from tocsin.triage.settings import Settings, read_settings
 
 if TYPE_CHECKING:

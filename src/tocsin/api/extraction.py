@@ -19,11 +19,12 @@ from tocsin.files import refuse_to_replace, whole_file
 from tocsin.outputs.phrases import period
 from tocsin.records.incident import Incident
 from tocsin.records.selector import LAYERS
-from tocsin.sources import captures
 from tocsin.sources.format import Reading
+from tocsin.sources.inputs import input_files
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.reading import input_files, open_inputs
-from tocsin.sources.repeats import distinct_streams
+from tocsin.sources.readers import captures
+from tocsin.sources.recognition import open_inputs
+from tocsin.sources.repeats.files import distinct_streams
 
 
 def extract(incident: Incident, *inputs: Any, output: str | PathLike[str], **options: Any) -> int:

@@ -53,7 +53,7 @@ def detect(
             from tocsin.outputs.phrases import verdict
             from tocsin.outputs.terminal import remarks
             from tocsin.records.finding import Severity
-            from tocsin.sources.reading import input_files
+            from tocsin.sources.inputs import input_files
 
             pipeline = plan(**judging.settings)
             read = [*input_files(inputs), *judging.files]

@@ -47,7 +47,7 @@ def _write(inputs: list[str], opened: "AbstractContextManager[Reading]", path: P
     with opened as reading:
         from tocsin.api.flows import flow_frames
         from tocsin.outputs.flows import write_flows
-        from tocsin.sources.reading import input_files
+        from tocsin.sources.inputs import input_files
 
         if path:
             refuse_to_replace(path, input_files(inputs))

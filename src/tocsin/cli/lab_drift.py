@@ -65,7 +65,7 @@ def drift(
         from tocsin.lab.streams.replay import Terms
         from tocsin.lab.streams.stream import Stream
         from tocsin.outputs.sheets import as_text, write_page
-        from tocsin.sources.tables import read_table
+        from tocsin.sources.plain.tables import read_table
 
         terms, rivals = Terms(budget, delay, warm_up), study.chosen_rivals(learner or ())
         founder = load(start).classifier if start else None

@@ -52,7 +52,7 @@ def robustness(
         from tocsin.lab.robustness.study import Robustness, Threat, chosen_defences
         from tocsin.learning.hardening.sender import Bounds
         from tocsin.learning.training import Training
-        from tocsin.sources.tables import read_table
+        from tocsin.sources.plain.tables import read_table
 
         training = Training(method, seed=seed, threads=reading.threads)
         defences = chosen_defences(method, harden or ())

@@ -45,7 +45,7 @@ def encrypt(
     """Client: encrypt the rows of a table as a request."""
     with reading_inputs(threads) as reading:
         from tocsin import private
-        from tocsin.sources.reading import input_files
+        from tocsin.sources.inputs import input_files
 
         refuse_to_replace(output, input_files(inputs))
         private.encrypt(form, inputs, key, output, reading)

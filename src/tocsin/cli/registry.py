@@ -188,7 +188,7 @@ def ask(
     with given.reading() as reading:
         from tocsin.api import adapting
         from tocsin.outputs.tables import table_writer
-        from tocsin.sources.reading import input_files
+        from tocsin.sources.inputs import input_files
 
         if folder:
             _print_lines(entries := adapting.questions(folder, count or 5, home or ()))

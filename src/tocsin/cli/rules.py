@@ -39,7 +39,7 @@ def rules(
     """Turn confirmed incidents into Suricata rules, checked against benign flows."""
     with given.reading() as reading:
         from tocsin.api.rules import rules_for
-        from tocsin.sources.reading import input_files
+        from tocsin.sources.inputs import input_files
 
         read = [*input_files(benign or ()), *filter(None, [incidents])]
         with text_output(output, read) as file:

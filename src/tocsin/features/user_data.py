@@ -16,7 +16,8 @@ from tocsin.records.batch import Batch
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import each_input
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.reading import Opened, open_inputs, read_batches
+from tocsin.sources.reading import read_batches
+from tocsin.sources.recognition import Opened, open_inputs
 
 Names = str | int | Iterable[str | int]
 
@@ -61,7 +62,7 @@ class Data:
         if self.frame is not None:
             self.reading.tally.read["rows"] += self.frame.height
             return self.frame
-        from tocsin.sources.tables import read_table
+        from tocsin.sources.plain.tables import read_table
 
         return read_table(self.opened, self.reading)
 

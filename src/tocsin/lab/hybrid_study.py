@@ -23,7 +23,7 @@ from tocsin.learning.scorers.base import UNKNOWN
 from tocsin.learning.scorers.fusion import Fusion
 from tocsin.learning.training import Training, fit
 from tocsin.sources.format import Reading
-from tocsin.sources.tables import read_table
+from tocsin.sources.plain.tables import read_table
 from tocsin.stored import Array, Flags
 
 FOLDS = 4

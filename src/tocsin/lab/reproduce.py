@@ -25,7 +25,7 @@ from tocsin.learning.training import Training, fit_table
 from tocsin.outputs.sheets import Table
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
-from tocsin.sources.tables import read_table
+from tocsin.sources.plain.tables import read_table
 
 RANDOM_SPLIT = "random split"
 _SHOWN = ("accuracy", "recall", "fpr")

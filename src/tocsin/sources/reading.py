@@ -1,135 +1,24 @@
-"""Reads any mix of inputs: tells each stream's format by its content, and hands it over."""
+"""Reads any mix of inputs, one format after another, so that shared traffic counts once."""
 
-import codecs
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cache
+from contextlib import suppress
+from dataclasses import replace
+
+import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch, resized
 from tocsin.records.tally import Tally
-from tocsin.sources import argus, flow_tables, nfdump
-from tocsin.sources.format import SHORT_HEAD_BYTES, Format, Reading, Stream
-from tocsin.sources.formats import FORMATS, LAYOUTS, plugged_in
-from tocsin.sources.inputs import Inputs, each_input, input_files
-from tocsin.sources.mixing import read_mixed
+from tocsin.sources.format import Format, Reading, Stream
+from tocsin.sources.inputs import Inputs
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.opening import Opening
-from tocsin.sources.tabular.driver import Table, find_table, possible_headers
-from tocsin.sources.tabular.header import plain
+from tocsin.sources.readers.known import rank
+from tocsin.sources.recognition import Opened, count_strays, open_inputs
+from tocsin.sources.repeats.files import distinct_streams
+from tocsin.sources.repeats.labels import Labels
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats, without_origins
+from tocsin.sources.tabular.driver import NoRows, Table, read_tables
 from tocsin.sources.tabular.layout import Layout
-from tocsin.sources.tabular.times import check_zone
-
-__all__ = ["Inputs", "Opened", "input_files", "open_inputs", "read_batches"]
-
-Known = tuple[tuple[Format, ...], tuple[Layout, ...]]
-
-_KEPT_HEAD_BYTES = 1 << 26
-_UNKNOWN = (
-    "is not a capture, log or table of flows that Tocsin knows. "
-    "A table with other column names can be read with --column FIELD=COLUMN."
-)
-_ADVICE = {
-    nfdump.SIGNATURES: f"is in nfdump's binary format. Convert it with: {nfdump.COMMAND}",
-    argus.SIGNATURES: f"is in Argus's binary format. Convert it with: {argus.COMMAND}",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text. Save it as UTF-8.",
-}
-
-
-@dataclass
-class Given:
-    """The streams of one input, such as a folder."""
-
-    streams: list[Stream] = field(default_factory=list)
-    strays: list[Stream] = field(default_factory=list)  # Those that are no traffic.
-
-    @property
-    def traffic(self) -> set[str]:
-        """The names of the other streams."""
-        return {it.name for it in self.streams} - {it.name for it in self.strays}
-
-
-@dataclass
-class Opened:
-    """Inputs whose formats are known. It can be read in their place, once."""
-
-    inputs: list[Given] = field(default_factory=list)
-    streams: dict[Format, list[Stream]] = field(default_factory=dict)
-    tables: dict[Layout, list[Table]] = field(default_factory=dict)
-    _kept_bytes: int = 0
-
-    @property
-    def is_traffic(self) -> bool:
-        """False for plain tables, which `read_table` reads."""
-        return bool(self.streams or self.tables)
-
-    @property
-    def everything(self) -> list[list[Stream]]:
-        return [given.streams for given in self.inputs]
-
-    @property
-    def name(self) -> str:
-        first, *others = (stream.name for given in self.inputs for stream in given.streams)
-        return f"{first} and {len(others):,} more" if others else first
-
-    def add(self, stream: Stream, known: Known, reading: Reading) -> bool:
-        """File a stream of the latest input under its format, if that is one of these."""
-        formats, layouts = known
-        if format_ := next((f for f in formats if f.recognises(stream.head, reading)), None):
-            stream = self._kept(stream)
-            self.streams.setdefault(format_, []).append(stream)
-        elif table := find_table(stream, layouts):
-            stream = self._kept(stream)
-            self.tables.setdefault(table.layout, []).append(replace(table, stream=stream))
-        else:
-            return False
-        self.inputs[-1].streams.append(stream)
-        return True
-
-    def add_stray(self, stream: Stream) -> None:
-        self.inputs[-1].strays.append(stream)
-        self.inputs[-1].streams.append(stream)
-
-    def _kept(self, stream: Stream) -> Stream:
-        self._kept_bytes += len(stream.head)
-        if self._kept_bytes < _KEPT_HEAD_BYTES or len(stream.head) <= SHORT_HEAD_BYTES:
-            return stream
-        return replace(stream, head=stream.head[:SHORT_HEAD_BYTES], is_small=False)
-
-
-def open_inputs(inputs: Inputs | Opened, reading: Reading) -> Opened:
-    if isinstance(inputs, Opened):
-        return inputs
-    check_zone(reading.timezone)
-    ours = FORMATS, flow_tables.with_mapping(LAYOUTS, reading.columns)
-
-    @cache
-    def others() -> Known:
-        formats, layouts = plugged_in()
-        return formats, flow_tables.with_mapping(layouts, reading.columns)
-
-    opening, opened = Opening(reading), Opened()
-    for item in each_input(inputs):
-        opened.inputs.append(Given())
-        for stream in opening.streams(item):
-            if not (opened.add(stream, ours, reading) or opened.add(stream, others(), reading)):
-                opened.add_stray(stream)
-        if not opened.inputs[-1].streams:
-            raise TocsinError(f"{item} holds no files.")
-    if not opened.inputs:
-        raise TocsinError("No input was given.")
-    if reading.columns:
-        _check_mapping(opened, reading)
-    return opened
-
-
-def _check_mapping(opened: Opened, reading: Reading) -> None:
-    """A column that no input has is a mistake, and must not pass for unknown values."""
-    streams = (stream for given in opened.inputs for stream in given.streams)
-    headers = {header for stream in streams for header in possible_headers(stream)}
-    for column in reading.columns.values() if headers else ():
-        if not any(plain(column) in header.by_plain_name for header in headers):
-            raise TocsinError(f'{opened.name} has no column "{column}".')
 
 
 def read_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
@@ -138,25 +27,14 @@ def read_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
 
 
 def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
-    opened, tally = open_inputs(inputs, reading), reading.tally
-    count_strays(opened, tally)
-    traffic = [given.traffic for given in opened.inputs]
+    opened = open_inputs(inputs, reading)
+    count_strays(opened, reading.tally)
     found = False
-    for batch in counted(read_mixed(opened.streams, opened.tables, traffic, reading), reading):
+    for batch in counted(_each_format(opened, reading), reading):
         found = True
         yield batch
     if not found:
-        raise TocsinError(f"{opened.name}: found no traffic. {tally.sentence()}")
-
-
-def count_strays(opened: Opened, tally: Tally) -> None:
-    for given in opened.inputs:
-        if len(given.strays) == len(given.streams):
-            raise TocsinError(refusal(given.strays))
-        for stream in given.strays:
-            tally.skip("unrecognised_file" if stream.head else "empty_file", where=stream.name)
-            if advice := _advice(stream):
-                tally.warn(advice)
+        raise TocsinError(f"{opened.name}: found no traffic. {reading.tally.sentence()}")
 
 
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
@@ -167,17 +45,54 @@ def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
         yield batch
 
 
-def refusal(strays: list[Stream], unknown: str = _UNKNOWN) -> str:
-    """Why streams cannot be read."""
-    if advice := next(filter(None, map(_advice, strays)), None):
-        return advice
-    stream = strays[0]
-    is_empty = not stream.head.strip() and stream.table is None
-    return f"{stream.name} {'is empty.' if is_empty else unknown}"
+def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
+    """The richest format comes first, and gets the labels that poorer ones have for its flows."""
+    in_turn: list[Format | Layout] = sorted([*opened.streams, *opened.tables], key=rank)
+    tables, labels = dict(opened.tables), Labels()
+    for layout in in_turn[1:]:
+        if isinstance(layout, Layout):
+            tables[layout] = _gather_labels(tables[layout], labels, reading)
+    repeats = Repeats(reading.tally, OTHER_TOOL_SLACK)
+    for origin, known in enumerate(in_turn):
+        if isinstance(known, Layout):
+            batches = _read_tables(tables[known], opened, reading)
+        else:
+            batches = _read_streams(known, opened.streams[known], reading)
+        for batch in batches:
+            yield _new(batch, origin, repeats, labels) if len(in_turn) > 1 else batch
 
 
-def _advice(stream: Stream) -> str | None:
-    for signatures, advice in _ADVICE.items():
-        if stream.head.startswith(signatures):
-            return f"{stream.name} {advice}"
-    return None
+def _read_streams(format_: Format, streams: list[Stream], reading: Reading) -> Iterator[Batch]:
+    distinct = distinct_streams(sorted(streams, key=lambda stream: stream.name), reading.tally)
+    reading.tally.formats[format_.NAME] += len(distinct)
+    return format_.read(distinct, reading)
+
+
+def _read_tables(tables: list[Table], opened: Opened, reading: Reading) -> Iterator[Batch]:
+    """Unreadable logs are an error, unless their folder holds other traffic too."""
+    reading.tally.formats[tables[0].layout.name] += len(tables)
+    try:
+        yield from read_tables(tables, reading)
+    except NoRows as error:
+        unreadable = {table.stream.name for table in tables}
+        if any(given.traffic <= unreadable for given in opened.inputs):
+            raise
+        reading.tally.warn(str(error))
+
+
+def _gather_labels(tables: list[Table], labels: Labels, reading: Reading) -> list[Table]:
+    """Read the labelled tables ahead of their turn. Return all, ready to be read again."""
+    tables = [table.reopenable() if "label" in table.fields else table for table in tables]
+    if labelled := [table for table in tables if "label" in table.fields]:
+        with suppress(NoRows):
+            for batch in read_tables(labelled, replace(reading, tally=Tally(), flows_only=True)):
+                labels.add(batch.flows)
+    return tables
+
+
+def _new(batch: Batch, origin: int, repeats: Repeats, labels: Labels) -> Batch:
+    mark = pl.lit(origin, pl.UInt32).alias("origin")
+    frames = (batch.flows, batch.queries, batch.arp)
+    marked = Batch(*(frame.with_columns(mark) for frame in frames))
+    new = without_origins(repeats.new(marked))
+    return Batch(labels.attach(new.flows), new.queries, new.arp, batch.host_names)

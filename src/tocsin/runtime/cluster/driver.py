@@ -22,7 +22,7 @@ from tocsin.runtime.cluster.store import Sharding, SparkStore, Summarised
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.reading import Opened, count_strays
+from tocsin.sources.recognition import Opened, count_strays
 from tocsin.sources.tabular.times import check_zone
 
 _Shipment = list[list[bytes]]  # Each batch's frames.

@@ -18,10 +18,10 @@ from tocsin.records.batch import Batch
 from tocsin.runtime.cluster.accounts import task_number
 from tocsin.runtime.cluster.parcels import bundled, low_bits, split, unpack
 from tocsin.runtime.cluster.store import Sharding
-from tocsin.sources import flow_tables, zeek
 from tocsin.sources.format import Reading
-from tocsin.sources.opening import table_errors
-from tocsin.sources.reading import Opened, open_inputs
+from tocsin.sources.opening.frames import table_errors
+from tocsin.sources.readers import flow_tables, zeek
+from tocsin.sources.recognition import Opened, open_inputs
 from tocsin.sources.tabular.blocks import gathered
 from tocsin.sources.tabular.driver import Assembler, Table, table_blocks, turn, with_joined_logs
 from tocsin.sources.tabular.layout import Records

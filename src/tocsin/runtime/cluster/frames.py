@@ -12,8 +12,8 @@ from tocsin.records.batch import Batch
 from tocsin.runtime.cluster.accounts import task_number
 from tocsin.runtime.cluster.parcels import bundled
 from tocsin.runtime.cluster.store import Summarised
-from tocsin.sources.flow_tables import LAYOUT
 from tocsin.sources.format import Reading
+from tocsin.sources.readers.flow_tables import LAYOUT
 from tocsin.sources.tabular.blocks import Block, Place
 from tocsin.sources.tabular.driver import Assembler
 from tocsin.sources.tabular.header import Header

@@ -8,7 +8,7 @@ import polars as pl
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.lines import Lines
-from tocsin.sources.repeats import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats
 from tocsin.state.flows import IDENTITY
 
 MOST_RECENT = 1 << 18  # More than the sensor takes in before it stores them.

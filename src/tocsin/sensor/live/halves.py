@@ -7,8 +7,8 @@ import polars as pl
 from tocsin.records.batch import Batch
 from tocsin.records.flow import end
 from tocsin.sensor.clock import TrafficClock
-from tocsin.sources.connections import TCP_IDLE
-from tocsin.sources.stitching import Stitcher
+from tocsin.sources.stitching.connections import TCP_IDLE
+from tocsin.sources.stitching.stitcher import Stitcher
 
 MOST_RECORDS = 1 << 18
 _LATENESS = timedelta(minutes=5)  # How long an exporter may keep a record to itself.

@@ -9,9 +9,9 @@ from typing import BinaryIO
 from tocsin.records.tally import Tally
 from tocsin.sensor.background import in_background
 from tocsin.sensor.live.source import PATIENCE
-from tocsin.sources.byte_streams import Decompressing, Pipe, Unpacked
 from tocsin.sources.format import HEAD_BYTES
-from tocsin.sources.opening import decompressor_for
+from tocsin.sources.opening.byte_streams import Pipe
+from tocsin.sources.opening.decompression import Decompressing, Unpacked, decompressor_for
 
 _SIGNATURE_BYTES = 10
 _STEP_BYTES, _MOST_HELD_BYTES = 1 << 18, 1 << 23

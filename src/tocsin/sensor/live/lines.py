@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tocsin.records.tally import Tally
-from tocsin.sources.flow_tables import with_mapping
 from tocsin.sources.format import Reading, Stream
-from tocsin.sources.formats import LAYOUTS, plugged_in
+from tocsin.sources.readers.flow_tables import with_mapping
+from tocsin.sources.readers.known import LAYOUTS, plugged_in
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block, Cutter, Place, occurrences
 from tocsin.sources.tabular.driver import Table, find_table
 from tocsin.sources.tabular.layout import Layout

@@ -21,10 +21,10 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.lines import Lines, Mark, log_layouts, log_table
-from tocsin.sources import captures
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import files_named
-from tocsin.sources.opening import Opening
+from tocsin.sources.opening.streams import Opening
+from tocsin.sources.readers import captures
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
 from tocsin.sources.tabular.driver import Table
 

@@ -11,12 +11,12 @@ from tocsin.records.messages import HOST_NAME, QUERY
 from tocsin.sensor.live.halves import Halves
 from tocsin.sensor.live.lines import Lines
 from tocsin.sensor.live.source import Source
-from tocsin.sources.dns_exchanges import DnsExchanges
 from tocsin.sources.format import Reading
-from tocsin.sources.server_names import ServerNames
 from tocsin.sources.tabular.blocks import Block
+from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.server_names import ServerNames
 from tocsin.sources.tabular.times import check_zone
 from tocsin.state.checkpoint import Tables
 

@@ -10,8 +10,8 @@ from tocsin.sensor.live.inlet import Inlet
 from tocsin.sensor.live.lines import Lines, Mark, log_layouts, log_table
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import Source
-from tocsin.sources import captures
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
+from tocsin.sources.readers import captures
 from tocsin.sources.tabular.driver import Table
 
 

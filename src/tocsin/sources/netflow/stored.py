@@ -13,12 +13,12 @@ from tocsin.capture.succession import Succession
 from tocsin.errors import TocsinError
 from tocsin.records.address_text import from_words
 from tocsin.records.tally import Tally
-from tocsin.sources.captures import packet_blocks
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.netflow import framing
 from tocsin.sources.netflow.datagrams import Datagrams, gathered
 from tocsin.sources.netflow.decoder import Decoder
-from tocsin.sources.opening import reopenable
+from tocsin.sources.readers.captures import packet_blocks
+from tocsin.sources.temporary.files import reopenable
 
 BATCH_BYTES = 8 << 20
 

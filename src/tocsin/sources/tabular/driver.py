@@ -13,16 +13,17 @@ from tocsin.records.flow import FLOW
 from tocsin.records.messages import HOST_NAME, QUERY
 from tocsin.records.schema import Record
 from tocsin.records.tally import Tally
-from tocsin.sources.dns_exchanges import DnsExchanges
 from tocsin.sources.format import Reading, Stream
-from tocsin.sources.opening import collected, reopenable
-from tocsin.sources.repeats import SAME_TOOL_SLACK, Repeats
-from tocsin.sources.server_names import ServerNames
-from tocsin.sources.stitching import Stitcher
+from tocsin.sources.opening.frames import collected
+from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats
+from tocsin.sources.stitching.stitcher import Stitcher
 from tocsin.sources.tabular.blocks import Block, Place, gathered, stream_blocks
+from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.header import Header, Start, possible_starts
 from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.server_names import ServerNames
+from tocsin.sources.temporary.files import reopenable
 
 _FRAME_ROWS = 1 << 18
 

@@ -3,29 +3,15 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from tocsin.errors import TocsinError
+from tocsin.sources.temporary.files import room_to_keep
 
 RUN_ROWS = 1 << 19
-
-
-@contextmanager
-def room_to_keep(what: str) -> Iterator[None]:
-    """For writing temporary files."""
-    try:
-        yield
-    except OSError as error:
-        raise TocsinError(
-            f"Cannot keep {what} in {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Set TMPDIR to a folder with more room."
-        ) from error
 
 
 @dataclass(frozen=True)

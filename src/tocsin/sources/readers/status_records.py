@@ -12,7 +12,7 @@ from tocsin.records import flow
 from tocsin.records.batch import Batch, resized
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
-from tocsin.sources.connections import ACTIVE, OTHER_IDLE, TCP_IDLE
+from tocsin.sources.stitching.connections import ACTIVE, OTHER_IDLE, TCP_IDLE
 
 BATCH_ROWS = 1 << 19  # Large, since rows keep their order only within a batch.
 MOST_HELD = 1 << 18

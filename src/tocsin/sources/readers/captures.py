@@ -9,7 +9,7 @@ from tocsin.capture.spools import Wanted
 from tocsin.capture.succession import Succession, time_span
 from tocsin.records.batch import Batch, resized
 from tocsin.sources.format import Reading, Stream
-from tocsin.sources.repeats import SAME_TOOL_SLACK, Repeats, without_origins
+from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origins
 
 NAME = "capture"
 

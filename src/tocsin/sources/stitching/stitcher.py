@@ -22,10 +22,10 @@ from typing import BinaryIO, NamedTuple
 import polars as pl
 
 from tocsin.records.batch import Batch
-from tocsin.sources.connections import Connections, keyed
 from tocsin.sources.format import Reading
-from tocsin.sources.ledger import room_to_keep
-from tocsin.sources.two_way import join_sides
+from tocsin.sources.stitching.connections import Connections, keyed
+from tocsin.sources.stitching.two_way import join_sides
+from tocsin.sources.temporary.files import room_to_keep
 
 HELD_RECORDS = 1 << 21  # More than these go to a temporary file.
 _GROUP_RECORDS = 1 << 18  # Stitched at once. Arrays of this size stay in the processor's cache.

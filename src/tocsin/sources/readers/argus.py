@@ -3,7 +3,8 @@
 import polars as pl
 
 from tocsin.records.flow import STATE, STATES, TcpFlag
-from tocsin.sources import derived, status_records
+from tocsin.sources import derived
+from tocsin.sources.readers import status_records
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Field, Layout, Records

@@ -22,7 +22,7 @@ def recognises(head: bytes, reading: Reading) -> bool:
 
 def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
     from tocsin.sources.netflow.stored import read_records
-    from tocsin.sources.stitching import stitch
+    from tocsin.sources.stitching.stitcher import stitch
 
     return stitch(read_records(streams, reading), reading)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tocsin.records.flow import END_REASON, FLOW, TIME, TcpFlag
 from tocsin.sources import derived
-from tocsin.sources.connections import Connections, Flags, Numbers, changes, is_icmp_reply
+from tocsin.sources.stitching.connections import Connections, Flags, Numbers, changes, is_icmp_reply
 
 _FIN, _SYN, _RST, _ACK = (int(TcpFlag[name]) for name in ("FIN", "SYN", "RST", "ACK"))
 _NEVER = np.iinfo(np.int64).max

@@ -7,12 +7,12 @@ from collections import Counter
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.sources import kdd
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.inputs import Inputs
 from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.opening import collected, table_errors
-from tocsin.sources.reading import Opened, open_inputs, refusal
+from tocsin.sources.opening.frames import collected, table_errors
+from tocsin.sources.plain import kdd
+from tocsin.sources.recognition import Opened, open_inputs, refusal
 from tocsin.sources.tabular.blocks import Block, stream_blocks
 from tocsin.sources.tabular.header import (
     SEPARATORS,

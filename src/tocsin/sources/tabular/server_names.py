@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records import flow
-from tocsin.sources.ledger import Ledger
+from tocsin.sources.temporary.ledger import Ledger
 
 
 class ServerNames:

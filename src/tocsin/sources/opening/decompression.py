@@ -1,62 +1,35 @@
-"""Small file objects from which opened inputs are put together."""
+"""gzip, zstd, xz and bzip2, read so that damage loses only what comes after it."""
 
+import bz2
 import io
+import lzma
+import re
+import sys
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any, BinaryIO
 
 _STEP = 1 << 18  # Bytes unpacked at once, and so the most that damage can take with it.
+Decompressor = tuple[Callable[[], Any], type[Exception]]
+_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 
 
-class ReportingFile(io.FileIO):
-    """A stored file that says how far it has been read."""
+def decompressor_for(head: bytes) -> Decompressor | None:
+    if head.startswith(b"\x1f\x8b\x08"):
+        from isal import igzip_lib
 
-    def __init__(self, path: Path, report: Callable[[int], None]) -> None:
-        super().__init__(path)
-        self._report = report
-
-    def readinto(self, buffer: Any) -> int:
-        if count := super().readinto(buffer) or 0:
-            self._report(self.tell())
-        return count
-
-
-class Pipe(io.RawIOBase):
-    """A pipe that gives again what was taken from it to tell its format. It stays open."""
-
-    def __init__(self, taken: bytes, rest: BinaryIO) -> None:
-        self._taken, self._rest = io.BytesIO(taken), rest
-        self.received = len(taken)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self._taken.readinto(buffer):
-            return count
-        count = _read_some(self._rest, buffer)
-        self.received += count
-        return count
-
-
-class Slice(io.RawIOBase):
-    """A stretch of a file, such as a member of a tar archive."""
-
-    def __init__(self, file: BinaryIO, offset: int, size: int) -> None:
-        file.seek(offset)
-        self._file, self._left = file, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = _read_some(self._file, memoryview(buffer).cast("B")[: self._left])
-        self._left -= count
-        return count
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+        gzip = partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP)
+        return gzip, igzip_lib.IsalError  # type: ignore[return-value]
+    if _ZSTD.match(head):
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        return zstd.ZstdDecompressor, zstd.ZstdError
+    if head.startswith(b"\xfd7zXZ\x00"):
+        return lzma.LZMADecompressor, lzma.LZMAError
+    return (bz2.BZ2Decompressor, OSError) if _BZIP2.match(head) else None
 
 
 class Decompressing(io.RawIOBase):
@@ -126,8 +99,3 @@ class Unpacked(io.RawIOBase):
     def close(self) -> None:
         self._file.close()
         super().close()
-
-
-def _read_some(file: Any, buffer: Any) -> int:
-    """Take what is there, without waiting for the buffer to fill."""
-    return int(file.readinto1(buffer))

@@ -1,7 +1,8 @@
 """The formats that Tocsin reads, and those that other packages add."""
 
 from tocsin.errors import TocsinError
-from tocsin.sources import (
+from tocsin.sources.format import Format
+from tocsin.sources.readers import (
     argus,
     captures,
     cicflowmeter,
@@ -13,7 +14,6 @@ from tocsin.sources import (
     vpc,
     zeek,
 )
-from tocsin.sources.format import Format
 from tocsin.sources.tabular.layout import Layout
 
 FORMATS: tuple[Format, ...] = (exports, captures)  # A capture of exports is also a capture.

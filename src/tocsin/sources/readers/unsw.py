@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from tocsin.sources import argus, derived
+from tocsin.sources import derived
+from tocsin.sources.readers import argus
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Field, Headerless, Layout, Records

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from tocsin.sources.ledger import Ledger
-from tocsin.sources.repeats import OTHER_TOOL_SLACK, flow_spans
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, flow_spans
+from tocsin.sources.temporary.ledger import Ledger
 
 
 class Labels:

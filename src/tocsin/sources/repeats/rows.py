@@ -1,50 +1,19 @@
-"""Keeps traffic that was given twice from being counted twice."""
+"""Leaves out the flows, queries and ARP messages that an earlier input had too."""
 
-import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 
 import polars as pl
 
 from tocsin.records import flow
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
-from tocsin.sources.format import SHORT_HEAD_BYTES, Stream
-from tocsin.sources.ledger import Ledger
-from tocsin.sources.opening import reopenable
+from tocsin.sources.temporary.ledger import Ledger
 
 # Microseconds by which two records of one event may differ in time.
 SAME_TOOL_SLACK = 100_000
 OTHER_TOOL_SLACK = 1_000_000  # Some formats have whole seconds.
 _FAR_MORE = 2  # Times the bytes. Tools count headers differently, and lose some packets.
-
-
-def distinct_streams(streams: Sequence[Stream], tally: Tally) -> list[Stream]:
-    """Leave out exact copies, and put a longer stream before one that begins like it."""
-    alike: defaultdict[bytes, list[Stream]] = defaultdict(list)
-    for stream in streams:
-        alike[stream.head[:SHORT_HEAD_BYTES]].append(stream)
-    distinct = []
-    for group in alike.values():
-        if len(group) == 1:
-            distinct += group
-            continue
-        by_content: dict[tuple[int, bytes], Stream] = {}
-        for stream in map(reopenable, group):
-            if by_content.setdefault(_size_and_digest(stream), stream) is not stream:
-                tally.skip("repeated_file", where=stream.name)
-        distinct += (by_content[content] for content in sorted(by_content, reverse=True))
-    return distinct
-
-
-def _size_and_digest(stream: Stream) -> tuple[int, bytes]:
-    size, digest = 0, hashlib.sha256()
-    with stream.open() as file:
-        while chunk := file.read(1 << 18):
-            size += len(chunk)
-            digest.update(chunk)
-    return size, digest.digest()
 
 
 class Repeats:

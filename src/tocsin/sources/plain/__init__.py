@@ -1,0 +1,1 @@
+"""Plain tables for training and scoring, whose rows are not flows."""

@@ -1,0 +1,1 @@
+"""Keeps traffic that was given twice from being counted twice."""
