@@ -11,7 +11,6 @@ from contextlib import suppress
 import polars as pl
 import pyarrow as pa
 import pytest
-from tocsin.sources.panics import quiet_panics
 
 from benchmarks.log_samples import SAMPLES, connections
 from tests.sources.reading_tools import Result
@@ -20,6 +19,7 @@ from tocsin.sources import recognition
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import input_files
 from tocsin.sources.opening import unpacking
+from tocsin.sources.opening.frames import quiet_panics
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
 from tocsin.sources.tabular import blocks

@@ -24,7 +24,7 @@ def parquet_stream(stream: Stream, path: Path | None) -> Stream:
         copy = Copy(stream)
         stream, path = replace(stream, open=copy.open, reopens=True), copy.path
     table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-    with table_errors(stream.name), _quiet_panics():
+    with table_errors(stream.name), quiet_panics():
         table.collect_schema()
     return replace(stream, table=table)
 
@@ -42,7 +42,7 @@ def table_errors(name: str) -> Iterator[None]:
 
 
 def collected(table: pl.LazyFrame, name: str) -> pl.DataFrame:
-    with table_errors(name), _quiet_panics():
+    with table_errors(name), quiet_panics():
         return table.collect()
 
 
@@ -58,7 +58,7 @@ def lazy_frame(table: Any) -> pl.LazyFrame:
 
 
 @contextmanager
-def _quiet_panics() -> Iterator[None]:
+def quiet_panics() -> Iterator[None]:
     """Polars can panic on a damaged file, and then prints a backtrace of its own."""
     with _diverting, ExitStack() as stack:
         with suppress(OSError):  # No temporary folder, or no standard error.
