@@ -1,5 +1,7 @@
 """The `tocsin` command."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -48,12 +50,22 @@ class _Say(logging.Handler):
         say(record.getMessage())
 
 
+def _tune_process() -> None:
+    """Settings of the whole process, which the Python API must leave to its caller."""
+    # Idle BLAS threads spin while NumPy loads, which takes a core from the real work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Polars' threads share one heap, so that what one of them frees the next can use.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:5000")
+    # Searching the libraries' objects for cycles, as they load and at exit, takes a quarter second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     logger = logging.getLogger("tocsin")
     logger.addHandler(_Say())
     logger.setLevel(logging.INFO)
-    # Idle BLAS threads spin while NumPy loads, which takes a core from the real work.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    _tune_process()
     try:
         app()
     except TocsinError as error:

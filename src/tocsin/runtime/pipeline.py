@@ -10,7 +10,7 @@ from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import Shard, Store, Summary
-from tocsin.features.summary_store import LocalStore
+from tocsin.features.summary_store import summarised
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
@@ -40,9 +40,7 @@ class Pipeline:
         return list(dict.fromkeys([*SITE_SUMMARIES, HOST_NAMES, *read]))
 
     def run(self, batches: Iterable[Batch]) -> Detection:
-        with LocalStore(self.summaries) as store:
-            for batch in batches:
-                store.add(batch)
+        with summarised(self.summaries, batches) as store:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:

@@ -1,0 +1,55 @@
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tocsin.features.summary import SUM, Summary, gather
+from tocsin.features.summary_store import LocalStore
+from tocsin.parallel import in_parallel
+
+SCHEMA = {
+    "host": pl.UInt128,
+    "name": pl.String,
+    "kind": pl.Enum(["a", "b"]),
+    "time": pl.Datetime("us", "UTC"),
+    "share": pl.Float64,
+    "amount": pl.Int64,
+}
+KEYS = tuple(SCHEMA)[:-1]
+AMOUNTS = Summary("amounts", lambda _: pl.LazyFrame(schema=SCHEMA), KEYS, {"amount": SUM}, "host")
+
+
+def part(first_host, amount, name=None, kind=None, time=None, share=None):
+    rows = [(first_host + n, name, kind, time, share, amount) for n in range(300)]
+    return pl.DataFrame(rows, SCHEMA, orient="row")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_spilled_rows_come_back_whole_however_their_values_grow_and_shrink(threads):
+    noon = datetime(2024, 1, 1, 12, tzinfo=UTC)
+    parts = [
+        part(0, 1),
+        part(0, -100, "a name", "b", noon, 0.1),
+        part(2**64, 2**62),
+        part(2**128 - 300, -(2**62), share=1e-300),
+        part(0, None),
+        part(0, 127),
+    ] * 5  # Enough for the pieces of single shards.
+    parts = [rows.with_columns(pl.col("amount") // 8) for rows in parts]
+    with LocalStore([AMOUNTS], rows_in_memory=250, threads=threads) as store:
+        list(in_parallel(lambda rows: store.add_rows(AMOUNTS, rows), parts, threads))
+        groups = list(store.map(lambda shard: shard[AMOUNTS].collect()))
+        assert gather(store, lambda it: it.unmerged(AMOUNTS).select(pl.len())).sum().item() == 9_000
+    assert len(groups) > 10
+    expected = AMOUNTS.merge(pl.concat(parts).lazy()).collect()
+    assert_frame_equal(pl.concat(groups), expected, check_row_order=False, check_exact=True)
+
+
+def test_rows_that_repeat_are_merged_and_never_spill():
+    with LocalStore([AMOUNTS], rows_in_memory=1_000) as store:
+        for _ in range(50):
+            store.add_rows(AMOUNTS, part(0, 1))
+        (rows,) = store.map(lambda shard: shard.unmerged(AMOUNTS).collect())
+    assert rows.height <= 1_000
+    assert rows["amount"].sum() == 50 * 300
