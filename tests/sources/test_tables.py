@@ -6,8 +6,9 @@ import pytest
 from tocsin.errors import TocsinError
 from tocsin.sources.format import Reading
 from tocsin.sources.plain import kdd
-from tocsin.sources.plain.tables import read_table
+from tocsin.sources.plain.tables import read_table, table_parts
 from tocsin.sources.recognition import open_inputs
+from tocsin.sources.tabular import blocks
 
 KDD_ROW = "0,tcp,http,SF," + ",".join(["1"] * 37)
 TABLE = pl.DataFrame(
@@ -97,7 +98,7 @@ def test_rows_that_only_resemble_a_header_or_comment_are_kept(save):
 
 
 def test_a_choice_of_hosts_is_refused_not_ignored():
-    with pytest.raises(TocsinError, match="no times or hosts"):
+    with pytest.raises(TocsinError, match="not a plain table"):
         read_table(TABLE, Reading(host=["10.0.0.1"]))
 
 
@@ -126,3 +127,32 @@ def test_a_damaged_record_is_counted_and_keeps_its_place(damaged, save):
     table = read_table(save("\n".join(["a,b,c", *sound, *damaged, *sound])), reading)
     assert table["c"].to_list() == [3] * 3 + [None] * len(damaged) + [3] * 3
     assert reading.tally.skipped == {"damaged_line": len(damaged)}
+
+
+def test_parts_hold_the_same_rows_and_text_stays_text(save, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    codes = ["web", "mail"] * 10 + ["007"] * 40
+    path = save("size,code\n" + "".join(f"{n},{code}\n" for n, code in enumerate(codes)))
+    parts = list(table_parts(path, Reading()))
+    assert len(parts) > 2
+    assert pl.concat(parts).rows() == list(enumerate(codes))
+    assert read_table(path, Reading()).rows() == list(enumerate(codes))
+
+
+def test_a_column_s_type_is_judged_on_the_whole_file(save, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    rows = "".join(f"{n},0\n" for n in range(200))
+    table = read_table(save(f"size,label\n{rows}oops,attack\n"), Reading())
+    assert table.rows()[-2:] == [(199, "0"), (None, "attack")]
+
+
+def test_a_row_of_totals_is_no_data(save):
+    reading = Reading()
+    table = read_table(save("id,size,class\n1,5,a\n2,6,b\nTotal,11,\n"), reading)
+    assert table.rows() == [(1, 5, "a"), (2, 6, "b")]
+    assert reading.tally.skipped == {"row_of_totals": 1}
+
+
+def test_a_json_key_that_the_first_records_lack(save):
+    table = read_table(save('{"a": 1}\n' * 20 + '{"a": 2, "b": 3}\n'), Reading())
+    assert table.row(-1) == (2, 3)

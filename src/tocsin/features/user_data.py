@@ -15,7 +15,8 @@ from tocsin.features.tables import as_frame, is_pandas
 from tocsin.records.batch import Batch
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import each_input
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.opening.frames import SLICE_ROWS
+from tocsin.sources.plain.tables import read_table, refuse_narrowing, table_parts
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import Opened, open_inputs
 
@@ -39,7 +40,7 @@ class Data:
         opened = open_inputs(items, reading)
         if not opened.is_traffic or label is None or key(label) == "label":
             return cls(reading, opened, frame)
-        if not all(stream.reopens for streams in opened.everything for stream in streams):
+        if not all(stream.reopens for given in opened.inputs for stream in given.streams):
             raise TocsinError(f"For traffic from a pipe, name the labels: --column label={label}")
         reading = replace(reading, columns={**reading.columns, "label": label})
         return cls(reading, open_inputs(items, reading), frame)
@@ -57,14 +58,22 @@ class Data:
         return read_batches(self.opened, replace(self.reading, flows_only=True))
 
     def table(self) -> pl.DataFrame:
-        if Narrowing.of(self.reading):
-            raise TocsinError("--since, --until and --host narrow traffic, not a plain table.")
-        if self.frame is not None:
-            self.reading.tally.read["rows"] += self.frame.height
-            return self.frame
-        from tocsin.sources.plain.tables import read_table
+        return (
+            read_table(self.opened, self.reading)
+            if self.frame is None
+            else self._counted(self.frame)
+        )
 
-        return read_table(self.opened, self.reading)
+    def table_parts(self) -> Iterator[pl.DataFrame]:
+        """The rows of `table`, in bounded memory. A column's type may differ between parts."""
+        if self.frame is None:
+            return table_parts(self.opened, self.reading)
+        return self._counted(self.frame).iter_slices(SLICE_ROWS)
+
+    def _counted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        refuse_narrowing(self.reading)
+        self.reading.tally.read["rows"] += frame.height
+        return frame
 
 
 @contextmanager

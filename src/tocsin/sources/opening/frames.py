@@ -15,6 +15,8 @@ from tocsin.errors import TocsinError
 from tocsin.sources.format import Stream
 from tocsin.sources.temporary.files import Copy
 
+SLICE_ROWS = 1 << 18
+
 _STDERR = 2
 _diverting = threading.RLock()
 
@@ -41,9 +43,18 @@ def table_errors(name: str) -> Iterator[None]:
         raise TocsinError(f"{name} is a damaged or incomplete table ({reason}).") from error
 
 
-def collected(table: pl.LazyFrame, name: str) -> pl.DataFrame:
+def _collected(table: pl.LazyFrame, name: str) -> pl.DataFrame:
     with table_errors(name), quiet_panics():
         return table.collect()
+
+
+def slices(
+    table: pl.LazyFrame, name: str, rows: range | None = None
+) -> Iterator[tuple[int, pl.DataFrame]]:
+    """All the rows, or some, a slice at a time. Each comes with the number of its first row."""
+    rows = rows or range(_collected(table.select(pl.len()), name).item())
+    for first in rows[::SLICE_ROWS]:
+        yield first, _collected(table.slice(first, min(SLICE_ROWS, rows.stop - first)), name)
 
 
 def lazy_frame(table: Any) -> pl.LazyFrame:

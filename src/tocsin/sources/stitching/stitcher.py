@@ -14,13 +14,12 @@ These further columns are understood:
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
+from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 from tocsin.sources.format import Reading
 from tocsin.sources.stitching.connections import Connections, keyed
@@ -66,10 +65,7 @@ class Stitcher:
 
     def drain(self, threads: int = 1) -> Iterator[pl.DataFrame]:
         """Give every flow, and hold nothing."""
-        groups = self._groups()
-        with ThreadPoolExecutor(threads) as pool:
-            while some := list(islice(groups, threads)):
-                yield from pool.map(lambda records: join_sides(Connections(records)), some)
+        return in_parallel(lambda it: join_sides(Connections(it)), self._groups(), threads)
 
     def release(self, complete_until: datetime) -> Iterator[pl.DataFrame]:
         """Give the flows that no record starting at or after `complete_until` could extend."""

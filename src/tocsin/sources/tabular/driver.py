@@ -14,7 +14,7 @@ from tocsin.records.messages import HOST_NAME, QUERY
 from tocsin.records.schema import Record
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
-from tocsin.sources.opening.frames import collected
+from tocsin.sources.opening.frames import slices
 from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats
 from tocsin.sources.stitching.stitcher import Stitcher
 from tocsin.sources.tabular.blocks import Block, Place, gathered, stream_blocks
@@ -24,8 +24,6 @@ from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.parser import Parser
 from tocsin.sources.tabular.server_names import ServerNames
 from tocsin.sources.temporary.files import reopenable
-
-_FRAME_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -167,9 +165,7 @@ def table_blocks(table: Table, origin: int, rows: range | None = None) -> Iterat
     used = table.stream.table.select(
         pl.selectors.by_name(set(table.layout.columns(header).values()))
     )
-    rows = rows or range(collected(used.select(pl.len()), name).item())
-    for first in rows[::_FRAME_ROWS]:
-        frame = collected(used.slice(first, min(_FRAME_ROWS, rows.stop - first)), name)
+    for first, frame in slices(used, name, rows):
         yield Block(header, b"", frame.height, (Place(name, first + 1, origin),), frame)
 
 

@@ -59,7 +59,7 @@ class Start:
 
 def text_lines(head: bytes) -> Iterator[tuple[bytes, int]]:
     """The first lines, each with the offset of the next."""
-    matches = _LINE.finditer(head, len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0)
+    matches = _LINE.finditer(head, _after_mark(head))
     return ((match[1], match.end()) for match in islice(matches, _TITLE_LINES) if match[0])
 
 
@@ -77,10 +77,8 @@ def possible_starts(head: bytes) -> tuple[Start, ...]:
     """Every line near the top that might name the columns, or else the keys of JSON records."""
     if b"\0" in head[:256]:
         return ()
-    offset = len(BOM_UTF8) if head.startswith(BOM_UTF8) else 0
-    if opening := _JSON_START.match(head, offset):
-        header = _json_header(head[opening.end() :].decode(errors="replace"), not opening[1])
-        return (Start(header, opening.end(), head.count(b"\n", 0, opening.end()) + 1),)
+    if start := json_start(head, _SAMPLED_RECORDS):
+        return (start,)
     starts: list[Start] = []
     for number, (line, end) in enumerate(text_lines(head), 2):
         if line.lstrip(b'"').startswith(ZEEK_FIELDS):
@@ -89,6 +87,18 @@ def possible_starts(head: bytes) -> tuple[Start, ...]:
             break
         starts += (Start(header, end, number) for header in _headers(line))
     return tuple(starts)
+
+
+def json_start(head: bytes, records: int) -> Start | None:
+    """The columns are the keys of the first few `records`."""
+    if not (opening := _JSON_START.match(head, _after_mark(head))):
+        return None
+    header = _json_header(head[opening.end() :].decode(errors="replace"), not opening[1], records)
+    return Start(header, opening.end(), head.count(b"\n", 0, opening.end()) + 1)
+
+
+def _after_mark(head: bytes) -> int:
+    return len(head) - len(head.removeprefix(BOM_UTF8))
 
 
 @lru_cache(maxsize=256)
@@ -112,11 +122,11 @@ def _headers(line: bytes) -> tuple[Header, ...]:
     return tuple(found)
 
 
-def _json_header(text: str, is_bare: bool) -> Header:
+def _json_header(text: str, is_bare: bool, records: int) -> Header:
     keys: dict[str, bool] = {}
     one_per_line, position = is_bare, 0
     decode = json.JSONDecoder(strict=False).raw_decode
-    for index in range(_SAMPLED_RECORDS):
+    for index in range(records):
         try:
             record, end = decode(text, position)
             keys.update(_leaves(record))

@@ -10,7 +10,7 @@ def _shows(mark: str, grouping: str) -> str:
     mark, grouping = f"[{mark}]", f"[{grouping}]"
     return (
         rf"^\s*-?(?:[\d\s']*\d{mark}(?:\d\d?|\d{{4,}})|(?:0|\d{{4,}}){mark}\d+"
-        rf"|\d{{1,3}}(?:{grouping}\d{{3}})+{mark}\d+|\d{{1,3}}(?:{grouping}\d{{3}}){{2}})"
+        rf"|\d{{1,3}}(?:{grouping}\d{{3}})+{mark}\d+|\d{{1,3}}(?:{grouping}\d{{3}}){{2,}})"
         r"(?:[eE][-+]?\d+)?\s*$"
     )
 
