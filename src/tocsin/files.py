@@ -8,6 +8,25 @@ from pathlib import Path
 
 from tocsin.errors import TocsinError
 
+_DATABASE = "tocsin.db"
+_BESIDE_DATABASE = {f"{_DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
+_BESIDE_DATABASE |= {"tocsin.lock", "tocsin.pid"}
+_SHELVES = {"flows", "models"}
+
+
+def is_state_file(path: Path) -> bool:
+    """Whether a state directory keeps, or may come to keep, its own data under this name."""
+    if path.parent.name in _SHELVES and is_state_file(path.parent):
+        return True
+    return path.name in _BESIDE_DATABASE | _SHELVES and path.with_name(_DATABASE).exists()
+
+
+def refuse_state_file(output: Path) -> None:
+    if is_state_file(output.resolve()):
+        raise TocsinError(
+            f"{output} is part of a state directory. Choose another name for the output."
+        )
+
 
 def refuse_to_replace(output: Path, inputs: Iterable[Path]) -> None:
     """Fail if `output` is one of the files being read, under any of its names."""
@@ -23,6 +42,7 @@ def whole_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # A pipe or a device must not be renamed over.
         yield path
         return
+    refuse_state_file(path)
     target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
@@ -34,6 +54,7 @@ def whole_file(path: Path) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file)
+        refuse_state_file(path)  # The block may have made the state directory.
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import socket
+import sys
 from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -15,6 +16,7 @@ from typing import BinaryIO, Protocol, TextIO
 from urllib.parse import unquote, urlsplit
 
 from tocsin.errors import TocsinError
+from tocsin.files import refuse_state_file
 from tocsin.outputs.formats import write_incidents
 from tocsin.outputs.text import printable
 from tocsin.sensor.endpoints import host_and_port
@@ -73,6 +75,7 @@ class File:
 
     def __init__(self, path: Path, form: str, notes: Notes) -> None:
         self._path, self._form, self._notes = path, form, notes
+        refuse_state_file(path)
         try:
             self._open().close()
         except OSError as error:
@@ -113,7 +116,8 @@ class Syslog:
         self._scheme, _, rest = address.rpartition("://")
         if self._scheme not in ("", "udp", "tcp"):
             raise TocsinError("Syslog goes to udp://HOST:PORT, tcp://HOST:PORT or a socket's path.")
-        self._remote = None if address.startswith("/") else host_and_port(rest, 514)
+        is_path = address.startswith("/") and sys.platform != "win32"
+        self._remote = None if is_path else host_and_port(rest, 514)
 
     def send(self, entries: Sequence[Entry]) -> None:
         (entry,) = entries
@@ -127,7 +131,7 @@ class Syslog:
             family, *_, address = socket.getaddrinfo(*self._remote, type=kind)[0]
             now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
             line = f"{priority}1 {now} {socket.gethostname()} tocsin {os.getpid()} - - {text}\n"
-        else:  # Local daemons expect the older form, and add the time themselves.
+        elif sys.platform != "win32":  # Local daemons expect the older form, without the time.
             family, line = socket.AF_UNIX, f"{priority}tocsin[{os.getpid()}]: {text}\n"
         with socket.socket(family, kind) as connection:
             connection.settimeout(_TIMEOUT)
