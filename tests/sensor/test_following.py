@@ -1,6 +1,7 @@
 """Each line of a log is read once, whatever happens to its file."""
 
 import gzip
+import os
 import shutil
 import subprocess
 
@@ -12,7 +13,7 @@ from benchmarks.sensor_rig import PCAP_HEADER, ZEEK_HEADER
 from tests.sensor.rig import MORNING, append, probes
 from tocsin import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.sensor.live import copies, logs
+from tocsin.sensor.live import copies, log_files, logs
 from tocsin.sensor.live.logs import Logs
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
@@ -107,14 +108,15 @@ def test_a_copy_that_comes_much_later_adds_only_what_is_new(follow, log, tmp_pat
     assert follower.ports() == list(range(1, 13))
 
 
-def test_two_tools_that_log_the_same_traffic_count_once(state, log):
-    follower = Follower(log.parent, state, restarts=False)
+@pytest.mark.parametrize("remembered", [2, 1000])
+def test_two_tools_that_log_the_same_traffic_count_once(follow, log, remembered, monkeypatch):
+    monkeypatch.setattr(copies, "MOST_RECENT", remembered)
+    follower = follow(log.parent)
     follower.read()
-    rows = [f"{MORNING},10.0.0.9,40000,10.0.0.1,{port},tcp\n" for port in range(5, 12)]
-    header = "start,src_ip,src_port,dst_ip,dst_port,protocol\n"
+    rows = [f"{MORNING},10.0.0.9,40000,10.0.0.1,{port},tcp,REJ\n" for port in range(5, 12)]
+    header = "start,src_ip,src_port,dst_ip,dst_port,protocol,state\n"
     log.with_name("flows.csv").write_text(header + "".join(rows))
-    with follower.source:
-        assert follower.ports() == list(range(1, 12))
+    assert follower.ports() == list(range(1, 12))
 
 
 def test_a_log_moved_out_of_sight_is_read_to_its_end(state, log, tmp_path):
@@ -142,6 +144,59 @@ def test_half_a_line_waits_and_a_damaged_one_is_counted(follow, log):
     append(log, [line[30:]])
     assert follower.ports() == list(range(1, 11))
     assert list(follower.reading.tally.first_skipped_at.values()) == [f"{log}, line 12"]
+
+
+def aged(path):
+    os.utime(path, (MORNING, MORNING))
+    return path
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("ports", [[1], [1, 2, 3]])
+def test_a_last_line_without_a_line_feed_is_read_once_the_file_is_quiet(follow, log, pack, ports):
+    log.write_bytes(pack((ZEEK_HEADER + "".join(probes(ports=ports))).rstrip().encode()))
+    os.utime(log)
+    follower = follow(log.parent)
+    follower.read()
+    aged(log)
+    follower.read()
+    assert follower.ports() == ports
+    assert not follower.reading.tally.skipped
+
+
+def test_a_line_feed_that_comes_late_adds_nothing(follow, log):
+    follower = follow(aged(append(log, [probes(ports=[10])[0].rstrip()])))
+    assert follower.ports() == list(range(1, 11))
+    append(log, ["\n", *probes(ports=[11])])
+    assert follower.ports() == list(range(1, 12))
+    assert not follower.reading.tally.skipped
+
+
+def test_half_a_line_in_a_quiet_file_still_waits(follow, log):
+    (line,) = probes(ports=[10])
+    follower = follow(aged(append(log, [line[:-6]])))
+    assert follower.ports() == list(range(1, 10))
+    append(log, [line[-6:]])
+    assert follower.ports() == list(range(1, 11))
+
+
+def test_half_a_line_at_the_end_of_an_archive_is_counted(state, log):
+    log.write_bytes(gzip.compress(log.read_bytes()[:-20]))
+    follower = Follower(aged(log), state, restarts=False)
+    follower.read()
+    with follower.source:
+        assert follower.ports() == list(range(1, 9))
+    assert follower.reading.tally.skipped == {"unfinished_line": 1}
+
+
+def test_a_log_that_may_not_stay_open_is_followed_all_the_same(follow, log, monkeypatch):
+    monkeypatch.setattr(log_files, "_MAY_STAY_OPEN", False)
+    follower = follow(log)
+    for port in (10, 11):
+        follower.read()
+        follower.read()
+        append(log, probes(ports=[port]))
+    assert follower.ports() == list(range(1, 12))
 
 
 def test_one_log_is_followed_without_its_past_or_its_neighbours(follow, log):

@@ -1,5 +1,6 @@
 """The whole lines of a log that comes in pieces."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from tocsin.sources.readers.flow_tables import with_mapping
 from tocsin.sources.readers.known import LAYOUTS, plugged_in
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block, Cutter, Place, occurrences
 from tocsin.sources.tabular.driver import Table, find_table
+from tocsin.sources.tabular.header import LABEL_GAP, Header, cells
 from tocsin.sources.tabular.layout import Layout
 
 
@@ -37,24 +39,43 @@ def log_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
     return table if table and table.start.header.one_per_line else None
 
 
+def is_whole_record(line: bytes, header: Header) -> bool:
+    """For a last line that has no line feed, and may be one that a writer has only begun."""
+    if not line or line.startswith(b"#"):
+        return False
+    if header.syntax != "json":
+        line = line.replace(LABEL_GAP, b"\t") if header.has_label_gap else line
+        return len(cells(line, header.separator)) >= len(header.names)
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
 class Lines:
     def __init__(self, table: Table, mark: Mark) -> None:
         self.table, self.mark = table, mark
         self._cutter = Cutter(table.start.header, Place(table.stream.name, mark.line))
-        self._rest = b""
+        self.rest = b""  # What has come since the last line feed.
 
     @property
-    def is_within_a_line(self) -> bool:
-        return bool(self._rest)
+    def where(self) -> str:
+        return f"{self.table.stream.name}, line {self.mark.line:,}"
 
     def blocks(self, chunk: bytes, tally: Tally) -> list[Block]:
         """The lines that these next bytes complete."""
-        text = self._rest + chunk
+        text = self.rest + chunk
         end = text.rfind(b"\n") + 1
         if not end and len(text) > MAX_LINE_BYTES:
-            tally.skip("overlong_line", where=f"{self.table.stream.name}, line {self.mark.line:,}")
+            tally.skip("overlong_line", where=self.where)
             self.mark.offset, text = self.mark.offset + len(text), b""
-        lines, self._rest = text[:end], text[end:]
+        lines, self.rest = text[:end], text[end:]
         self.mark.offset += end
         self.mark.line += occurrences(lines, "\n")
         return list(self._cutter.blocks(lines))
+
+    def last_block(self) -> list[Block]:
+        """Take the rest as a line."""
+        rest, self.rest = self.rest, b""
+        self.mark.offset += len(rest)
+        return list(self._cutter.blocks(rest + b"\n")) if rest else []

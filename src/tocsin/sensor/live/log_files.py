@@ -7,28 +7,28 @@ renamed, copied and truncated, or compressed, and whether or not the sensor ran 
 import hashlib
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple
-from io import BufferedReader
+from dataclasses import astuple, replace
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import NamedTuple
 from zlib import crc32
 
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.records.tally import Tally
-from tocsin.sensor.live.lines import Lines, Mark, log_layouts, log_table
-from tocsin.sources.format import Reading
+from tocsin.sensor.live.lines import Lines, Mark, is_whole_record, log_layouts, log_table
+from tocsin.sensor.live.open_log import OpenLog, is_quiet
+from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.inputs import files_named
 from tocsin.sources.opening.streams import Opening
 from tocsin.sources.readers import captures
-from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
-from tocsin.sources.tabular.driver import Table
+from tocsin.sources.tabular.blocks import Block
 
 _MOST_OPEN = 64
+_MAY_STAY_OPEN = sys.platform != "win32"  # There, nobody could rotate a file that is open here.
 _SCAN_SECONDS = 0.5
 _LINGER_SECONDS = 60  # A writer may go on for a while after its file was moved away.
 _REMEMBERED_DAYS = 30  # After a log was last seen.
@@ -36,51 +36,11 @@ _FIRST_ROW = re.compile(rb"(?m)^[^#\s].*\n")
 _MARKS = {"identity": pl.String} | dict.fromkeys(Mark.__dataclass_fields__, pl.Int64)
 
 
-class Log(Lines):
-    """An open file of a log."""
+class _Look(NamedTuple):
+    """What a path held when it was last looked at."""
 
-    def __init__(self, path: Path, table: Table, opening: bytes, mark: Mark) -> None:
-        super().__init__(table, mark)
-        self.path, self._opening = path, opening
-        self.at_end = False
-        self.grew = time.monotonic()
-        self._file: BinaryIO = table.stream.open()
-        self.is_plain = self._file.seekable()
-        self.status = os.fstat(self._file.fileno()) if self.is_plain else path.stat()
-        if self.is_plain:
-            self._file.seek(mark.offset)
-        else:
-            for done in range(0, mark.offset, MAX_LINE_BYTES):
-                self._file.read(min(MAX_LINE_BYTES, mark.offset - done))
-
-    @property
-    def was_overwritten(self) -> bool:
-        if not self.is_plain:
-            return False
-        file = cast(BufferedReader, self._file).raw  # The buffer may hold what is gone.
-        place = file.tell()
-        file.seek(0, os.SEEK_SET)
-        opening = file.read(len(self._opening))
-        file.seek(place, os.SEEK_SET)
-        return opening != self._opening
-
-    @property
-    def has_unread(self) -> bool:
-        if not self.is_plain:
-            return not self.at_end
-        return os.fstat(self._file.fileno()).st_size > self._file.tell()
-
-    def read(self, size: int, tally: Tally) -> list[Block]:
-        """The whole lines among the next bytes."""
-        chunk = self._file.read(size)
-        self.at_end = len(chunk) < size
-        if not chunk or self.was_overwritten:
-            return []
-        self.grew = time.monotonic()
-        return self.blocks(chunk, tally)
-
-    def close(self) -> None:
-        self._file.close()
+    version: tuple[int, ...] = ()
+    identity: str = ""  # Empty if it was no log.
 
 
 class LogFiles:
@@ -94,8 +54,9 @@ class LogFiles:
         self._path, self._reading, self._is_folder = path, reading, path.is_dir()
         self._layouts = log_layouts(reading)
         self._marks = {row[0]: Mark(*row[1:]) for row in (() if marks is None else marks.rows())}
-        self._open: dict[str, Log] = {}
-        self._looked_at: dict[Path, tuple[tuple[int, ...], str]] = {}  # Its status, and identity.
+        self._open: dict[str, OpenLog] = {}
+        self._looked_at: dict[Path, _Look] = {}
+        self._formats_of_flows: set[str] = set()
         self._next_scan = 0.0
         self._skips_rotated = not self._is_folder and marks is None
         self._scan()
@@ -107,7 +68,11 @@ class LogFiles:
     def is_behind(self) -> bool:
         return len(self._open) >= _MOST_OPEN or not all(log.at_end for log in self._open.values())
 
-    def read(self, size: int) -> Iterator[tuple[Log, list[Block]]]:
+    @property
+    def are_of_several_tools(self) -> bool:
+        return len(self._formats_of_flows) > 1
+
+    def read(self, size: int) -> Iterator[tuple[OpenLog, list[Block]]]:
         """About so many bytes. Names must be known before their flows, so those logs go first."""
         self._close_finished()
         if time.monotonic() >= self._next_scan:
@@ -139,15 +104,15 @@ class LogFiles:
             log.close()
 
     def _close_finished(self) -> None:
-        is_crowded = len(self._open) >= _MOST_OPEN
+        must_close = len(self._open) >= _MOST_OPEN or not _MAY_STAY_OPEN
         for identity, log in list(self._open.items()):
             is_left = (
                 time.monotonic() - log.grew > _LINGER_SECONDS
-                and self._looked_at.get(log.path, ((), ""))[1] != identity
+                and self._looked_at.get(log.path, _Look()).identity != identity
             )
-            if log.was_overwritten or (log.at_end and (is_left or is_crowded or not log.is_plain)):
-                if not log.is_plain:
-                    log.mark.packed_bytes = log.status.st_size
+            if is_over := log.at_end and (is_left or not log.is_plain):
+                log.leave(self._reading.tally)
+            if is_over or log.was_overwritten or (log.at_end and must_close):
                 self._open.pop(identity).close()
                 self._next_scan = 0
 
@@ -168,14 +133,15 @@ class LogFiles:
         began, files, today = time.monotonic(), self._files(), int(time.time() // 86_400)
         self._looked_at = {path: seen for path, seen in self._looked_at.items() if path in files}
         for path, status in sorted(files.items(), key=lambda item: item[1].st_mtime):
-            version = (status.st_ino, status.st_size, status.st_mtime_ns)
-            if self._looked_at.get(path, ((), ""))[0] != version and len(self._open) < _MOST_OPEN:
+            version = (status.st_ino, status.st_size, status.st_mtime_ns, is_quiet(status))
+            is_changed = self._looked_at.get(path, _Look()).version != version
+            if is_changed and len(self._open) < _MOST_OPEN:
                 try:
                     if (identity := self._look_at(path, status)) is not None:
-                        self._looked_at[path] = version, identity
+                        self._looked_at[path] = _Look(version, identity)
                 except (TocsinError, OSError) as error:
                     if path.exists():
-                        self._looked_at[path] = version, ""
+                        self._looked_at[path] = _Look(version)
                         self._reading.tally.warn(f"Cannot follow {path}: {error}")
         for identity in {*self._open, *(identity for _, identity in self._looked_at.values())}:
             if identity:
@@ -200,6 +166,7 @@ class LogFiles:
             raise TocsinError("it is a capture. Pass its packets on standard input, as -.")
         if stream is None:
             return ""
+        stream = self._with_last_line(stream) if is_quiet(status) else stream
         head = stream.head
         if stream.name != str(path) or not (table := log_table(stream, self._layouts)):
             if _FIRST_ROW.search(head):
@@ -217,14 +184,26 @@ class LogFiles:
             self._reading.tally.formats[table.layout.name] += 1
             is_history = self._skips_rotated and path != self._path
             self._marks[identity] = Mark(-1 if is_history else table.start.offset, table.start.line)
+        if table.has_flows:
+            self._formats_of_flows.add(table.layout.name)
         mark = self._marks[identity]
         if mark.offset >= 0 and mark.packed_bytes != status.st_size:
             if other := self._open.get(identity):
                 if other.has_unread:
                     return None
                 self._open.pop(identity).close()
-            self._open[identity] = Log(path, table, opening, mark)
+            self._open[identity] = OpenLog(path, table, opening, mark)
         return identity
+
+    def _with_last_line(self, stream: Stream) -> Stream:
+        """A log is known by its first row, which may also be its last and lack a line feed."""
+        last_line = stream.head.rpartition(b"\n")[2]
+        if last_line and len(stream.head) < HEAD_BYTES:
+            ended = replace(stream, head=stream.head + b"\n")
+            table = log_table(ended, self._layouts)
+            if table and is_whole_record(last_line, table.start.header):
+                return ended
+        return stream
 
 
 def _rotations(path: Path) -> Iterator[Path]:

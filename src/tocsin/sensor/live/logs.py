@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from tocsin.records.batch import Batch
 from tocsin.sensor.live.copies import Copies
-from tocsin.sensor.live.lines import Lines
 from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import PATIENCE
 from tocsin.sources.format import Reading
 from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
-from tocsin.state.flows import IDENTITY
 
 _LAST_CALL_SECONDS = 5
 _MARKS = "logs/marks"
@@ -27,7 +24,7 @@ class Logs(LogSource):
         super().__init__(reading, bookmark := state.checkpoint.bookmark())
         self.name = f"the logs at {path}"
         self._files = LogFiles(path, reading, bookmark.get(_MARKS))
-        self._copies, self._stored = Copies(reading.tally), state.flows
+        self._copies = Copies(self._files, state.flows, reading.tally)
 
     def __exit__(self, *error: object) -> None:
         self._files.close()
@@ -51,16 +48,7 @@ class Logs(LogSource):
 
     def _read(self) -> list[Batch]:
         return [
-            self._copies.new(self._not_stored(batch, log), log)
+            self._copies.new(batch, log)
             for log, blocks in self._files.read(BLOCK_BYTES)
             for batch in self._parsed(log, blocks)
         ]
-
-    def _not_stored(self, batch: Batch, log: Lines) -> Batch:
-        """A copy with labels, or in another form, may come long after the log itself."""
-        flows = batch.flows
-        if flows.is_empty() or not self._files.begins_like_another(log, flows[0, IDENTITY].row(0)):
-            return batch
-        new = self._stored.absent_from(self._stored.segments(), flows)
-        self._reading.tally.skip("repeated_flow", flows.height - new.height)
-        return replace(batch, flows=new)

@@ -48,7 +48,9 @@ class PipedLog(LogSource):
         self._inlet.close()
 
     def take(self) -> list[Batch]:
-        return self._read(bytes(self._inlet.take(BLOCK_BYTES)))
+        chunk = bytes(self._inlet.take(BLOCK_BYTES))
+        self.ended = self._inlet.ended
+        return self._parsed(self._lines, self._lines.blocks(chunk, self._reading.tally))
 
     def finish(self) -> Iterator[Batch]:
         has_ended = self.ended
@@ -56,9 +58,5 @@ class PipedLog(LogSource):
         while not self.ended:
             yield from self.take()
         if has_ended:  # A last line may lack its line feed. After a stop, it may lack more.
-            yield from self._read(b"\n" * self._lines.is_within_a_line)
+            yield from self._parsed(self._lines, self._lines.last_block())
         yield from self._give_up_waiting()
-
-    def _read(self, chunk: bytes) -> list[Batch]:
-        self.ended = self._inlet.ended
-        return self._parsed(self._lines, self._lines.blocks(chunk, self._reading.tally))

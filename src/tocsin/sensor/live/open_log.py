@@ -1,0 +1,83 @@
+"""An open file of a log, which may grow, or be overwritten, while it is read."""
+
+import os
+import time
+from io import BufferedReader
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from tocsin.records.tally import Tally
+from tocsin.sensor.live.lines import Lines, Mark, is_whole_record
+from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
+from tocsin.sources.tabular.driver import Table
+
+_QUIET_SECONDS = 2
+
+
+def is_quiet(status: os.stat_result) -> bool:
+    """Whether the file's writer has stopped, and not merely paused between two writes."""
+    return abs(time.time() - status.st_mtime) > _QUIET_SECONDS
+
+
+class OpenLog(Lines):
+    def __init__(self, path: Path, table: Table, opening: bytes, mark: Mark) -> None:
+        """`opening` is the text up to the end of its first row."""
+        super().__init__(table, mark)
+        self.path, self._opening = path, opening.removesuffix(b"\n")
+        self.at_end = False
+        self.grew = time.monotonic()
+        self._file: BinaryIO = table.stream.open()
+        self.is_plain = self._file.seekable()
+        self.status = os.fstat(self._file.fileno()) if self.is_plain else path.stat()
+        self._was_quiet = is_quiet(self.status)
+        if self.is_plain:
+            self._file.seek(mark.offset)
+        else:
+            for done in range(0, mark.offset, MAX_LINE_BYTES):
+                self._file.read(min(MAX_LINE_BYTES, mark.offset - done))
+
+    @property
+    def was_overwritten(self) -> bool:
+        if not self.is_plain:
+            return False
+        file = cast(BufferedReader, self._file).raw  # The buffer may hold what is gone.
+        place = file.tell()
+        file.seek(0, os.SEEK_SET)
+        opening = file.read(len(self._opening))
+        file.seek(place, os.SEEK_SET)
+        return opening != self._opening
+
+    @property
+    def has_unread(self) -> bool:
+        if not self.is_plain:
+            return not self.at_end
+        return os.fstat(self._file.fileno()).st_size > self._file.tell()
+
+    def read(self, size: int, tally: Tally) -> list[Block]:
+        """The whole lines among the next bytes, and a whole record at the end of a quiet file."""
+        chunk = self._file.read(size)
+        self.at_end = len(chunk) < size
+        if not (chunk or self.rest) or self.was_overwritten:
+            return []
+        if chunk:
+            self.grew = time.monotonic()
+        blocks = self.blocks(chunk, tally)
+        if self._has_ended() and is_whole_record(self.rest, self.table.start.header):
+            blocks += self.last_block()
+        return blocks
+
+    def leave(self, tally: Tally) -> None:
+        """For a file that has been read to its end, and is not expected to grow."""
+        if self.rest and not self._has_ended():
+            return  # It is opened again once it is quiet.
+        if self.rest.strip() and not self.rest.startswith(b"#"):
+            tally.skip("unfinished_line", where=self.where)
+        if not self.is_plain:
+            self.mark.packed_bytes = self.status.st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _has_ended(self) -> bool:
+        is_still = is_quiet(os.fstat(self._file.fileno())) if self.is_plain else self._was_quiet
+        return self.at_end and is_still
