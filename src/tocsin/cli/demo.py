@@ -36,7 +36,7 @@ def demo(out: Out = Path("tocsin-demo"), threads: options.Threads = None) -> Non
     say(f"Wrote {capture}: an hour of a simulated office.")
     say(f"Hidden in it are {', '.join(most)} and {last}.")
     detect(inputs=[str(capture)], threads=threads)
-    _suggest(shlex.quote(str(capture)))
+    _suggest(shlex.quote(capture.as_posix()))
 
 
 def _suggest(capture: str) -> None:

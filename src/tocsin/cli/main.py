@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ def main() -> None:
     logger.addHandler(_Say())
     logger.setLevel(logging.INFO)
     _tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # Like files, on every system.
     try:
         app()
     except TocsinError as error:

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import sys
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -27,8 +28,9 @@ def bound_socket(endpoint: str, kind: socket.SocketKind) -> socket.socket:
         family, *_, address = socket.getaddrinfo(*host_and_port(endpoint), type=kind)[0]
         bound = socket.socket(family, kind)
         try:
-            # With UDP, this option would let a second collector take our datagrams in silence.
-            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
+            # With UDP, or on Windows, this would let a second program take our traffic in silence.
+            if kind == socket.SOCK_STREAM and sys.platform != "win32":
+                bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
             bound.bind(address)
         except OSError:
             bound.close()

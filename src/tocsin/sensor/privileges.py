@@ -17,11 +17,9 @@ def drop_privileges(user: str | None) -> None:
 
     Capabilities belong to threads, so call this before any library has started one.
     """
-    if os.name != "posix":
-        if user:
-            raise TocsinError("--user needs Linux or another Unix.")
-        return
-    if user := user or (os.environ.get("SUDO_USER") if os.geteuid() == 0 else None):
+    if sys.platform != "win32" and os.geteuid() == 0:
+        user = user or os.environ.get("SUDO_USER")
+    if user:
         _become(user)
     if sys.platform == "linux":
         libc = ctypes.CDLL(None, use_errno=True)
@@ -37,6 +35,8 @@ def drop_privileges(user: str | None) -> None:
 
 
 def _become(user: str) -> None:
+    if sys.platform == "win32":
+        raise TocsinError("--user needs Linux or another Unix.")
     import pwd
 
     try:

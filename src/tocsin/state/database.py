@@ -20,6 +20,11 @@ class Database:
     """Each thread gets a connection of its own. Readers never wait for a writer."""
 
     def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StorageError(
+                "A state directory needs SQLite 3.35 or later, "
+                f"and this Python has {sqlite3.sqlite_version}."
+            )
         self.path = path
         self._threads = threading.local()
 

@@ -114,10 +114,10 @@ def _locked(folder: Path) -> Iterator[None]:
         held = lock.acquire(blocking=False)
     except Timeout:
         raise TocsinError(
-            f"Another Tocsin (process {writer.read_text()}) is writing to {folder}. "
+            f"Another Tocsin (process {writer.read_text('ascii')}) is writing to {folder}. "
             "Stop it, or name another directory."
         ) from None
     with held:
         with suppress(OSError):  # A full disk must not keep a sensor from starting.
-            writer.write_text(str(os.getpid()))
+            writer.write_text(str(os.getpid()), "ascii")
         yield

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from tocsin.state.database import StorageError
@@ -36,7 +37,8 @@ class Shelf:
         kept, ours = set(names), re.compile("[0-9a-f]{12}" + re.escape(self._suffix))
         for path in self.folder.glob("*"):
             if ours.fullmatch(path.name) and path.name not in kept:
-                path.unlink()
+                with suppress(PermissionError):  # Windows keeps a file until its readers let go.
+                    path.unlink()
 
 
 def _sync_names(folder: Path) -> None:

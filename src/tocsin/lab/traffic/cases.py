@@ -71,7 +71,7 @@ class Corpus:
 
     @property
     def cases(self) -> list[Case]:
-        with (self.folder / "cases" / "cases.tsv").open() as table:
+        with (self.folder / "cases" / "cases.tsv").open(encoding="utf-8") as table:
             rows = list(csv.DictReader(table, delimiter="\t"))
         return [Case(*(row[name] for name in Case.__annotations__)) for row in rows]
 

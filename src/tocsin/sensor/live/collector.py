@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
 from threading import Event, Lock
@@ -56,7 +57,8 @@ class Collector(Source):
         self._allowed = lru_cache(4096)(self._number_if_allowed)
 
     def __enter__(self) -> Self:
-        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WAITING_BYTES.each // 2)
+        with suppress(OSError):  # Past its limit, Linux grants what it can and macOS refuses.
+            self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, WAITING_BYTES.each // 2)
         self._listener.setblocking(False)
         self._receiving = in_background("collect", self._receive_all)
         return self

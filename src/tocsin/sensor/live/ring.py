@@ -1,6 +1,5 @@
 """Reads the kernel's packet ring in place, as many blocks at a time as are ready."""
 
-import select
 from collections.abc import Iterator
 from threading import Event
 
@@ -23,16 +22,13 @@ def ring_blocks(tap: Tap, stopping: Event) -> Iterator[Block]:
     """Each block is valid until the next is asked for. On a stop, the ring is emptied once more."""
     data = np.frombuffer(tap.ring, np.uint8)
     blocks = data.view(np.uint32).reshape(BLOCKS, -1)
-    poll = select.poll()
-    poll.register(tap.socket, select.POLLIN)
     first, number, left = 0, 1, BLOCKS
     while left > 0:
         is_ready = blocks[first : first + _MOST_BLOCKS, _STATUS] & _WITH_US
         if not (count := int(is_ready.cumprod().sum())):
-            was_stopping, events = stopping.is_set(), poll.poll(2000 * PATIENCE)
-            if not events or events[0][1] & select.POLLERR:
-                tap.check()
-            left *= bool(events) or not was_stopping
+            was_stopping = stopping.is_set()
+            if not tap.wait(2 * PATIENCE) and was_stopping:
+                return
             continue
         ready = blocks[first : first + count]
         packets = np.empty(ready[:, _COUNT].sum(), PACKET)
@@ -41,7 +37,8 @@ def ring_blocks(tap: Tap, stopping: Event) -> Iterator[Block]:
         yield Block(ready.view(np.uint8).ravel(), packets, tap.interface, number)
         ready[:, _STATUS] = _WITH_KERNEL
         first, number = (first + count) % BLOCKS, number + len(packets)
-        left -= count * stopping.is_set()
+        if stopping.is_set():
+            left -= count
 
 
 @kernel

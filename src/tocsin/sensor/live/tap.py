@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import select
 import socket
 import struct
 import sys
@@ -23,6 +24,10 @@ _LINK_TYPES = {1: _ETHERNET, _LOOPBACK: _ETHERNET, 803: 127}  # Others are taken
 
 
 class Tap:
+    interface: str
+    index: int
+    socket: socket.socket
+
     def __init__(self, interface: str, capture_filter: str | None = None) -> None:
         if sys.platform != "linux":
             raise TocsinError(
@@ -67,11 +72,14 @@ class Tap:
         self._dropped += int(struct.unpack("3I", since_last_asked)[1])
         return self._dropped
 
-    def check(self) -> None:
-        """An interface that goes down comes back by itself. One that is removed does not."""
-        self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if (self.index, self.interface) not in socket.if_nameindex():
+    def wait(self, seconds: float) -> bool:
+        """Whether the ring may have a new block."""
+        is_ready = bool(select.select([self.socket], [], [], seconds)[0])
+        # An interface that goes down comes back by itself. One that is removed does not.
+        is_suspect = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) or not is_ready
+        if is_suspect and (self.index, self.interface) not in socket.if_nameindex():
             raise TocsinError(f"The interface {self.interface} was removed.")
+        return is_ready
 
     def close(self) -> None:
         self.socket.close()

@@ -15,7 +15,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 import polars as pl
 
@@ -119,7 +119,7 @@ class _Overflow:
 
     def __init__(self, level: int = 0) -> None:
         with room_to_keep("flow records"):
-            self.file: BinaryIO = tempfile.TemporaryFile()  # noqa: SIM115
+            self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self._level = level
         self._parts: list[list[_Extent]] = [[] for _ in range(_PARTS)]
 
