@@ -1,10 +1,12 @@
 """Summaries on one machine: in memory while they are small, then in temporary files."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from threading import Lock
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import polars as pl
@@ -15,9 +17,11 @@ from tocsin.features.summary import SHARDS, Result, Shard, Summary
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
-ROWS_IN_MEMORY = 400_000
+ROWS_IN_MEMORY = 500_000
+_WORTH_A_THREAD = 50_000  # Rows.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
 _MOST_THREADS = 2
+_ALL_SHARDS = range(SHARDS)
 
 
 class _Table:
@@ -27,6 +31,10 @@ class _Table:
         self.summary, self.recent = summary, empty
         self.spill: Spill | None = None
         self._lock = Lock()
+
+    @property
+    def height(self) -> int:
+        return self.recent.height + (int(self.spill.sizes.sum()) if self.spill else 0)
 
     def add(self, rows: pl.DataFrame, most_rows: int) -> None:
         with self._lock:
@@ -49,13 +57,15 @@ class _Table:
 
     def rows(self, shards: range) -> pl.LazyFrame:
         rows = pl.concat([*(self.spill.read(shards) if self.spill else ()), self.recent.lazy()])
+        if shards == _ALL_SHARDS:
+            return rows
         return rows.filter(self.summary.shard().is_between(shards[0], shards[-1]))
 
     def _merged_if_worthwhile(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Merging costs more than spilling, so the keys are counted first, roughly."""
         if not self.summary.values:
             return rows
-        keys = rows.select(pl.struct(self.summary.keys).hash().approx_n_unique()).item()
+        keys = cast("int", rows.select(self.summary.keys).hash_rows().approx_n_unique())
         return self.summary.merge(rows.lazy()).collect() if 2 * keys < rows.height else rows
 
     def _shards_of(self, rows: pl.DataFrame) -> NDArray[np.uint8]:
@@ -65,7 +75,7 @@ class _Table:
 class LocalStore:
     """A `Store` whose memory does not grow with the input. Use it in a `with` block.
 
-    It works on `threads` batches or groups of shards at once, and holds as many in memory.
+    Each table keeps up to `rows_in_memory` rows, and as many are judged at once, by all `threads`.
     """
 
     def __init__(
@@ -95,10 +105,7 @@ class LocalStore:
 
     def map(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
         """The results come in the order of the shards."""
-        if any(table.spill for table in self._tables.values()):
-            yield from in_parallel(lambda it: work(self._shard(it)), self._groups(), self._threads)
-        else:
-            yield work(Shard(lambda summary: self._tables[summary].recent.lazy()))
+        return in_parallel(lambda it: work(self._shard(it)), self._groups(), self._threads)
 
     def _summarise(self, batch: Batch) -> list[pl.DataFrame]:
         return pl.collect_all(summary.rows(batch) for summary in self._summaries)
@@ -106,18 +113,21 @@ class LocalStore:
     def _shard(self, shards: range) -> Shard:
         return Shard(cache(lambda summary: self._tables[summary].rows(shards)))
 
-    def _groups(self) -> Iterator[range]:
-        """Neighbouring shards, as many at a time as fit in memory."""
-        sizes = np.sum([table.sizes() for table in self._tables.values()], axis=0)
-        bounds = np.concatenate([[0], sizes.cumsum()])
-        first = 0
-        while first < SHARDS:
-            fitting = np.searchsorted(bounds, bounds[first] + self._rows_in_memory, "right") - 1
-            end = max(int(fitting), first + 1)
-            if first + SHARDS_IN_EARLY_PIECE < end < SHARDS:  # Or two groups would read one piece.
-                end -= end % SHARDS_IN_EARLY_PIECE
-            yield range(first, end)
-            first = end
+    def _groups(self) -> list[range]:
+        """Neighbouring shards, in groups of even size that fit in memory and occupy all threads."""
+        tables = self._tables.values()
+        rows = sum(table.height for table in tables)
+        count = max(math.ceil(rows * self._threads / self._rows_in_memory), 1)
+        if rows > _WORTH_A_THREAD * self._threads:
+            count = math.ceil(count / self._threads) * self._threads
+        if count == 1:
+            return [_ALL_SHARDS]
+        reached = np.sum([table.sizes() for table in tables], axis=0).cumsum()
+        # Groups that end where the spilled pieces do read none of them twice.
+        step = SHARDS_IN_EARLY_PIECE if count * SHARDS_IN_EARLY_PIECE < SHARDS else 1
+        ends = reached.searchsorted(np.arange(1, count) * rows / count) + 1
+        bounds = {0, SHARDS, *((ends + step // 2) // step * step).clip(max=SHARDS).tolist()}
+        return [range(*span) for span in pairwise(sorted(bounds))]
 
 
 @contextmanager
