@@ -1,11 +1,10 @@
 """Incidents for a person at a terminal."""
 
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from textwrap import TextWrapper
 from typing import TextIO
-
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
 
 from tocsin.outputs.phrases import blind_spots, described, period, verdict
 from tocsin.outputs.text import printable
@@ -13,24 +12,24 @@ from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
 from tocsin.records.wording import counted, lasting
 
-_STYLES = {
-    "low": "dim",
-    "medium": "bold yellow",
-    "high": "bold red",
-    "critical": "bold white on red",
-}
+# Rich lays out text thirty times more slowly, which shows with thousands of incidents.
+_BOLD, _DIM = "1", "2"
+_COLOURS = {"low": _DIM, "medium": "1;33", "high": "1;31", "critical": "1;37;41"}
+_FILE_WIDTH, _INDENT = 100, "    "
+
+Paint = Callable[[str, str], str]
 
 
 def write(incidents: Sequence[Incident], file: TextIO) -> None:
-    console = Console(file=file, width=None if file.isatty() else 100)
-    console.print(Text(verdict(incidents), style="bold"))
+    width = shutil.get_terminal_size().columns if file.isatty() else _FILE_WIDTH
+    paragraph = TextWrapper(width, _INDENT, _INDENT, break_on_hyphens=False).fill
+    paint = _painter(file)
+    file.write(paint(verdict(incidents), _BOLD) + "\n")
     for rank, incident in enumerate(incidents, 1):
-        console.print()
-        console.print(_heading(rank, incident))
-        for paragraph, style in _paragraphs(incident):
-            for line in Text(printable(paragraph), style).wrap(console, console.width - 4):
-                line.rstrip()
-                console.print(Padding(line, (0, 0, 0, 4), expand=False))
+        lines = [_heading(rank, incident, paint), paragraph(printable(incident.summary))]
+        if details := _details(incident):
+            lines.append(paint(paragraph(printable(details)), _DIM))
+        file.write("\n" + "\n".join(lines) + "\n")
 
 
 def remarks(detection: Detection) -> list[str]:
@@ -42,20 +41,24 @@ def remarks(detection: Detection) -> list[str]:
     return lines
 
 
-def _heading(rank: int, incident: Incident) -> Text:
-    return Text.assemble(
-        f"{rank:>2}. ",
-        (incident.severity.upper(), _STYLES[incident.severity]),
-        (f" {incident.kind.replace('_', ' ')}", "bold"),
-        (f"  {period(incident.start, incident.end)}  {incident.id}", "dim"),
-    )
+def _painter(file: TextIO) -> Paint:
+    if not file.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return lambda text, _: text
+    return lambda text, code: f"\x1b[{code}m{text}\x1b[0m"
 
 
-def _paragraphs(incident: Incident) -> list[tuple[str, str]]:
+def _heading(rank: int, incident: Incident, paint: Paint) -> str:
+    severity = paint(incident.severity.upper(), _COLOURS[incident.severity])
+    kind = paint(incident.kind.replace("_", " "), _BOLD)
+    when = paint(f"{period(incident.start, incident.end)}  {incident.id}", _DIM)
+    return f"{rank:>2}. {severity} {kind}  {when}"
+
+
+def _details(incident: Incident) -> str:
     names = [
         f"{host} is {name}" for host, name in incident.names.items() if host in incident.summary
     ]
     details = [*names, *map(described, incident.evidence)]
     if incident.techniques:
         details.append(f"ATT&CK {', '.join(incident.techniques)}")
-    return [(incident.summary, ""), ("; ".join(details), "dim")]
+    return "; ".join(details)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tocsin.errors import TocsinError
 from tocsin.records.finding import Chart, Evidence, Severity
@@ -70,21 +70,25 @@ class Incident:
         return f"{self.selector.wireshark()} && {period}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
-        times = {
-            name: moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
-            for name, moment in (("start", self.start), ("end", self.end))
+        """Plain values, ready for JSON. `asdict` would spend most of its time copying charts."""
+        return vars(self) | {
+            "start": _iso(self.start),
+            "end": _iso(self.end),
+            "evidence": [{**vars(item)} for item in self.evidence],
+            "selector": {**vars(self.selector)},
+            "chart": self.chart and {**vars(self.chart)},
+            "filter": self.filter,
         }
-        return asdict(self) | times | {"filter": self.filter}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Incident":
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
         values = {name: stored[name] for name in cls.__dataclass_fields__ if name in stored}
         values["start"] = datetime.fromisoformat(stored["start"])
         values["end"] = datetime.fromisoformat(stored["end"])
         values["evidence"] = [Evidence(**item) for item in stored["evidence"]]
-        values["selector"] = Selector(**_frozen(stored["selector"]))
-        values["chart"] = stored["chart"] and Chart(**_frozen(stored["chart"]))
+        values["selector"] = Selector(**_with_tuples(stored["selector"]))
+        if chart := stored["chart"]:
+            values["chart"] = Chart(**chart | {"points": tuple(map(tuple, chart["points"]))})
         return cls(**values)
 
 
@@ -100,7 +104,9 @@ def with_id(incidents: Iterable[_Some], id: str, where: str) -> _Some:
     return found[0]
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+def _iso(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(it) if isinstance(it, list) else it for name, it in values.items()}

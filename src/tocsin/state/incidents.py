@@ -230,4 +230,4 @@ def _entry(
 ) -> Entry:
     judged = None if verdict is None else bool(verdict)
     fate = {"status": status, "verdict": judged, "allowed_by": allowed_by, "revision": revision}
-    return Entry(**vars(Incident.from_dict(json.loads(document))), **fate)  # type: ignore[arg-type]
+    return Entry.from_dict(json.loads(document) | fate)
