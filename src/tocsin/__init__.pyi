@@ -8,12 +8,12 @@ from .api.detection import write_report as write_report
 from .api.explaining import explain as explain
 from .api.extraction import extract as extract
 from .api.feedback import feedback as feedback
-from .api.feedback import incidents as incidents
 from .api.flows import read_flows as read_flows
 from .api.incidents import read_incidents as read_incidents
 from .api.models import evaluate as evaluate
 from .api.models import load as load
 from .api.models import train as train
+from .api.queue import incidents as incidents
 from .api.rules import make_rules as make_rules
 from .api.spark import detect_spark as detect_spark
 from .api.watching import watch as watch

@@ -1,12 +1,15 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
+import tocsin
 from tocsin.cli.main import app
 from tocsin.simulation.scenario import write_office
+from tocsin.state.directory import State
 
 CONTRACT = {
     "id", "kind", "severity", "start", "end", "sources", "targets", "source_count", "target_count",
@@ -51,6 +54,36 @@ def test_fail_on(capture, severity, status):
 def test_an_output_takes_its_format_from_its_name(capture, tmp_path):
     assert detect(capture, "-o", tmp_path / "found.jsonl").stdout == ""
     assert json.loads((tmp_path / "found.jsonl").read_text())["kind"] == "scan"
+
+
+@pytest.mark.parametrize("name", ["found.html", "found.parquet", "found.jsonl.gz"])
+def test_text_is_not_written_under_the_name_of_another_format(capture, tmp_path, name):
+    assert "not written as" in str(detect(capture, "-o", tmp_path / name).exception)
+    assert not any(tmp_path.iterdir())
+    assert detect(capture, "-o", tmp_path / name, "--format", "text").exit_code == 0
+
+
+@pytest.mark.parametrize(("severity", "status"), [("medium", 1), ("high", 0)])
+def test_a_closed_pipe_changes_neither_the_status_nor_the_report(
+    capture, tmp_path, severity, status
+):
+    reader, writer = os.pipe()
+    os.close(reader)
+    options = "--report", tmp_path / "report.html", "--fail-on", severity
+    command = [sys.executable, "-u", "-m", "tocsin", "detect", capture, *options]
+    assert subprocess.run(command, stdout=writer, stderr=writer).returncode == status
+    os.close(writer)
+    assert "tried 1,024 ports" in (tmp_path / "report.html").read_text()
+
+
+def test_a_state_directory_is_judged_by_its_active_model(tmp_path):
+    write_office(hour := tmp_path / "hour.pcap")
+    write_office(minute := tmp_path / "minute.pcap", minutes=2)
+    assert "anomaly" in tocsin.detect(minute, state=tmp_path / "state").unjudged
+    with State(tmp_path / "state") as state:
+        state.models.promote(state.models.add(tocsin.train(hour)))
+    assert "anomaly" not in tocsin.detect(minute, state=tmp_path / "state").unjudged
+    assert "judge anomaly" not in detect(minute, "--state", tmp_path / "state").stderr
 
 
 def test_an_output_never_replaces_an_input(capture):

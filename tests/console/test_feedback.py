@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from tests.console.samples import BEACON, FLOOD, HOSTILE, REPEAT, SCAN
 from tests.state.samples import incident
-from tocsin.api import feedback
+from tocsin.api import feedback, queue
 from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.records.selector import Selector
@@ -33,6 +33,12 @@ def test_listing_marking_and_undoing(run):
     assert json.loads(run("list", "--show", "true", "--format", "jsonl").stdout)["verdict"] is True
     run("undo", SCAN)
     assert ids(run("list", "--kind", "scan", "--host", "10.0.0.1")) == [SCAN]
+
+
+def test_a_verdict_given_twice_is_undone_once(run):
+    for action in ("true", "true", "undo"):
+        run(action, SCAN)
+    assert SCAN in ids(run("list"))
 
 
 def test_allowing_lists_what_it_hides(run):
@@ -74,13 +80,14 @@ def test_mistakes_are_explained_and_change_nothing(run, state, arguments, words)
 
 def test_undo_takes_back_whatever_came_last(state):
     steps = [feedback.feedback(state.path, SCAN, it) for it in ("false", "allow", "undo", "undo")]
-    assert list(map(feedback.standing, steps)) == [["false"], ["false", "allowed"], ["false"], []]
-    assert [it.id for it in feedback.incidents(state.path, "newest", 1, kind="scan")] == [REPEAT]
+    assert [it.standing for it in steps] == [["false"], ["false", "allowed"], ["false"], []]
+    assert [it.id for it in queue.incidents(state.path, "newest", 1, kind="scan")] == [REPEAT]
 
 
 def test_the_next_to_review_walks_the_whole_queue(state):
     state.verdicts.record(SCAN, True)
-    walk = (feedback.next_to_review(state, state.incidents[id]) for id in (FLOOD, REPEAT, BEACON))
+    stored, waiting = state.incidents, queue.VIEWS["unreviewed"]
+    walk = (stored.following(stored[id], waiting) for id in (FLOOD, REPEAT, BEACON))
     assert [it.id for it in walk] == [REPEAT, BEACON, FLOOD]
 
 

@@ -1,6 +1,5 @@
 """Checking a model for drift, asking for labels, and retraining."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,20 +100,20 @@ def ask(
 
 def retrain(state: File, home: Names = (), threads: int = 1) -> str:
     """Learn from a state directory's verdicts, as `watch` does, and say what came of it."""
-    with closing(State(state)) as opened:
+    with State(state) as opened:
         return Adaptation(opened, listed_networks(home), threads).retrain()
 
 
 def stored_drift(state: File, home: Names = ()) -> dict[str, Any]:
     """Measure the drift of a state directory's latest flows, and note it for the console."""
-    with closing(State(state)) as opened:
+    with State(state) as opened:
         opened.notes.put("drift", found := Adaptation(opened, listed_networks(home)).drift())
     return found
 
 
 def questions(state: File, count: int = 5, home: Names = ()) -> list[Entry]:
     """The unreviewed incidents whose verdicts would teach most."""
-    with closing(State(state)) as opened:
+    with State(state) as opened:
         return Adaptation(opened, listed_networks(home)).questions(count)
 
 

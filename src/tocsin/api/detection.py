@@ -39,10 +39,10 @@ def detect(
     """Find incidents in files, folders, globs or tables of flows, and return them worst first.
 
     `budget` is the false incidents a day that the learned tiers may raise. With `state`, the
-    incidents and flows are also stored there. `spark` is a Spark session or master to do the work.
-    The other options are those of `read_flows`.
+    incidents and flows are also stored there, and its active model is the default `model`. `spark`
+    is a Spark session or master to do the work. The other options are those of `read_flows`.
     """
-    pipeline = plan(model, home, budget, config)
+    pipeline = plan(model, home, budget, config, state)
     return detect_with(pipeline, inputs, Reading(**options), state, spark)
 
 
@@ -109,6 +109,7 @@ def plan(
     home: str | Iterable[str] = (),
     budget: float = 5,
     config: File | None = None,
+    state: File | None = None,
 ) -> Pipeline:
     """Check the options of detection, and put together the pipeline that they ask for."""
     if not 0 < budget < float("inf"):
@@ -120,4 +121,8 @@ def plan(
         from tocsin.api.models import load
 
         model = load(model)
+    elif model is None and state is not None:
+        from tocsin.runtime.recording import active_model
+
+        model = active_model(state)
     return assemble(settings, model, budget)

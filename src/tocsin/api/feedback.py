@@ -1,58 +1,29 @@
-"""`tocsin.incidents` and `tocsin.feedback`: reviewing what a state directory holds."""
+"""`tocsin.feedback`: verdicts and exceptions on stored incidents."""
 
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import asdict, replace
-from datetime import datetime
 from ipaddress import ip_network
 from os import PathLike
 from typing import Any, Literal
 
 import polars as pl
 
+from tocsin.api.queue import one_of
 from tocsin.errors import TocsinError
 from tocsin.features.domains import with_domains
 from tocsin.outputs.guidance import KINDS, noun
 from tocsin.records.address import covering, to_number
-from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
 from tocsin.records.wording import counted
-from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import State
 from tocsin.state.exceptions import Granted
-from tocsin.state.incidents import EVERYTHING, Entry, Filter
+from tocsin.state.incidents import Entry
 from tocsin.triage.allow_list import Allowance, plain_domain
 
-Time = datetime | str | None
-Order = Literal["worst", "newest"]
-
-VIEWS = {
-    "unreviewed": Filter(verdict="none"),
-    "true": replace(EVERYTHING, verdict="true"),
-    "false": replace(EVERYTHING, verdict="false"),
-    "allowed": replace(EVERYTHING, allowed=True),
-    "all": EVERYTHING,
-}
-SEVERITIES = tuple(map(str, reversed(Severity)))
-_CHOICES = {
-    "view": tuple(VIEWS),
-    "kind": KINDS,
-    "severity": SEVERITIES,
-    "order": ("worst", "newest"),
-    "action": ("true", "false", "allow", "undo"),
-}
+_ACTIONS = ("true", "false", "allow", "undo")
 _CONDITIONS = {
     "source": "from", "target": "to", "address": "from or to", "domain": "under", "port": "on port",
 }  # fmt: skip
-
-
-def incidents(
-    state: str | PathLike[str], order: Order = "worst", limit: int | None = None, **filters: Any
-) -> list[Entry]:
-    """Stored incidents: by default, those that wait for review. `filters` are those of `wanted`."""
-    with closing(State(state)) as opened:
-        return opened.incidents.page(wanted(**filters), _one_of("order", order), limit=limit)
 
 
 def feedback(
@@ -66,8 +37,8 @@ def feedback(
 
     `label` names the type of a true attack. `note` is kept with the verdict or the exception.
     """
-    with closing(State(state)) as opened:
-        match _one_of("action", action):
+    with State(state) as opened:
+        match one_of("action", action, _ACTIONS):
             case "allow":
                 allow(opened, replace(narrowest(opened.incidents[incident]), reason=note))
             case "undo":
@@ -77,51 +48,12 @@ def feedback(
         return opened.incidents[incident]
 
 
-def wanted(
-    show: str = "unreviewed",
-    kind: str | Iterable[str] = (),
-    severity: str | Iterable[str] = (),
-    host: str | None = None,
-    since: Time = None,
-    until: Time = None,
-    text: str = "",
-) -> Filter:
-    """`host` is an address or a network, and `text` a part of the summary or the id."""
-    start, end = between(since, until)
-    return replace(
-        VIEWS[_one_of("view", show)],
-        kinds=_some_of("kind", kind),
-        severities=_some_of("severity", severity),
-        host=host,
-        since=start,
-        until=end,
-        text=text,
-    )
-
-
-def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:
-    start, end = Narrowing.of(Reading(since=since)).since, Narrowing.of(Reading(until=until)).until
-    if start and end and start > end:
-        raise TocsinError(f"The period ends ({until}) before it begins ({since}).")
-    return start, end
-
-
-def next_to_review(state: State, entry: Entry) -> Entry | None:
-    """The one below it in the queue, or else the first."""
-    waiting, values = VIEWS["unreviewed"].sql()
-    below = "score <= ? AND (score < ? OR (start, id) > (?, ?)) ORDER BY score DESC, start, id"
-    place = entry.score, entry.score, entry.start.timestamp(), entry.id
-    found = state.incidents.where(f"{waiting} AND {below} LIMIT 1", *values, *place)
-    found = found or state.incidents.page(VIEWS["unreviewed"], limit=1)
-    return next((it for it in found if it.id != entry.id), None)
-
-
 def exception(kind: str | None = None, domain: str | None = None, **others: Any) -> Allowance:
     """An exception as a person wrote it. A slip must not make one that hides more, or nothing."""
     if domain is not None and not plain_domain(domain):
         raise TocsinError(f'"{domain}" is not a domain, such as example.com.')
     return Allowance(
-        None if kind is None else _one_of("kind", kind),
+        None if kind is None else one_of("kind", kind, KINDS),
         domain=domain and plain_domain(domain),
         **others,
     )
@@ -170,13 +102,6 @@ def scope(allowance: Allowance) -> str:
     return " ".join([f"{noun(allowance.kind or 'all')} incidents", *terms])
 
 
-def standing(entry: Entry) -> list[str]:
-    """What has become of an incident, in a word or two."""
-    words = {True: ["true"], False: ["false"], None: []}[entry.verdict]
-    words += ["allowed"] * (entry.allowed_by is not None)
-    return words + {"open": ["ongoing"], "withdrawn": ["withdrawn"], "closed": []}[entry.status]
-
-
 def _network(hosts: Iterable[str]) -> str | None:
     """The host on one side, or the network of them all, unless they lie far apart."""
     bounds = [to_number(ip_network(host)[edge]) for host in hosts for edge in (0, -1)]
@@ -194,14 +119,3 @@ def _own_domain(incident: Incident) -> str | None:
     split = with_domains(pl.LazyFrame({"name": [f"below.{name}"]})).collect()
     is_registered = split["domain"].item() not in ("", f"below.{name}")
     return name if is_registered and name == plain_domain(name) else None
-
-
-def _one_of(what: str, word: str) -> Any:
-    if (plain := str(word).strip().lower()) not in _CHOICES[what]:
-        raise TocsinError(f'There is no {what} "{word}". Choose from {", ".join(_CHOICES[what])}.')
-    return plain
-
-
-def _some_of(what: str, words: str | Iterable[str]) -> tuple[str, ...]:
-    texts = [words] if isinstance(words, str) else words
-    return tuple(_one_of(what, word) for text in texts for word in text.split(","))

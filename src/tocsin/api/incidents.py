@@ -1,7 +1,6 @@
 """Incidents found earlier, in a state directory or a file of JSON lines."""
 
 import json
-from contextlib import closing
 from os import PathLike
 from pathlib import Path
 
@@ -31,7 +30,7 @@ def read_incidents(path: str | PathLike[str]) -> list[Incident]:
 def in_state(folder: Path, id: str) -> Incident:
     from tocsin.state.directory import State
 
-    with closing(State(folder)) as state:
+    with State(folder) as state:
         return state.incidents[id]
 
 

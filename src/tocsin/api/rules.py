@@ -1,7 +1,6 @@
 """`tocsin.make_rules`."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from os import PathLike
@@ -51,7 +50,7 @@ def rules_for(
         if incidents is None:
             raise TocsinError("Say where the incidents are, with --state or --incidents.")
         return rule_set(list(filter(narrowing.concerns, incidents)), flows, incidents)
-    with closing(State(folder)) as state:
+    with State(folder) as state:
         confirmed = state.incidents.page(_CONFIRMED)
         if incidents is None and not confirmed:
             raise TocsinError(

@@ -10,7 +10,7 @@ from tocsin.cli import options
 from tocsin.cli.groups import grouped
 from tocsin.cli.terminal import say, text_output
 from tocsin.errors import TocsinError
-from tocsin.outputs.formats import BY_SUFFIX, write_incidents
+from tocsin.outputs.formats import format_by_name, write_incidents
 
 app = typer.Typer()
 
@@ -18,12 +18,17 @@ Format = Annotated[
     options.IncidentFormat | None,
     typer.Option("--format", case_sensitive=False, help="The default is text, or by -o's ending."),
 ]
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the incidents here.")]
+Output = Annotated[
+    Path | None, options.option("FILE", "Write the incidents here.", "--output", "-o")
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write a report to read and send.")
 ]
 State = Annotated[
-    Path | None, typer.Option(help="Also store incidents and flows here, for `tocsin serve`.")
+    Path | None,
+    options.option(
+        "DIR", "Store incidents and flows here, and use its active model and exceptions."
+    ),
 ]
 Spark = Annotated[
     str | None,
@@ -55,19 +60,20 @@ def detect(
             from tocsin.records.finding import Severity
             from tocsin.sources.inputs import input_files
 
-            pipeline = plan(**judging.settings)
+            pipeline = plan(**judging.settings, state=state)
             read = [*input_files(inputs), *judging.files]
-            file = files.enter_context(text_output(output, read))
+            # The report comes first, so that it outlives a closed pipe.
             page = report and files.enter_context(text_output(report, read))
+            file = files.enter_context(text_output(output, read))
+            chosen = form or format_by_name(output or Path("-"))
             detection = detect_with(pipeline, inputs, reading, state, spark)
         for remark in remarks(detection):
             say(remark)
         if page:
             page.write(report_page(detection, _subject(inputs, given.hosts)))
-        chosen = form or BY_SUFFIX.get(output.suffix.lower() if output else "", "text")
         write_incidents(detection, chosen, file)
-    if output:
-        say(f"{verdict(detection)} Wrote {output}.")
+    if written := [str(path) for path in (output, report) if path and path != Path("-")]:
+        say(f"{verdict(detection)} Wrote {' and '.join(written)}.")
     if fail_on and any(incident.level >= Severity[fail_on.upper()] for incident in detection):
         raise typer.Exit(1)
 

@@ -1,22 +1,22 @@
 """`tocsin feedback`."""
 
 import sys
-from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tocsin.cli.groups import grouped
 from tocsin.cli.options import IncidentFormat, StateFolder, option
+from tocsin.cli.states import open_state, print_entries
 from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.outputs.formats import write_incidents
 from tocsin.outputs.text import printable
 
 if TYPE_CHECKING:
-    from tocsin.state.directory import State
-    from tocsin.state.incidents import Entry
+    from tocsin.state.incidents import Order
 
 app = typer.Typer()
 commands = typer.Typer(
@@ -33,16 +33,36 @@ Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="An incident's id
 Note = Annotated[str, option("TEXT", "Why, for whoever comes next.")]
 
 
+@dataclass(frozen=True)
+class Filters:
+    """The arguments of `api.queue.wanted`."""
+
+    show: Annotated[str, option("VIEW", "unreviewed, true, false, allowed or all.")] = "unreviewed"
+    kind: Annotated[list[str] | None, option("NAME", "Such as scan. Repeatable.")] = None
+    severity: Annotated[list[str] | None, option("LEVEL", "Such as high. Repeatable.")] = None
+    host: Annotated[str | None, option("CIDR", "An address or network, on either side.")] = None
+    since: Annotated[str | None, option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None
+    until: Annotated[str | None, option("TIME", "In UTC.")] = None
+    text: Annotated[str, option("WORDS", "Part of the summary or the id.")] = ""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The arguments of `api.feedback.exception`."""
+
+    kind: Annotated[str | None, option("NAME", "Only incidents of this kind.")] = None
+    source: Annotated[str | None, option("CIDR", "Only those that accuse these hosts.")] = None
+    target: Annotated[str | None, option("CIDR", "Only those aimed at these hosts.")] = None
+    address: Annotated[str | None, option("CIDR", "Either of the two.")] = None
+    domain: Annotated[str | None, option("NAME", "Only this domain and those below.")] = None
+    port: Annotated[int | None, option("N", "Only this port.", min=0, max=65_535)] = None
+
+
 @commands.command("list")
+@grouped()
 def list_incidents(
     folder: StateFolder,
-    show: Annotated[str, option("VIEW", "unreviewed, true, false, allowed or all.")] = "unreviewed",
-    kind: Annotated[list[str] | None, option("NAME", "Such as scan. Repeatable.")] = None,
-    severity: Annotated[list[str] | None, option("LEVEL", "Such as high. Repeatable.")] = None,
-    host: Annotated[str | None, option("CIDR", "An address or network, on either side.")] = None,
-    since: Annotated[str | None, option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None,
-    until: Annotated[str | None, option("TIME", "In UTC.")] = None,
-    text: Annotated[str, option("WORDS", "Part of the summary or the id.")] = "",
+    filters: Filters,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first, not worst.")] = False,
     limit: Annotated[int | None, option("N", "At most this many.", min=1, max=10**9)] = None,
     form: Annotated[
@@ -51,16 +71,20 @@ def list_incidents(
     ] = None,
 ) -> None:
     """List incidents. By default, those that wait for review."""
-    from tocsin.api.feedback import incidents
+    from tocsin.api import queue
+    from tocsin.records.wording import counted
 
-    filters = {"kind": kind or (), "severity": severity or (), "since": since, "until": until}
-    order: Any = "newest" if newest else "worst"
-    found = incidents(folder, order, limit, show=show, host=host, text=text, **filters)
-    if form:
-        write_incidents(found, form, sys.stdout)
-    else:
-        _print_lines(found)
-    say(f"Listed {_counted(len(found), 'incident')} ({show}).")
+    wanted = queue.wanted(**{name: it for name, it in vars(filters).items() if it is not None})
+    with open_state(folder) as state, state.database.snapshot():
+        order: Order = "newest" if newest else "worst"
+        found = state.incidents.each(wanted, order, limit, charts=form == "jsonl")
+        if form:
+            write_incidents(found, form, sys.stdout)
+        else:
+            print_entries(found)
+        total = state.incidents.count(wanted)
+    some = f"{limit:,} of " if limit and limit < total else ""
+    say(f"Listed {some}{counted(total, 'incident')} ({filters.show}).")
 
 
 @commands.command("true")
@@ -81,40 +105,29 @@ def mark_false(ids: Ids, folder: StateFolder, note: Note = "") -> None:
 
 
 @commands.command()
+@grouped()
 def allow(
     folder: StateFolder,
+    conditions: Conditions,
     incident: Id = None,
-    kind: Annotated[str | None, option("NAME", "Only incidents of this kind.")] = None,
-    source: Annotated[str | None, option("CIDR", "Only those that accuse these hosts.")] = None,
-    target: Annotated[str | None, option("CIDR", "Only those aimed at these hosts.")] = None,
-    address: Annotated[str | None, option("CIDR", "Either of the two.")] = None,
-    domain: Annotated[str | None, option("NAME", "Only this domain and those below.")] = None,
-    port: Annotated[int | None, option("N", "Only this port.", min=0, max=65_535)] = None,
     note: Note = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what it hides.")] = False,
 ) -> None:
     """Hide an incident and its repeats, or all that meet conditions, from now on and so far."""
     from tocsin.api import feedback
+    from tocsin.records.wording import counted
 
-    conditions: dict[str, Any] = {
-        "kind": kind,
-        "source": source,
-        "target": target,
-        "address": address,
-        "domain": domain,
-        "port": port,
-    }
-    if (incident is None) == all(value is None for value in conditions.values()):
+    if (incident is None) == (conditions == Conditions()):
         raise TocsinError("Name either an incident's id or conditions, such as --source.")
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         if incident is None:
-            allowance = feedback.exception(**conditions, reason=note)
+            allowance = feedback.exception(**vars(conditions), reason=note)
         else:
             allowance = replace(feedback.narrowest(state.incidents[incident]), reason=note)
-        hidden = state.exceptions.would_hide(allowance)
+        hidden = state.exceptions.would_hide(allowance, charts=False)
         granted = None if dry_run else feedback.allow(state, allowance)
-    _print_lines(hidden)
-    what, count = feedback.scope(allowance), _counted(len(hidden), "stored incident")
+    print_entries(hidden)
+    what, count = feedback.scope(allowance), counted(len(hidden), "stored incident")
     if granted:
         say(f"Exception {granted.number} allows {what}, and hides {count}.")
     else:
@@ -130,7 +143,7 @@ def undo(
     """Take back the latest verdict or exception on an incident, or an exception by its number."""
     from tocsin.api import feedback
 
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         if exception and not incident:
             state.exceptions.undo(exception)
             say(f"Undid exception {exception}.")
@@ -144,39 +157,21 @@ def undo(
 def exceptions(folder: StateFolder) -> None:
     """List the exceptions in force."""
     from tocsin.api.feedback import scope
+    from tocsin.records.wording import counted
 
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         in_force = [granted for granted in state.exceptions.history() if not granted.undone]
     for it in in_force:
         line = f"{it.number:>3}  {scope(it.allowance)}  (hides {it.hides:,})  {it.allowance.reason}"
         print(printable(line).rstrip())
-    say(f"Listed {_counted(len(in_force), 'exception')}.")
-
-
-def _counted(count: int, noun: str) -> str:
-    from tocsin.records.wording import counted  # It loads Polars, which `--help` must not.
-
-    return counted(count, noun)
-
-
-def _opened(folder: Path) -> "closing[State]":
-    from tocsin.state.directory import State
-
-    return closing(State(folder))
+    say(f"Listed {counted(len(in_force), 'exception')}.")
 
 
 def _mark(folder: Path, ids: list[str], is_attack: bool, label: str, note: str) -> None:
     """One mistyped id leaves all unmarked."""
-    with _opened(folder) as state, state.database.transaction():
+    from tocsin.records.wording import counted
+
+    with open_state(folder) as state, state.database.transaction():
         for incident in (whole := {state.incidents[id].id for id in ids}):
             state.verdicts.record(incident, is_attack, label, note)
-    say(f"Marked {_counted(len(whole), 'incident')} {str(is_attack).lower()}.")
-
-
-def _print_lines(entries: "list[Entry]") -> None:
-    from tocsin.api.feedback import standing
-
-    for it in entries:
-        fate = "".join(f"[{word}] " for word in standing(it))
-        columns = f"{it.id}  {it.severity:<8}  {it.kind:<12}  {it.start:%Y-%m-%d %H:%M}Z"
-        print(printable(f"{columns}  {fate}{it.summary}"))
+    say(f"Marked {counted(len(whole), 'incident')} {str(is_attack).lower()}.")

@@ -1,9 +1,8 @@
 """`tocsin flows`."""
 
-import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,11 +10,6 @@ from tocsin.cli import options
 from tocsin.cli.groups import grouped
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace
-
-if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
-    from tocsin.sources.format import Reading
 
 app = typer.Typer()
 
@@ -33,18 +27,14 @@ def flows(inputs: options.Inputs, given: options.InputOptions, output: Output = 
 
     Without -o, a terminal shows the main columns, and a pipe gets all of them as CSV.
     """
-    opened = given.reading()
     if output is None and sys.stdout.isatty():
-        _show(inputs, opened)
-        return
-    try:
-        _write(inputs, opened, None if output == Path("-") else output)
-    except BrokenPipeError:  # As with `| head`. Python would fail again on its last flush.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _show(inputs, given)
+    else:
+        _write(inputs, given, None if output == Path("-") else output)
 
 
-def _write(inputs: list[str], opened: "AbstractContextManager[Reading]", path: Path | None) -> None:
-    with opened as reading:
+def _write(inputs: list[str], given: options.InputOptions, path: Path | None) -> None:
+    with given.reading() as reading:
         from tocsin.api.flows import flow_frames
         from tocsin.outputs.flows import write_flows
         from tocsin.sources.inputs import input_files
@@ -54,8 +44,8 @@ def _write(inputs: list[str], opened: "AbstractContextManager[Reading]", path: P
         write_flows(flow_frames(inputs, reading), path, reading.threads)
 
 
-def _show(inputs: list[str], opened: "AbstractContextManager[Reading]") -> None:
-    with opened as reading:
+def _show(inputs: list[str], given: options.InputOptions) -> None:
+    with given.reading() as reading:
         from tocsin.api.flows import flow_frames
         from tocsin.outputs.flows import earliest, listing
 

@@ -7,12 +7,13 @@ import logging
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import tocsin
-from tocsin.cli.terminal import say
+from tocsin.cli.terminal import say, until_closed
 from tocsin.errors import TocsinError
 
 # Each module has a Typer `app`, and imports numerical libraries only inside its commands.
@@ -21,7 +22,16 @@ COMMAND_MODULES = (
     "rules", "registry", "private", "lab",
 )  # fmt: skip
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> None:
+        """Typer would end on a closed pipe with status 1, which here means `--fail-on`."""
+        with until_closed(sys.stdout):
+            super().invoke(ctx)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Find intrusions in captures, Zeek and Suricata logs, NetFlow and live traffic.",
     no_args_is_help=True,
     add_completion=False,

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.feedback import _opened, _print_lines
 from tocsin.cli.groups import grouped
 from tocsin.cli.models import Label, ModelFile
 from tocsin.cli.options import Format, Home, InputOptions, Layout, StateFolder, Threads
+from tocsin.cli.states import open_state, print_entries
 from tocsin.cli.terminal import limit_threads, say
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
@@ -40,7 +40,7 @@ OrFolder = Annotated[
 @commands.command("list")
 def list_models(folder: StateFolder, layout: Format = Layout.TEXT) -> None:
     """List the models in the pool, oldest first. A star marks the active one."""
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         pool, active = state.models.pool(), state.models.active
         files = [str(state.models.path(it.name)) for it in pool]
     if layout is Layout.JSON:
@@ -60,7 +60,7 @@ def show(folder: StateFolder, name: NameOrActive = None) -> None:
     """Say what a model learned from, and when it served."""
     from tocsin.outputs.evaluation import training_lines
 
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         name = _chosen(name, state.models.active)
         model, is_active = state.models.load(name), name == state.models.active
         lines = [f"Model {name}{', active' * is_active}", f"file: {state.models.path(name)}"]
@@ -84,7 +84,7 @@ def add(
     from tocsin.state.directory import State
 
     loaded = load(model)
-    with _opened(folder) if any(folder.glob("*")) else State.writing(folder) as state:
+    with State(folder) if State.exists(folder) else State.writing(folder) as state:
         print(state.models.add(loaded, note or model.name))
 
 
@@ -95,7 +95,7 @@ def export(
     name: NameOrActive = None,
 ) -> None:
     """Copy a model out of the pool, for `score`, `detect --model` or another site."""
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         path = state.models.path(_chosen(name, state.models.active))
     refuse_to_replace(output, folder.rglob("*"))
     with whole_file(output) as draft:
@@ -109,18 +109,18 @@ def promote(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="For the history.")] = "by hand",
 ) -> None:
     """Make a model active. A running sensor changes over before its next round."""
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         model = state.models.load(name)  # A damaged file must not become active.
         state.models.promote(name, reason)
     say(f"Model {name} is active.")
     if model.baseline is None and model.flows is None:
-        say(f"Warning: `watch` cannot use it. {model.unfit_for_traffic()}")
+        say(f"Warning: `watch` and `detect` cannot use it. {model.unfit_for_traffic()}")
 
 
 @commands.command()
 def rollback(folder: StateFolder) -> None:
     """Undo the latest promotion. The sensor does not go back to that model by itself."""
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         name = state.models.roll_back()
     say(f"Model {name} is active again." if name else "No model is active now.")
 
@@ -128,7 +128,7 @@ def rollback(folder: StateFolder) -> None:
 @commands.command()
 def remove(name: Name, folder: StateFolder) -> None:
     """Delete a model that is not active."""
-    with _opened(folder) as state:
+    with open_state(folder) as state:
         state.models.remove(name)
     say(f"Removed model {name}.")
 
@@ -191,7 +191,7 @@ def ask(
         from tocsin.sources.inputs import input_files
 
         if folder:
-            _print_lines(entries := adapting.questions(folder, count or 5, home or ()))
+            print_entries(entries := adapting.questions(folder, count or 5, home or ()))
             say("Answer with `tocsin feedback`." if entries else "No recent incident is in doubt.")
             return
         if output:

@@ -17,7 +17,19 @@ THREAD_VARIABLES = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREA
 
 
 def say(sentence: str) -> None:
-    print(printable(sentence), file=sys.stderr)
+    with until_closed(sys.stderr):
+        print(printable(sentence), file=sys.stderr)
+
+
+@contextmanager
+def until_closed(stream: TextIO) -> Iterator[TextIO]:
+    """End the block quietly if the stream's reader leaves, as `head` does."""
+    try:
+        yield stream
+        stream.flush()
+    except BrokenPipeError:
+        # Python would fail again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def limit_threads(threads: int | None) -> None:
@@ -30,7 +42,8 @@ def limit_threads(threads: int | None) -> None:
 def text_output(path: Path | None, read: Iterable[Path]) -> Iterator[TextIO]:
     """Standard output, or a file that is none of those being read."""
     if path is None or path == Path("-"):
-        yield sys.stdout
+        with until_closed(sys.stdout) as file:
+            yield file
         return
     refuse_to_replace(path, read)
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:

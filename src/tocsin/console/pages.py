@@ -9,6 +9,7 @@ import polars as pl
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from tocsin.api import feedback
+from tocsin.api.queue import VIEWS
 from tocsin.console.health import health, pulse
 from tocsin.console.queries import (
     MOST_FLOWS,
@@ -44,8 +45,8 @@ def queue(
     request: Request, state: Directory, search: Annotated[IncidentSearch, Query()]
 ) -> Response:
     # The headline reads every incident, and so may the search.
-    waiting = _beside.submit(state.incidents.counts, "severity", feedback.VIEWS["unreviewed"])
-    confirmed = _beside.submit(state.incidents.count, feedback.VIEWS["true"])
+    waiting = _beside.submit(state.incidents.counts, "severity", VIEWS["unreviewed"])
+    confirmed = _beside.submit(state.incidents.count, VIEWS["true"])
     entries, total = search.find(state)
     return render(
         request,
@@ -53,7 +54,7 @@ def queue(
         search=search,
         entries=entries,
         total=total,
-        is_filtered=search.wanted not in feedback.VIEWS.values(),
+        is_filtered=search.wanted not in VIEWS.values(),
         waiting=waiting.result(),
         confirmed=confirmed.result(),
         runs=state.runs.recent(1),
@@ -73,7 +74,7 @@ def incident(request: Request, state: Directory, entry: Named) -> Response:
         preview=preview,
         exception=next((it for it in granted if it.number == entry.allowed_by), None),
         verdicts=state.verdicts.history(entry.id),
-        following=feedback.next_to_review(state, entry),
+        following=state.incidents.following(entry, VIEWS["unreviewed"]),
         flows=state.flows.of_incident(entry, FLOWS_SHOWN).to_dicts(),
     )
 

@@ -8,13 +8,13 @@ import polars as pl
 from fastapi import Depends, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tocsin.api import feedback
+from tocsin.api import feedback, queue
 from tocsin.errors import TocsinError
 from tocsin.records.address import parse_networks
 from tocsin.records.flow import PROTOCOLS
 from tocsin.records.selector import Selector
 from tocsin.state.directory import State
-from tocsin.state.incidents import Entry, Filter
+from tocsin.state.incidents import Entry, Filter, Order
 from tocsin.triage.allow_list import Allowance
 
 MOST_FLOWS = 10_000
@@ -60,25 +60,24 @@ class Search(Asked):
 
 
 class IncidentSearch(Search):
-    show: str = Field("unreviewed", description=f"One of {', '.join(feedback.VIEWS)}.")
+    show: str = Field("unreviewed", description=f"One of {', '.join(queue.VIEWS)}.")
     kind: list[str] = Field([], description="Such as scan. Repeatable.")
     severity: list[str] = Field([], description="Such as high. Repeatable.")
     text: str = Field("", description="Part of the summary or the id.")
-    order: feedback.Order = Field("worst", description="worst or newest first.")
+    order: Order = Field("worst", description="worst or newest first.")
     offset: int = Field(0, ge=0, le=10**9, description="Incidents to pass over.")
     limit: int = Field(50, ge=1, le=1000, description="At most 1,000.")
 
     @property
     def wanted(self) -> Filter:
-        return feedback.wanted(**self.model_dump(exclude={"order", "offset", "limit"}))
+        return queue.wanted(**self.model_dump(exclude={"order", "offset", "limit"}))
 
     def find(self, state: State) -> tuple[list[Entry], int]:
         """A page, and how many incidents there are in all. A short page saves counting them."""
         entries = state.incidents.page(self.wanted, self.order, self.offset, self.limit)
-        is_last = len(entries) < self.limit and (entries or not self.offset)
-        return entries, self.offset + len(entries) if is_last else state.incidents.count(
-            self.wanted
-        )
+        if len(entries) < self.limit and (entries or not self.offset):
+            return entries, self.offset + len(entries)
+        return entries, state.incidents.count(self.wanted)
 
 
 class FlowSearch(Search):
@@ -92,7 +91,7 @@ class FlowSearch(Search):
 
     def find(self, state: State, extra: int = 0, after: datetime | None = None) -> pl.DataFrame:
         """With `extra` rows beyond the page, of the flows that began `after` a time."""
-        selector, (since, until) = self._selector(), feedback.between(self.since, self.until)
+        selector, (since, until) = self._selector(), queue.between(self.since, self.until)
         where = pl.lit(True)
         if self.name:
             where = pl.col("server_name").str.contains(self.name.lower(), literal=True)
@@ -124,7 +123,7 @@ class FlowPage(FlowSearch):
         if self.whole or self.incident or any(it.num_addresses == 1 for it in networks):
             return None
         newer = 0
-        for segment in state.flows.segments(*feedback.between(self.since, self.until)):
+        for segment in state.flows.segments(*queue.between(self.since, self.until)):
             if newer >= QUICK_FLOWS:
                 return datetime.fromtimestamp(segment.newest, UTC)
             newer += segment.flows

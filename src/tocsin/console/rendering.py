@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from tocsin.api import feedback
+from tocsin.api import feedback, queue
 from tocsin.outputs.phrases import headline
 from tocsin.outputs.terminal import remarks
 from tocsin.outputs.web.templates import environment
@@ -26,10 +26,9 @@ TEMPLATES.filters |= {
     "fields": lambda record: {k: v for k, v in asdict(record).items() if v not in (None, "")},
     "number": "{:,}".format,
     "scope": feedback.scope,
-    "standing": feedback.standing,
 }
 TEMPLATES.globals |= {
-    "SEVERITIES": feedback.SEVERITIES,
+    "SEVERITIES": queue.SEVERITIES,
     "headline": headline,
     "remarks": remarks,
     "service": service,

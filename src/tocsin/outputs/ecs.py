@@ -1,6 +1,6 @@
 """Incidents as alerts in the Elastic Common Schema."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 import tocsin
@@ -14,7 +14,7 @@ VERSION = "8.11.0"
 _SEVERITIES = {"low": 21, "medium": 47, "high": 73, "critical": 99}  # Elastic Security's scale.
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
     write_events(map(_event, incidents), file)
 
 

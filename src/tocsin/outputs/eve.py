@@ -1,6 +1,6 @@
 """Incidents as the alerts of Suricata's EVE log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TextIO
 from zlib import crc32
@@ -16,7 +16,7 @@ _SEVERITIES = {"critical": "Critical", "high": "Major", "medium": "Minor", "low"
 _FIRST_SIGNATURE = 900_000_000  # One for each kind, far from those of published rule sets.
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
     write_events(map(_event, incidents), file)
 
 

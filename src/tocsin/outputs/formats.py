@@ -1,8 +1,11 @@
 """The forms in which incidents can be written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
+
+from tocsin.errors import TocsinError
 
 if TYPE_CHECKING:
     from tocsin.records.incident import Incident
@@ -17,7 +20,19 @@ FORMATS = {
     "ecs": "ecs",
 }
 BY_SUFFIX = {".jsonl": "jsonl", ".json": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
+_TEXT_SUFFIXES = ("", ".txt", ".log", ".out")
 
 
-def write_incidents(incidents: "Sequence[Incident]", form: str, file: TextIO) -> None:
+def format_by_name(path: Path) -> str:
+    """A name such as `found.html` or `found.jsonl.gz` must not be given plain text."""
+    suffix = path.suffix.lower()
+    if suffix not in (*BY_SUFFIX, *_TEXT_SUFFIXES):
+        cure = (
+            "Use --report for a web page" if "htm" in suffix else "End it in .jsonl, .csv or .txt"
+        )
+        raise TocsinError(f"Incidents are not written as {suffix}. {cure}, or give --format.")
+    return BY_SUFFIX.get(suffix, "text")
+
+
+def write_incidents(incidents: "Iterable[Incident]", form: str, file: TextIO) -> None:
     import_module(f"tocsin.outputs.{FORMATS[form]}").write(incidents, file)

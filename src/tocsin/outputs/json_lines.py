@@ -1,13 +1,13 @@
 """Incidents as JSON, one on each line."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from tocsin.records.incident import Incident
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
     write_events((incident.to_dict() for incident in incidents), file, keep_empty=True)
 
 

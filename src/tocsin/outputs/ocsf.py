@@ -1,6 +1,6 @@
 """Incidents as Detection Findings of the Open Cybersecurity Schema Framework."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TextIO
@@ -17,7 +17,7 @@ _BEHAVIOURAL, _LEARNING = 2, 4
 _IP_ADDRESS, _UNKNOWN_DIRECTION = 2, 0
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
     write_events(map(_finding, incidents), file)
 
 

@@ -1,7 +1,7 @@
 """Incidents as CSV, one line for each after one of headings."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TextIO
 
 import polars as pl
@@ -16,7 +16,7 @@ COLUMNS = (
 )  # fmt: skip
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
     cells = pl.Series([cell for it in incidents for cell in _cells(it)], dtype=pl.String)
     safe, width = protect(cells).to_list(), len(COLUMNS)
     rows = [safe[first : first + width] for first in range(0, len(safe), width)]

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from textwrap import TextWrapper
 from typing import TextIO
 
@@ -20,7 +20,8 @@ _FILE_WIDTH, _INDENT = 100, "    "
 Paint = Callable[[str, str], str]
 
 
-def write(incidents: Sequence[Incident], file: TextIO) -> None:
+def write(incidents: Iterable[Incident], file: TextIO) -> None:
+    incidents = list(incidents)
     width = shutil.get_terminal_size().columns if file.isatty() else _FILE_WIDTH
     paragraph = TextWrapper(width, _INDENT, _INDENT, break_on_hyphens=False).fill
     paint = _painter(file)

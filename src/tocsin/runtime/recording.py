@@ -1,11 +1,14 @@
 """Detection on files that also fills a state directory."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
@@ -16,6 +19,25 @@ from tocsin.state.flows import SEGMENT_FLOWS, Flows
 from tocsin.state.incidents import combined
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.settings import Settings
+
+if TYPE_CHECKING:
+    from tocsin.learning.model import Model
+
+_log = logging.getLogger(__name__)
+
+
+def active_model(folder: str | PathLike[str]) -> "Model | None":
+    """That of a directory which may not exist yet."""
+    if not State.exists(folder):
+        return None
+    with State(folder) as state:
+        if (name := state.models.active) is None:
+            return None
+        model = state.models.load(name)
+    if model.baseline is None and model.flows is None:
+        raise TocsinError(f"Model {name} is active in {folder}. {model.unfit_for_traffic()}")
+    _log.info(f"Judging with model {name}, which is active in {folder}.")
+    return model
 
 
 def detect_into(

@@ -33,6 +33,11 @@ class Database:
         with self._explained():
             return self._connection().execute(sql, values).fetchall()
 
+    def each(self, sql: str, *values: Any) -> Iterator[Any]:
+        """The rows of a query, read as they are asked for."""
+        with self._explained():
+            yield from self._connection().execute(sql, values)
+
     def value(self, sql: str, *values: Any) -> Any:
         """The first column of the first row, or None without one."""
         rows = self.rows(sql, *values)

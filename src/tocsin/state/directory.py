@@ -45,7 +45,7 @@ class State:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        if not (self.path / _DATABASE).exists():
+        if not self.exists(path):
             raise TocsinError(
                 f"{path} is not a state directory. "
                 "`tocsin detect --state` or `tocsin watch --state` makes one."
@@ -63,6 +63,10 @@ class State:
         self.checkpoint = Checkpoint(self.database)
         self.flows = Flows(self.database, self.path / "flows")
         self.models = Models(self.database, self.path / "models")
+
+    @staticmethod
+    def exists(path: str | os.PathLike[str]) -> bool:
+        return Path(path, _DATABASE).exists()
 
     @classmethod
     @contextmanager
@@ -83,7 +87,7 @@ class State:
                 (folder / _DATABASE).touch(0o600)
             with closing(Database(folder / _DATABASE)) as database:
                 migrate(database)
-            with closing(cls(folder)) as state:
+            with cls(folder) as state:
                 yield state
 
     @property
@@ -104,6 +108,12 @@ class State:
 
     def close(self) -> None:
         self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 @contextmanager

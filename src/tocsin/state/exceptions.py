@@ -63,9 +63,12 @@ class Exceptions:
             for number, rule, made, undone in rows
         ]
 
-    def would_hide(self, allowance: Allowance, limit: int | None = None) -> list[Entry]:
+    def would_hide(
+        self, allowance: Allowance, limit: int | None = None, charts: bool = True
+    ) -> list[Entry]:
         """Those not yet hidden that it covers, worst first."""
-        return self._incidents.page(Filter(statuses=(), allowance=allowance), limit=limit)
+        covered = Filter(statuses=(), allowance=allowance)
+        return list(self._incidents.each(covered, limit=limit, charts=charts))
 
     def _hide(self, number: int, allowance: Allowance) -> None:
         covered, values = covered_by(allowance)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
@@ -15,7 +15,8 @@ from tocsin.triage.allow_list import Allowance
 
 # An incident is withdrawn when later traffic explains it, or shows it to be part of another.
 Status = Literal["open", "closed", "withdrawn"]
-_ORDERS = {"worst": "score DESC, start, id", "newest": '"end" DESC, id'}
+Order = Literal["worst", "newest"]
+ORDERS = {"worst": "score DESC, start, id", "newest": '"end" DESC, id'}
 _VERDICTS = {"true": "verdict = 1", "false": "verdict = 0", "none": "verdict IS NULL"}
 _STANDING = "incident = incidents.id AND undone IS NULL ORDER BY number DESC LIMIT 1"
 
@@ -32,6 +33,13 @@ class Entry(Incident):
     @property
     def incident(self) -> Incident:
         return Incident(**{name: getattr(self, name) for name in Incident.__dataclass_fields__})
+
+    @property
+    def standing(self) -> list[str]:
+        """What has become of it, in a word or two."""
+        words = {True: ["true"], False: ["false"], None: []}[self.verdict]
+        words += ["allowed"] * (self.allowed_by is not None)
+        return words + {"open": ["ongoing"], "withdrawn": ["withdrawn"], "closed": []}[self.status]
 
 
 @dataclass(frozen=True)
@@ -95,16 +103,27 @@ class Incidents:
     def page(
         self,
         wanted: Filter = QUEUE,
-        order: Literal["worst", "newest"] = "worst",
+        order: Order = "worst",
         offset: int = 0,
         limit: int | None = None,
     ) -> list[Entry]:
+        return self.where(*_paged(wanted, order, offset, limit))
+
+    def each(
+        self, wanted: Filter, order: Order = "worst", limit: int | None = None, charts: bool = False
+    ) -> Iterator[Entry]:
+        """For any number: one at a time, and without the charts, which are most of their size."""
+        document = "document" if charts else "json_replace(document, '$.chart', NULL)"
+        return self._entries(document, *_paged(wanted, order, 0, limit))
+
+    def following(self, entry: Entry, wanted: Filter) -> Entry | None:
+        """Of those wanted, the one ranked next below it, or else the worst."""
         condition, values = wanted.sql()
-        # Where few may match, a scan and a sort beat a walk along the index. The plus asks for it.
-        ordered = f"ORDER BY {'+' * bool(wanted.allowance or wanted.text)}{_ORDERS[order]}"
-        numbers = f"SELECT number FROM incidents WHERE {condition} {ordered} LIMIT ? OFFSET ?"
-        most = -1 if limit is None else limit
-        return self.where(f"number IN ({numbers}) {ordered}", *values, most, offset)
+        below = "score <= ? AND (score < ? OR (start, id) > (?, ?))"
+        place = entry.score, entry.score, entry.start.timestamp(), entry.id
+        query = f"{condition} AND {below} ORDER BY {ORDERS['worst']} LIMIT 1"
+        found = self.where(query, *values, *place) or self.page(wanted, limit=1)
+        return next((it for it in found if it.id != entry.id), None)
 
     def count(self, wanted: Filter = QUEUE) -> int:
         condition, values = wanted.sql()
@@ -128,7 +147,7 @@ class Incidents:
         """Those in the queue that have been stored or revised since then, worst first."""
         condition, values = QUEUE.sql()
         return self.where(
-            f"{condition} AND revision > ? ORDER BY {_ORDERS['worst']}", *values, changes
+            f"{condition} AND revision > ? ORDER BY {ORDERS['worst']}", *values, changes
         )
 
     def stored_at(self, id: str) -> float:
@@ -150,9 +169,7 @@ class Incidents:
 
     def where(self, condition: str, *values: Any) -> list[Entry]:
         """The entries that meet a condition in SQL."""
-        columns = "document, status, verdict, allowed_by, revision"
-        query = f"SELECT {columns} FROM incidents JOIN documents USING (number) WHERE {condition}"
-        return [_entry(*row) for row in self._database.rows(query, *values)]
+        return list(self._entries("document", condition, *values))
 
     def take_verdict(self, id: str) -> None:
         """Note on an incident the latest of its verdicts that stands."""
@@ -169,6 +186,11 @@ class Incidents:
 
     def count_change(self) -> int:
         return int(self._database.value("UPDATE changes SET count = count + 1 RETURNING count"))
+
+    def _entries(self, document: str, condition: str, *values: Any) -> Iterator[Entry]:
+        columns = f"{document}, status, verdict, allowed_by, revision"
+        query = f"SELECT {columns} FROM incidents JOIN documents USING (number) WHERE {condition}"
+        return (_entry(*row) for row in self._database.each(query, *values))
 
     def _reopen_if_worse(self, incident: Incident) -> None:
         """Whoever called it a false alarm saw less than there now is."""
@@ -219,6 +241,15 @@ def combined(stored: Incident, found: Incident) -> Incident:
         end=max(stored.end, found.end),
         flows=stored.flows + found.flows if apart else max(stored.flows, found.flows),
     )
+
+
+def _paged(wanted: Filter, order: Order, offset: int, limit: int | None) -> tuple[Any, ...]:
+    """A condition and its values. The page is chosen first, so that only its documents are read."""
+    condition, values = wanted.sql()
+    # Where few may match, a scan and a sort beat a walk along the index. The plus asks for it.
+    ordered = f"ORDER BY {'+' * bool(wanted.allowance or wanted.text)}{ORDERS[order]}"
+    numbers = f"SELECT number FROM incidents WHERE {condition} {ordered} LIMIT ? OFFSET ?"
+    return f"number IN ({numbers}) {ordered}", *values, -1 if limit is None else limit, offset
 
 
 def _key(address: str) -> bytes:

@@ -27,8 +27,13 @@ class Verdicts:
         self._incidents = incidents
 
     def record(self, incident: str, is_attack: bool, label: str = "", note: str = "") -> Verdict:
+        """To say the same again adds nothing, so that one undo still takes it back."""
         with self._database.transaction():
             entry = self._incidents[incident]
+            for it in self._standing_on(entry.id)[-1:]:
+                is_same = (it.is_attack, it.severity) == (is_attack, entry.severity)
+                if is_same and label in ("", it.label) and note in ("", it.note):
+                    return it
             values = (entry.id, is_attack, entry.level, label, note, time.time())
             insert = "INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)"
             self._database.rows(insert, *values)
@@ -39,7 +44,7 @@ class Verdicts:
         """Take back an incident's verdict. The one before it, if any, stands again."""
         with self._database.transaction():
             id = self._incidents[incident].id
-            if not (standing := [verdict for verdict in self.history(id) if not verdict.undone]):
+            if not (standing := self._standing_on(id)):
                 raise TocsinError(f"Incident {id} has no verdict to undo.")
             undo = "UPDATE verdicts SET undone = ? WHERE number = ?"
             self._database.rows(undo, time.time(), standing[-1].number)
@@ -53,6 +58,9 @@ class Verdicts:
         """The verdict in force on each incident that has one, oldest first."""
         latest = "SELECT max(number) FROM verdicts WHERE undone IS NULL GROUP BY incident"
         return self._where(f"number IN ({latest})")
+
+    def _standing_on(self, incident: str) -> list[Verdict]:
+        return self._where("incident = ? AND undone IS NULL", incident)
 
     def _where(self, condition: str, *values: str) -> list[Verdict]:
         query = f"SELECT * FROM verdicts WHERE {condition} ORDER BY number"

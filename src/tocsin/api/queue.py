@@ -1,0 +1,74 @@
+"""`tocsin.incidents`: choosing among the incidents of a state directory."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from datetime import datetime
+from os import PathLike
+from typing import Any
+
+from tocsin.errors import TocsinError
+from tocsin.outputs.guidance import KINDS
+from tocsin.records.finding import Severity
+from tocsin.sources.format import Reading
+from tocsin.sources.narrowing import Narrowing
+from tocsin.state.directory import State
+from tocsin.state.incidents import EVERYTHING, ORDERS, Entry, Filter, Order
+
+Time = datetime | str | None
+
+VIEWS = {
+    "unreviewed": Filter(verdict="none"),
+    "true": replace(EVERYTHING, verdict="true"),
+    "false": replace(EVERYTHING, verdict="false"),
+    "allowed": replace(EVERYTHING, allowed=True),
+    "all": EVERYTHING,
+}
+SEVERITIES = tuple(map(str, reversed(Severity)))
+
+
+def incidents(
+    state: str | PathLike[str], order: Order = "worst", limit: int | None = None, **filters: Any
+) -> list[Entry]:
+    """Stored incidents: by default, those that wait for review. `filters` are those of `wanted`."""
+    with State(state) as opened:
+        return opened.incidents.page(wanted(**filters), one_of("order", order, ORDERS), limit=limit)
+
+
+def wanted(
+    show: str = "unreviewed",
+    kind: str | Iterable[str] = (),
+    severity: str | Iterable[str] = (),
+    host: str | None = None,
+    since: Time = None,
+    until: Time = None,
+    text: str = "",
+) -> Filter:
+    """`host` is an address or a network, and `text` a part of the summary or the id."""
+    start, end = between(since, until)
+    return replace(
+        VIEWS[one_of("view", show, VIEWS)],
+        kinds=_some_of("kind", kind, KINDS),
+        severities=_some_of("severity", severity, SEVERITIES),
+        host=host,
+        since=start,
+        until=end,
+        text=text,
+    )
+
+
+def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:
+    start, end = Narrowing.of(Reading(since=since)).since, Narrowing.of(Reading(until=until)).until
+    if start and end and start >= end:
+        raise TocsinError(f"The period must end ({until}) after it begins ({since}).")
+    return start, end
+
+
+def one_of(what: str, word: str, choices: Collection[str]) -> Any:
+    if (plain := str(word).strip().lower()) not in choices:
+        raise TocsinError(f'There is no {what} "{word}". Choose from {", ".join(choices)}.')
+    return plain
+
+
+def _some_of(what: str, words: str | Iterable[str], choices: Collection[str]) -> tuple[str, ...]:
+    texts = [words] if isinstance(words, str) else words
+    return tuple(one_of(what, word, choices) for text in texts for word in text.split(","))
