@@ -1,6 +1,7 @@
 """The console in Chromium. Every check waits for its condition, so a slow machine only waits."""
 
 import re
+from urllib.parse import urljoin
 
 import pytest
 
@@ -34,7 +35,7 @@ def console(serve, state):
 @pytest.fixture
 def page(console, browser):
     """Signed in. A script's error, a dialog or a breach of the security policy fails the test."""
-    with browser.new_context(base_url=console.address) as context:
+    with browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
@@ -43,6 +44,11 @@ def page(console, browser):
         page.goto(console.link)
         yield page
     assert not faults
+
+
+def visit(page, path):
+    page.goto(urljoin(page.evaluate("document.baseURI"), f".{path}"), wait_until="commit")
+    page.wait_for_load_state()
 
 
 def expect_queue(page, *ids):
@@ -118,7 +124,7 @@ def test_allowing_hides_the_repeats_and_can_be_undone(page, state):
 
 
 def test_an_exception_is_widened_previewed_made_and_undone(page, state):
-    page.goto(f"/incidents/{FLOOD}")
+    visit(page, f"/incidents/{FLOOD}")
     with page.expect_navigation():
         page.get_by_role("link", name="See or change it").click()
     page.get_by_label("Source").fill("")
@@ -129,7 +135,7 @@ def test_an_exception_is_widened_previewed_made_and_undone(page, state):
     page.get_by_role("button", name="Allow").click()
     expect_queue(page)
     assert state.exceptions.standing() == (Allowance("flood", target="10.0.1.1", port=80),)
-    page.goto("/exceptions")
+    visit(page, "/exceptions")
     page.get_by_role("button", name="Undo").click()
     expect(page.locator("tbody")).to_contain_text("Undone")
 
@@ -148,7 +154,7 @@ def test_new_incidents_and_a_stopped_sensor_appear_without_moving_the_focus(page
 
 
 def test_a_note_outlasts_an_update_and_goes_with_the_verdict(page, state):
-    page.goto(f"/incidents/{SCAN}")
+    visit(page, f"/incidents/{SCAN}")
     page.get_by_label("Note").fill("Not ours")
     state.incidents.put([incident(1, "10.0.0.1", "10.0.0.2", summary="It has grown.")])
     expect(page.locator(".sentence")).to_have_text("It has grown.")
@@ -160,7 +166,7 @@ def test_a_note_outlasts_an_update_and_goes_with_the_verdict(page, state):
 
 def test_a_long_search_goes_on_by_itself(page, state, monkeypatch):
     monkeypatch.setattr("tocsin.console.queries.QUICK_FLOWS", 0)
-    page.goto("/flows?port=22", wait_until="commit")
+    visit(page, "/flows?port=22")
     expect(page.locator(".flows tbody tr")).to_have_count(100)
     assert "whole=1" in page.url
 
@@ -174,10 +180,18 @@ def test_every_page_fits_passes_axe_and_keeps_names_as_text(page, state, scheme,
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 700})
     for path in (*PAGES, "/?host=nobody", "/missing"):
-        page.goto(f"{path}?limit=5" if path == "/flows" else path)
+        visit(page, f"{path}?limit=5" if path == "/flows" else path)
         assert axe.run(page).generate_snapshot() == "", path
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
         assert page.locator("img").count() == 0, path
+        assert page.locator("[href^='/']:not(base), [action^='/']").count() == 0, path
+
+
+def test_another_server_on_the_same_host_is_sent_no_cookie(page, serve, state):
+    assert page.context.cookies()
+    with page.expect_request("**/health") as sent:
+        page.goto(f"{serve(state.path).address}/health")
+    assert not {"cookie", "referer"} & set(sent.value.all_headers())
 
 
 def test_an_empty_directory_is_no_all_clear_and_the_token_can_be_pasted(page, serve, tmp_path):

@@ -33,16 +33,29 @@ def test_nothing_but_styles_is_shown_without_the_token(stranger, state):
 
 @pytest.mark.parametrize("token", ["", "wrong", TOKEN[:-1], "é"])
 def test_a_wrong_token_is_refused_in_any_place(stranger, token):
-    places = {"Authorization": f"Bearer {token}", "Cookie": f"tocsin-8470={token}"}
+    places = {"Authorization": f"Bearer {token}", "Cookie": f"tocsin={token}"}
     headers = {name: value.encode() for name, value in places.items()}
     assert stranger.get("/", params={"token": token}, headers=headers).status_code == 401
 
 
 def test_the_link_is_traded_for_a_cookie_that_scripts_cannot_read(stranger):
     response = stranger.get(f"/flows?port=22&token={TOKEN}")
-    assert (response.status_code, str(response.url)) == (200, "http://127.0.0.1:8470/flows?port=22")
+    assert response.status_code == 200
+    assert re.fullmatch(r"http://127.0.0.1:8470/session-\w+/flows\?port=22", str(response.url))
     cookie = response.history[0].headers["set-cookie"]
     assert "HttpOnly" in cookie and "SameSite" in cookie and TOKEN not in cookie
+
+
+def test_signing_in_again_leads_back_to_the_page_of_an_earlier_start(stranger):
+    earlier = f"/session-{'0' * 24}/incidents/{SCAN}"
+    refused = stranger.get(earlier)
+    assert refused.status_code == 401
+    response = stranger.get(earlier, params={"token": TOKEN})
+    _, session, page = response.url.path.split("/", 2)
+    assert (response.status_code, page) == (200, f"incidents/{SCAN}")
+    assert session not in refused.text
+    stranger.cookies.clear()
+    assert stranger.get(response.url).status_code == 401
 
 
 @pytest.mark.parametrize(
@@ -56,9 +69,9 @@ def test_the_link_is_traded_for_a_cookie_that_scripts_cannot_read(stranger):
     ],
 )
 def test_a_cookie_changes_things_only_from_our_own_pages(stranger, state, origin, status):
-    stranger.get(f"/?token={TOKEN}")
+    verdict = stranger.get(f"/?token={TOKEN}").url.join(f".{VERDICT}")
     headers = {"Origin": origin} if origin else {}
-    assert stranger.post(VERDICT, json={"is_attack": True}, headers=headers).status_code == status
+    assert stranger.post(verdict, json={"is_attack": True}, headers=headers).status_code == status
     assert bool(state.verdicts.standing()) == (status == 200)
 
 

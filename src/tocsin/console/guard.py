@@ -1,10 +1,12 @@
 """Who may use the console, and what its pages may do."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
+from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
@@ -16,25 +18,36 @@ from tocsin.sensor.endpoints import host_and_port
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        "connect-src 'self'; form-action 'self'; base-uri 'self'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_COOKIE = "tocsin"
+_SESSION = re.compile("/session-[0-9a-f]{24}(?=/)")
 
 Answer = Callable[[Request], Awaitable[Response]]
 
 
 class Guard:
-    """Scripts send the token in a header. A browser trades it, once, for a cookie."""
+    """Scripts send the token in a header. A browser trades it, once, for a cookie.
+
+    A browser sends a cookie to every port of a host, but only below the cookie's path. So a
+    signed-in browser has the pages below a path that no other server can guess.
+    """
 
     def __init__(self, token: str, names: Iterable[str] = ()) -> None:
         self._digest = _digest(token)
+        self._session = f"/session-{_digest(f'path {token}')[:24]}"
         self._names = {"localhost", *names}
 
     async def __call__(self, request: Request, answer: Answer) -> Response:
+        # The path of an earlier start is taken off too, so that signing in leads back to the page.
+        session = match[0] if (match := _SESSION.match(request.scope["path"])) else ""
+        request.scope["path"] = request.scope["path"].removeprefix(session)
+        request.state.base = f"{session}/"
         response = self._intercepted(request) or await answer(request)
         response.headers.update(HEADERS)
         return response
@@ -49,11 +62,9 @@ class Guard:
         has_token = scheme.lower() == "bearer" and self._is_ours(_digest(bearer))
         if has_token or request.scope["path"].startswith("/static/"):
             return None
-        # Browsers share cookies between ports, so each console has a name of its own.
-        cookie = f"tocsin-{host_and_port(host, 80)[1]}"
         if self._is_ours(_digest(request.query_params.get("token", ""))):
-            return self._signed_in(request, cookie)
-        if not self._is_ours(request.cookies.get(cookie, "")):
+            return self._signed_in(request)
+        if not self._is_ours(request.cookies.get(_COOKIE, "")):
             return refusal(request, 401, "The token is missing, wrong, or from an earlier start.")
         if request.method != "GET" and origin is None:
             return refusal(request, 403, "A change needs an Origin header, or a bearer token.")
@@ -69,10 +80,19 @@ class Guard:
     def _is_ours(self, digest: str) -> bool:
         return compare_digest(digest.encode(), self._digest.encode())
 
-    def _signed_in(self, request: Request, cookie: str) -> Response:
-        response = RedirectResponse(request.url.remove_query_params("token"), 303)
-        is_secure = request.url.scheme == "https"
-        response.set_cookie(cookie, self._digest, httponly=True, samesite="lax", secure=is_secure)
+    def _signed_in(self, request: Request) -> Response:
+        url = request.url.remove_query_params("token").replace(
+            path=self._session + quote(request.scope["path"])
+        )
+        response = RedirectResponse(url, 303)
+        response.set_cookie(
+            _COOKIE,
+            self._digest,
+            path=f"{self._session}/",
+            secure=url.scheme == "https",
+            httponly=True,
+            samesite="lax",
+        )
         return response
 
 

@@ -134,7 +134,7 @@ def sensor_health(request: Request, state: Directory) -> Response:
 
 @router.get("/api")
 def reference(request: Request) -> Response:
-    return render(request, "reference", schema=request.app.openapi(), base=request.base_url)
+    return render(request, "reference", schema=request.app.openapi(), origin=request.base_url)
 
 
 @router.get("/static/style.css")

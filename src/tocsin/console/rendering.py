@@ -36,7 +36,7 @@ TEMPLATES.globals |= {
 
 
 def render(request: Request, name: str, status: int = 200, **values: Any) -> Response:
-    def link(path: str = request.scope["path"], **changes: Any) -> str:
+    def link(path: str = f".{request.scope['path']}", **changes: Any) -> str:
         """This page's address with some parameters changed, from the first row on."""
         changes = {"offset": None, "whole": None} | changes
         kept = [(k, v) for k, v in request.query_params.multi_items() if k not in changes]
@@ -44,6 +44,7 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
         return f"{path}?{query}" if query else path
 
     shared = {"asked": request.query_params, "link": link, "problem": None, "page": name}
+    shared["base"] = request.state.base  # Every link is relative to it.
     if name != "refusal":
         shared |= {"pulse": asdict(request.state.pulse), "folder": request.app.state.directory.path}
     return HTMLResponse(TEMPLATES.get_template(f"{name}.html").render(shared | values), status)

@@ -70,6 +70,7 @@ def application(state: State, guard: Guard) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,  # FastAPI's own pages load their scripts from a CDN.
         redoc_url=None,
+        redirect_slashes=False,  # It would lead out of the guard's session path.
     )
     for name in TEMPLATES.list_templates(["html"]):
         TEMPLATES.get_template(name)  # Compiled now, so that no first visit waits for it.

@@ -78,7 +78,7 @@ async function change(url, body) {
   const done = await call("POST", url, { ...body, note: find("#note")?.value });
   const row = `open-${url.split("/")[3]}`;
   if (done.scope) {
-    undoable.push({ url: `/api/exceptions/${done.number}`, row });
+    undoable.push({ url: `./api/exceptions/${done.number}`, row });
     const hidden = `${done.hides.toLocaleString("en")} incident${done.hides === 1 ? "" : "s"}`;
     say(`Allowed ${done.scope}. That hid ${hidden}.`, true);
   } else {
@@ -128,7 +128,7 @@ const isAtRest = () => performance.now() - pointedAt > POINTING_MS && !String(ge
 
 async function poll() {
   try {
-    const pulse = await call("GET", "/api/pulse");
+    const pulse = await call("GET", "./api/pulse");
     const shown = JSON.parse(document.body.dataset.pulse);
     const differs = (part) => String(pulse[part]) !== String(shown[part]);
     if (document.body.dataset.follows.split(" ").some(differs)) await refresh(isAtRest);
