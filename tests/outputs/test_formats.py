@@ -2,6 +2,8 @@ import csv
 import json
 import os
 import re
+from datetime import datetime
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
@@ -61,6 +63,53 @@ def test_ocsf_counts_milliseconds_and_starts_severity_at_informational():
     (finding,) = events([CRITICAL], "ocsf")
     assert (finding["class_uid"], finding["type_uid"], finding["severity_id"]) == (2004, 200401, 5)
     assert (finding["time"], finding["finding_info"]["uid"]) == (1709553600000, CRITICAL.id)
+
+
+ECS_TYPES = {
+    "keyword": lambda value: isinstance(value, str),
+    "match_only_text": lambda value: isinstance(value, str),
+    "long": lambda value: isinstance(value, int),
+    "date": datetime.fromisoformat,
+    "ip": ip_address,
+}
+
+
+def flattened(event, prefix=""):
+    for key, value in event.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def test_ecs_meets_the_published_field_reference(found):
+    if not (path := os.environ.get("TOCSIN_ECS_FIELDS")):
+        pytest.skip("set TOCSIN_ECS_FIELDS to EcsFlat of the npm package @elastic/ecs, as JSON")
+    reference = json.loads(Path(path).read_text())
+    for event in events([*found, BARE, CRITICAL], "ecs"):
+        del event["tocsin"]  # ECS leaves such names to their owners.
+        fields = dict(flattened(event))
+        assert {name for name, it in reference.items() if it.get("required")} <= set(fields)
+        for name, value in fields.items():
+            field, values = reference[name], value if isinstance(value, list) else [value]
+            assert isinstance(value, list) == ("array" in field["normalize"]), name
+            assert all(map(ECS_TYPES[field["type"]], values)), name
+            if allowed := field.get("allowed_values"):
+                assert set(values) <= {it["name"] for it in allowed}, name
+        for category in reference["event.category"]["allowed_values"]:
+            if category["name"] in fields["event.category"]:
+                assert set(fields["event.type"]) <= set(category["expected_event_types"])
+
+
+@pytest.mark.parametrize(
+    ("protocol", "keyword"), [("gre", "gre"), ("icmp6", "ipv6-icmp"), ("ip-253", None)]
+)
+def test_ecs_names_a_transport_only_by_its_iana_keyword(protocol, keyword):
+    (event,) = events([incident(selector=Selector(protocols=(protocol,)))], "ecs")
+    assert event["network"].get("transport") == keyword
+    assert (
+        event["network"]["iana_number"] == {"gre": "47", "icmp6": "58", "ip-253": "253"}[protocol]
+    )
 
 
 def test_ecs_is_an_alert_without_nulls(found):

@@ -8,6 +8,7 @@ from tocsin.outputs.ends import ends, protocol
 from tocsin.outputs.guidance import title
 from tocsin.outputs.json_lines import write_events
 from tocsin.outputs.phrases import described
+from tocsin.records.flow import PROTOCOLS
 from tocsin.records.incident import Incident
 
 VERSION = "8.11.0"
@@ -19,7 +20,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def _event(incident: Incident) -> dict[str, Any]:
-    plain, name = incident.to_dict(), protocol(incident)
+    plain = incident.to_dict()
     source, target = ({"ip": e.address, "port": e.port, "domain": e.name} for e in ends(incident))
     own = ("severity", "source_count", "target_count", "flows", "filter")
     return {
@@ -41,7 +42,7 @@ def _event(incident: Incident) -> dict[str, Any]:
         "rule": {"id": incident.kind, "name": title(incident.kind)},
         "source": source,
         "destination": target,
-        "network": {"transport": "ipv6-icmp" if name == "icmp6" else name},
+        "network": _network(protocol(incident)),
         "related": {
             "ip": list(dict.fromkeys(incident.sources + incident.targets)),
             "hosts": list(dict.fromkeys(incident.names.values())),
@@ -51,6 +52,13 @@ def _event(incident: Incident) -> dict[str, Any]:
         "tocsin": {key: plain[key] for key in own}
         | {"evidence": list(map(described, incident.evidence))},
     }
+
+
+def _network(name: str | None) -> dict[str, Any]:
+    if name is None or name == "arp":  # ARP is no transport.
+        return {}
+    keyword = None if name.startswith("ip-") else name.replace("icmp6", "ipv6-icmp")
+    return {"iana_number": str(PROTOCOLS.index(name)), "transport": keyword}
 
 
 def _threat(techniques: list[str]) -> dict[str, Any]:
