@@ -18,7 +18,7 @@ from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
 ROWS_IN_MEMORY = 500_000
-_WORTH_A_THREAD = 50_000  # Rows.
+_MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
 _MOST_THREADS = 2
 _ALL_SHARDS = range(SHARDS)
@@ -37,6 +37,8 @@ class _Table:
         return self.recent.height + (int(self.spill.sizes.sum()) if self.spill else 0)
 
     def add(self, rows: pl.DataFrame, most_rows: int) -> None:
+        if rows.height > _MANY_ROWS:  # Most repeats lie within a batch, where merging is cheapest.
+            rows = self._merged_if_worthwhile(rows)
         with self._lock:
             self.recent = self.recent.vstack(rows)
             if self.recent.height <= most_rows:
@@ -118,7 +120,7 @@ class LocalStore:
         tables = self._tables.values()
         rows = sum(table.height for table in tables)
         count = max(math.ceil(rows * self._threads / self._rows_in_memory), 1)
-        if rows > _WORTH_A_THREAD * self._threads:
+        if rows > _MANY_ROWS * self._threads:
             count = math.ceil(count / self._threads) * self._threads
         if count == 1:
             return [_ALL_SHARDS]
