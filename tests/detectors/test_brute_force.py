@@ -1,6 +1,18 @@
 import pytest
 
-from tests.traffic import CLIENT, SERVER, calls, detect, guessing, hosts, talk, told
+from tests.traffic import (
+    CLIENT,
+    OUTSIDE,
+    SERVER,
+    calls,
+    datagrams,
+    detect,
+    flow,
+    guessing,
+    hosts,
+    talk,
+    told,
+)
 
 GUESSING = [("brute_force", "medium", CLIENT)]
 
@@ -50,3 +62,30 @@ def test_ftp_logins_that_lead_to_transfers_succeeded():
     transfers = [talk(2 * n, CLIENT, SERVER, 50_000 + n) for n in range(60)]
     assert told(detect(guessing(port=21))) == GUESSING
     assert not detect(guessing(port=21) + transfers)
+
+
+def test_in_active_ftp_the_server_opens_the_transfers():
+    transfers = [talk(2 * n, SERVER, CLIENT, 50_000 + n, src_port=20) for n in range(60)]
+    assert not detect(guessing(port=21) + transfers)
+
+
+def test_many_guesses_on_one_ftp_connection():
+    session = flow(0, CLIENT, SERVER, 21, 120_000, 150_000, (2_000, 2_000), duration=300.0)
+    assert told(detect([session])) == GUESSING
+    assert not detect([session, talk(9, CLIENT, SERVER, 50_000)])
+    assert not detect([session | {"duration": 60_000.0}])
+
+
+def test_slow_guessing_from_outside_is_worth_knowing():
+    flows = calls(OUTSIDE, SERVER, 22, count=50, period=400)
+    assert told(detect(flows)) == [("brute_force", "low", OUTSIDE)]
+
+
+def test_guessing_at_a_web_form_fetches_it_and_posts_it_in_turn():
+    flows = [talk(n / 10, CLIENT, SERVER, 80, 700 + n % 2 * 300, 2_500) for n in range(900)]
+    assert told(detect(flows)) == GUESSING
+
+
+def test_guessing_at_kerberos_over_udp():
+    flows = [datagrams(n / 9, CLIENT, SERVER, 88, 1, 1, 200) for n in range(200)]
+    assert told(detect(flows)) == GUESSING

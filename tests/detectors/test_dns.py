@@ -1,12 +1,14 @@
+from datetime import timedelta
 from random import Random
 
 import polars as pl
 import pytest
 
-from tests.traffic import CLIENT, OUTSIDE, RESOLVER, detect, query, talk, told
+from tests.traffic import CLIENT, OUTSIDE, RESOLVER, START, detect, query, talk, told
 from tocsin.features.domains import with_domains
 
 TUNNEL, DGA = [("dns_tunnel", "medium", CLIENT)], [("dga", "medium", CLIENT)]
+BASE32 = "abcdefghijklmnopqrstuvwxyz234567"
 
 
 def lookups(template, count=100, length=50, alphabet="0123456789abcdef", **columns):
@@ -15,9 +17,13 @@ def lookups(template, count=100, length=50, alphabet="0123456789abcdef", **colum
     return [query(n, template.format(label), **columns) for n, label in enumerate(labels)]
 
 
-def generated(template="{}.com", **columns):
-    letters = "abcdefghijklmnopqrstuvwxyz"
-    return lookups(template, 40, 12, letters, response_code=3, **columns)
+def generated(template="{}.com", count=60, response_code=3):
+    return lookups(template, count, 12, BASE32[:26], response_code=response_code)
+
+
+def browsing(count=400):
+    """Domains that are spelt as words are."""
+    return lookups("www.{}.com", count, 9, "abcdefghilmnoprstu")
 
 
 @pytest.mark.parametrize(
@@ -28,8 +34,26 @@ def generated(template="{}.com", **columns):
         lookups("{}.example.org", length=20, count=800),
         lookups("tool.{}"),
         lookups("{}.example.org", query_type=16) + [query(0, "poll.example.org")] * 2_000,
+        lookups("{}.example.org", count=60, length=30, alphabet=BASE32),
+        lookups("{0}.{0}.{0}.example.org", count=12, length=60),
+        lookups("{0}.{0}.{0}.{0}.example.org", length=8),
+        lookups("{}.example.org", alphabet="abcdefghijklmnop"),
+        lookups("_{}.example.org"),
+        lookups("{}.microsoft.com", query_type=10),
     ],
-    ids=["long names", "short TXT", "many plain", "no domain", "mostly idle"],
+    ids=[
+        "long names",
+        "short TXT",
+        "many plain",
+        "no domain",
+        "mostly idle",
+        "base32",
+        "a small file",
+        "short labels",
+        "letters alone",
+        "like a service",
+        "a famous domain",
+    ],
 )
 def test_kinds_of_tunnel(queries):
     assert told(detect(queries=queries)) == TUNNEL
@@ -49,8 +73,19 @@ def test_the_resolver_that_forwards_a_tunnel_is_not_accused():
         [query(n, f"{n}.2.0.192.in-addr.arpa", query_type=12) for n in range(250)],
         lookups("{}.example.org", count=1) * 500,
         lookups("{}.local", dst_port=5353),
+        lookups("{}.static.assets.content.deliver.net.corp.example.org", 90, 8, "aeilnorst"),
+        [query(n, f"desktop-{n:04}.example.org") for n in range(900)],
     ],
-    ids=["antivirus", "cdn", "block list", "reverse", "one odd name", "mdns"],
+    ids=[
+        "antivirus",
+        "cdn",
+        "block list",
+        "reverse",
+        "one odd name",
+        "mdns",
+        "search suffix",
+        "desks",
+    ],
 )
 def test_look_ups_that_are_no_tunnels(queries):
     assert not detect(queries=queries)
@@ -66,8 +101,28 @@ def test_a_tunnel_seen_at_its_server_comes_from_many_resolvers():
     assert [it.severity for it in detect(queries=queries)] == ["medium"]
 
 
-def test_generated_domains():
-    assert told(detect(queries=generated())) == DGA
+def test_a_trackers_identifiers_among_a_hosts_browsing_rank_low():
+    queries = lookups("{}.example.org", length=32) + browsing()
+    assert told(detect(queries=queries)) == [("dns_tunnel", "low", CLIENT)]
+
+
+@pytest.mark.parametrize(
+    "queries",
+    [
+        generated(count=40) + browsing(),
+        generated(response_code=0),
+        generated(response_code=None),
+        [row | {"time": START + timedelta(minutes=20 * n)} for n, row in enumerate(generated())],
+        lookups("{}.net", 30, 14, "abcdefghilmnoprstu", response_code=3),
+    ],
+    ids=["while browsing", "all sunk", "answers unseen", "three an hour", "like words"],
+)
+def test_generated_domains(queries):
+    assert told(detect(queries=queries)) == DGA
+
+
+def test_odd_domains_among_many_ordinary_ones_are_not_generated():
+    assert not detect(queries=generated(response_code=0) + browsing())
 
 
 @pytest.mark.parametrize("template", ["{}", "{}.corp", "{}.example.com"])

@@ -15,12 +15,18 @@ from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, listed
 
 _LEAST_PUSHED = 5  # Fewer may be a failover, or replies whose requests the sensor missed.
+_LEAST_INSISTENT = 10  # Replies to one host in a minute. Nobody asks so often, even unseen.
+_LEAST_REPEATS = 4  # Requests to a live host in a minute. One that is answered stops asking.
+_FAILOVER_COUNT, _FAILOVER_SECONDS = 30, 10  # A standby that takes over announces less than this.
 _CONTEST_MINUTES = 5  # A lease passes from one card to the next more slowly than this.
 _MOST_CARDS_APART = 10  # More forgers in a day are one, making up hardware addresses.
 
 _CARD_DAY = ("sender_mac", "day")
+_CLAIM = (*_CARD_DAY, "sender_ip")
 _pushed = pl.col("pushed")
 _address, _card, _count = pl.col("sender_ip"), pl.col("sender_mac"), pl.col("count")
+_target, _is_reply = pl.col("target_ip"), pl.col("is_reply")
+_is_announcement = _address == _target
 
 
 class ArpSpoofing(Detector):
@@ -38,6 +44,7 @@ class ArpSpoofing(Detector):
         """Every card's claims to every address, by day, and whether a rival claimed it too."""
         minute = pl.col("minute")
         claims = shard[ARP_MESSAGES].filter(~is_group(_address))
+        to_one_host = _is_reply & ~_is_announcement & ~is_group(_target)
         rival_near = pl.any_horizontal(
             (
                 (_card.shift(step) != _card)
@@ -50,69 +57,94 @@ class ArpSpoofing(Detector):
             .with_columns(contested=rival_near.fill_null(False))
             .group_by(_address, _card, day=minute // DAY)
             .agg(
-                pl.min("first"), pl.max("contested"), asked=_count.filter(~pl.col("is_reply")).sum()
+                pl.min("first"),
+                pl.max("contested"),
+                asked=_count.filter(~_is_reply).sum(),
+                insistent=(to_one_host & (_count >= _LEAST_INSISTENT)).any(),
             )
         )
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         claims = suspects.with_columns(addresses=pl.len().over(_CARD_DAY))
-        doubtful = claims.filter(pl.col("contested") | (pl.col("addresses") > 1))
+        doubtful = claims.filter(
+            pl.col("contested") | pl.col("insistent") | (pl.col("addresses") > 1)
+        )
         if doubtful.is_empty():
             return
-        forged = _forged(_pushed_claims(store, doubtful), claims)
+        forged = _forged(_pushed_claims(store, doubtful, claims), claims)
         is_crowd = _card.n_unique().over("day") > _MOST_CARDS_APART
         forger = pl.when(~is_crowd).then(_card)
         yield from map(_finding, forged.with_columns(forger=forger).partition_by("forger", "day"))
 
 
-def _pushed_claims(store: Store, doubtful: pl.DataFrame) -> pl.DataFrame:
-    """The doubtful claims that were made in replies to no request, or announced to all."""
-    wanted, is_reply = doubtful["sender_ip"].implode(), pl.col("is_reply")
+def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
+    """The messages that make a doubtful claim, each with how many of them were `pushed`."""
+    wanted = doubtful["sender_ip"].implode()
     messages = gather(
         store,
-        lambda shard: shard[ARP_MESSAGES].filter(
-            _address.is_in(wanted) & (is_reply | (_address == pl.col("target_ip")))
-            | (pl.col("target_ip").is_in(wanted) & ~is_reply)
-        ),
+        lambda shard: shard[ARP_MESSAGES].filter(_address.is_in(wanted) | _target.is_in(wanted)),
     )
-    requests = (
-        messages.filter(~is_reply, _address != pl.col("target_ip"))
-        .group_by("minute", sender_ip="target_ip", target_ip="sender_ip")
-        .agg(requests=_count.sum())
+    is_request = ~_is_reply & ~_is_announcement
+    made = messages.with_columns(day=pl.col("minute") // DAY).join(
+        doubtful.drop("first"), on=_CLAIM
     )
-    # A request at the end of one minute is answered in the next.
-    earlier = requests.with_columns(pl.col("minute") + 1, pl.col("requests").clip(0, 1))
+    unasked = _unasked(made.filter(~is_request), messages.filter(is_request))
+    return pl.concat([unasked, _repeated(made.filter(is_request), claims)])
+
+
+def _unasked(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
+    """Replies to no request, and announcements of an address that another card claims."""
     on = ["minute", "sender_ip", "target_ip"]
+    asked = requests.select("minute", sender_ip="target_ip", target_ip="sender_ip", asks=_count)
+    # A request at the end of one minute is answered in the next.
+    earlier = asked.with_columns(pl.col("minute") + 1, pl.col("asks").clip(0, 1))
     return (
-        messages.filter(is_reply | (_address == pl.col("target_ip")))
-        .with_columns(day=pl.col("minute") // DAY)
-        .join(doubtful.drop("first"), on=["sender_ip", "sender_mac", "day"])
-        .join(pl.concat([requests, earlier]).group_by(on).sum(), on=on, how="left")
-        .with_columns(pushed=_count - pl.col("requests").fill_null(0))
-        # Announcing an address that nobody else claims is what every host does.
-        .filter(pl.col("pushed") > 0, pl.col("contested") | (_address != pl.col("target_ip")))
+        replies.join(pl.concat([asked, earlier]).group_by(on).sum(), on=on, how="left")
+        .with_columns(pushed=_count - pl.col("asks").fill_null(0))
+        .filter(_pushed > 0, pl.col("contested") | ~_is_announcement)
+        .drop("asks")
+    )
+
+
+def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
+    """A request teaches its target the sender's address too. These ask a live host over and over.
+
+    They come from a card with a second address, which either another card holds, or which is one
+    of two hosts that it asks in each other's name.
+    """
+    mirrored = requests.select(*_CARD_DAY, sender_ip="target_ip", target_ip="sender_ip").unique()
+    live = claims.select("day", target_ip="sender_ip")
+    return (
+        requests.filter(_count >= _LEAST_REPEATS, pl.col("addresses") > 1)
+        .join(live, on=["day", "target_ip"], how="semi")
+        .join(mirrored.with_columns(mirrored=True), on=[*_CLAIM, "target_ip"], how="left")
+        .filter(pl.col("contested") | pl.col("mirrored"))
+        .drop("mirrored")
+        .with_columns(pushed=_count)
     )
 
 
 def _forged(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     """The pushed claims that accuse their card, each with the card's `own` address, if known."""
-    claim = [*_CARD_DAY, "sender_ip"]
     # A card's own address is one that it does not push, or that it asks from without a rival.
+    by_claim = pushed.group_by(_CLAIM).agg(_pushed.sum(), in_replies=_is_reply.all())
+    asks_alone = (pl.col("asked") > 0) & ~pl.col("contested") & pl.col("in_replies")
     own = (
         claims.filter(pl.col("addresses") > 1)
-        .join(pushed.group_by(claim).agg(_pushed.sum()), on=claim, how="left")
-        .filter(_pushed.is_null() | ((pl.col("asked") > 0) & ~pl.col("contested")))
+        .join(by_claim, on=_CLAIM, how="left")
+        .filter(_pushed.is_null() | asks_alone)
         .sort(_pushed.fill_null(0), -pl.col("asked"), "first", "sender_ip")
         .unique(_CARD_DAY, keep="first")
         .select(*_CARD_DAY, own="sender_ip")
     )
     # A card that only announces its one address is the victim, defending it.
-    is_directed = (_address != pl.col("target_ip")).any()
-    insists = (_pushed.sum() >= 2 * _LEAST_PUSHED) & (pl.max("addresses") > 1)
+    seconds = (pl.max("last") - pl.min("first")).dt.total_seconds()
+    goes_on = (_pushed.sum() >= _FAILOVER_COUNT) | (seconds >= _FAILOVER_SECONDS)
+    insists = goes_on & (_pushed.sum() >= 2 * _LEAST_PUSHED) & (pl.max("addresses") > 1)
     return (
         pushed.join(own, on=_CARD_DAY, how="left")
         .filter(_address.ne_missing(pl.col("own")))
-        .filter((is_directed | insists).over(_CARD_DAY))
+        .filter(((~_is_announcement).any() | insists).over(_CARD_DAY))
     )
 
 

@@ -10,47 +10,53 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.servers import (
+    HOUSEKEEPING_PORTS,
+    MAIL_PORTS,
+    MOST_CALLERS,
+    SERVER,
+    by_server,
+    is_by_proxy,
+    is_odd_port,
+    with_server_facts,
+)
 from tocsin.detectors.tracing import Trace, into_stories, trace
-from tocsin.detectors.vendors import is_vendor
 from tocsin.features.channels import NAMED_CHANNEL, repeating_channels
 from tocsin.features.contacts import CONTACTS, size_spread, typical_size
 from tocsin.features.home import is_group
 from tocsin.features.messages import QUERIES
-from tocsin.features.names import with_breadth, with_names
 from tocsin.features.outcomes import is_tcp
-from tocsin.features.roles import audience, peer_to_peer
+from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Evidence, Finding, Severity
 from tocsin.records.wording import counted, lasting
 
-# Time, names, discovery, mail, monitoring, printing, directories, push, calls and file sharing.
-_HOUSEKEEPING_PORTS = (
-    25, 37, 53, 67, 68, 88, 110, 123, 135, 137, 138, 139, 143, 161, 162, 389, 427, 445, 465, 500,
-    514, 515, 546, 547, 587, 631, 636, 853, 993, 995, 1900, 3268, 3478, 3544, 3702, 4500, 4661,
-    4662, 4672, 5060, 5222, 5223, 5228, 5269, 5351, 5353, 5355, 5666, 6969, 7680, 9100, 10050,
-    10051, 19302, 51413, *range(6881, 6890),
-)  # fmt: skip
-_COMMON_PORTS = (21, 22, 80, 443, 1883, 3128, 8080, 8883)
 _PEER_PORTS = 10_000  # File sharers draw their ports from here up, and retry dead peers for ever.
 _LARGEST_CALL = 20_000  # Bytes. Larger regular fetches are streams.
-_PROXY_PORTS = (3128, 8080)
 _LEAST_CALLS, _MOST_JITTER = 15, 1.1
 _SURE_ODD, _SURE_LONG = 20, 200  # Calls on an odd port, and calls with nothing else odd.
-_ENDLESS_RETRIES = 200
-_MOST_CALLERS = 3  # More hosts than this share a service.
-_ESTABLISHED_NAMES = 4  # A domain with this many names in use is more than a command server.
-_MOST_SERVERS = 3  # A host with more channels like it is a monitor or a file sharer.
+# A host with more such servers is a monitor. Malware may rotate among a few bare addresses.
+_MOST_SERVERS, _MOST_UNNAMED_SERVERS = 3, 8
 _MOST_WEAK = 2  # Weak channels shown for one host.
 _MINUTE, _HOUR = 60, 3_600
 
 _calls, _steady, _period = pl.col("calls"), pl.col("steady"), pl.col("period")
-_obscure, _uniform, _unnamed = pl.col("obscure"), pl.col("uniform"), pl.col("unnamed")
-_odd_port = is_tcp & ~pl.col("port").is_in(_COMMON_PORTS)
+_outward, _obscure, _unnamed = pl.col("outward"), pl.col("obscure"), pl.col("unnamed")
+_sure, _callers = pl.col("sure"), pl.col("callers")
+_is_shared = _callers > MOST_CALLERS
 _is_slow = _period >= 4 * _MINUTE
-_dead = pl.col("failed") * 10 >= pl.col("flows") * 9
-_alike = _dead | ((pl.col("same_size") >= 0.6) & (typical_size() <= _LARGEST_CALL))
+_is_dead = pl.col("failed") * 10 >= pl.col("flows") * 9
+_is_small = typical_size() <= _LARGEST_CALL
+_is_alike = _is_dead | (_is_small & (pl.col("same_size") >= 0.6))
+_is_roughly_alike = _is_alike | (_is_small & (size_spread() <= 1))  # Some malware pads its calls.
+_is_health_check = _is_slow & (pl.col("jitter") < 0.1) & ~_unnamed
+_is_uniform = _is_alike & ~_is_health_check
+# Chance passes this one time in a hundred, however few the gaps.
+_has_rhythm = pl.col("jitter") <= (1.5 - 4.3 / _calls.sqrt()).clip(upper_bound=_MOST_JITTER)
+# A log may hold each resent SYN as a flow, and their doubling gaps hide the timer.
+_is_regular = _has_rhythm | (_is_dead & is_odd_port & (pl.col("flows") >= _SURE_LONG))
 
 
 class Beacon(Detector):
@@ -63,125 +69,109 @@ class Beacon(Detector):
         return super().lacks(site)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        channels = _regular(shard.unmerged(CONTACTS).filter(is_host(host)), site)
+        channels = _channels(shard.unmerged(CONTACTS).filter(is_host(host)), site)
         measures = {
-            "regular calls to one server on an odd port": (_calls.filter(_odd_port), _SURE_ODD),
-            "regular calls to one web server": (_calls.filter(~_odd_port), _SURE_LONG),
+            "regular calls to one server on an odd port": (_calls.filter(is_odd_port), _SURE_ODD),
+            "regular calls to one web server": (_calls.filter(~is_odd_port), _SURE_LONG),
         }
-        return closest(channels, measures)
+        return closest(channels.filter(_is_regular), measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        # Only of a host whose look-ups are seen can it be said that it made none.
-        resolving = shard.unmerged(QUERIES).filter(pl.col("answered") > 0, pl.col("dst_port") == 53)
-        seen = resolving.select(pl.col("src_ip").unique()).collect()["src_ip"].implode()
-        channels = _regular(shard.unmerged(CONTACTS), site)
-        sharers = peer_to_peer(shard.unmerged(CONTACTS)).collect()["src_ip"].implode()
-        seeks_peer = pl.col("src_ip").is_in(sharers) & (pl.col("port") >= _PEER_PORTS)
-        return channels.filter(~seeks_peer).with_columns(resolves=pl.col("src_ip").is_in(seen))
+        contacts = shard.unmerged(CONTACTS)
+        is_tireless = _is_alike & _lasts(_SURE_LONG, 4 * _HOUR)
+        channels = _channels(contacts, site).filter(_is_regular | is_tireless).collect()
+        on_peer_port = pl.col("port") >= _PEER_PORTS
+        doubtful = channels.filter(on_peer_port)["src_ip"].implode()
+        sharers = peer_to_peer(contacts.filter(pl.col("src_ip").is_in(doubtful))).collect()
+        is_sharer = pl.col("src_ip").is_in(sharers["src_ip"].implode())
+        return channels.lazy().filter(~(on_peer_port & is_sharer))
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
             return
-        channels = _graded(_with_traits(_in_context(suspects, site, store), site))
-        stories = into_stories(channels, ("src_ip", "server", "name"))
-        unnamed = pl.col("name").is_null()
-        members = [stories.filter(unnamed), stories.filter(~unnamed).drop("dst_ip")]
-        traces = trace(store, members)
-        best = stories.sort("sure", "calls", "port").unique("story", keep="last")
-        for channel in best.iter_rows(named=True):
+        channels = _graded(_unexcused(with_server_facts(suspects, site, store)), site)
+        # All the hosts that share a command server are one story.
+        channels = channels.with_columns(host=pl.when(~_is_shared).then("src_ip"))
+        stories = into_stories(channels, ("host", *SERVER))
+        traces = trace(store, by_server(stories))
+        best = stories.sort("sure", "calls", "port", "src_ip").unique("story", keep="last")
+        traits = {"dead": _is_dead, "odd_port": is_odd_port, "by_proxy": is_by_proxy}
+        for channel in best.with_columns(**traits).iter_rows(named=True):
             yield _finding(traces[channel["story"]], channel)
 
 
-def _regular(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
+def _channels(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     calls = contacts.filter(
         pl.col("protocol").is_in(["tcp", "udp"]),
-        ~pl.col("port").is_in(_HOUSEKEEPING_PORTS),
+        ~pl.col("port").is_in(HOUSEKEEPING_PORTS),
         site.home.holds("src_ip"),
         ~is_group(pl.col("dst_ip")),
     )
-    # Few gaps must agree more closely, or chance would pass.
-    most_jitter = pl.min_horizontal(_MOST_JITTER, _calls.sqrt() / 10)
-    # A log may hold each resent SYN as a flow, and their doubling gaps hide the timer.
-    is_endless = _dead & _odd_port & (pl.col("flows") >= _ENDLESS_RETRIES)
-    channels = repeating_channels(calls, _LEAST_CALLS)
-    return channels.filter((pl.col("jitter") <= most_jitter) | is_endless)
+    return repeating_channels(calls, _LEAST_CALLS)
 
 
-def _in_context(suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-    """Add how many hosts call each server, what it is called, and how broad its domain is."""
-    by_address = audience(store, site, "dst_ip", suspects["server"])
-    by_name = audience(store, site, "name", suspects["name"]).rename({"callers": "by_name"})
-    channels = (
-        suspects.join(by_address, left_on="server", right_on="dst_ip", how="left")
-        .join(by_name, on="name", how="left")
-        .with_columns(callers=pl.coalesce("callers", "by_name"), server_name="name")
-        .filter(pl.col("callers") <= _MOST_CALLERS)
-    )
-    return with_breadth(store, with_names(store, channels).filter(~is_vendor(pl.col("known_as"))))
-
-
-def _with_traits(channels: pl.DataFrame, site: Site) -> pl.DataFrame:
-    """Add the truth values that a channel is graded on."""
-    name = pl.col("known_as")
-    is_bare_address = name.str.contains(r"^[\d.:]+$").fill_null(False)
-    unnamed = (name.is_null() & pl.col("resolves")) | is_bare_address
-    by_proxy = pl.col("name").is_not_null() & pl.col("port").is_in(_PROXY_PORTS)
-    outward = ~site.home.holds("dst_ip") | (by_proxy & (pl.col("is_public") | unnamed))
-    is_health_check = _is_slow & (pl.col("jitter") < 0.1) & ~unnamed
-    return channels.with_columns(
-        dead=_dead,
-        odd_port=_odd_port,
-        unnamed=unnamed,
-        by_proxy=by_proxy,
-        outward=outward,
-        obscure=outward & (pl.col("breadth") < _ESTABLISHED_NAMES),
-        uniform=_alike & ~is_health_check,
+def _unexcused(channels: pl.DataFrame) -> pl.DataFrame:
+    """Without vendors, mail checks, and servers that other hosts use in other ways."""
+    is_plain = ~_is_regular | pl.col("port").is_in(MAIL_PORTS)
+    callers_alike = pl.col("src_ip").n_unique().over(SERVER)
+    return channels.filter(
+        ~pl.col("vendor"),
+        ~is_plain | (_unnamed & _outward),
+        ~_is_shared | (2 * callers_alike > _callers),
     )
 
 
-def _is_sure() -> pl.Expr:
+def _graded(channels: pl.DataFrame, site: Site) -> pl.DataFrame:
+    """Keep the channels worth telling, and mark the `sure` ones."""
+    servers = pl.col("dst_ip").filter(_sure).n_unique().over("src_ip", _is_dead, _is_slow)
+    is_monitor = servers > pl.when(_unnamed).then(_MOST_UNNAMED_SERVERS).otherwise(_MOST_SERVERS)
+    # What a quarter of the hosts here do is more likely an agent than an infection.
+    is_fleet = _is_shared & (4 * _callers > pl.col("hosts")) & ~_unnamed
+    rank = _calls.rank("ordinal", descending=True).over("src_ip", "sure")
+    return (
+        channels.with_columns(sure=_is_sure(site))
+        .filter(_sure | (_is_notable() & ~_is_shared))
+        .with_columns(_sure & ~is_monitor & ~is_fleet)
+        .sort(NAMED_CHANNEL)
+        .filter(_sure | _is_shared | (rank <= _MOST_WEAK))
+    )
+
+
+def _is_sure(site: Site) -> pl.Expr:
     """Whether a channel needs a look."""
-    is_lost_peer = _dead & (pl.col("port") >= _PEER_PORTS) & (_period > 2 * _MINUTE)
-    polls_all_day = _obscure & _uniform & (is_tcp | ~_dead) & _lasts(_SURE_LONG, 4 * _HOUR)
-    return _obscure & pl.any_horizontal(
-        _odd_port & ~is_lost_peer & _lasts(_SURE_ODD * (1 + _dead), 3 * _MINUTE),
-        _unnamed & _uniform & is_tcp & _lasts(30, 10 * _MINUTE),
-        _where_rare(polls_all_day),
+    is_lost_peer = _is_dead & (pl.col("port") >= _PEER_PORTS) & (_period > 2 * _MINUTE)
+    # A short input cannot show a whole day, but it can show that the calls never let up.
+    never_rests = pl.col("known_as").is_not_null() & _lasts(
+        _SURE_LONG // 2, max(0.85 * site.observed_seconds, 45 * _MINUTE)
+    )
+    polls = _is_uniform & (is_tcp | ~_is_dead) & (_lasts(_SURE_LONG, 4 * _HOUR) | never_rests)
+    is_persistent = _lasts(30, 10 * _MINUTE) | _lasts(_LEAST_CALLS, 3 * _HOUR)
+    return pl.any_horizontal(
+        _obscure & is_odd_port & ~is_lost_peer & _lasts(_SURE_ODD * (1 + _is_dead), 3 * _MINUTE),
+        _obscure & _unnamed & is_tcp & _is_roughly_alike & is_persistent,
+        _where_rare(_obscure & polls),
     )
 
 
 def _is_notable() -> pl.Expr:
     """Whether a channel is worth knowing of, even within the network."""
-    outward, chatters = pl.col("outward"), is_tcp & (size_spread() <= 1) & (_calls >= 150)
-    return ~_dead & pl.any_horizontal(
-        outward & _odd_port & _lasts(_LEAST_CALLS, 2 * _MINUTE),
-        outward & _uniform & _lasts(50, _HOUR),
-        _obscure & _alike & pl.col("known_as").is_not_null() & _lasts(30, 20 * _MINUTE),
-        outward & _odd_port & chatters,
-        _where_rare(~outward & (_odd_port | _unnamed) & chatters),
-    )
-
-
-def _graded(channels: pl.DataFrame) -> pl.DataFrame:
-    """Keep the channels worth telling, and mark the `sure` ones."""
-    sure = pl.col("sure")
-    servers = pl.col("dst_ip").filter(sure).n_unique().over("src_ip", "dead", _is_slow)
-    rank = _calls.rank("ordinal", descending=True).over("src_ip", "sure")
-    return (
-        channels.with_columns(sure=_is_sure())
-        .filter(sure | _is_notable())
-        .with_columns(sure & (servers <= _MOST_SERVERS))
-        .sort(NAMED_CHANNEL)
-        .filter(sure | (rank <= _MOST_WEAK))
+    chatters = is_tcp & (size_spread() <= 1) & (_calls >= 60)
+    return ~_is_dead & pl.any_horizontal(
+        _outward & is_odd_port & (_lasts(_LEAST_CALLS, 2 * _MINUTE) | chatters),
+        _outward & _is_uniform & _lasts(50, _HOUR),
+        _outward & _unnamed & is_tcp & _is_roughly_alike & _lasts(_LEAST_CALLS, 2 * _MINUTE),
+        _obscure & _is_alike & pl.col("known_as").is_not_null() & _lasts(30, 20 * _MINUTE),
+        _where_rare(~_outward & (is_odd_port | _unnamed) & chatters),
     )
 
 
 def _where_rare(habit: pl.Expr) -> pl.Expr:
-    """A habit that many hosts here have says nothing of any of them."""
-    return habit & (pl.col("src_ip").filter(habit).n_unique() <= _MOST_CALLERS)
+    """A habit that many hosts here have, each with a server of its own, says nothing of any."""
+    hosts, servers = (pl.struct(key).filter(habit).n_unique() for key in ("src_ip", SERVER))
+    return habit & (pl.min_horizontal(hosts, servers) <= MOST_CALLERS)
 
 
-def _lasts(calls: int | pl.Expr, seconds: int) -> pl.Expr:
+def _lasts(calls: int | pl.Expr, seconds: float) -> pl.Expr:
     return (_calls >= calls) & (_steady >= seconds)
 
 
@@ -206,7 +196,8 @@ def _summary(traced: Trace, channel: dict[str, Any], server: str) -> str:
 
 def _finding(traced: Trace, channel: dict[str, Any]) -> Finding:
     name, period = channel["name"], channel["period"]
-    server = name or to_text(channel["dst_ip"])
+    is_forged = name is not None and name != channel["known_as"]
+    server = name if name and not is_forged else to_text(channel["dst_ip"])
     is_odd = channel["odd_port"] or channel["unnamed"]
     evidence = [
         Evidence("period", period, "s"),
@@ -215,15 +206,17 @@ def _finding(traced: Trace, channel: dict[str, Any]) -> Finding:
     ]
     if not channel["dead"] and channel["dialogues"]:
         evidence.append(Evidence("calls of the same size", round(100 * channel["same_size"]), "%"))
+    if is_forged:
+        evidence.append(Evidence("name in its requests, which DNS never gave it", name))
     return traced.finding(
         kind="beacon",
-        subject=f"{traced.sources} {server}",
+        subject=f"{'many hosts' if channel['host'] is None else traced.sources} {server}",
         severity=Severity.MEDIUM if channel["sure"] else Severity.LOW,
         strength=strength(channel["calls"] * (10 if is_odd else 1), _LEAST_CALLS),
         summary=_summary(traced, channel, server),
         evidence=tuple(evidence),
         techniques=("T1571",) if channel["odd_port"] else ("T1071.001",),
-        selector=traced.selector_by_name([name] if name else []),
+        selector=traced.selector_by_name([name] if name and not is_forged else []),
         chart=Chart(
             "Gaps between calls",
             "time",

@@ -13,13 +13,15 @@ from tocsin.detectors.exfiltration import Exfiltration
 from tocsin.detectors.exhaustion import Exhaustion
 from tocsin.detectors.flood import Flood
 from tocsin.detectors.icmp_tunnel import IcmpTunnel
+from tocsin.detectors.long_connection import LongConnection
+from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
 from tocsin.detectors.watchlist import ListedDomains, ListedHosts
 from tocsin.records.address import Prefix
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
-    Scan, Flood, Exhaustion, BruteForce, Beacon, DnsTunnel, Dga, Exfiltration, IcmpTunnel,
-    ArpSpoofing,
+    Scan, Flood, RequestFlood, Exhaustion, BruteForce, Beacon, LongConnection, DnsTunnel, Dga,
+    Exfiltration, IcmpTunnel, ArpSpoofing,
 )  # fmt: skip
 
 

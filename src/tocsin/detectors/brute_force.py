@@ -8,25 +8,30 @@ from tocsin.detectors.detector import Detector, closest, is_host, strength
 from tocsin.detectors.folding import SUBJECT, accused, subjects, with_subject
 from tocsin.detectors.tracing import Trace, active_minutes, in_windows, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS, is_bulky, size_spread, totals, typical_size
+from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
-from tocsin.features.summary import HOUR, Shard, Store, frequent
+from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent, gather
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import counted, lasting, volume
 
 # People log in to these, and not often. Programs call databases, shares and mail all day long.
-_LOGIN_PORTS = (21, 22, 23, 2222, 2323, 3389, 5900, 5901, 5985, 5986)
+_FTP, _KERBEROS = 21, 88
+_LOGIN_PORTS = (_FTP, 22, 23, 2222, 2323, 3389, 5900, 5901, 5985, 5986)
 _PROGRAM_PORTS = (
-    88, 110, 139, 143, 389, 445, 465, 587, 636, 993, 995, 1433, 1521, 3306, 5432, 6379,
+    _KERBEROS, 110, 139, 143, 389, 445, 465, 587, 636, 993, 995, 1433, 1521, 3306, 5432, 6379,
 )  # fmt: skip
 _WEB_PORTS = (53, 80, 443, 3128, 8000, 8080, 8443)
 # The fewest sessions in ten minutes and in an hour, by kind of port.
 _LEAST = {10: {"login": 10, "program": 60, "other": 150, "web": 300}, HOUR: {"login": 70}}
+_LEAST_SLOW = 30  # Logins in a day, from outside.
 _LEAST_SPRAYED = {"login": 10, "program": 25}
+_LEAST_COMMANDS, _SECONDS_A_COMMAND = 200, 3  # Packets to an FTP server that sends no file.
 _SURE_SESSIONS = 15  # Guessing tools open about as many at once.
+_SURE_WEB = 300  # In one minute.
 _SURE_FROM_OUTSIDE = 1_000  # By one of several outsiders, in one window.
 _LEAST_FOR_EACH_BULKY = 5  # A guess that succeeds may lead to a long session, but few do.
 _SLOT = 5  # Minutes. A job is at work in half of them.
-_WIDEST_SPREAD = {"login": 0.8, "program": 0.3, "other": 0.15, "web": 0.1}  # In doublings.
+_WIDEST_SPREAD = {"login": 0.8, "program": 0.3, "other": 0.15, "web": 0.3}  # In doublings.
 _SUMS = ("dialogues", "logins", "size_sum", "size_squares")
 
 _sessions, _port = pl.col("dialogues"), pl.col("port")
@@ -59,7 +64,7 @@ class BruteForce(Detector):
         return super().lacks(site)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        windows = _windows(_dialogues(shard).filter(is_host(host)), 10).filter(_alike)
+        windows = _windows(_dialogues(shard, site).filter(is_host(host)), 10).filter(_alike)
         measures = {
             f"like sessions on one {kind} port in 10 minutes": (
                 _sessions.filter(_port_kind == kind),
@@ -70,43 +75,39 @@ class BruteForce(Detector):
         return closest(windows, measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        dialogues = _dialogues(shard).collect().lazy()
-        repeated = frequent(dialogues.collect(), CHANNEL, "dialogues", _LEAST[10]["login"]).lazy()
+        dialogues = _dialogues(shard, site).collect()
+        repeated = frequent(dialogues, CHANNEL, "dialogues", _LEAST[10]["login"]).lazy()
         guessing = [
             _windows(repeated, length).filter(_sessions >= _by_port_kind(least), _alike)
             for length, least in _LEAST.items()
         ]
-        found = pl.concat([*guessing, _spraying(dialogues)]).with_columns(kind=_port_kind).collect()
-        suspected = pl.col("src_ip").is_in(found["src_ip"].implode())
-        habits = _habits(dialogues.filter(suspected), site)
-        # An FTP login that succeeds is followed by transfers, each on a port of its own.
-        transfers = (
-            shard.unmerged(CONTACTS)
-            .filter(suspected, _port >= 1024, pl.col("futile") == 0)
-            .group_by("src_ip", "dst_ip", port=pl.lit(21, pl.UInt16))
-            .agg(transfers=_port.n_unique())
+        slow = (
+            _windows(repeated.filter(~site.home.holds("src_ip")), DAY)
+            .filter(_sessions >= _LEAST_SLOW, _port_kind == "login", _alike)
+            .with_columns(slow=True)
         )
-        return (
-            found.lazy()
-            .join(habits, on=CHANNEL)
-            .join(transfers, on=["src_ip", "dst_ip", "port"], how="left")
-            .filter(~pl.when(kind="login").then("is_check").otherwise("is_job"))
-            .filter(pl.col("transfers").fill_null(0) * 2 < _sessions)
-        )
+        shapes = [*guessing, slow, _spraying(dialogues.lazy()), _within_ftp_sessions(shard)]
+        found = pl.concat(shapes, how="diagonal").with_columns(kind=_port_kind).collect()
+        suspected = dialogues.lazy().filter(pl.col("src_ip").is_in(found["src_ip"].implode()))
+        is_routine = pl.when(kind="login").then("is_check").otherwise("is_job")
+        return found.lazy().join(_habits(suspected, site), on=CHANNEL).filter(~is_routine)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        # Anything may call a web server outside often: there, only guesses against us count.
-        suspects = suspects.filter((pl.col("kind") != "web") | site.home.holds("dst_ip"))
-        stories = into_stories(with_subject(suspects, site), SUBJECT)
-        traces = trace(store, [stories], (_sessions > 0) & ~is_bulky())
+        if suspects.is_empty():
+            return
+        stories = into_stories(with_subject(_without_transfers(suspects, store), site), SUBJECT)
+        traces = trace(store, [stories], (_sessions > 0) & (~is_bulky() | (_port == _FTP)))
         by_story = stories.partition_by("story", as_dict=True)
         for story, (teller, subject) in subjects(stories).items():
             yield _finding(traces[story], by_story[story,], teller, subject)
 
 
-def _dialogues(shard: Shard) -> pl.LazyFrame:
+def _dialogues(shard: Shard, site: Site) -> pl.LazyFrame:
     """The sums are of the short dialogues. The `bulky` ones are only counted."""
-    dialogues = shard.unmerged(CONTACTS).filter(pl.col("protocol") == "tcp", _sessions > 0)
+    dialogues = shard.unmerged(CONTACTS).filter(_sessions > 0, is_tcp | (_port == _KERBEROS))
+    # Anything may call a web server outside often, so only guesses against ours count.
+    is_web = _port.is_in(_WEB_PORTS) & (pl.col("logins") == 0)
+    dialogues = dialogues.filter(~is_web | site.home.holds("dst_ip"))
     short = pl.col(_SUMS) * ~is_bulky()
     return dialogues.select(*CHANNEL, "minute", short, bulky=_sessions * is_bulky())
 
@@ -140,27 +141,78 @@ def _spraying(dialogues: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def _within_ftp_sessions(shard: Shard) -> pl.LazyFrame:
+    """Some FTP servers take any number of guesses on one connection."""
+    commands = pl.col("src_packets")
+    seconds = (pl.col("last") - pl.col("first")).dt.total_seconds()
+    return (
+        shard.unmerged(CONTACTS)
+        .filter(_port == _FTP, is_tcp, _sessions > 0)
+        .group_by(*CHANNEL, window=pl.col("minute") // HOUR)
+        .agg(*totals("dialogues", "logins", "src_packets", "first", "last"), *active_minutes())
+        .filter(commands >= _LEAST_COMMANDS, commands >= 20 * _sessions)
+        .filter(commands * _SECONDS_A_COMMAND >= seconds)
+        .select(*CHANNEL, "dialogues", "logins", "since", "until", commands=commands)
+    )
+
+
+def _without_transfers(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
+    """An FTP login that succeeds is followed by transfers, which either side may open."""
+    is_ftp = _port == _FTP
+    servers = suspects.filter(is_ftp)["dst_ip"]
+    if servers.is_empty():
+        return suspects
+
+    def transfers(shard: Shard) -> pl.LazyFrame:
+        data = shard.unmerged(CONTACTS).filter(is_tcp, _port >= 1024, pl.col("futile") == 0)
+        sides = ("src_ip", "dst_ip")
+        both_ways = (data.select("port", src_ip=a, dst_ip=b) for a, b in (sides, sides[::-1]))
+        return pl.concat(both_ways).filter(pl.col("dst_ip").is_in(servers.implode())).unique()
+
+    counts = gather(store, transfers).group_by("src_ip", "dst_ip").agg(transfers=_port.n_unique())
+    return suspects.join(counts, on=["src_ip", "dst_ip"], how="left").filter(
+        ~is_ftp | (pl.col("transfers").fill_null(0) * 2 < _sessions)
+    )
+
+
+def _is_sure(traced: Trace, windows: pl.DataFrame, teller: str) -> bool:
+    windows = windows.filter(pl.col("slow").is_null())
+    if teller == "outsiders" and traced.sources.count > 1:  # The Internet's usual knocking.
+        windows = windows.filter(_sessions >= _SURE_FROM_OUTSIDE)
+    kinds = set(windows["kind"])
+    if "web" in kinds and _busiest_minute(traced) >= _SURE_WEB:
+        return True
+    is_many = traced.totals["dialogues"] >= _SURE_SESSIONS or windows["commands"].count() > 0
+    return bool(kinds & {"login", "program"}) and (is_many or _is_spray(traced))
+
+
+def _is_spray(traced: Trace) -> bool:
+    return traced.targets.count >= _LEAST_SPRAYED["login"]
+
+
+def _busiest_minute(traced: Trace) -> int:
+    return max(int(row["dialogues"]) for row in traced.minutes)
+
+
 def _finding(traced: Trace, windows: pl.DataFrame, teller: str, subject: str) -> Finding:
     sessions = traced.totals["dialogues"]
     size, spread = pl.DataFrame([traced.totals]).select(a=typical_size(), b=size_spread()).row(0)
-    takes_passwords = windows["kind"].is_in(["login", "program"]).any()
-    is_spray = traced.targets.count >= _LEAST_SPRAYED["login"]
-    sure = is_spray or sessions >= _SURE_SESSIONS
-    if teller == "outsiders" and traced.sources.count > 1:  # The Internet's usual knocking.
-        sure = (windows["dialogues"] >= _SURE_FROM_OUTSIDE).any()
+    deed = f"opened {counted(sessions, 'short, similar session')} with"
+    if windows["commands"].null_count() == 0:
+        deed = f"sent {counted(traced.totals['src_packets'], 'packet')}, and moved no file, to"
     return traced.finding(
         kind="brute_force",
         subject=subject,
-        severity=Severity.MEDIUM if takes_passwords and sure else Severity.LOW,
+        severity=Severity.MEDIUM if _is_sure(traced, windows, teller) else Severity.LOW,
         strength=strength(sessions, _LEAST[10]["login"]),
-        summary=f"{accused(traced, teller)} opened {counted(sessions, 'short, similar session')} "
-        f"with {traced.targets} on {traced.port_names()} in {lasting(traced.seconds)}, as in "
-        f"password {'spraying' if is_spray else 'guessing'}.",
+        summary=f"{accused(traced, teller)} {deed} {traced.targets} on {traced.port_names()} in "
+        f"{lasting(traced.seconds)}, as in password "
+        f"{'spraying' if _is_spray(traced) else 'guessing'}.",
         evidence=(
-            Evidence("busiest minute", max(row["dialogues"] for row in traced.minutes), "sessions"),
+            Evidence("busiest minute", _busiest_minute(traced), "sessions"),
             Evidence("typical session", volume(round(size))),
             Evidence("spread of sizes", round(100 * (2**spread - 1)), "%"),
         ),
-        techniques=("T1110.003",) if is_spray else ("T1110.001",),
+        techniques=("T1110.003",) if _is_spray(traced) else ("T1110.001",),
         chart=traced.timeline("dialogues", "sessions"),
     )

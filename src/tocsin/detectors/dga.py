@@ -7,27 +7,29 @@ import polars as pl
 from tocsin.detectors.detector import Detector, closest, is_host, strength
 from tocsin.detectors.lookups import (
     NO_QUERIES,
+    RARE_CHARACTERS,
+    asked_names,
+    dns_queries,
     facts_of,
     hourly_facts,
     stories_of,
     without_forwarders,
 )
-from tocsin.features.domains import unicast_queries
 from tocsin.features.messages import NO_SUCH_NAME, QUERIES
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store
+from tocsin.features.summary import Shard, Store, frequent
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, lasting
 
-_LEAST_RANDOM = 10  # Missing domains in an hour that look drawn at random.
+_HOUR, _DAY = ("src_ip", "day", "minute"), ("src_ip", "day")
+_LEAST_RANDOM = {_HOUR: 10, _DAY: 20}  # Missing domains that look drawn at random.
 _LEAST_SHARE = 0.05  # Of all the host's domains. Whoever asks for thousands finds some dead.
-_LEAST_WORDY = 25  # Missing domains of any look, if they are half of all that the host asked for.
-# These make up under a tenth of written words, and about a third of random strings.
-_RARE_CHARACTERS, _RANDOM_SHARE = "[jkqvwxyz0-9]", 0.2
+_LEAST_MADE_UP = 25  # Missing domains of any look, or gibberish, if half of all the host's.
+_REGISTRY_DOMAIN = r"^[^.]+\.([a-z]{2,3}\.)?[^.]+$"  # Not one that a cloud service hands out.
 
-_HOUR = ("src_ip", "minute")
-_missing, _random = pl.col("missing"), pl.col("random")
+_missing, _random, _gibberish = pl.col("missing"), pl.col("random"), pl.col("gibberish")
+_made_up, _domains = pl.col("made_up"), pl.col("domains")
 
 
 class Dga(Detector):
@@ -35,69 +37,106 @@ class Dga(Detector):
     reads = (QUERIES,)
 
     def lacks(self, site: Site) -> str | None:
-        if not site.has_queries:
-            return NO_QUERIES
-        return None if site.has_responses else "the input has no DNS responses"
+        return None if site.has_queries else NO_QUERIES
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         measures = {
-            "missing domains in an hour that look random": (_random, _LEAST_RANDOM),
-            "missing domains in an hour": (_missing, _LEAST_WORDY),
+            "missing domains in an hour that look random": (_random, _LEAST_RANDOM[_HOUR]),
+            "missing domains in an hour": (_missing, _LEAST_MADE_UP),
         }
-        return closest(_hours(_domains(_answered(shard).filter(is_host(host)))), measures)
+        fates = _fates(_queries(shard).filter(is_host(host)), _HOUR)
+        return closest(_tallies(fates, _HOUR), measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        queries, share = _answered(shard), _missing / pl.col("domains")
-        domains = _domains(queries).collect().lazy()
-        hours = _hours(domains).filter(
-            ((_random >= _LEAST_RANDOM) & (_random * 2 >= _missing) & (share >= _LEAST_SHARE))
-            | ((_missing >= _LEAST_WORDY) & (share >= 0.5))
-        )
-        failures = queries.join(domains.filter(_missing), on=[*_HOUR, "domain"], how="semi")
-        return hours.join(failures.group_by(_HOUR).agg(hourly_facts()), on=_HOUR)
+        queries = _of_likely_hosts(_queries(shard).collect())
+        fates = _fates(queries, _HOUR).collect().lazy()
+        hours = _tallies(fates, _HOUR)
+        days = _tallies(_fates(queries, _DAY), _DAY).filter(_is_generating(_DAY))
+        suspect_hours = pl.concat(
+            [hours.filter(_is_generating(_HOUR)), hours.join(days, on=_DAY, how="semi")]
+        ).unique(_HOUR)
+        made_up = queries.join(fates.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
+        examples = pl.col("domain").unique().sort().head(3)
+        facts = made_up.group_by(_HOUR).agg(*hourly_facts(), examples=examples)
+        return suspect_hours.join(facts, on=_HOUR)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         return map(_finding, stories_of(without_forwarders(suspects, []), ["src_ip"]))
 
 
-def _answered(shard: Shard) -> pl.LazyFrame:
-    """Names under no public suffix are a search list's misses, or a browser's own probes."""
-    return shard.derived(unicast_queries).filter("is_public", pl.col("answered") > 0)
+def _queries(shard: Shard) -> pl.LazyFrame:
+    """Queries for public domains, and whether each domain looks `random`, or even `gibberish`.
 
-
-def _domains(queries: pl.LazyFrame) -> pl.LazyFrame:
-    is_missing = pl.sum("nonexistent") == pl.sum("answered")
-    return queries.group_by(*_HOUR, "domain").agg(missing=is_missing)
-
-
-def _hours(domains: pl.LazyFrame) -> pl.LazyFrame:
-    label = pl.col("domain").str.extract(r"^([^.]*)")
-    length, rare = label.str.len_chars(), label.str.count_matches(_RARE_CHARACTERS)
-    return (
-        domains.with_columns(random=_missing & (length >= 5) & (rare >= _RANDOM_SHARE * length))
-        .group_by(_HOUR)
-        .agg(
-            pl.sum("missing", "random"),
-            domains=pl.len(),
-            examples=pl.col("domain").filter(_missing).sort().head(3),
+    Names under no public suffix are a search list's misses, or a browser's own probes.
+    """
+    domain = pl.col("domain")
+    label = domain.str.extract(r"^[^.]*", 0)
+    length, rare = label.str.len_chars(), label.str.count_matches(RARE_CHARACTERS)
+    names = (
+        shard.derived(asked_names)
+        .filter("is_public")
+        .with_columns(
+            random=(length >= 5) & (rare * 5 >= length),
+            gibberish=(length >= 7) & (rare * 4 >= length) & domain.str.contains(_REGISTRY_DOMAIN),
         )
+    )
+    return shard.derived(dns_queries).join(names, on="name")
+
+
+def _of_likely_hosts(queries: pl.DataFrame) -> pl.LazyFrame:
+    """A quick sieve: few hosts ask for ten missing domains in a day, or for much gibberish."""
+    missing = frequent(queries, _DAY, "nonexistent", _LEAST_RANDOM[_HOUR])
+    gibberish = frequent(queries.filter(_gibberish), _HOUR, "count", _LEAST_MADE_UP)
+    hosts = pl.concat([missing["src_ip"], gibberish["src_ip"]]).unique()
+    return queries.filter(pl.col("src_ip").is_in(hosts.implode())).lazy()
+
+
+def _fates(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
+    """Each domain that a host asked for in a window: whether it was `missing`, or `made_up`."""
+    nonexistent = pl.sum("nonexistent")
+    domains = queries.group_by(*window, "domain").agg(
+        pl.first("random", "gibberish"),
+        missing=(nonexistent > 0) & (nonexistent == pl.sum("answered")),
+    )
+    # A resolver that sinks every name, or whose answers are not seen, hides what is missing.
+    is_mostly_gibberish = _gibberish.mean().over(window) >= 0.5
+    return domains.with_columns(made_up=_missing | (_gibberish & is_mostly_gibberish))
+
+
+def _tallies(fates: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
+    return fates.group_by(window).agg(
+        pl.sum("missing", "made_up"), (_random & _missing).sum(), domains=pl.len()
+    )
+
+
+def _is_generating(window: tuple[str, ...]) -> pl.Expr:
+    are_random = (_random >= _LEAST_RANDOM[window]) & (_random * 2 >= _missing)
+    return (are_random & (_missing >= _LEAST_SHARE * _domains)) | (
+        (_made_up >= _LEAST_MADE_UP) & (_made_up * 2 >= _domains)
     )
 
 
 def _finding(hours: pl.DataFrame) -> Finding:
-    facts = facts_of(hours, "missing", "missing domains")
-    missing, random, domains = hours.select(pl.sum("missing", "random", "domains")).row(0)
+    facts = facts_of(hours, "made_up", "such domains")
+    sums = hours.select(pl.sum("made_up", "missing", "domains"))
+    made_up, missing, domains = sums.row(0)
     source, seconds = facts["sources"], (facts["end"] - facts["start"]).total_seconds()
+    are_missing = missing >= _LEAST_RANDOM[_HOUR]
+    what = (
+        counted(missing, "unregistered domain")
+        if are_missing
+        else counted(made_up, "random-looking domain")
+    )
     return Finding(
         kind="dga",
         subject=str(source),
         severity=Severity.MEDIUM,
-        strength=strength(missing, _LEAST_RANDOM),
-        summary=f"{source} looked up {counted(missing, 'unregistered domain')} in "
-        f"{lasting(seconds)}, as malware does in search of its server.",
+        strength=strength(made_up, _LEAST_RANDOM[_HOUR]),
+        summary=f"{source} looked up {what} in {lasting(seconds)}, as malware does in search of "
+        "its server.",
         evidence=(
-            Evidence("share of its domains", round(100 * missing / domains), "%", "under 2"),
-            Evidence("that look random", round(100 * random / missing), "%"),
+            Evidence("share of its domains", round(100 * made_up / domains), "%", "under 2"),
+            Evidence("answered as missing", round(100 * missing / made_up), "%"),
             Evidence("examples", ", ".join(hours["examples"][0])),
         ),
         techniques=("T1568.002",),
@@ -106,7 +145,7 @@ def _finding(hours: pl.DataFrame) -> Finding:
             facts["targets"].complete,
             ("tcp", "udp"),
             (53,),
-            response_code=NO_SUCH_NAME,
+            response_code=NO_SUCH_NAME if are_missing else None,
         ),
         **facts,
     )

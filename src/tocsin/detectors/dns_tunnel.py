@@ -7,34 +7,38 @@ import polars as pl
 from tocsin.detectors.detector import Detector, closest, is_host, strength
 from tocsin.detectors.lookups import (
     NO_QUERIES,
+    RARE_CHARACTERS,
+    asked_names,
+    dns_queries,
     facts_of,
     hourly_facts,
     stories_of,
     without_forwarders,
 )
-from tocsin.detectors.vendors import is_vendor
-from tocsin.features.domains import unicast_queries
+from tocsin.detectors.vendors import is_security_vendor, is_vendor
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, Shard, Store
+from tocsin.features.summary import Shard, Store, frequent
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, lasting, volume
 
-_ORDINARY_TYPES = (1, 2, 6, 12, 28, 43, 48, 64, 65)  # Addresses, delegation and DNSSEC.
-_LEAST_NAMES = 25  # In a day, if they are long or of the types that carry data.
-_LONG_NAME = 45  # Characters before the domain.
-_LEAST_PLAIN_NAMES, _LEAST_PLAIN_LENGTH = 500, 14
+# Addresses, delegation, services and DNSSEC. The answers of other types have room for data.
+_ORDINARY_TYPES = (1, 2, 6, 12, 28, 43, 48, 64, 65)
+_LEAST_NAMES, _LEAST_ROOMY = 10, 40  # In a day.
+_ORDINARY_LENGTH = 12  # Characters before the domain.
+# Characters of encoded names beyond that length, in a day. Trackers and content networks put
+# identifiers in names too, so it takes more where they are few among the host's other names.
+_LEAST_DATA, _SURE_DATA, _HIGH_DATA = 800, 15_000, 60_000
+_MAIN_SHARE = 0.3
 _MOST_REPEATS = 8  # A name that carries data is not asked for again, or caches would answer.
-_SURE_CHARACTERS = 4_000
 _MOST_HOSTS = 4  # A domain that more hosts use like this is a product's look-up service.
-# Block lists are asked about a reversed address; services and mail policies start with "_".
-_LOOK_UP = r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|^_|\._domainkey\."
+# Block lists are asked about a reversed address; services and mail policies have a "_" label.
+_LOOK_UP = r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|^_[a-z-]{2,24}\.|\._domainkey\."
 
 _DAY = ("src_ip", "domain", "day")
-_name, _names = pl.col("name"), pl.col("names")
+_name, _names, _data = pl.col("name"), pl.col("names"), pl.col("data")
 _is_roomy = ~pl.col("query_type").is_in(_ORDINARY_TYPES)
-_lengths = _name.unique().str.len_chars() - pl.col("domain").first().str.len_chars() - 1
 
 
 class DnsTunnel(Detector):
@@ -46,33 +50,40 @@ class DnsTunnel(Detector):
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         measures = {
-            "long names under one domain in a day": (pl.col("long"), _LEAST_NAMES),
-            "names of TXT, NULL and like types": (pl.col("roomy"), 2 * _LEAST_NAMES),
-            "names of any kind": (_names, _LEAST_PLAIN_NAMES),
+            "characters of data in one domain's names in a day": (_data, _LEAST_DATA),
+            "names of TXT, NULL and like types": (pl.col("roomy"), _LEAST_ROOMY),
         }
-        return closest(_days(_queries(shard).filter(is_host(host))), measures)
+        return closest(_days(_carriers(shard).filter(is_host(host))), measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        queries = _queries(shard).filter(pl.len().over(_DAY) >= _LEAST_NAMES).collect().lazy()
-        are_long = pl.col("long") >= _LEAST_NAMES
-        are_many = (_names >= _LEAST_PLAIN_NAMES) & (pl.col("length") >= _LEAST_PLAIN_LENGTH)
-        days = _days(queries).filter(
-            (pl.col("roomy") >= 2 * _LEAST_NAMES)
-            | ((pl.col("asked") <= _MOST_REPEATS * _names) & (are_long | are_many))
+        queries = frequent(_carriers(shard).collect(), _DAY, "count", _LEAST_NAMES).lazy()
+        days = (
+            _days(queries)
+            .filter(_names >= _LEAST_NAMES)
+            .filter((_data >= _LEAST_DATA) | (pl.col("roomy") >= _LEAST_ROOMY))
+            .collect()
         )
-        return (
-            queries.join(days, on=_DAY, how="semi")
+        hours = (
+            queries.join(days.lazy().select(*_DAY, day_data=_data, day_roomy="roomy"), on=_DAY)
             .group_by("src_ip", "domain", "minute")
             .agg(
                 *hourly_facts(),
                 pl.sum("answer_bytes"),
+                pl.first("day_data", "day_roomy"),
                 ports=pl.col("dst_port").unique(),
                 names=_name.n_unique(),
-                characters=_lengths.sum(),
+                characters=pl.col("length").filter(_name.is_first_distinct()).sum(),
                 roomy=pl.col("count").filter(_is_roomy).sum(),
                 example=_name.max(),
             )
         )
+        all_names = (
+            shard.derived(dns_queries)
+            .filter(pl.col("src_ip").is_in(days["src_ip"].implode()))
+            .group_by("src_ip", "minute")
+            .agg(all_names=_name.n_unique())
+        )
+        return hours.join(all_names, on=["src_ip", "minute"])
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         client = pl.col("src_ip")
@@ -87,30 +98,42 @@ class DnsTunnel(Detector):
         return map(_finding, stories_of(hours, ("src_ip", "domain")))
 
 
-def _queries(shard: Shard) -> pl.LazyFrame:
-    domain = pl.col("domain")
-    return (
-        shard.derived(unicast_queries)
-        .filter(~is_vendor(domain), ~_name.str.contains(_LOOK_UP), _name != domain)
-        .with_columns(day=pl.col("minute") // DAY)
+def _carriers(shard: Shard) -> pl.LazyFrame:
+    """The queries that could carry data, with each name's `length` before the domain and `data`."""
+    domain, head, length = pl.col("domain"), pl.col("head"), pl.col("length")
+    # Words, such as those of a name with a search suffix, are short and have few rare characters.
+    is_encoded = (head.str.count_matches(RARE_CHARACTERS) * 4 >= length) | head.str.contains(
+        r"[^.\-]{24}"
     )
+    names = (
+        shard.derived(asked_names)
+        .filter(_name != domain, ~_name.str.contains(_LOOK_UP), ~is_security_vendor(domain))
+        .with_columns(head=_name.str.strip_suffix(domain).str.strip_suffix("."))
+        .with_columns(length=head.str.len_chars().cast(pl.Int64), vendor=is_vendor(domain))
+        .with_columns(data=(length - _ORDINARY_LENGTH).clip(0) * is_encoded)
+        .select("name", "domain", "length", "data", "vendor")
+    )
+    queries = shard.derived(dns_queries).join(names, on="name")
+    return queries.filter(_is_roomy | ((_data > 0) & ~pl.col("vendor")))
 
 
 def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
-    return queries.group_by(_DAY).agg(
-        names=_name.n_unique(),
-        length=_lengths.mean(),
-        roomy=_name.filter(_is_roomy, pl.col("count") <= _MOST_REPEATS).n_unique(),
-        long=(_lengths >= _LONG_NAME).sum(),
-        asked=pl.sum("count"),
+    """Each client's new names under a domain in a day, and what they could carry."""
+    return (
+        queries.group_by(*_DAY, "name")
+        .agg(pl.sum("count"), _data.first(), roomy=_is_roomy.any())
+        .filter(pl.col("count") <= _MOST_REPEATS)
+        .group_by(_DAY)
+        .agg(pl.sum("data", "roomy"), names=pl.len())
     )
 
 
-def _severity(hosts: int, characters: int, roomy: int) -> Severity:
-    # Trackers put identifiers in the names of plain address queries, a few dozen times a day.
-    if hosts > _MOST_HOSTS or (not roomy and characters < _SURE_CHARACTERS):
+def _severity(hours: pl.DataFrame) -> Severity:
+    hosts, data, roomy = hours.select(pl.max("hosts", "day_data", "day_roomy")).row(0)
+    is_main = hours.select(_names.sum() >= _MAIN_SHARE * pl.sum("all_names")).item()
+    if hosts > _MOST_HOSTS or not (is_main or roomy >= _LEAST_NAMES or data >= _SURE_DATA):
         return Severity.LOW
-    return Severity.HIGH if characters >= 20 * _SURE_CHARACTERS else Severity.MEDIUM
+    return Severity.HIGH if data >= _HIGH_DATA else Severity.MEDIUM
 
 
 def _finding(hours: pl.DataFrame) -> Finding:
@@ -123,8 +146,8 @@ def _finding(hours: pl.DataFrame) -> Finding:
     return Finding(
         kind="dns_tunnel",
         subject=f"{source} {domain}",
-        severity=_severity(hosts, characters, roomy),
-        strength=strength(names, _LEAST_NAMES),
+        severity=_severity(hours),
+        strength=strength(names, _LEAST_ROOMY),
         summary=f"{source} looked up {counted(names, 'different name')}{under} in "
         f"{lasting(seconds)}, enough to carry {volume(characters)} out.",
         evidence=(

@@ -5,42 +5,56 @@ from collections.abc import Iterator
 import polars as pl
 
 from tocsin.detectors.detector import NO_SIZES, Detector, closest, is_host, strength
+from tocsin.detectors.servers import (
+    MOST_CALLERS,
+    SERVER,
+    by_server,
+    is_by_proxy,
+    server,
+    with_server_facts,
+)
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
-from tocsin.detectors.vendors import is_vendor
 from tocsin.features.contacts import CONTACTS, totals
 from tocsin.features.home import is_group
-from tocsin.features.names import with_names
-from tocsin.features.roles import audience
+from tocsin.features.messages import QUERIES
+from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, HOUR, Shard, Store
+from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import lasting, service, volume
 
-_LEAST_BYTES, _SURE_BYTES = 50e6, 500e6  # To one host in a day.
+_LEAST_BYTES, _SURE_BYTES = 50e6, 500e6  # To one server in a day.
+_UNNAMED_WEIGHT = 10  # Sent over TCP to an address that no name led to, a byte counts as this many.
 _LEAST_RATIO = 10  # Acknowledgements alone come to a thirtieth of what is sent.
-_MOST_CALLERS = 3
+_LARGEST_ACK = 100  # Bytes.
 _GATEWAY_PEERS = 1_000  # In an hour. Such a host is a proxy or NAT gateway, and speaks for many.
 _BUSY_SENDER = 3  # A host that uploads to more places is a server or shares files.
 
-_sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
+_sent, _received, _weight = pl.col("src_bytes"), pl.col("dst_bytes"), pl.col("weight")
 
 
 class Exfiltration(Detector):
     name = "exfiltration"
-    reads = (CONTACTS,)
+    reads = (CONTACTS, QUERIES)
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_sizes else super().lacks(site) or NO_SIZES
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         label = "bytes of a lopsided upload to one host in a day"
-        return closest(_uploads(shard, site).filter(is_host(host)), {label: (_sent, _LEAST_BYTES)})
+        uploads = _uploads(shard.unmerged(CONTACTS).filter(is_host(host)), site)
+        return closest(uploads, {label: (_sent, _LEAST_BYTES)})
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        uploads = _uploads(shard, site).filter(_sent >= _LEAST_BYTES).collect()
+        contacts, least = shard.unmerged(CONTACTS), _LEAST_BYTES / _UNNAMED_WEIGHT
+        # A quick sieve: so lopsided an upload leaves at least four fifths of itself as a surplus.
+        surplus = contacts.filter(_sent > _received).select("src_ip", surplus=_sent - _received)
+        senders = frequent(surplus.collect(), ["src_ip"], "surplus", int(0.8 * least))["src_ip"]
+        theirs = contacts.filter(pl.col("src_ip").is_in(senders.unique().implode()))
+        uploads = _uploads(theirs, site).filter(_sent >= least).collect()
         peers = (
-            shard.unmerged(CONTACTS)
-            .filter(pl.col("src_ip").is_in(uploads["src_ip"].implode()), pl.col("dialogues") > 0)
+            contacts.filter(pl.col("src_ip").is_in(uploads["src_ip"].implode()))
+            .filter(pl.col("dialogues") > 0)
             .group_by("src_ip", hour=pl.col("minute") // HOUR)
             .agg(peers=pl.col("dst_ip").n_unique())
             .group_by("src_ip")
@@ -51,36 +65,42 @@ class Exfiltration(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
             return
+        is_direct = pl.col("unnamed") & pl.col("opened") & (pl.col("port") != 443)
         uploads = (
-            with_names(store, suspects)
-            .join(audience(store, site, "dst_ip", suspects["dst_ip"]), on="dst_ip")
-            .filter(pl.col("callers") <= _MOST_CALLERS)
+            with_server_facts(suspects, site, store)
+            .with_columns(weight=_sent * pl.when(is_direct).then(_UNNAMED_WEIGHT).otherwise(1))
+            .filter("outward", _weight >= _LEAST_BYTES, pl.col("callers") <= MOST_CALLERS)
         )
-        stories = into_stories(uploads, ["src_ip"])
+        stories = into_stories(uploads.drop("port"), ["src_ip"])
         by_story = stories.partition_by("story", as_dict=True)
-        for story, traced in trace(store, [stories]).items():
+        for story, traced in trace(store, by_server(stories)).items():
             yield _finding(traced, by_story[story,])
 
 
-def _uploads(shard: Shard, site: Site) -> pl.LazyFrame:
-    """What each host at home sent in a day to each host outside, where little came back."""
+def _uploads(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
+    """What each host at home sent in a day to each server outside, where little came back."""
     at_home = site.home.holds
     return (
-        shard.unmerged(CONTACTS)
-        .filter(pl.col("futile") == 0 if site.hears_replies else pl.col("protocol") == "tcp")
-        .filter(at_home("src_ip"), ~at_home("dst_ip"), ~is_group(pl.col("dst_ip")))
-        .group_by("src_ip", "dst_ip", day=pl.col("minute") // DAY)
-        .agg(*totals("src_bytes", "dst_bytes"), *active_minutes(), server_name=pl.max("name"))
-        .filter(_sent >= _LEAST_RATIO * _received)
+        contacts.filter(pl.col("futile") == 0 if site.hears_replies else is_tcp)
+        .filter(at_home("src_ip"), ~at_home("dst_ip") | is_by_proxy, ~is_group(pl.col("dst_ip")))
+        .with_columns(server=server)
+        .group_by("src_ip", *SERVER, day=pl.col("minute") // DAY)
+        .agg(
+            *totals("src_bytes", "dst_bytes", "src_packets"),
+            *active_minutes(),
+            pl.min("dst_ip", "port"),
+            opened=(is_tcp & (pl.col("midstream") == 0)).all(),
+        )
+        # Where only one direction is seen, the acknowledgements of a download are all there is.
+        .filter(_sent >= _LEAST_RATIO * _received, _sent > _LARGEST_ACK * pl.col("src_packets"))
     )
 
 
 def _finding(traced: Trace, days: pl.DataFrame) -> Finding:
-    largest = days.sort(-_sent, "dst_ip", "day").row(0, named=True)
+    largest = days.sort(-_weight, "dst_ip", "day").row(0, named=True)
     sent, received = traced.totals["src_bytes"], traced.totals["dst_bytes"]
-    is_gateway = (largest["peers"] or 0) >= _GATEWAY_PEERS
-    excused = is_gateway or days.select(is_vendor(pl.col("known_as")).all()).item()
-    sure = largest["src_bytes"] >= _SURE_BYTES and traced.targets.count <= _BUSY_SENDER
+    excused = (largest["peers"] or 0) >= _GATEWAY_PEERS or days["vendor"].all()
+    sure = largest["weight"] >= _SURE_BYTES and days.n_unique(SERVER) <= _BUSY_SENDER
     port = service(traced.ports[0]["protocol"], traced.ports[0]["port"])
     return traced.finding(
         kind="exfiltration",

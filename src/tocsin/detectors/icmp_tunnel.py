@@ -13,8 +13,8 @@ from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import counted, lasting, volume
 
-_LEAST_PINGS, _LEAST_BYTES = 20, 2_000
-_SURE_BYTES = 10_000
+_LEAST_PINGS, _LEAST_BYTES = 20, 500
+_SURE_BYTES = 2_000
 _LARGEST_PING = 150  # Bytes. Tools send 60 to 104 unless told otherwise.
 
 _sent, _pings, _changing = pl.col("src_bytes"), pl.col("src_packets"), pl.col("echo_data")
@@ -32,14 +32,12 @@ class IcmpTunnel(Detector):
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         echoes = pl.col("dst_packets")
         size, echo_size = _sent / _pings, pl.col("dst_bytes") / echoes
-        carries_data = (_changing >= _LEAST_BYTES) & (_changing * 4 > _sent)
-        # Where content is not seen: a true echo is as large as its ping.
-        is_unlike = (
-            (echoes >= _LEAST_PINGS)
-            & (pl.max_horizontal(size, echo_size) > _LARGEST_PING)
-            & ((size - echo_size).abs() > 0.1 * size)
-        )
-        return _days(shard).filter(_pings >= _LEAST_PINGS, carries_data | is_unlike)
+        is_unlike = (echoes >= _LEAST_PINGS) & ((size - echo_size).abs() > 0.1 * size)
+        # A shell polls with empty pings, so its output may be a small part of them.
+        carries_data = (_changing >= _LEAST_BYTES) & ((_changing * 4 > _sent) | is_unlike)
+        # Where content is not seen, only size tells: a true echo is as large as its ping.
+        is_large = pl.max_horizontal(size, echo_size) > _LARGEST_PING
+        return _days(shard).filter(_pings >= _LEAST_PINGS, carries_data | (is_unlike & is_large))
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories = into_stories(suspects, ["src_ip"])

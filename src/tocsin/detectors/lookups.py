@@ -6,11 +6,30 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.tracing import into_stories
-from tocsin.features.summary import HOUR
+from tocsin.features.domains import with_domains
+from tocsin.features.messages import QUERIES
+from tocsin.features.summary import DAY, HOUR, Shard
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Hosts
 
 NO_QUERIES = "the input has no DNS queries"
+# These make up under a tenth of written words, and a third or more of random or encoded strings.
+RARE_CHARACTERS = r"[^a-il-pr-u.\-]"
+_LOCAL_PORTS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which are housekeeping.
+
+
+def dns_queries(shard: Shard) -> pl.LazyFrame:
+    """The unmerged queries to DNS proper, each with its `day`. Use it through `Shard.derived`."""
+    is_local = pl.col("dst_port").is_in(_LOCAL_PORTS).fill_null(False)
+    return shard.unmerged(QUERIES).filter(~is_local).with_columns(day=pl.col("minute") // DAY)
+
+
+def asked_names(shard: Shard) -> pl.LazyFrame:
+    """Each `name` of those queries once, with its domain. Use it through `Shard.derived`."""
+    name = pl.col("name")
+    names = shard.derived(dns_queries).select(name.unique())
+    wanted = names.filter(name.str.contains(".", literal=True), ~name.str.ends_with(".arpa"))
+    return with_domains(wanted.collect().lazy())
 
 
 def hourly_facts() -> list[pl.Expr]:

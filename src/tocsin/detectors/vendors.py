@@ -6,6 +6,8 @@ anyone can rent, where an attacker could take a name.
 
 import polars as pl
 
+from tocsin.records.address import parse_networks, within
+
 _PLATFORMS = """
     microsoft.com windows.com windowsupdate.com msftconnecttest.com msftncsi.com office.com
     office.net office365.com live.com outlook.com bing.com msn.com skype.com microsoftonline.com
@@ -24,8 +26,25 @@ _SECURITY = """
     senderbase.org spamhaus.org spamhaus.net spamcop.net surbl.org uribl.com dnswl.org
     sorbs.net mailshell.net opendns.com
 """
-VENDOR_DOMAINS = (*_PLATFORMS.split(), *_SECURITY.split())
+# Software calls these by address, to resolve names or to see whether it is online.
+_PUBLIC_RESOLVERS = """
+    1.1.1.0/30 1.0.0.0/30 8.8.8.8 8.8.4.4 9.9.9.8/29 149.112.112.112 208.67.222.222 208.67.220.220
+    2606:4700:4700::/48 2001:4860:4860::/48 2620:fe::/48
+"""
 
 
 def is_vendor(name: pl.Expr) -> pl.Expr:
-    return name.str.extract(r"([^.]+\.[^.]+)$").is_in(VENDOR_DOMAINS).fill_null(False)
+    return _is_among(name, _PLATFORMS + _SECURITY)
+
+
+def is_security_vendor(name: pl.Expr) -> pl.Expr:
+    """Their products put hashes of files and addresses in DNS queries."""
+    return _is_among(name, _SECURITY)
+
+
+def is_public_resolver(address: pl.Expr) -> pl.Expr:
+    return within(address, parse_networks(_PUBLIC_RESOLVERS.split()))
+
+
+def _is_among(name: pl.Expr, domains: str) -> pl.Expr:
+    return name.str.extract(r"[^.]+\.[^.]+$", 0).is_in(domains.split()).fill_null(False)

@@ -6,58 +6,45 @@ from pathlib import Path
 
 import polars as pl
 
-from tocsin.features.messages import QUERIES
-from tocsin.features.summary import Shard
 
-_MOST_SUFFIX_LABELS = 5
+def with_domains(named: pl.LazyFrame) -> pl.LazyFrame:
+    """Add each `name`'s registered `domain` (or ""), and `is_public` if its suffix exists."""
+    rules, name = _suffix_rules(), pl.col("name")
+    # The leftmost match is the longest suffix. No name holds a line break, so one marks the end.
+    endings = ("." + name + "\n").str.extract_many(rules["ending"].implode(), leftmost=True)
+    labels = endings.list.first().replace_strict(rules["ending"], rules["labels"], default=None)
+    is_public = pl.col("labels").is_not_null()
+    # A tunnel that talks straight to its server needs no domain, and its names end in data.
+    has_domain = is_public | name.str.contains(r"(^|\.)[a-z][a-z-]{0,14}$")
+    domain = name.str.split(".").list.tail(pl.col("labels").fill_null(2)).list.join(".")
+    return (
+        named.with_columns(labels=labels)
+        .with_columns(domain=pl.when(has_domain).then(domain).otherwise(pl.lit("")))
+        .with_columns(is_public=is_public)
+        .drop("labels")
+    )
 
 
 @cache
-def _rules() -> pl.Series:
-    """The Public Suffix List, read from its package without the cost of importing it."""
-    package = find_spec("publicsuffixlist")
+def _suffix_rules() -> pl.DataFrame:
+    """Each `ending` of the Public Suffix List, with the `labels` of a domain that has it."""
+    package = find_spec("publicsuffixlist")  # Importing it would cost more than reading its file.
     assert package and package.origin
     text = Path(package.origin).with_name("public_suffix_list.dat").read_text(encoding="utf-8")
-    rules = [line for line in text.splitlines() if line and not line.startswith("//")]
-    return pl.Series(rule if rule.isascii() else _punycode(rule) for rule in rules).implode()
+    lines = [line for line in text.splitlines() if line and not line.startswith("//")]
+    rule = pl.col("rule")
+    return (
+        pl.DataFrame({"rule": [line if line.isascii() else _punycode(line) for line in lines]})
+        .select(
+            ending="." + rule.str.strip_chars_start("*.!") + "\n",
+            # "!" marks a name that a wildcard covers and that is no suffix after all.
+            labels=rule.str.count_matches(".", literal=True) + 2 - rule.str.starts_with("!"),
+        )
+        .group_by("ending")
+        .max()
+    )
 
 
 def _punycode(rule: str) -> str:
     labels = rule.split(".")
     return ".".join(x if x.isascii() else f"xn--{x.encode('punycode').decode()}" for x in labels)
-
-
-def with_domains(named: pl.LazyFrame) -> pl.LazyFrame:
-    """Add each `name`'s registered `domain` (or ""), and `is_public` if its suffix exists."""
-    labels = pl.col("labels")
-
-    def last(count: int | pl.Expr) -> pl.Expr:
-        return labels.list.tail(count).list.join(".")
-
-    def is_suffix(count: int) -> pl.Expr:
-        listed = last(count).is_in(_rules())
-        wildcard = ("*." + last(count - 1)).is_in(_rules()) & ~("!" + last(count)).is_in(_rules())
-        return (labels.list.len() >= count) & (listed | wildcard)
-
-    longest = pl.max_horizontal(is_suffix(n) * n for n in range(1, _MOST_SUFFIX_LABELS + 1))
-    is_public = pl.col("suffix") > 0
-    # A tunnel that talks straight to its server needs no domain, and its names end in data.
-    has_domain = is_public | labels.list.last().str.contains(r"^[a-z][a-z-]{0,14}$")
-    domain = pl.when(has_domain).then(last(pl.col("suffix").clip(1) + 1)).otherwise(pl.lit(""))
-    domains = (
-        named.select(pl.col("name").unique())
-        .with_columns(labels=pl.col("name").str.split("."))
-        .with_columns(suffix=longest)
-        .select("name", domain=domain, is_public=is_public)
-    )
-    return named.join(domains, on="name", how="left")
-
-
-def unicast_queries(shard: Shard) -> pl.LazyFrame:
-    """Queries to DNS proper, with their domains. mDNS, LLMNR and NetBIOS are housekeeping."""
-    queries = shard[QUERIES].filter(
-        ~pl.col("dst_port").is_in([137, 5353, 5355]).fill_null(False),
-        pl.col("name").str.contains(".", literal=True),
-        ~pl.col("name").str.ends_with(".arpa"),
-    )
-    return with_domains(queries)

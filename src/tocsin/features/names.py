@@ -11,9 +11,9 @@ from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.records.selector import under
 
 
-def _best_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
-    """Each `address` with its DHCP `name`, or else the name most often resolved to it."""
-    wanted = addresses.drop_nulls().implode()
+def given_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
+    """Each `address` with every `name` of it: DHCP's first, then the most often resolved."""
+    wanted = addresses.drop_nulls().unique().implode()
     given = gather(
         store,
         lambda shard: (
@@ -23,33 +23,24 @@ def _best_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
             .agg(pl.sum("count"))
         ),
     )
-    best = given.sort("origin", -pl.col("count"), "name").unique("address", keep="first")
-    return best.select("address", "name")
+    return given.sort("origin", -pl.col("count"), "name").select("address", "name")
 
 
 def names_of(store: Store, hosts: Iterable[str]) -> dict[str, str]:
     addresses = pl.Series([to_number(host) for host in hosts], dtype=ADDRESS)
     if addresses.is_empty():
         return {}
-    return {to_text(address): name for address, name in _best_names(store, addresses).rows()}
+    best = given_names(store, addresses).unique("address", keep="first")
+    return {to_text(address): name for address, name in best.rows()}
 
 
-def with_names(store: Store, calls: pl.DataFrame) -> pl.DataFrame:
-    """Add `known_as`: each row's `server_name`, or else the name of its `dst_ip`."""
-    names = _best_names(store, calls["dst_ip"]).select(dst_ip="address", known_as="name")
-    named = calls.join(names, on="dst_ip", how="left")
-    return named.with_columns(known_as=pl.coalesce("server_name", "known_as"))
-
-
-def with_breadth(store: Store, calls: pl.DataFrame) -> pl.DataFrame:
-    """Add `is_public` for each `known_as`, and `breadth`: the names seen under its domain."""
-    domains = with_domains(calls.lazy().select(name="known_as").drop_nulls().unique()).collect()
+def breadths(store: Store, names: pl.Series) -> pl.DataFrame:
+    """For each `name`, `is_public`, and `breadth`: how many names were seen under its domain."""
+    domains = with_domains(pl.LazyFrame({"name": names.drop_nulls().unique()})).collect()
     below = under(pl.col("name"), domains["domain"].unique().to_list())
     seen = gather(
-        store, lambda shard: shard.unmerged(HOST_NAMES).select("name").filter(below).unique()
+        store,
+        lambda shard: shard.unmerged(HOST_NAMES).select(pl.col("name").unique()).filter(below),
     )
-    breadth = with_domains(seen.lazy().unique()).group_by("domain").agg(breadth=pl.len()).collect()
-    known = domains.join(breadth, on="domain", how="left").rename({"name": "known_as"})
-    return calls.join(known, on="known_as", how="left").with_columns(
-        pl.col("breadth").fill_null(0), pl.col("is_public").fill_null(False)
-    )
+    counts = with_domains(seen.lazy().unique()).group_by("domain").agg(breadth=pl.len()).collect()
+    return domains.join(counts, on="domain", how="left").drop("domain")

@@ -1,30 +1,13 @@
-"""What hosts are for, and how many share a habit: a second, small stage over the summaries."""
+"""What hosts are for: a second, small stage over the summaries."""
 
 import polars as pl
 
 from tocsin.features.contacts import CONTACTS
-from tocsin.features.site import Site
 from tocsin.features.summary import Store, gather
 
 _LEAST_CLIENTS = 3
 _ROLES = {53: "resolver", 25: "mail relay", 587: "mail relay", 1080: "proxy", 3128: "proxy"}
 _LEAST_PEERS, _LEAST_PEER_PORTS = 30, 20
-
-
-def audience(store: Store, site: Site, key: str, wanted: pl.Series) -> pl.DataFrame:
-    """For each wanted `dst_ip` or `name`, the number of `callers` at home."""
-    if not wanted.count():
-        return pl.DataFrame(schema={key: wanted.dtype, "callers": pl.UInt32})
-    callers = gather(
-        store,
-        lambda shard: (
-            shard.unmerged(CONTACTS)
-            .filter(pl.col(key).is_in(wanted.drop_nulls().implode()), site.home.holds("src_ip"))
-            .group_by(key)
-            .agg(callers=pl.col("src_ip").n_unique())
-        ),
-    )
-    return callers.group_by(key).agg(pl.sum("callers"))
 
 
 def relays(store: Store, hosts: pl.Series) -> dict[int, set[str]]:

@@ -34,7 +34,7 @@ _STAGES = {
     "exfiltration": "exfiltration",
     "flood": "impact",
 }
-_MOST_TOLD_APART = 5
+_MOST_TOLD_APART, _MOST_FAINT_APART = 5, 3
 _SAME_TIME, _SAME_ATTACK = timedelta(minutes=2), timedelta(days=1)
 
 
@@ -67,7 +67,7 @@ def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
 
 def without_side_alerts(findings: Iterable[Finding]) -> list[Finding]:
     """Drop what another finding explains: its echoes in other detectors, and its victims."""
-    findings = list(findings)
+    findings = _worst_of_each_story(findings)
     of_kind = {
         kind: _by_source(finding for finding in findings if finding.kind == kind)
         for kind in {finding.kind for finding in findings}
@@ -89,21 +89,13 @@ def without_side_alerts(findings: Iterable[Finding]) -> list[Finding]:
 
 def with_repeats_folded(findings: Iterable[Finding]) -> list[Finding]:
     """Where one attacker does the same to many targets, tell the worst apart, the rest as one."""
-    alike: dict[tuple[str, str, date], dict[str, Finding]] = defaultdict(dict)
-    for finding in sorted(
-        findings, key=lambda it: (-it.severity, -it.strength, it.subject, it.summary)
-    ):
-        # Two findings of a day on one subject would share an id, so the worse stands for both.
-        alike[finding.kind, _attacker(finding), finding.start.date()].setdefault(
-            finding.subject, finding
-        )
+    alike: dict[tuple[str, str, date], list[Finding]] = defaultdict(list)
+    for finding in _worst_first(findings):
+        alike[finding.kind, _attacker(finding), finding.start.date()].append(finding)
     folded = []
-    for by_subject in alike.values():
-        group = list(by_subject.values())
-        is_long = len(group) > _MOST_TOLD_APART + 1
-        folded += (
-            [*group[:_MOST_TOLD_APART], _as_one(group[_MOST_TOLD_APART:])] if is_long else group
-        )
+    for group in alike.values():
+        apart = _MOST_FAINT_APART if _is_faint(group[0]) else _MOST_TOLD_APART
+        folded += [*group[:apart], _as_one(group[apart:])] if len(group) > apart + 1 else group
     return folded
 
 
@@ -119,13 +111,32 @@ def corroborated(findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
+def _worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda it: (-it.severity, -it.strength, it.subject, it.summary))
+
+
+def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings on one subject are one story if they overlap, or would share an id."""
+    kept: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in _worst_first(findings):
+        told = kept[finding.kind, finding.subject]
+        if not any(
+            _near(finding, it, _SAME_TIME) or finding.start.date() == it.start.date() for it in told
+        ):
+            told.append(finding)
+    return [finding for told in kept.values() for finding in told]
+
+
 def _attacker(finding: Finding) -> str:
     """Whose list of deeds a finding joins. A botnet's floods are one, as are the faint beacons."""
     is_lone = finding.sources.count == 1
-    is_faint = finding.kind == "beacon" and finding.severity == Severity.LOW
-    if is_faint or (finding.kind == "flood" and not is_lone):
+    if _is_faint(finding) or (finding.kind == "flood" and not is_lone):
         return "many hosts"
     return str(finding.sources) if is_lone else finding.subject
+
+
+def _is_faint(finding: Finding) -> bool:
+    return finding.kind == "beacon" and finding.severity == Severity.LOW
 
 
 def _as_one(findings: list[Finding]) -> Finding:
