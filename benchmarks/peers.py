@@ -31,6 +31,10 @@ WRITE_OFFICE = (
     "import pathlib, sys; from tocsin.simulation.scenario import write_office;"
     "write_office(pathlib.Path(sys.argv[1]), ['port_scan', 'beacon'])"
 )
+READ_FILE = (
+    "import sys; file, buffer = open(sys.argv[1], 'rb', 0), bytearray(1 << 19)\n"
+    "while file.readinto(buffer): pass"
+)
 
 
 def build_input(kind: str, folder: Path, tiles: Path | None, packets: int) -> Path:
@@ -80,7 +84,8 @@ def compare(capture: Path, repeats: int) -> list[Target]:
         for verb, command in own.items()
         for threads in (1, 2)
     }
-    timings = time_side_by_side(own | threaded | peer_commands(capture), repeats)
+    limit: dict[str, Command] = {"reading the file": [sys.executable, "-c", READ_FILE, capture]}
+    timings = time_side_by_side(own | threaded | peer_commands(capture) | limit, repeats)
     print_timings(f"{capture.name}, {capture.stat().st_size / 1e6:,.0f} MB", timings)
 
     def faster(name: str, rivals: Iterable[str], bound: float) -> Target:
@@ -93,7 +98,7 @@ def compare(capture: Path, repeats: int) -> list[Target]:
     return [
         faster("flows", COUNTERS, 2),
         faster("detect", ["suricata"], 3),
-        faster("detect", COUNTERS, 1),
+        faster("detect", COUNTERS, 2),
         *(faster(f"{verb} --threads 2", [f"{verb} --threads 1"], 1.6) for verb in own),
         *(
             Target(f"{capture.stem}: MB of {verb}", timings[verb].peak_megabytes, 1000)

@@ -22,8 +22,8 @@ from benchmarks.timing import (
 )
 
 WRITE_LOG = (
-    "import sys, pathlib; from benchmarks.text_formats import FORMATS, write;"
-    "write(FORMATS['zeek'], int(sys.argv[2]), pathlib.Path(sys.argv[1]))"
+    "import sys, pathlib; from benchmarks.log_samples import SAMPLES;"
+    "SAMPLES['zeek'].write(pathlib.Path(sys.argv[1]), int(sys.argv[2]))"
 )
 PARSE_LOG = (
     "import sys, polars; polars.read_csv("

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tocsin.parallel import in_parallel
+from tocsin.parallel import in_parallel, in_turn
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -30,3 +30,13 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread():
     with pytest.raises(ZeroDivisionError):
         list(in_parallel(lambda it: 1 / (it - 3), range(100), 2))
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_work_in_turn_keeps_its_order_on_one_thread(threads):
+    done = []
+    in_turn(lambda it: done.append((it, threading.get_ident())), range(200), threads)
+    numbers, workers = zip(*done, strict=True)
+    assert numbers == tuple(range(200))
+    assert len(set(workers)) == 1
+    assert (workers[0] == threading.get_ident()) == (threads == 1)

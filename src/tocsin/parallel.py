@@ -16,16 +16,25 @@ def in_parallel(
 
     `Executor.map` would draw all the items at once. With one thread, the caller's does everything.
     """
-    if threads <= 1:
-        yield from map(work, items)
-        return
+    yield from _pooled(work, items, threads) if threads > 1 else map(work, items)
+
+
+def in_turn(work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
+    """Work on one item after another. If there is a second thread, it does that."""
+    for _ in _pooled(work, items, 1) if threads > 1 else map(work, items):
+        pass
+
+
+def _pooled(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
     started: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads, "tocsin")
+    pool = ThreadPoolExecutor(workers, "tocsin")
     try:
         for item in items:
             started.append(pool.submit(work, item))
             del item
-            while started and (len(started) > threads or started[0].done()):
+            while started and (len(started) > max(workers, 2) or started[0].done()):
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()

@@ -1,8 +1,6 @@
 """Flows as users get them: with addresses as text, a Community ID, and in order of time."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
@@ -11,11 +9,11 @@ import polars as pl
 from tocsin.capture.community_id import with_community_ids
 from tocsin.outputs.tables import table_writer
 from tocsin.outputs.text import printable
+from tocsin.parallel import in_parallel, in_turn
 from tocsin.records.address_text import format_addresses
 from tocsin.records.flow import FLOW
 
 SORTED_ROWS = 600_000  # A longer file is written as it is read, which bounds memory.
-_BACKLOG_ROWS = 350_000  # Read and not yet written.
 _PIECE_ROWS = 1 << 16
 
 
@@ -40,23 +38,14 @@ def presented(flows: pl.DataFrame) -> pl.DataFrame:
 
 
 def write_flows(frames: Iterable[pl.DataFrame], path: Path | None, threads: int) -> None:
-    """Write flows to a file or standard output. A second thread encodes while this one reads."""
-    meanings = {column.name: column.meaning for column in FLOW.columns}
-    with table_writer(path, meanings) as write, ThreadPoolExecutor(1) as encoder:
-
-        def encode(flows: pl.DataFrame) -> None:
-            for offset in range(0, max(len(flows), 1), _PIECE_ROWS):
-                write(presented(flows.slice(offset, _PIECE_ROWS)))
-
-        backlog: deque[tuple[Future[None], int]] = deque()
-        for frame in _in_order_if_short(iter(frames)):
-            while backlog and sum(rows for _, rows in backlog) + len(frame) > _BACKLOG_ROWS:
-                backlog.popleft()[0].result()
-            backlog.append((encoder.submit(encode, frame), len(frame)))
-            while backlog and (threads == 1 or backlog[0][0].done()):
-                backlog.popleft()[0].result()
-        for encoding, _ in backlog:
-            encoding.result()
+    """Write flows to a file or standard output."""
+    pieces = (
+        frame.slice(offset, _PIECE_ROWS)
+        for frame in _in_order_if_short(iter(frames))
+        for offset in range(0, max(len(frame), 1), _PIECE_ROWS)
+    )
+    with table_writer(path, {column.name: column.meaning for column in FLOW.columns}) as write:
+        in_turn(write, in_parallel(presented, pieces, threads), threads)
 
 
 def _in_order_if_short(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

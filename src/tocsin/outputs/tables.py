@@ -110,6 +110,7 @@ class _Parquet:
             self._file,
             table.schema,
             compression="snappy",
+            write_batch_size=_ROW_GROUP_ROWS,
             use_dictionary=frame.select(pl.col(pl.Enum, pl.Categorical)).columns,
             write_statistics=frame.select(pl.col(pl.Datetime)).columns,
         )
