@@ -23,7 +23,7 @@ from tocsin.features.summary_store import LocalStore
 from tocsin.runtime.cluster import files
 from tocsin.runtime.cluster.driver import Sizes, SparkPipeline
 from tocsin.runtime.cluster.parcels import unpack
-from tocsin.runtime.cluster.session import start_session
+from tocsin.runtime.cluster.session import spark_context, start_session
 from tocsin.runtime.cluster.store import Sharding
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
@@ -144,8 +144,12 @@ def main() -> None:
     parser.add_argument("traffic")
     parser.add_argument("--copies", type=int, default=4)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, start_session(MASTER) as spark:
-        folder, context = Path(name), spark.sparkContext
+    with (
+        tempfile.TemporaryDirectory() as name,
+        start_session(MASTER) as spark,
+        spark_context(spark) as context,
+    ):
+        folder = Path(name)
         flows = write_inputs(options.traffic, options.copies, folder)
         one, first = folder / "one.parquet", folder / "many" / "0.parquet"
         tocsin.detect(first, spark=spark)  # Warms Java and the executors up.

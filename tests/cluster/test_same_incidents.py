@@ -23,7 +23,7 @@ from tocsin.outputs.flows import presented
 from tocsin.outputs.tables import plain_types
 from tocsin.runtime.cluster.driver import Sizes, SparkPipeline
 from tocsin.runtime.cluster.files import pieces_of
-from tocsin.runtime.cluster.session import start_session
+from tocsin.runtime.cluster.session import spark_context, start_session
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
@@ -60,9 +60,16 @@ def table(flows):
 
 def on_executors(spark, pipeline, inputs, sizes, **options):
     reading = Reading(**options)
-    pipeline = SparkPipeline(**vars(pipeline), context=spark.sparkContext, sizes=sizes)
-    detection = pipeline.run_on_files(open_inputs(inputs, reading), reading)
+    with spark_context(spark) as context:
+        pipeline = SparkPipeline(**vars(pipeline), context=context, sizes=sizes)
+        detection = pipeline.run_on_files(open_inputs(inputs, reading), reading)
     return replace(detection, tally=reading.tally)
+
+
+def test_a_borrowed_session_runs_one_thread_a_task_and_is_left_as_it_was(spark):
+    with spark_context(spark) as context:
+        assert context.parallelize([0], 1).map(lambda _: pl.thread_pool_size()).collect() == [1]
+    assert "POLARS_MAX_THREADS" not in spark.sparkContext.environment
 
 
 def test_the_command_ships_a_capture_and_prints_what_one_machine_does(spark, tmp_path):

@@ -5,7 +5,7 @@ import re
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -51,6 +51,7 @@ def _own_network(ip):
 @contextmanager
 def running(line, environment):
     """The console must serve a page, and the sensor must store an incident and stop cleanly."""
+    before = _changes_stored(line)
     with tempfile.NamedTemporaryFile() as output:
         command = ["bash", "-c", f"exec env {line}"]
         process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
@@ -61,7 +62,12 @@ def running(line, environment):
             return text
 
         try:
-            (_see_console if "tocsin serve" in line else _see_sensor)(line, said)
+            if "tocsin serve" in line:
+                _see_console(said)
+            else:
+                wait_until(lambda: "Watching" in said())
+                _send_traffic(line)
+                wait_until(lambda: said() and _changes_stored(line) > before)
             yield
             process.terminate()
             assert process.wait(180) == 0 or "tocsin serve" in line, line
@@ -70,24 +76,27 @@ def running(line, environment):
             process.wait()
 
 
-def _see_console(line, said):
+def _see_console(said):
     address = wait_until(lambda: re.search(r"http://[^/\s]+", said()))[0]
     with build_opener(ProxyHandler({})).open(f"{address}/static/console.css", timeout=99) as answer:
         assert answer.read()
 
 
-def _see_sensor(line, said):
-    wait_until(lambda: "Watching" in said())
-    incidents = State(re.search(r"--state (\S+)", line)[1]).incidents
-    before = incidents.changes
+def _changes_stored(line):
+    folder = Path(re.search(r"--state (\S+)", line)[1])
+    if not folder.exists():
+        return 0
+    with closing(State(folder)) as state:
+        return state.incidents.changes
+
+
+def _send_traffic(line):
+    """Followed logs need none: they are among the inputs."""
     if "--interface" in line:
         _scan_on_the_cable()
     elif port := re.search(r"--listen \S+:(\d+)", line):
         with socket.socket(type=socket.SOCK_DGRAM) as exporter:
             exporter.sendto(exported_scan(9), ("10.0.0.1", int(port[1])))
-    else:
-        before = 0  # The logs were there from the start.
-    wait_until(lambda: said() and incidents.changes > before)
 
 
 def _scan_on_the_cable():

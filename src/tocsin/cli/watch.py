@@ -4,10 +4,11 @@ import signal
 import sys
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,101 +21,112 @@ from tocsin.outputs.formats import BY_SUFFIX
 
 if TYPE_CHECKING:
     from tocsin.sensor.destinations import Destination
+    from tocsin.sensor.opening import Origin
     from tocsin.state.directory import State
 
 app = typer.Typer()
 
+_source = partial(options.option, panel="Source")
+_state = partial(options.option, panel="State")
+_delivery = partial(options.option, panel="Delivery")
 
-def _option(panel: str, metavar: str, help: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **more)
+
+@dataclass(frozen=True)
+class SourceOptions:
+    dash: Annotated[
+        str | None, typer.Argument(metavar="[-]", help="Read a capture or a log on standard input.")
+    ] = None
+    interface: Annotated[str | None, _source("NAME", "Capture on this interface.")] = None
+    bpf: Annotated[str | None, _source("BPF", "Capture only these packets.", "--filter")] = None
+    user: Annotated[str | None, _source("NAME", "Run as this user once capture is open.")] = None
+    follow: Annotated[Path | None, _source("PATH", "Follow a log or a folder of logs.")] = None
+    listen: Annotated[str | None, _source("HOST:PORT", "Collect NetFlow, IPFIX and sFlow.")] = None
+    exporter: Annotated[
+        list[str] | None, _source("CIDR", "Collect only from these. Repeatable.")
+    ] = None
+
+    def origin(self) -> "Origin":
+        from tocsin.sensor.opening import Origin
+
+        if self.dash not in (None, "-"):
+            raise TocsinError(
+                f"To watch {self.dash}, pass it on standard input as -, or as logs to --follow."
+            )
+        pipe, exporters = sys.stdin.fileno() if self.dash else None, tuple(self.exporter or ())
+        return Origin(self.interface, self.follow, self.listen, pipe, self.bpf, exporters)
 
 
-Dash = Annotated[
-    str | None, typer.Argument(metavar="[-]", help="Read a capture or a log on standard input.")
-]
-Folder = Annotated[Path, _option("State", "DIR", "Where incidents, flows and models are kept.")]
-Days = Annotated[
-    float | None, _option("State", "N", "Days to keep flows and incidents. At first 30.")
-]
-Gigabytes = Annotated[float | None, _option("State", "N", "Most to keep of flows. At first 10.")]
-Interface = Annotated[str | None, _option("Source", "NAME", "Capture on this interface.")]
-Bpf = Annotated[str | None, _option("Source", "BPF", "Capture only these packets.", "--filter")]
-User = Annotated[str | None, _option("Source", "NAME", "Run as this user once capture is open.")]
-Follow = Annotated[Path | None, _option("Source", "PATH", "Follow a log or a folder of logs.")]
-Listen = Annotated[str | None, _option("Source", "HOST:PORT", "Collect NetFlow, IPFIX and sFlow.")]
-Exporters = Annotated[
-    list[str] | None,
-    _option("Source", "CIDR", "Collect only from these. Repeatable.", "--exporter"),
-]
-Format = Annotated[
-    options.IncidentFormat | None,
-    _option(
-        "Delivery",
-        "FORMAT",
-        "The default is text on a terminal, else jsonl.",
-        "--format",
-        case_sensitive=False,
-    ),
-]
-Output = Annotated[
-    Path | None, _option("Delivery", "FILE", "Append incidents here.", "--output", "-o")
-]
-Report = Annotated[Path | None, _option("Delivery", "FILE.html", "On stopping, write a report.")]
-Webhook = Annotated[
-    str | None, _option("Delivery", "URL", "Post incidents here.", envvar="TOCSIN_WEBHOOK")
-]
-Syslog = Annotated[
-    str | None, _option("Delivery", "ADDRESS", "udp://HOST:PORT, tcp://HOST:PORT or /dev/log.")
-]
-Metrics = Annotated[
-    str | None,
-    _option("Delivery", "[HOST:]PORT", "Serve /metrics and /health, on loopback by default."),
-]
+@dataclass(frozen=True)
+class StateOptions:
+    state: Annotated[Path, _state("DIR", "Where incidents, flows and models are kept.")]
+    keep_days: Annotated[
+        float | None, _state("N", "Days to keep flows and incidents. At first 30.")
+    ] = None
+    keep_gigabytes: Annotated[float | None, _state("N", "Most to keep of flows. At first 10.")] = (
+        None
+    )
+
+    def open(self, resources: ExitStack) -> "State":
+        from tocsin.state.directory import State
+
+        state = resources.enter_context(State.writing(self.state))
+        limits = {"days": self.keep_days, "gigabytes": self.keep_gigabytes}
+        given = {name: limit for name, limit in limits.items() if limit is not None}
+        state.retention = replace(state.retention, **given)
+        return state
+
+
+@dataclass(frozen=True)
+class DeliveryOptions:
+    format: Annotated[
+        options.IncidentFormat | None,
+        _delivery("FORMAT", "The default is text on a terminal, else jsonl.", case_sensitive=False),
+    ] = None
+    output: Annotated[
+        Path | None, _delivery("FILE", "Append incidents here.", "--output", "-o")
+    ] = None
+    report: Annotated[Path | None, _delivery("FILE.html", "On stopping, write a report.")] = None
+    webhook: Annotated[
+        str | None, _delivery("URL", "Post incidents here.", envvar="TOCSIN_WEBHOOK")
+    ] = None
+    syslog: Annotated[
+        str | None, _delivery("ADDRESS", "udp://HOST:PORT, tcp://HOST:PORT or /dev/log.")
+    ] = None
+    metrics: Annotated[
+        str | None, _delivery("[HOST:]PORT", "Serve /metrics and /health, on loopback by default.")
+    ] = None
+
+    def local_destination(self, state: "State", read: list[Path]) -> "Destination":
+        from tocsin.sensor.destinations import File, Stream
+
+        if self.output is None or self.output == Path("-"):
+            return Stream(sys.stdout, self.format or ("text" if sys.stdout.isatty() else "jsonl"))
+        refuse_to_replace(self.output, read)
+        form = self.format or BY_SUFFIX.get(self.output.suffix.lower(), "jsonl")
+        return File(self.output, form, state.notes)
 
 
 @app.command()
 @grouped()
 def watch(
-    state: Folder,
+    source: SourceOptions,
+    keeping: StateOptions,
     judging: options.DetectionOptions,
     given: options.InputOptions,
-    dash: Dash = None,
-    interface: Interface = None,
-    capture_filter: Bpf = None,
-    user: User = None,
-    follow: Follow = None,
-    listen: Listen = None,
-    exporters: Exporters = None,
-    form: Format = None,
-    output: Output = None,
-    report: Report = None,
-    webhook: Webhook = None,
-    syslog: Syslog = None,
-    metrics: Metrics = None,
-    keep_days: Days = None,
-    keep_gigabytes: Gigabytes = None,
+    delivery: DeliveryOptions,
     fail_on: options.FailOn = None,
 ) -> None:
     """Keep detecting in live traffic, and print each incident whenever it changes."""
-    from tocsin.sensor.opening import Origin, open_sockets
+    from tocsin.sensor.opening import open_sockets
     from tocsin.sensor.privileges import drop_privileges
 
-    if dash not in (None, "-"):
-        raise TocsinError(
-            f"To watch {dash}, pass it on standard input as -, or as logs to --follow."
-        )
-    pipe = sys.stdin.fileno() if dash else None
-    origin = Origin(interface, follow, listen, pipe, capture_filter, tuple(exporters or ()))
-    read = [*judging.files, *filter(None, [follow])]
-    output = None if output == Path("-") else output
-    if output:
-        refuse_to_replace(output, read)
     with ExitStack() as resources:
         stop, reload = _events_for_signals(resources)
-        opened = open_sockets(origin, metrics, resources)
-        if interface or listen or user:
-            drop_privileges(user)
+        opened = open_sockets(source.origin(), delivery.metrics, resources)
+        if source.interface or source.listen or source.user:
+            drop_privileges(source.user)
         limit_threads(given.threads)
+        # These start threads as they load, so they must wait until the privileges are gone.
         from tocsin.api.detection import report_page
         from tocsin.api.watching import checked_plan, remote_destinations
         from tocsin.outputs.terminal import remarks
@@ -123,44 +135,30 @@ def watch(
         from tocsin.sensor.running import adopt, run
         from tocsin.sources.format import Reading
         from tocsin.sources.narrowing import Narrowing
-        from tocsin.state.directory import State
 
         reading = Reading(threads=given.threads or Reading.threads, **given.settings)
         concerns = Narrowing.of(reading).concerns
-        destinations = remote_destinations(webhook, syslog)
+        destinations = remote_destinations(delivery.webhook, delivery.syslog)
         plan, model = checked_plan(**judging.settings)
-        kept = resources.enter_context(State.writing(state))
-        limits = {"days": keep_days, "gigabytes": keep_gigabytes}
-        kept.retention = replace(
-            kept.retention, **{k: n for k, n in limits.items() if n is not None}
-        )
+        state, read = keeping.open(resources), [*judging.files, *filter(None, [source.follow])]
+        destinations.append(delivery.local_destination(state, read))
+        in_use = [*read, *filter(None, [delivery.output])]
+        page = delivery.report and resources.enter_context(text_output(delivery.report, in_use))
         if model:
-            adopt(model, kept)
-        destinations.append(_local_destination(output, form, kept))
-        page = report and resources.enter_context(
-            text_output(report, [*read, *filter(None, [output])])
-        )
-        changes = kept.incidents.changes
-        rounds = run(opened, reading, plan, kept, destinations, Signals(stop, reload))
+            adopt(model, state)
+        changes = state.incidents.changes
+        rounds = run(opened, reading, plan, state, destinations, Signals(stop, reload))
         if not (last := deque(rounds, 1)):
             raise TocsinError("Stopped before anything had come on standard input.")
         (sensor,) = last
         for line in (*remarks(sensor.detection), reading.tally.sentence()):
             say(line)
-        told = kept.incidents.told_since(changes) if page or fail_on else []
+        told = state.incidents.told_since(changes) if page or fail_on else []
         found = [entry.incident for entry in told if concerns(entry)]
         if page:
             page.write(report_page(replace(sensor.detection, incidents=found), sensor.name))
     if fail_on and any(incident.level >= Severity[fail_on.upper()] for incident in found):
         raise typer.Exit(1)
-
-
-def _local_destination(output: Path | None, form: str | None, state: "State") -> "Destination":
-    from tocsin.sensor.destinations import File, Stream
-
-    if output:
-        return File(output, form or BY_SUFFIX.get(output.suffix.lower(), "jsonl"), state.notes)
-    return Stream(sys.stdout, form or ("text" if sys.stdout.isatty() else "jsonl"))
 
 
 def _events_for_signals(resources: ExitStack) -> tuple[Event, Event]:

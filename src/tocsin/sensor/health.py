@@ -3,18 +3,13 @@
 import json
 import logging
 import shutil
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, get_args
 
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
-from tocsin.sensor.background import in_background
-from tocsin.sensor.endpoints import name_of
-from tocsin.sensor.live.source import PATIENCE
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING, Status
 
@@ -137,41 +132,3 @@ class Health:
 def _series(name: str, labels: dict[str, str]) -> str:
     pairs = ",".join(f"{k}={json.dumps(value, ensure_ascii=False)}" for k, value in labels.items())
     return f"{name}{{{pairs}}}" if pairs else name
-
-
-@contextmanager
-def serving(health: Health, listener: socket.socket) -> Iterator[None]:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            account = health.account()
-            del account["metrics"]
-            match self.path.partition("?")[0]:
-                case "/metrics":
-                    self._answer(200, "text/plain; version=0.0.4", health.exposition())
-                case "/health":
-                    status = 200 if account["healthy"] else 503
-                    self._answer(status, "application/json", json.dumps(account) + "\n")
-                case _:
-                    self.send_error(404, "There are /metrics and /health")
-
-        def _answer(self, status: int, kind: str, text: str) -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-        def log_message(self, *message: Any) -> None:
-            pass
-
-    with ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False) as server:
-        server.socket.close()
-        server.socket = listener
-        listener.listen()
-        in_background("metrics", lambda: server.serve_forever(PATIENCE))
-        _log.info(f"Metrics are at http://{name_of(listener)}/metrics, health at /health.")
-        try:
-            yield
-        finally:
-            server.shutdown()

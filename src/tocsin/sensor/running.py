@@ -9,7 +9,8 @@ from tocsin.records.address import parse_networks
 from tocsin.sensor.chores import doing_chores
 from tocsin.sensor.delivery import Courier
 from tocsin.sensor.destinations import Destination
-from tocsin.sensor.health import Health, serving
+from tocsin.sensor.health import Health
+from tocsin.sensor.health_server import serving
 from tocsin.sensor.live.source import Source
 from tocsin.sensor.loop import Sensor, Signals
 from tocsin.sensor.opening import Opened

@@ -37,7 +37,7 @@ def spark_context(spark: "SparkSession | str") -> Iterator["SparkContext"]:
     if not isinstance(spark, str):
         if not hasattr(spark, "sparkContext"):
             raise TocsinError("Tocsin needs a classic Spark session, which Spark Connect is not.")
-        with explained():
+        with _for_detection(spark.sparkContext):
             yield spark.sparkContext
         return
     _check_master(spark)
@@ -50,11 +50,23 @@ def spark_context(spark: "SparkSession | str") -> Iterator["SparkContext"]:
         )
     session = running or start_session(spark)
     try:
-        with explained():
+        with _for_detection(session.sparkContext):
             yield session.sparkContext
     finally:
         if not running:
             session.stop()
+
+
+@contextmanager
+def _for_detection(context: "SparkContext") -> Iterator[None]:
+    """Spark runs a task on each core, so a task must not start a thread for each core as well."""
+    as_given = context.environment
+    context.environment = {"POLARS_MAX_THREADS": "1"} | as_given
+    try:
+        with explained():
+            yield
+    finally:
+        context.environment = as_given
 
 
 def start_session(master: str) -> "SparkSession":
@@ -65,7 +77,6 @@ def start_session(master: str) -> "SparkSession":
 
     builder = SparkSession.builder.master(master).appName("tocsin")
     builder.config("spark.log.level", "FATAL")
-    builder.config("spark.executorEnv.POLARS_MAX_THREADS", 1)  # Spark runs a task on each core.
     builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
