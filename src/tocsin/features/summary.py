@@ -94,7 +94,8 @@ def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) ->
 
     Keys share buckets, so it keeps some others too.
     """
-    buckets = (rows.select(keys).hash_rows() % (rows.height + 1)).to_numpy().view(np.int64)
+    mask = 2 ** rows.height.bit_length() - 1
+    buckets = rows.select(keys).hash_rows().to_numpy().view(np.int64) & mask
     return rows.filter(np.bincount(buckets, rows[count].to_numpy())[buckets] >= least)
 
 

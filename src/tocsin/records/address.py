@@ -1,6 +1,7 @@
 """Addresses as 128-bit integers. IPv4 lies in ::ffff:0:0/96, so one column holds both families."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 import polars as pl
@@ -42,6 +43,7 @@ def listed_networks(given: object) -> tuple[Prefix, ...]:
     return parse_networks(part for value in values for part in str(value).split(","))
 
 
+@lru_cache(maxsize=256)  # Polars is slow to make one, and `within` asks for the same ones often.
 def literal(number: int) -> pl.Expr:
     return pl.lit(number, ADDRESS)
 
