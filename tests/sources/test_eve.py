@@ -116,3 +116,11 @@ def test_the_lines_of_a_response_in_version_1_are_one_response(save, monkeypatch
     assert Result(log).queries["answer_bytes"].to_list() == [12]
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
     assert len(Result(log).queries) == 1
+
+
+def test_a_record_of_an_odd_type_is_read_or_counted(save):
+    typed = FLOW | {"event_type": "\uff46\uff4c\uff4f\uff57"}  # Full-width letters.
+    mistyped = FLOW | {"event_type": "flwo", "flow": FLOW["flow"] | {"reason": "timeout"}}
+    others = [event("alert"), event("dns") | {"event_type": None}, event("d?s")]
+    result = Result(save(lines(typed, mistyped, *others)))
+    assert (len(result.flows), result.tally.skipped) == (2, {"bad_event": 2})

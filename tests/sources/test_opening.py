@@ -18,8 +18,8 @@ from tocsin.errors import TocsinError
 from tocsin.sources import recognition
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import input_files
-from tocsin.sources.opening.frames import quiet_panics
 from tocsin.sources.opening import unpacking
+from tocsin.sources.opening.frames import quiet_panics
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
 from tocsin.sources.tabular import blocks

@@ -5,6 +5,7 @@ import gzip
 import polars as pl
 import pytest
 
+from benchmarks.capture_samples import SHAPES
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, connections
 from tests.sources.reading_tools import Result
 from tocsin.simulation.scenario import write_office
@@ -89,8 +90,62 @@ def test_a_capture_gets_the_labels_of_a_log(anywhere, tmp_path):
 def test_a_small_part_of_a_flow_does_not_stand_for_it(save):
     whole = TRUTH[:1].with_columns(pl.col("src_bytes") * 1000)
     result = Result([save(ZEEK.text(TRUTH[:1])), save(SAMPLES["eve"].text(whole))])
-    assert result.flows["src_bytes"].max() == whole["src_bytes"][0]
+    assert result.flows["src_bytes"].sum() == whole["src_bytes"][0]
 
 
 def test_a_capture_is_preferred_to_its_export():
     assert rank(captures) < rank(zeek.LAYOUT) < rank(exports)
+
+
+def cut(capture, first, end):
+    """Some packets of a pcap file whose packets are all of one size."""
+    size = 16 + int.from_bytes(capture[32:36], "little")
+    return capture[:24] + capture[24 + first * size : 24 + end * size]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [[(0, 650), (320, 1000)], [(0, 450), (130, 770), (340, 1000)], [(0, 1000), (450, 1000)]],
+)
+def test_overlapping_parts_of_a_capture_give_its_flows(parts, save):
+    capture = b"".join(SHAPES["pcap"].pieces(1000))
+    result = Result([save(cut(capture, *part)) for part in parts])
+    assert result.flows.sort("src_port").equals(Result(save(capture)).flows.sort("src_port"))
+    assert result.tally.skipped == {"repeated_packet": sum(b - a for a, b in parts) - 1000}
+
+
+def test_a_filtered_excerpt_does_not_hide_the_rest_of_a_capture(save):
+    capture = b"".join(SHAPES["pcap"].pieces(1000))
+    excerpt = cut(capture, 0, 100) + b"".join(
+        cut(capture, n, n + 1)[24:] for n in range(100, 500, 10)
+    )
+    flows = Result([save(excerpt), save(cut(capture, 100, 1000))]).flows
+    assert (len(flows), flows["packets"].sum()) == (100, 1000)
+
+
+def long_flow(start, seconds):
+    """Part of a connection that sends 100 packets and 100 kB a second each way."""
+    return TRUTH.filter(dst_port=443)[:1].with_columns(
+        pl.col("start") + pl.duration(seconds=start),
+        duration=float(seconds),
+        **dict.fromkeys(("src_packets", "dst_packets"), 100 * seconds),
+        **dict.fromkeys(("src_bytes", "dst_bytes"), 100_000 * seconds),
+    )
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "other", "seen"),
+    [((20, 10), "eve", (0, 100)), ((20, 70), "eve", (0, 100)), ((0, 60), "zeek-json", (40, 60))],
+)
+def test_a_flow_across_the_edge_of_an_excerpt_counts_once(excerpt, other, seen, save):
+    logs = [ZEEK.text(long_flow(*excerpt)), SAMPLES[other].text(long_flow(*seen))]
+    result = Result(list(map(save, logs)))
+    totals = result.flows.select("packets", "src_bytes", "dst_bytes").sum().row(0)
+    assert totals == (20_000, 10_000_000, 10_000_000)
+    assert result.tally.skipped == {"repeated_part_of_flow": 1}
+
+
+def test_the_rest_of_a_flow_counts_once_though_two_logs_have_it(save):
+    whole = [SAMPLES[name].text(long_flow(0, 100)) for name in ("eve", "argus")]
+    result = Result(list(map(save, [ZEEK.text(long_flow(20, 10)), *whole])))
+    assert result.flows["src_bytes"].sum() == 10_000_000

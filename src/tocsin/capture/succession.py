@@ -1,6 +1,7 @@
 """Puts captures in order of time, and finds those that continue one another."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -19,6 +20,7 @@ Capture = TypeVar("Capture")
 
 _DISORDER = SECOND // 10  # A ring's files can overlap by this, since packets are stored late.
 _MOST_RIVALS = 16
+_HEADER_BYTES = 54
 _SAMPLE = 512  # Packets at either end of a capture that show whose traffic it is.
 
 
@@ -32,6 +34,13 @@ def _end_time(times: list[int]) -> int:
     typical = sorted(times)[len(times) // 2]
     is_isolated = len(times) == 3 and abs(times[0] - typical) > 1000 * ESTABLISHED_IDLE
     return typical if is_isolated else times[0]
+
+
+def fingerprint(block: Block, index: int) -> int:
+    """A number for one packet, which is the same in any capture that has it. 0 if there is none."""
+    for time, offset, length in block.packets[["time", "offset", "length"]][index : index + 1]:
+        return hash((time, block.data[offset : offset + min(length, _HEADER_BYTES)].tobytes()))
+    return 0
 
 
 def _handover(start: int, end: int) -> int:
@@ -57,6 +66,7 @@ def _conversations(block: Block, sample: slice) -> set[int]:
 class _Waiting(Generic[Capture]):
     start: int
     lasts_until: int  # At least.
+    opening: int  # The fingerprint of the first packet.
     head: bytes
     capture: Capture
 
@@ -73,11 +83,28 @@ class Succession(Generic[Capture]):
         for head, capture in captures:
             block = _first_block(head) if len(captures) > 1 else Block.empty()
             start, until = time_span(block) if len(block.packets) else (0, 0)
-            self._waiting.append(_Waiting(start, until, head, capture))
+            self._waiting.append(_Waiting(start, until, fingerprint(block, 0), head, capture))
         self._waiting.sort(key=lambda waiting: (waiting.start, waiting.head))
 
     def earliest(self) -> Capture | None:
         return self._waiting.pop(0).capture if self._waiting else None
+
+    def take(self, capture: Capture) -> None:
+        self._waiting = [waiting for waiting in self._waiting if waiting.capture != capture]
+
+    def opening_in(self, block: Block) -> Iterator[tuple[Capture, int]]:
+        """The captures whose first packet this block has too, each with that packet's index."""
+        times = block.packets["time"]
+        if not self._waiting or self._waiting[0].start > (latest := times.max()):
+            return
+        first = bisect_left(self._waiting, times.min(), key=lambda waiting: waiting.start)
+        for waiting in self._waiting[first : first + _MOST_RIVALS]:
+            if waiting.start > latest:
+                return
+            for index in np.flatnonzero(times == waiting.start)[:_SAMPLE].tolist():
+                if fingerprint(block, index) == waiting.opening:
+                    yield waiting.capture, index
+                    break
 
     def overlaps(self, start: int, last: Block) -> bool:
         """Whether any began before the end of a capture that began at `start` and got this far."""

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import polars as pl
 
 from tocsin.records.address import IPV4_BASE, literal
@@ -95,6 +96,12 @@ def oriented(flows: pl.LazyFrame) -> pl.LazyFrame:
         for part in _SIDED
         if (name := f"{side}_{part}") in present
     )
+
+
+def is_shared(keys: pl.Series) -> pl.Series:
+    """Like `is_duplicated`, and several times faster for hashes of which few are."""
+    ordered = np.sort(keys.to_numpy())
+    return keys.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
 
 
 def domain(name: pl.Expr) -> pl.Expr:

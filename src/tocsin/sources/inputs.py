@@ -3,12 +3,14 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol
 
 import polars as pl
 
 from tocsin.errors import TocsinError
+from tocsin.files import is_state_file
 
 STANDARD_INPUT = "-"
 
@@ -59,14 +61,15 @@ def files_named(name: str | os.PathLike[str]) -> list[Path]:
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Follow links, but not round in circles. Leave out hidden entries, pipes and devices."""
+    """Follow links, but not in circles. Leave out hidden entries, devices and Tocsin's state."""
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
+    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
+        path = folder / entry.name
+        if entry.name.startswith(".") or is_state_file(path):
             continue
-        if path.is_file():
+        if entry.is_file():
             yield path
-        elif path.is_dir():
+        elif entry.is_dir():
             yield from _walk(path, visited)

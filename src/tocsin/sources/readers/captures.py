@@ -1,6 +1,7 @@
 """Packet captures: pcap and pcapng."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tocsin.capture.container import is_capture, read_blocks
 from tocsin.capture.meter import Meter
@@ -8,7 +9,9 @@ from tocsin.capture.packets import Block
 from tocsin.capture.spools import Wanted
 from tocsin.capture.succession import Succession, time_span
 from tocsin.records.batch import Batch, resized
+from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
+from tocsin.sources.repeats.packets import Checksum, without_first
 from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origins
 
 NAME = "capture"
@@ -20,15 +23,12 @@ def recognises(head: bytes, reading: Reading) -> bool:
 
 def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
     wanted = Wanted(reading.flows_only, origins=len(streams) > 1)
-    series, repeats = _Series(streams), Repeats(reading.tally, SAME_TOOL_SLACK)
+    series, repeats = _Series(streams, reading), Repeats(reading.tally, SAME_TOOL_SLACK)
     with Meter(
         reading.tally, reading.threads, batch_rows=reading.batch_rows, wanted=wanted
     ) as meter:
-        for batch in resized(series.metered(meter, reading), reading.batch_rows):
-            if series.have_overlapped:
-                yield without_origins(repeats.new(batch))
-            else:
-                yield without_origins(batch)
+        for batch in resized(series.metered(meter), reading.batch_rows):
+            yield without_origins(repeats.new(batch) if series.have_overlapped else batch)
         if meter.evicted:
             reading.tally.warn(f"The flow table was full, so {meter.evicted:,} flows ended early.")
         if meter.corrected_times:
@@ -47,22 +47,49 @@ def packet_blocks(stream: Stream, reading: Reading) -> Iterator[Block]:
 class _Series:
     """Captures in order of time. Until two overlap, none can hold another's traffic."""
 
-    def __init__(self, streams: Sequence[Stream]) -> None:
-        self._waiting = Succession([(stream.head, stream) for stream in streams])
+    def __init__(self, streams: Sequence[Stream], reading: Reading) -> None:
+        self._streams, self._reading = streams, reading
+        self._waiting = Succession([(it.head, number) for number, it in enumerate(streams)])
+        self._read = Checksum()
+        self._read_before: dict[int, Checksum] = {}  # The first packet of each waiting capture.
         self.have_overlapped = False
 
-    def metered(self, meter: Meter, reading: Reading) -> Iterator[Batch]:
-        """Flows run on from a capture into its successor, and end where there is none."""
-        waiting = self._waiting
-        stream = waiting.earliest()
-        while stream:
-            start = block = None
-            for block in packet_blocks(stream, reading):
-                start = time_span(block)[0] if start is None else start
-                self.have_overlapped = self.have_overlapped or waiting.overlaps(start, block)
+    def metered(self, meter: Meter) -> Iterator[Batch]:
+        """Flows run on from a capture into the next of its ring, and end with the ring."""
+        while (first := self._waiting.earliest()) is not None:
+            for block in self._ring(first):
                 yield from meter.feed(block)
-            stream = waiting.successor(start, block) if block and start is not None else None
-            if stream is None:
-                yield from meter.restart()
-                stream = waiting.earliest()
+            yield from meter.restart()
         yield from meter.finish()
+
+    def _ring(self, number: int | None) -> Iterator[Block]:
+        """The packets of a capture and of those that continue it, each packet once."""
+        waiting, start, block, repeated = self._waiting, 0, None, 0
+        while number is not None:
+            blocks = without_first(repeated, packet_blocks(self._streams[number], self._reading))
+            for index, block in enumerate(blocks):
+                start = start if index else time_span(block)[0]
+                if waiting.overlaps(start, block):
+                    self.have_overlapped = True
+                self._note_openings(block)
+                yield block
+            if block is None:
+                return
+            number, repeated = self._overlapping() or (waiting.successor(start, block), 0)
+
+    def _note_openings(self, block: Block) -> None:
+        for number, index in self._waiting.opening_in(block):
+            if self._streams[number].reopens:
+                self._read_before.setdefault(number, self._read.plus(block.packets[:index]))
+        if self._read_before:
+            self._read = self._read.plus(block.packets)
+
+    def _overlapping(self) -> tuple[int, int] | None:
+        """Take a capture that begins as the ring so far ends. Say how many packets it repeats."""
+        for number in list(self._read_before):
+            stream, shared = self._streams[number], self._read.since(self._read_before.pop(number))
+            if shared.begins(packet_blocks(stream, replace(self._reading, tally=Tally()))):
+                self._waiting.take(number)
+                self._reading.tally.skip("repeated_packet", shared.count, stream.name)
+                return number, shared.count
+        return None

@@ -125,11 +125,23 @@ def _either(name: str, *others: str) -> pl.Expr:
 
 
 _FLAGS = values.words(_hexadecimal, pl.UInt8(), "TCP flags in hexadecimal")
+_EVENTS = ("flow", "netflow", "dns", "tls", "quic", "http")
+_ANY_EVENT = (
+    "^[a-z][-a-z0-9_]*$"  # Others, such as alerts, are passed over. Anything else is damage.
+)
+# Only records of flows have an end, so they are known whatever their type says.
+_EVENT = (
+    pl.when(pl.col("end").is_not_null() & pl.col("end_reason").is_not_null())
+    .then(pl.lit("flow"))
+    .when(pl.col("one_way_end").is_not_null())
+    .then(pl.lit("netflow"))
+    .otherwise(pl.col("event").cast(pl.String).str.strip_chars(" .").str.to_lowercase())
+)
 
 LAYOUT = Layout(
     name="Suricata EVE",
     fields={
-        "event": Field(values.TEXT, "event_type"),
+        "event": Field(values.one_of(pl.Enum(_EVENTS), "a type of event"), "event_type"),
         "time": Field(None, "timestamp"),
         "link": Field(values.TEXT, "flow_id"),
         "src_ip": Field(values.ADDRESS, "src_ip"),
@@ -185,15 +197,15 @@ LAYOUT = Layout(
     marks=("event", "time"),
     wrapper="event",
     merged=(
-        pl.col("event").cast(pl.String).str.strip_chars(" .").str.to_lowercase(),
+        _EVENT.alias("event"),
         _either("start", "one_way_start", "time"),
         _either("end", "one_way_end"),
         _either("src_packets", "one_way_packets"),
         _either("src_bytes", "one_way_bytes"),
         _either("tls_name", "quic_name"),
     ),
-    required=("start", "src_ip", "dst_ip", "protocol"),
-    wanted=_of_type("flow", "netflow", "dns", "tls", "quic", "http"),
+    required=("event", "start", "src_ip", "dst_ip", "protocol"),
+    wanted=_of_type(*_EVENTS) | ~pl.col("event").str.contains(_ANY_EVENT).fill_null(False),
     repeats_itself=True,
     convert=_convert,
 )

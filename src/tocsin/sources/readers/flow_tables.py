@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.address import ADDRESS
 from tocsin.records.cell_text import restore
-from tocsin.records.flow import END_REASON, END_REASONS, FLOW, PROTOCOL, STATE, TIME
+from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, TIME
 from tocsin.sources import derived
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
@@ -21,7 +21,7 @@ _KINDS = {
     ADDRESS: values.ADDRESS,
     PROTOCOL: values.PROTOCOL,
     STATE: values.STATE,
-    END_REASON: values.words({reason: reason for reason in END_REASONS}.get, END_REASON),
+    END_REASON: values.one_of(END_REASON, "a reason for the end"),
     pl.Float64(): values.SECONDS,
     pl.Float32(): values.NUMBER,
     pl.Int64(): values.COUNT,

@@ -52,7 +52,7 @@ def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
 def _merged(flows: pl.DataFrame) -> pl.DataFrame:
     """`since` is when a row's connection began, from which hours are counted."""
     key = pl.col("key")
-    is_shared = flows.select(key.is_duplicated()).to_series()
+    is_shared = derived.is_shared(flows["key"])
     if not is_shared.any():
         return flows
     flows = flows.with_row_index("row")
@@ -65,6 +65,7 @@ def _merged(flows: pl.DataFrame) -> pl.DataFrame:
     )
     parts = (
         flows.filter(is_shared)
+        .rechunk()
         .sort("key", "start", "row")
         .with_columns(begins=~goes_on.fill_null(False))
         .with_columns(pl.when("begins").then("since").forward_fill())
@@ -72,7 +73,7 @@ def _merged(flows: pl.DataFrame) -> pl.DataFrame:
     hour = (_START - pl.col("since")) // (ACTIVE * 1_000_000)
     parts = parts.with_columns(group=(pl.col("begins") | hour.ne_missing(hour.shift())).cum_sum())
     wholes = _wholes(parts).select(flows.columns)
-    return pl.concat([flows.filter(~is_shared), wholes]).sort("row").drop("row")
+    return pl.concat([flows.filter(~is_shared), wholes], rechunk=True).sort("row").drop("row")
 
 
 def _wholes(parts: pl.DataFrame) -> pl.DataFrame:

@@ -8,19 +8,25 @@ import polars as pl
 from tocsin.records import flow
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
+from tocsin.sources.derived import is_shared, total_packets
 from tocsin.sources.temporary.ledger import Ledger
 
 # Microseconds by which two records of one event may differ in time.
 SAME_TOOL_SLACK = 100_000
 OTHER_TOOL_SLACK = 1_000_000  # Some formats have whole seconds.
-_FAR_MORE = 2  # Times the bytes. Tools count headers differently, and lose some packets.
+# Tools count headers differently, and lose some packets. These are more than that can explain.
+_FAR_MORE = 2  # Times the bytes from one side.
+_MORE_SHARE, _MORE_BYTES = 1.05, 3000  # Of both sides, in a flow that also lasts longer.
+_WAYS = ("forward", "backward")
+# How long a flow ran before, and after, the rows that it overlaps.
+_BEFORE, _AFTER = pl.col("known_first") - pl.col("first"), pl.col("end") - pl.col("known_end")
 
 
 class Repeats:
     """Drops rows that an earlier `origin` had too. Rows of one origin never repeat each other.
 
-    Two rows are the same traffic if they have the same ends and overlap in time, unless the later
-    one saw a side send far more: then the earlier one is a small part, or the other direction.
+    Two rows are the same traffic if they have the same ends and overlap in time. Where the earlier
+    origin saw only a part of a flow, such as an excerpt or one direction, the rest is kept.
     """
 
     def __init__(self, tally: Tally, slack: int) -> None:
@@ -30,38 +36,50 @@ class Repeats:
 
     def new(self, batch: Batch) -> Batch:
         flows, queries = self.new_flows(batch.flows), self.new_queries(batch.queries)
-        spans = _moments("sender_ip", "sender_mac", "target_ip", "is_reply")
-        return Batch(flows, queries, self._new(batch.arp, spans, "repeated_arp"), batch.host_names)
+        arp = self._new(
+            batch.arp, "repeated_arp", "sender_ip", "sender_mac", "target_ip", "is_reply"
+        )
+        return Batch(flows, queries, arp, batch.host_names)
 
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
-        if flows.is_empty():
+        copies = self._copies(flows, "repeated_flow", flow_spans() | _bytes_seen())
+        if copies is None:
             return flows
-        rate = pl.col("sampling_rate").fill_null(1) if "sampling_rate" in flows.columns else 1
-        sent, returned = (pl.col(f"{side}_bytes") / rate for side in ("src", "dst"))
-        is_forward = _endpoint("src") < _endpoint("dst")
-        seen = {
-            "forward": pl.when(is_forward).then(sent).otherwise(returned),
-            "backward": pl.when(is_forward).then(returned).otherwise(sent),
-        }
-        return self._new(flows, flow_spans() | seen, "repeated_flow")
+        parts = copies.filter(_is_more(self._slack)).select(
+            "row", *(_unseen(way, self._slack) for way in _WAYS)
+        )
+        self._tally.skip("repeated_flow", copies.height - parts.height)
+        self._tally.skip("repeated_part_of_flow", parts.height)
+        new = _without(flows, copies["row"])
+        return pl.concat([new, _scaled(flows[parts["row"]], parts)]) if parts.height else new
 
     def new_queries(self, queries: pl.DataFrame) -> pl.DataFrame:
-        return self._new(queries, _moments("src_ip", "dst_ip", "name"), "repeated_query")
+        return self._new(queries, "repeated_query", "src_ip", "dst_ip", "name")
 
-    def _new(self, rows: pl.DataFrame, columns: dict[str, pl.Expr], reason: str) -> pl.DataFrame:
-        if rows.is_empty():
+    def _new(self, rows: pl.DataFrame, reason: str, *identity: str) -> pl.DataFrame:
+        time = pl.col("time").to_physical()
+        spans = {"key": pl.struct(identity).hash(), "first": time, "end": time}
+        if (copies := self._copies(rows, reason, spans)) is None:
             return rows
+        self._tally.skip(reason, copies.height)
+        return _without(rows, copies["row"])
+
+    def _copies(
+        self, rows: pl.DataFrame, kind: str, columns: dict[str, pl.Expr]
+    ) -> pl.DataFrame | None:
+        """Remember the rows' spans, and give those that overlap an earlier origin's."""
+        if rows.is_empty():
+            return None
         last = pl.max_horizontal("end", pl.col("first") + self._slack)
-        spans = rows.select("origin", **columns).with_columns(last=last)
+        spans = rows.lazy().select("origin", **columns).with_columns(last=last).collect()
         self._origins.update(spans.select(least=pl.min("origin"), most=pl.max("origin")).row(0))
-        earlier = self._ledgers[reason].matching(spans) if len(self._origins) > 1 else []
-        self._ledgers[reason].add(spans)
+        earlier = self._ledgers[kind].matching(spans) if len(self._origins) > 1 else []
+        self._ledgers[kind].add(spans)
         both = pl.concat([spans.with_row_index("row"), *earlier], how="diagonal")
         if both["origin"].min() == both["origin"].max():
-            return rows
-        repeated = _repeated(both)
-        self._tally.skip(reason, len(repeated))
-        return rows.filter(~pl.int_range(pl.len()).is_in(repeated.implode()))
+            return None
+        shared = both.filter(is_shared(both["key"]))
+        return _overlapping(shared).drop_nulls("row") if shared.height else None
 
 
 def without_origins(batch: Batch) -> Batch:
@@ -83,35 +101,83 @@ def _endpoint(side: str) -> pl.Expr:
     return (pl.col(f"{side}_ip").hash(1) ^ pl.col(f"{side}_port").hash(2)).hash(3)
 
 
-def _moments(*identity: str) -> dict[str, pl.Expr]:
-    time = pl.col("time").to_physical()
-    return {"key": pl.struct(identity).hash(), "first": time, "end": time}
+def _is_forward() -> pl.Expr:
+    return _endpoint("src") < _endpoint("dst")
 
 
-def _repeated(spans: pl.DataFrame) -> pl.Series:
-    """The rows that overlap a span with the same key and a lower origin."""
+def _bytes_seen() -> dict[str, pl.Expr]:
+    rate = pl.col("sampling_rate").fill_null(1)
+    sent, returned = (pl.col(f"{side}_bytes") / rate for side in ("src", "dst"))
+    return {
+        "forward": pl.when(_is_forward()).then(sent).otherwise(returned),
+        "backward": pl.when(_is_forward()).then(returned).otherwise(sent),
+    }
+
+
+def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
+    """The spans that overlap some with the same key and a lower origin, with those as `known_*`."""
     origin, first, last = pl.col("origin"), pl.col("first"), pl.col("last")
     shared = spans.filter(origin.min().over("key") != origin.max().over("key")).sort("key", "first")
     after_gap = first >= last.cum_max().shift().over("key")
     chains = shared.with_columns(chain=after_gap.fill_null(True).cum_sum())
-    chains = chains.with_columns(original=origin == origin.min().over("chain"))
-
-    def of_originals(column: str) -> pl.Expr:
-        return pl.when("original").then(column)
-
-    # Where one origin has many rows close together, the next file's are its sequel, not a copy.
-    is_alone = pl.col("original").sum().over("chain") == 1
-    until = (
-        pl.when(is_alone)
-        .then(of_originals("last").max().over("chain"))
-        .otherwise(
-            pl.max_horizontal(of_originals("end"), of_originals("first") + 1).max().over("chain")
-        )
+    each_origin = chains.group_by("chain", "origin").agg(
+        pl.col("^(forward|backward)$").fill_null(math.inf).sum(),
+        pl.min("first"),
+        pl.max("last"),
+        end=pl.max_horizontal("end", first + 1).max(),
+        rows=pl.len(),
     )
-    reach = pl.when(is_alone).then(last).otherwise("end")
-    overlaps = (first < until) & (reach >= of_originals("first").min().over("chain"))
-    for side in {"forward", "backward"}.intersection(spans.columns):
-        known = pl.when("original").then(pl.col(side).fill_null(math.inf)).sum().over("chain")
-        overlaps &= (pl.col(side) <= _FAR_MORE * known).fill_null(True)
-    repeats = chains.filter(~pl.col("original") & overlaps)
-    return repeats["row"].drop_nulls().cast(pl.Int64)
+    so_far = (first.cum_min(), pl.exclude("chain", "origin", "first").cum_max())
+    known = each_origin.sort("chain", "origin").select(
+        "chain", "origin", *(it.shift().over("chain").name.prefix("known_") for it in so_far)
+    )
+    # Where one origin has many rows close together, the next file's are its sequel, not a copy.
+    overlaps = (
+        pl.when(pl.col("known_rows") == 1)
+        .then((first < pl.col("known_last")) & (last >= pl.col("known_first")))
+        .otherwise((first < pl.col("known_end")) & (pl.col("end") >= pl.col("known_first")))
+    )
+    return chains.join(known, on=["chain", "origin"], maintain_order="left").filter(overlaps)
+
+
+def _is_staggered(slack: int) -> pl.Expr:
+    """Whether each saw a stretch that the other did not. Only one tool's times are so exact."""
+    is_later = _BEFORE < -OTHER_TOOL_SLACK
+    return is_later & (_AFTER > OTHER_TOOL_SLACK) & (slack == SAME_TOOL_SLACK)
+
+
+def _is_more(slack: int) -> pl.Expr:
+    """Whether a flow holds traffic that the rows which it overlaps lack."""
+    own, known = pl.sum_horizontal(_WAYS), pl.sum_horizontal(f"known_{way}" for way in _WAYS)
+    return pl.any_horizontal(
+        *(pl.col(way) > _FAR_MORE * pl.col(f"known_{way}") for way in _WAYS),
+        (pl.max_horizontal(_BEFORE, _AFTER) > slack) & (own > _MORE_SHARE * known + _MORE_BYTES),
+        _is_staggered(slack),
+    )
+
+
+def _unseen(way: str, slack: int) -> pl.Expr:
+    """The share of one side's bytes that is new. Staggered flows are taken to be steady."""
+    by_bytes = (1 - pl.col(f"known_{way}") / pl.col(way)).fill_nan(0)
+    by_time = pl.when(_is_staggered(slack)).then(_AFTER / (pl.col("end") - pl.col("first")))
+    return pl.max_horizontal(by_bytes, by_time, 0).clip(0, 1).alias(way)
+
+
+def _scaled(flows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
+    forward, backward = (pl.lit(shares[way]) for way in _WAYS)
+    share_of = {
+        "src": pl.when(_is_forward()).then(forward).otherwise(backward),
+        "dst": pl.when(_is_forward()).then(backward).otherwise(forward),
+    }
+    scaled = flows.with_columns(
+        (pl.col(f"{side}_packets", f"{side}_bytes", f"{side}_payload") * share)
+        .round()
+        .cast(pl.Int64)
+        for side, share in share_of.items()
+    )
+    total = (pl.col("packets") * (forward + backward) / 2).round().cast(pl.Int64)
+    return scaled.with_columns(pl.coalesce(total_packets(), total))
+
+
+def _without(rows: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
+    return rows.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(numbers.implode()))

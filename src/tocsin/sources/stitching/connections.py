@@ -166,12 +166,20 @@ def _in_order(records: pl.DataFrame) -> pl.DataFrame:
         "duration", "src_packets", "src_bytes", "src_flags", "forward", "observer", "serial"
     )
     lacks_syn = (pl.col("src_flags") & int(TcpFlag.SYN)).eq_missing(0).cast(pl.UInt64)
-    records = records.with_columns(
+    records = records.rechunk().with_columns(
         observer=pl.col("sensor").cast(pl.String).hash() ^ pl.col("vantage").hash(1)
-    ).with_columns(tie=pl.struct(content).hash() // 2 + lacks_syn * (1 << 63))
-    order = pl.col("key", "start", "tie")
-    records = records[records.select(pl.arg_sort_by("key", "start", "tie")).to_series()]
-    records = records.filter(pl.any_horizontal(order.ne_missing(order.shift()))).drop("tie")
+    )
+    tie = records.select(content).hash_rows() // 2 + records.select(lacks_syn).to_series() * (
+        1 << 63
+    )
+    # NumPy sorts one column far faster, and Polars is quick to finish what is nearly in order.
+    order = records.select("key", "start", tie=tie).with_row_index()
+    order = order[np.argsort(order["key"].to_numpy())]
+    order = order[order.select(pl.arg_sort_by("key", "start", "tie")).to_series()]
+    identity = pl.col("key", "start", "tie")
+    records = records[
+        order.filter(pl.any_horizontal(identity.ne_missing(identity.shift())))["index"]
+    ]
     if not records["running_total"].any():
         return records
     rank = pl.col("src_bytes").rank("ordinal", descending=True)

@@ -121,7 +121,8 @@ def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
             waiting, size, lines = [], 0, 0
         waiting.append(block)
         size, lines = size + len(block.text), lines + block.lines
-        if block.frame is not None or 3 * size > BLOCK_BYTES or 3 * lines > BLOCK_LINES:
+        share = 3 if len(waiting) == 1 else 1  # A block of some size is not worth copying.
+        if block.frame is not None or share * size > BLOCK_BYTES or share * lines > BLOCK_LINES:
             yield _joined(waiting)
             waiting, size, lines = [], 0, 0
     if waiting:
@@ -140,11 +141,11 @@ def _joined(blocks: list[Block]) -> Block:
 
 def _chunks(stream: Stream, start: Start) -> Iterator[bytes]:
     size = BLOCK_BYTES
-    if start.header.one_per_line:
-        size = min(size, BLOCK_LINES * (len(stream.head) // (stream.head.count(b"\n") + 1) + 1))
     if stream.is_small and size > len(stream.head):
         yield stream.head[start.offset :]
         return
+    if start.header.one_per_line:
+        size = min(size, BLOCK_LINES * (len(stream.head) // (stream.head.count(b"\n") + 1) + 1))
     with stream.open() as file:
         if file.seekable():
             size = _evened(size, file.seek(0, io.SEEK_END))

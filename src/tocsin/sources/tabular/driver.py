@@ -97,9 +97,10 @@ class Assembler:
         self._has_whole_flows |= flows is not None and flows.height > 0
         if flows is not None and "link" in flows.columns:
             flows = self._names.attach(flows)
-        if self._repeats:
-            flows = None if flows is None else self._repeats.new_flows(flows)
-            queries = None if queries is None else self._repeats.new_queries(queries)
+        if self._repeats and flows is not None:
+            flows = self._repeats.new_flows(FLOW.conform(flows).with_columns(flows["origin"]))
+        if self._repeats and queries is not None:
+            queries = self._repeats.new_queries(queries)
         return Batch(
             flows=_conformed(flows, FLOW),
             queries=_conformed(queries, QUERY),

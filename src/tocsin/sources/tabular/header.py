@@ -19,7 +19,7 @@ LABEL_GAP = b"   "
 _TITLE_LINES = 30
 _SAMPLED_RECORDS = 4
 _LINE = re.compile(rb"([^\r\n]*)(?:\r*\n|\r|\Z)")
-_JSON_START = re.compile(rb'\s*(?:(?:#|//)[^\n]*\s*)*(\[\s*)?(?=\{\s*")')
+_JSON_START = re.compile(rb'\s*+(?:(?:#|//|```)[^\n]*+\s*+)*+(\[\s*)?(?=\{\s*")')
 _SURELY_A_ROW = re.compile(
     rb"[\t,;| ]\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}([\t,;| ])\d+(?:\.[\d.]+)?\1"
 )

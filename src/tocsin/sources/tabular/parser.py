@@ -1,11 +1,10 @@
 """Parses the blocks of one format, on several threads, as if one after another."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tocsin.errors import TocsinError
+from tocsin.parallel import in_parallel
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.blocks import Block
 from tocsin.sources.tabular.layout import Layout, Records
@@ -37,26 +36,13 @@ class Parser:
 
     def parse_all(self, blocks: Iterable[Block]) -> Iterator[Records]:
         threads = min(self.reading.threads, MAX_THREADS)
-        if threads == 1:
-            yield from map(self.parse, blocks)
-            return
-        running: deque[tuple[Rows, bool | None, Future[Records]]] = deque()
-        with ThreadPoolExecutor(threads, "tocsin-parse") as pool:
-            for block in blocks:
-                rows = self._rows(block)
-                running.append((rows, self.day_first, pool.submit(rows.records)))
-                if len(running) > threads:
-                    yield self._awaited(*running.popleft())
-            while running:
-                yield self._awaited(*running.popleft())
-
-    def _awaited(self, rows: Rows, day_first: bool | None, parsing: Future[Records]) -> Records:
-        """A block is parsed again if an earlier one has since changed how its dates read."""
-        if isinstance(parsing.exception(), AmbiguousDate):
-            return self.parse(rows.block)
-        if day_first != self.day_first and rows.clock.day_first not in (None, self.day_first):
-            return self.parse(rows.block)
-        return self._accepted(rows, parsing.result())
+        for rows, records in in_parallel(_attempt, map(self._rows, blocks), threads):
+            # An earlier block may since have shown how the dates read.
+            is_stale = {rows.clock.day_first, self.day_first} == {True, False}
+            if records is None or is_stale:
+                yield self.parse(rows.block)
+            else:
+                yield self._accepted(rows, records)
 
     def _rows(self, block: Block) -> Rows:
         clock = Clock(self.reading.timezone, self.layout.day_first, self.day_first)
@@ -71,3 +57,10 @@ class Parser:
             if skip.fault and not self.first_fault:
                 self.first_fault = f"{skip.where}: {skip.fault}."
         return records
+
+
+def _attempt(rows: Rows) -> tuple[Rows, Records | None]:
+    try:
+        return rows, rows.records()
+    except AmbiguousDate:
+        return rows, None

@@ -44,7 +44,7 @@ def _delimited(block: Block, types: Types, blanks: tuple[str, ...]) -> Cells:
     quoted |= text.startswith(b'"')
     positions = {name: header.names.index(name) for name in types}
 
-    def read(text: bytes, types: Types, lossy: bool = False) -> pl.DataFrame:
+    def read(text: bytes, types: Types, ragged: bool = False) -> pl.DataFrame:
         looks_packed = int(text.startswith(_PACKED))
         schema = {str(index): pl.String() for index in range(len(header.names))}
         table = pl.scan_csv(
@@ -55,10 +55,9 @@ def _delimited(block: Block, types: Types, blanks: tuple[str, ...]) -> Cells:
             separator=header.separator,
             quote_char='"' if quoted else None,
             null_values=list(blanks) or None,
-            encoding="utf8-lossy" if lossy else "utf8",
-            truncate_ragged_lines=lossy,
+            truncate_ragged_lines=ragged,
             missing_columns="insert",
-            extra_columns="ignore" if lossy else "raise",
+            extra_columns="ignore" if ragged else "raise",
         )
         return table.select(pl.col(str(at)).alias(name) for name, at in positions.items()).collect()
 
@@ -73,10 +72,10 @@ def _delimited(block: Block, types: Types, blanks: tuple[str, ...]) -> Cells:
                 return Cells(frame)
         except pl.exceptions.PolarsError:
             pass
-    bare = text
+    bare = text = _as_utf8(text)
     if quoted:
         text, bare = _with_sound_quotes(text, header.separator)
-    frame = read(text, dict.fromkeys(types, pl.String()), lossy=True)
+    frame = read(text, dict.fromkeys(types, pl.String()), ragged=True)
     numeric = [name for name, dtype in types.items() if dtype.is_numeric()]
     frame = frame.with_columns(
         plain_numbers(frame.select(pl.selectors.by_name(numeric)), header.separator).get_columns()
@@ -107,12 +106,16 @@ def _judged(frame: pl.DataFrame, lines: pl.Series, block: Block, last_used: int)
     names = plain("".join(header.names))
     again = r"[\W_]*".join(map(re.escape, names[:20])) + r"\W*$" * (len(names) <= 20)
     filler = lines.str.contains(rf"(?i)^(?:[-=\s{edge}]*$|\W*{again})")
-    filler |= too_short & lines.str.starts_with("#")
+    filler |= too_short & lines.str.contains("^(?:#|```)")
     return Cells(frame, (too_short | too_long) & ~filler, filler)
 
 
+def _as_utf8(text: bytes) -> bytes:
+    return text.decode(errors="replace").encode()
+
+
 def _lines(text: bytes) -> pl.Series:
-    return pl.read_lines(b"\n" + text.decode(errors="replace").encode()).to_series()[1:]
+    return pl.read_lines(b"\n" + text).to_series()[1:]
 
 
 def _json(block: Block, types: Types) -> Cells:
@@ -123,8 +126,8 @@ def _json(block: Block, types: Types) -> Cells:
                 return Cells(frame)
     except pl.exceptions.PolarsError:
         pass
-    lines = _lines(block.text).str.strip_chars(" \t\r\ufeff,")
-    filler = lines.str.contains(r"^(?:[\[\]]?$|#|//)")
+    lines = _lines(_as_utf8(block.text)).str.strip_chars(" \t\r\ufeff,")
+    filler = lines.str.contains(r"^(?:[\[\]]?$|#|//|```)")
     sound = lines.str.starts_with("{") & lines.str.json_path_match("$").is_not_null()
     as_text = {name: dtype if dtype.is_nested() else pl.String() for name, dtype in types.items()}
     frame = _read_sound(lines.zip_with(sound, pl.Series(["{}"])), as_text)

@@ -13,7 +13,7 @@ import polars as pl
 from tocsin.records.address import ADDRESS as ADDRESS_TYPE
 from tocsin.records.address_text import parse_addresses
 from tocsin.records.flow import PROTOCOL as PROTOCOL_TYPE
-from tocsin.records.flow import PROTOCOLS, STATES
+from tocsin.records.flow import PROTOCOLS
 from tocsin.records.flow import STATE as STATE_TYPE
 
 # How logs, spreadsheets and data frames write "no value", in lower case.
@@ -126,7 +126,7 @@ def _address(column: pl.Series) -> pl.Series:
 
 
 def _protocol(word: str) -> str:
-    word = normalize("NFKC", word).lower().removesuffix(".0").rstrip(".")
+    word = word.removesuffix(".0")
     if re.fullmatch(r"[0-9]{1,3}", word) and int(word) < 256:
         return PROTOCOLS[int(word)]
     return word if word in PROTOCOLS else _PROTOCOL_ALIASES.get(word, "other")
@@ -158,6 +158,15 @@ def words(
     return Kind(noun, pl.String(), lambda column: translate(column, read, dtype), may_be_null)
 
 
+def keywords(meaning: Callable[[str], Any], dtype: pl.DataType, noun: str = "a known word") -> Kind:
+    """Words of a fixed list. `meaning` gets each in plain lower case, however it was typed."""
+    return words(lambda word: meaning(normalize("NFKC", word).lower().rstrip(".")), dtype, noun)
+
+
+def one_of(dtype: pl.Enum, noun: str) -> Kind:
+    return keywords({name.lower(): name for name in dtype.categories}.get, dtype, noun)
+
+
 def nested(dtype: pl.DataType) -> Kind:
     """A JSON list or object."""
     return Kind(
@@ -175,11 +184,9 @@ def nested(dtype: pl.DataType) -> Kind:
 TEXT = Kind("text", pl.String(), _text)
 CODED = Kind("text", pl.String(), coded)
 WORD = words(str, pl.Categorical())
-BOOLEAN = words(
-    lambda word: _TRUTH.get(word.lower().removesuffix(".0")), pl.Boolean(), "true or false"
-)
-PROTOCOL = words(_protocol, PROTOCOL_TYPE)
-STATE = words(lambda word: word.upper() if word.upper() in STATES else None, STATE_TYPE, "a state")
+BOOLEAN = keywords(lambda word: _TRUTH.get(word.removesuffix(".0")), pl.Boolean(), "true or false")
+PROTOCOL = keywords(_protocol, PROTOCOL_TYPE)
+STATE = one_of(STATE_TYPE, "a state")
 ADDRESS = Kind("an address", pl.String(), _address)
 PORT = Kind("a port", pl.Int64(), _port)
 PORT_OR_NAME = Kind("a port", pl.String(), _port)

@@ -3,71 +3,84 @@
 import shutil
 import tempfile
 import weakref
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.sources.temporary.files import room_to_keep
 
-RUN_ROWS = 1 << 19
+RUN_ROWS = 1 << 19  # Held in memory, at most.
+_MOST_PIECES = 16
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Rows on disk in order of key. Most look-ups find nothing, and touch only the keys."""
+    """Rows, and their keys in order. Most look-ups find nothing, and touch only the keys."""
 
-    folder: Path
+    rows: pl.LazyFrame
+    keys: Callable[[], NDArray[np.uint64]]
     first: int
     last: int
 
-    def matching(self, keys: pl.Series) -> pl.DataFrame | None:
-        stored, wanted = np.load(self.folder / "keys.npy", mmap_mode="r"), keys.sort().to_numpy()
-        found = stored[np.minimum(np.searchsorted(stored, wanted), len(stored) - 1)] == wanted
-        if not found.any():
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "_Run":
+        keys = np.sort(rows["key"].to_numpy())
+        return cls(rows.lazy(), lambda: keys, *rows.select(pl.min("first"), pl.max("last")).row(0))
+
+    def stored(self, folder: Path) -> "_Run":
+        folder.mkdir()
+        np.save(folder / "keys.npy", self.keys())
+        self.rows.sink_parquet(folder / "rows.parquet", compression="lz4", row_group_size=1 << 16)
+        rows = pl.scan_parquet(folder / "rows.parquet", glob=False)
+        return replace(self, rows=rows, keys=partial(np.load, folder / "keys.npy", mmap_mode="r"))
+
+    def matching(self, wanted: pl.DataFrame) -> pl.DataFrame | None:
+        keys, first, last = (wanted[name].to_numpy() for name in ("key", "first", "last"))
+        if not (in_time := (first <= self.last) & (last >= self.first)).any():
             return None
-        rows = pl.scan_parquet(self.folder / "rows.parquet", glob=False)
-        return rows.filter(pl.col("key").is_in(pl.Series(wanted[found]).implode())).collect()
+        own, keys = self.keys(), np.sort(keys[in_time])
+        if not len(found := keys[own.take(np.searchsorted(own, keys), mode="clip") == keys]):
+            return None
+        is_near = (pl.col("first") <= last[in_time].max()) & (
+            pl.col("last") >= first[in_time].min()
+        )
+        return self.rows.filter(is_near, pl.col("key").is_in(pl.Series(found).implode())).collect()
 
 
 class Ledger:
     """Rows have a 64-bit `key`, and matter from microsecond `first` to `last`."""
 
     def __init__(self) -> None:
-        self._recent: list[pl.DataFrame] = []
-        self._runs: list[_Run] = []
+        self._stored: list[_Run] = []
+        self._held: list[_Run] = []
         self._folder: Path | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._recent or self._runs)
+        return bool(self._held or self._stored)
 
     def add(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            self._recent.append(rows)
-        if sum(map(len, self._recent)) >= RUN_ROWS:
+            self._held.append(_Run.of(rows))
+        is_full = sum(len(run.keys()) for run in self._held) >= RUN_ROWS
+        if is_full or len(self._held) > _MOST_PIECES:
+            self._held = [_Run.of(pl.concat(run.rows for run in self._held).collect())]
+        if is_full:
             with room_to_keep("what was read so far"):
-                self._spill(pl.concat(self._recent).sort("key"))
-            self._recent = []
+                self._stored.append(self._held.pop().stored(self._new_folder()))
 
     def matching(self, wanted: pl.DataFrame) -> list[pl.DataFrame]:
         """At least the rows that share a key, and some of their time, with a wanted row."""
-        found = []
-        for run in self._runs:
-            keys = wanted.filter(pl.col("first") <= run.last, pl.col("last") >= run.first)["key"]
-            if len(keys) and (rows := run.matching(keys)) is not None:
-                found.append(rows)
-        if self._recent:
-            found.append(pl.concat(self._recent).join(wanted.select("key"), on="key", how="semi"))
-        return found
+        wanted = wanted.select("key", "first", "last").rechunk()
+        found = (run.matching(wanted) for run in (*self._stored, *self._held))
+        return [rows for rows in found if rows is not None]
 
-    def _spill(self, rows: pl.DataFrame) -> None:
+    def _new_folder(self) -> Path:
         if self._folder is None:
             self._folder = Path(tempfile.mkdtemp(prefix="tocsin-"))
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        folder = self._folder / str(len(self._runs))
-        folder.mkdir()
-        np.save(folder / "keys.npy", rows["key"].to_numpy())
-        rows.write_parquet(folder / "rows.parquet", compression="lz4", row_group_size=1 << 14)
-        first, last = rows.select(pl.min("first"), pl.max("last")).row(0)
-        self._runs.append(_Run(folder, first, last))
+        return self._folder / str(len(self._stored))
