@@ -51,13 +51,13 @@ def rules_for(
             raise TocsinError("Say where the incidents are, with --state or --incidents.")
         return rule_set(list(filter(narrowing.concerns, incidents)), flows, incidents)
     with State(folder) as state:
-        confirmed = state.incidents.page(_CONFIRMED)
+        confirmed = list(state.incidents.each(_CONFIRMED))
         if incidents is None and not confirmed:
             raise TocsinError(
                 f"No incident in {folder} is confirmed. "
                 "Mark some true with `tocsin feedback`, or name their ids."
             )
         # A likely attack that nobody has looked at yet is no evidence against a rule.
-        attacks = confirmed + state.incidents.page(_UNDECIDED, limit=_MOST_UNDECIDED)
+        attacks = [*confirmed, *state.incidents.each(_UNDECIDED, limit=_MOST_UNDECIDED)]
         chosen = list(filter(narrowing.concerns, confirmed if incidents is None else incidents))
         return rule_set(chosen, chain(state.flows.frames(), flows), [*attacks, *(incidents or ())])

@@ -102,7 +102,7 @@ def host(request: Request, state: Directory, text: str) -> Response:
 @router.get("/flows")
 def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query()]) -> Response:
     after = search.first_look(state)
-    found = search.find(state, extra=1, after=after)
+    found = search.shown(state, after)
     return render(
         request,
         "flows",

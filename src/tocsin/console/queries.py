@@ -1,5 +1,6 @@
 """What a request may ask for. The pages and the API take the same parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -14,12 +15,14 @@ from tocsin.records.address import parse_networks
 from tocsin.records.flow import PROTOCOLS
 from tocsin.records.selector import Selector
 from tocsin.state.directory import State
+from tocsin.state.flows import ALL_COLUMNS, IDENTITY
 from tocsin.state.incidents import Entry, Filter, Order
 from tocsin.triage.allow_list import Allowance
 
 MOST_FLOWS = 10_000
 MOST_PREVIEWED = 100
 QUICK_FLOWS = 2_000_000
+_SHOWN = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 
 
 def _directory(request: Request) -> State:
@@ -89,8 +92,12 @@ class FlowSearch(Search):
     offset: int = Field(0, ge=0, le=MOST_FLOWS, description="Flows to pass over.")
     limit: int = Field(100, ge=1, le=MOST_FLOWS, description=f"At most {MOST_FLOWS:,}.")
 
-    def find(self, state: State, extra: int = 0, after: datetime | None = None) -> pl.DataFrame:
-        """With `extra` rows beyond the page, of the flows that began `after` a time."""
+    def find(self, state: State) -> pl.DataFrame:
+        return self._find(state, self.limit, ALL_COLUMNS)
+
+    def _find(
+        self, state: State, limit: int, columns: Sequence[str], after: datetime | None = None
+    ) -> pl.DataFrame:
         selector, (since, until) = self._selector(), queue.between(self.since, self.until)
         where = pl.lit(True)
         if self.name:
@@ -102,8 +109,8 @@ class FlowSearch(Search):
             until = min(until or entry.end, entry.end)
         if after:
             since, where = max(since or after, after), where & (pl.col("start") > after)
-        most = self.offset + self.limit + extra
-        return state.flows.find(selector, since, until, where, most).slice(self.offset)
+        most = self.offset + limit
+        return state.flows.find(selector, since, until, where, most, columns).slice(self.offset)
 
     def _selector(self) -> Selector:
         protocols = (self.protocol.lower(),) if self.protocol else ()
@@ -116,6 +123,10 @@ class FlowSearch(Search):
 
 class FlowPage(FlowSearch):
     whole: bool = False
+
+    def shown(self, state: State, after: datetime | None) -> pl.DataFrame:
+        """Of the flows that began `after` a time, a page, and one more if there is another."""
+        return self._find(state, self.limit + 1, _SHOWN, after)
 
     def first_look(self, state: State) -> datetime | None:
         """How far back to search before showing something. A single host is quick to find."""

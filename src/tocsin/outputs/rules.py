@@ -9,15 +9,15 @@ from itertools import groupby
 
 import polars as pl
 
-from tocsin.features.outcomes import packets
 from tocsin.outputs.eve import PRIORITIES
+from tocsin.outputs.false_alerts import false_alerts
 from tocsin.outputs.guidance import title
 from tocsin.outputs.signatures import Signature, signatures
 from tocsin.outputs.text import printable
 from tocsin.records.address import covering, to_number
-from tocsin.records.flow import PROTOCOLS, end
+from tocsin.records.flow import PROTOCOLS
 from tocsin.records.incident import Incident
-from tocsin.records.selector import WITH_PORTS, among, under
+from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import counted
 
 _SIDS = range(1_000_000_000, 2_000_000_000)  # Far above those of published rule sets.
@@ -28,7 +28,6 @@ _CLASSES = {
     "brute_force": "attempted-user",
     **dict.fromkeys(("beacon", "dga", "dns_tunnel"), "trojan-activity"),
 }
-_SERVICES = {"tls": "ssl", "http": "http"}
 
 
 @dataclass(frozen=True)
@@ -71,77 +70,12 @@ def rule_set(
     for incident in incidents:
         for signature in signatures(incident):
             drafts.setdefault(_detection(signature), (signature, incident))
-    windows: list[list[pl.DataFrame]] = [[] for _ in drafts]
-    checked = 0
-    for frame in flows if drafts else ():
-        benign = _outside(frame, attacks)
-        sent, checked = _each_way(benign), checked + benign.height
-        matches = pl.collect_all(_matches(signature, sent) for signature, _ in drafts.values())
-        for parts, part in zip(windows, matches, strict=True):
-            parts.append(part)
-    rules = [
-        _rule(signature, incident, _alerts(parts, signature.count))
-        for (signature, incident), parts in zip(drafts.values(), windows, strict=True)
-    ]
+    alerts, checked = false_alerts([signature for signature, _ in drafts.values()], flows, attacks)
+    rules = [_rule(*draft, count) for draft, count in zip(drafts.values(), alerts, strict=True)]
     return RuleSet(rules, [it for it in incidents if not signatures(it)], checked)
 
 
-def _outside(flows: pl.DataFrame, incidents: Sequence[Incident]) -> pl.DataFrame:
-    if flows.is_empty():
-        return flows
-    first, last = flows.select(pl.min("start"), last=end.max()).row(0)
-    for incident in incidents:
-        if incident.start <= last and incident.end >= first:
-            during = (end >= incident.start) & (pl.col("start") <= incident.end)
-            flows = flows.filter(~(during & incident.selector.flows()))
-        if domains := incident.selector.domains:  # Its look-ups come first, and go to a resolver.
-            named = among(["src_ip"], incident.sources) & under(pl.col("server_name"), domains)
-            flows = flows.filter(~named.fill_null(False))
-    return flows
-
-
-def _each_way(flows: pl.DataFrame) -> pl.LazyFrame:
-    """A row for what each side of each flow sent."""
-    return pl.concat(
-        flows.select(
-            *("start", "duration", "protocol", "service", "state", "server_name"),
-            src=f"{sender}_ip",
-            dst=f"{receiver}_ip",
-            sender_port=f"{sender}_port",
-            receiver_port=f"{receiver}_port",
-            packets=packets(sender),
-            bytes=f"{sender}_bytes",
-            opened=pl.lit(int(sender == "src")),
-        )
-        for sender, receiver in (("src", "dst"), ("dst", "src"))
-    ).lazy()
-
-
-def _matches(signature: Signature, sent: pl.LazyFrame) -> pl.LazyFrame:
-    """By tracked host and window. A long flow is taken to be spread evenly."""
-    terms = [among(["src"], signature.senders), among(["dst"], signature.receivers)]
-    if signature.protocol in PROTOCOLS:
-        terms.append(pl.col("protocol") == signature.protocol)
-    elif service := _SERVICES.get(signature.protocol):
-        terms.append((pl.col("service") == service).fill_null(True))
-    sides = {"sender_port": signature.sender_ports, "receiver_port": signature.receiver_ports}
-    terms += [pl.col(side).is_in(ports) for side, ports in sides.items() if ports]
-    spanned = (pl.col("duration").fill_null(0) / signature.seconds).clip(1)
-    return (
-        sent.filter(*terms, signature.match.times > 0)
-        .group_by(host=signature.track, window=pl.col("start").dt.epoch("s") // signature.seconds)
-        .agg(matches=(signature.match.times / spanned).ceil().sum())
-    )
-
-
-def _alerts(windows: list[pl.DataFrame], count: int) -> int:
-    if not windows:
-        return 0
-    merged = pl.concat(windows).group_by("host", "window").sum()
-    return merged.filter(pl.col("matches") >= count).height
-
-
-def _rule(signature: Signature, incident: Incident, false_alerts: int) -> Rule:
+def _rule(signature: Signature, incident: Incident, alerts: int) -> Rule:
     identity = f"{incident.id} {signature.protocol} {signature.domain}"
     sid = _SIDS[int.from_bytes(sha256(ascii(identity).encode()).digest()) % len(_SIDS)]
     message = " ".join(["TOCSIN", title(incident.kind), signature.domain]).strip()
@@ -153,7 +87,7 @@ def _rule(signature: Signature, incident: Incident, false_alerts: int) -> Rule:
         f"metadata:{', '.join(f'{key} {_plain(value)}' for key, value in facts)}; "
         f"sid:{sid}; rev:1;)"
     )
-    return Rule(sid, text, incident, false_alerts)
+    return Rule(sid, text, incident, alerts)
 
 
 def _detection(signature: Signature) -> str:

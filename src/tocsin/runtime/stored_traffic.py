@@ -61,7 +61,7 @@ def belongs(incident: Incident) -> pl.Expr:
 
 def suspect(state: State, since: datetime | None) -> list[Entry]:
     """Incidents that nobody has marked false or allowed."""
-    return [it for it in state.incidents.page(Filter(since=since)) if it.verdict is not False]
+    return [it for it in state.incidents.each(Filter(since=since)) if it.verdict is not False]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ one or two row groups of each segment, whichever side the host was on.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -31,6 +31,7 @@ IDENTITY = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 _ABOVE_IPV4 = 1 << 48
 _is_original = pl.col("under_source")
 ANY_TRAFFIC = Selector()
+ALL_COLUMNS = tuple(FLOW.schema)
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,12 @@ class Flows:
         until: datetime | None = None,
         where: pl.Expr | None = None,
         limit: int = 1000,
+        columns: Sequence[str] = ALL_COLUMNS,
     ) -> pl.DataFrame:
-        """The newest Flow rows, newest first, that were under way in a period and are selected."""
+        """The newest Flow rows, newest first, that were under way in a period and are selected.
+
+        `columns` must include those of `IDENTITY`. With few, scattered flows are found faster.
+        """
         networks, hostless = _narrower_side(selector), replace(selector, sources=(), targets=())
         rough = [_near(networks), hostless.flows(), *_during(since, until)]
         rough += [] if where is None else [where]
@@ -73,23 +78,21 @@ class Flows:
             exact &= _is_original == within(pl.col("src_ip"), networks)
         for _ in range(3):
             with suppress(FileNotFoundError):  # The writer merged segments during the search.
-                return self._newest(self.segments(since, until), rough, exact, limit)
+                return self._newest(self.segments(since, until), rough, exact, limit, columns)
         raise StorageError(f"A file is missing from {self._shelf.folder}.")
 
-    def frames(
-        self, since: datetime | None = None, until: datetime | None = None
-    ) -> Iterator[pl.DataFrame]:
-        """All the flows of a period, a segment at a time, newest segment first."""
-        segments = self.segments(since, until)
+    def frames(self, since: datetime | None = None) -> Iterator[pl.DataFrame]:
+        """All the flows since a time, a segment at a time, newest segment first."""
+
+        def read(segment: Segment) -> pl.DataFrame:
+            return self._read([segment], _is_original, *_during(since, None)).collect()
+
+        segments = self.segments(since)
         # Only small segments are merged away, so they are read before the caller can dawdle.
-        small = [segment for segment in segments if _is_small(segment)]
-        wanted = [_is_original, *_during(since, until)]
-        early = {segment: self._read([segment], *wanted).collect() for segment in small}
+        early = {segment: read(segment) for segment in segments if _is_small(segment)}
         for segment in segments:
             with suppress(FileNotFoundError):  # It has just passed retention.
-                yield (
-                    early[segment] if segment in early else self._read([segment], *wanted).collect()
-                )
+                yield early[segment] if segment in early else read(segment)
 
     def segments(
         self, since: datetime | None = None, until: datetime | None = None
@@ -101,14 +104,8 @@ class Flows:
 
     def add(self, flows: pl.DataFrame, stored: float | None = None) -> None:
         for part in flows.iter_slices(SEGMENT_FLOWS):
-            listing = pl.concat(
-                part.with_columns(place=_place(pl.col(side)), under_source=side == "src_ip")
-                for side in ("src_ip", "dst_ip")
-            )
             content = BytesIO()
-            listing.sort("place", maintain_order=True).write_parquet(
-                content, row_group_size=_ROW_GROUP, compression_level=1
-            )
+            _listed(part).write_parquet(content, row_group_size=_ROW_GROUP, compression_level=1)
             start = pl.col("start")
             times = part.select(first=start.min(), newest=start.max(), last=end.max()).row(0)
             self._database.rows(
@@ -123,11 +120,8 @@ class Flows:
     def absent_from(self, segments: list[Segment], flows: pl.DataFrame) -> pl.DataFrame:
         """The flows that these segments do not hold."""
         for segment in segments:
-            if (
-                (flows["start"].dt.epoch("us") / 1e6)
-                .is_between(segment.first - 1, segment.newest + 1)
-                .any()
-            ):
+            starts = flows["start"].dt.epoch("us") / 1e6
+            if starts.is_between(segment.first - 1, segment.newest + 1).any():
                 held = self._read([segment], _is_original).select(IDENTITY).collect()
                 flows = flows.join(held, on=IDENTITY, how="anti", nulls_equal=True)
         return flows
@@ -173,24 +167,41 @@ class Flows:
         return rows.filter(wanted).drop("place", "under_source")
 
     def _newest(
-        self, segments: list[Segment], rough: list[pl.Expr], exact: pl.Expr, limit: int
+        self,
+        segments: list[Segment],
+        rough: list[pl.Expr],
+        exact: pl.Expr,
+        limit: int,
+        columns: Sequence[str],
     ) -> pl.DataFrame:
-        """The `rough` conditions spare decoding addresses, which is what takes longest."""
-        found, taken, expects_some = FLOW.empty(), 1, True
+        """Read ever more segments at once, until the rest are older than all that was found."""
+        found, taken, matched = FLOW.empty().select(columns), 1, limit
         while segments:
             if found.height >= limit:
                 if not limit or segments[0].newest < found["start"][-1].timestamp():
                     break
                 rough = [*rough, pl.col("start") >= found["start"][-1]]
-            count = self._read(segments[:taken], *rough).select(pl.len())
-            if expects_some or count.collect().item():
-                more = (
-                    self._read(segments[:taken], *rough, exact).top_k(limit, by="start").collect()
-                )
-                found = found.vstack(more).sort(IDENTITY, descending=True).head(limit)
-                expects_some = not more.is_empty()
-            segments, taken = segments[taken:], min(2 * taken, _SEARCHED_AT_ONCE)
+            some, segments = segments[:taken], segments[taken:]
+            taken = min(2 * taken, _SEARCHED_AT_ONCE)
+            # After a blank, count first: the `rough` conditions need no addresses decoded.
+            if not (matched or self._read(some, *rough).select(pl.len()).collect().item()):
+                continue
+            rows = self._read(some, *rough, exact).select(columns)
+            # Within a scan `top_k` decodes every start, which pays only where many rows match.
+            rows = rows if matched >= limit else rows.collect().lazy()
+            more = rows.top_k(limit, by="start").collect()
+            found = found.vstack(more).sort(IDENTITY, descending=True).head(limit)
+            matched = more.height
         return found
+
+
+def _listed(flows: pl.DataFrame) -> pl.DataFrame:
+    """Only the places are sorted: a gather moves the wide rows three times as fast as a sort."""
+    listings = pl.concat(
+        flows.select(place=_place(pl.col(side)), under_source=side == "src_ip").with_row_index()
+        for side in ("src_ip", "dst_ip")
+    ).sort("place", maintain_order=True)
+    return flows[listings["index"]].hstack(listings.drop("index"))
 
 
 def _is_small(segment: Segment) -> bool:
