@@ -21,7 +21,7 @@ from tests.capture.frames import (
     tcp,
     udp,
 )
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
 from tocsin.capture.packets import TRUNCATED_LINK
 
 ENDS = ("src_ip", "src_port", "dst_ip", "dst_port")

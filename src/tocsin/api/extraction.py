@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from tocsin.capture.packet_table import packet_table
+from tocsin.capture.extraction.packet_table import packet_table
+from tocsin.capture.extraction.sifting import sift
+from tocsin.capture.extraction.writing import CaptureWriter
 from tocsin.capture.packets import Block
-from tocsin.capture.sifting import sift
 from tocsin.capture.succession import Succession
 from tocsin.capture.wire import SECOND
-from tocsin.capture.writing import CaptureWriter
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
 from tocsin.outputs.phrases import period

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.capture import queries
-from tocsin.capture.inspection import ECHO_REQUEST, ECHO_REQUEST_6
 from tocsin.capture.packets import ICMP, ICMP6, ICMP_TYPES, PORTS, TCP
+from tocsin.capture.payloads import queries
+from tocsin.capture.payloads.inspection import ECHO_REQUEST, ECHO_REQUEST_6
 from tocsin.capture.services import SERVICES
 from tocsin.capture.shard import OPEN_QUERIES
 from tocsin.capture.wire import Row, Rows

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from tocsin.capture.container import read_blocks
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
 from tocsin.capture.packets import IP, Block
 from tocsin.capture.tcp import ESTABLISHED_IDLE
 from tocsin.capture.wire import SECOND, Rows

@@ -2,9 +2,9 @@
 
 from tocsin.capture import direction, table, tcp
 from tocsin.capture.finishing import ACTIVE, CLOSED, IDLE, report
-from tocsin.capture.inspection import inspect, note_arp
 from tocsin.capture.memory import clear_row, prefetch
 from tocsin.capture.packets import ARP, PORTS, SYN, TCP
+from tocsin.capture.payloads.inspection import inspect, note_arp
 from tocsin.capture.routing import Routed
 from tocsin.capture.shard import UNDECIDED
 from tocsin.capture.wire import SECOND, Bytes, Row, Rows

@@ -52,7 +52,7 @@ class Selector:
         return selected.fill_null(False)
 
     def packets(self) -> pl.Expr:
-        """True for the packets that `wireshark` selects, in a table of `capture.packet_table`.
+        """True for the packets that `wireshark` selects, in a `packet_table`.
 
         A fragment may show no port, and a piece of a TCP stream no name, so these are all taken.
         """

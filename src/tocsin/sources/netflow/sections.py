@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.capture import packets
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
 from tocsin.capture.wire import Bytes
 
 _ETHERNET, _RAW_IP, _UNKNOWN = 1, 101, 0xFFFF

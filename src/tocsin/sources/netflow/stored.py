@@ -8,7 +8,7 @@ import polars as pl
 
 from tocsin.capture import packets
 from tocsin.capture.container import is_capture
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
 from tocsin.capture.succession import Succession
 from tocsin.errors import TocsinError
 from tocsin.records.address_text import from_words

@@ -39,7 +39,7 @@ def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
 
 
 def packet_blocks(stream: Stream, reading: Reading) -> Iterator[Block]:
-    """A stream's packets. `capture.decode.decode` gives a block's headers."""
+    """A stream's packets. `capture.decoding.decode.decode` gives a block's headers."""
     with stream.open() as file:
         yield from read_blocks(file.readinto, stream.name, reading.tally)  # type: ignore[attr-defined]
 

@@ -6,10 +6,10 @@ from ipaddress import ip_network
 import numpy as np
 
 from tocsin.capture.container import BLOCK_BYTES, BLOCK_PACKETS
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
+from tocsin.capture.extraction.writing import copy_records
 from tocsin.capture.packets import ARP, ICMP, ICMP6, Block
 from tocsin.capture.wire import Rows
-from tocsin.capture.writing import copy_records
 from tocsin.compilation import kernel
 from tocsin.records.address import to_number
 from tocsin.records.selector import Selector

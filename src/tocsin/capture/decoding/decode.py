@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tocsin.capture import link, network, recycling
+from tocsin.capture import recycling
+from tocsin.capture.decoding import link, network
 from tocsin.capture.memory import prefetch, prefetch_to_write
 from tocsin.capture.packets import HEADER, TOO_DEEP, TRUNCATED_LINK, WHOLE, Block
 from tocsin.capture.wire import Bytes, Row, Rows

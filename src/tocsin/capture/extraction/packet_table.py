@@ -3,8 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tocsin.capture import dns
-from tocsin.capture.decode import decode
+from tocsin.capture.decoding.decode import decode
 from tocsin.capture.packets import (
     ARP,
     ICMP,
@@ -18,6 +17,7 @@ from tocsin.capture.packets import (
     WHOLE,
     Block,
 )
+from tocsin.capture.payloads import dns
 from tocsin.capture.shard import LONGEST_NAME
 from tocsin.capture.wire import Bytes, Rows, be16, byte
 from tocsin.compilation import kernel

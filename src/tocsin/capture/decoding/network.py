@@ -5,7 +5,7 @@ That layer starts at the header's payload. It is DONE unless the packet may be a
 
 import numpy as np
 
-from tocsin.capture import link
+from tocsin.capture.decoding import link
 from tocsin.capture.packets import (
     ARP,
     FIRST_PIECE,

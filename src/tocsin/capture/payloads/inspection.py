@@ -1,7 +1,8 @@
 """Looks into payloads for a flow's service, its opener and its server's name."""
 
-from tocsin.capture import dhcp, direction, dns, server_name
+from tocsin.capture import direction
 from tocsin.capture.packets import ICMP, ICMP6, SCTP, TCP, UDP
+from tocsin.capture.payloads import dhcp, dns, server_name
 from tocsin.capture.services import NTP, QUIC
 from tocsin.capture.shard import MESSAGE_PIECE
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, mix

@@ -1,6 +1,6 @@
 """Reads a host's name from a DHCP request or acknowledgement."""
 
-from tocsin.capture import host_names
+from tocsin.capture.payloads import host_names
 from tocsin.capture.services import DHCP
 from tocsin.capture.wire import Bytes, Row, be32, byte, printable
 from tocsin.compilation import subroutine

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tocsin.capture import direction, host_names, queries
+from tocsin.capture import direction
+from tocsin.capture.payloads import host_names, queries
 from tocsin.capture.services import DNS
 from tocsin.capture.shard import LONGEST_NAME, name_at
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, printable

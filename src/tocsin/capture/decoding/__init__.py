@@ -1,0 +1,1 @@
+"""Frames to the headers of their innermost IP packets."""
