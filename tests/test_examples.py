@@ -1,3 +1,4 @@
+import sys
 import tomllib
 from pathlib import Path
 
@@ -39,6 +40,13 @@ def test_a_source_is_found_through_its_entry_point(installed, tmp_path):
     )
     assert tocsin.read_flows(log)["state"].to_list() == ["S0"] * 499
     assert [incident.kind for incident in tocsin.detect(log)] == ["scan"]
+    assert next(tocsin.watch(follow=log, state=tmp_path / "state")).kind == "scan"
+
+
+def test_an_addition_that_cannot_be_loaded_is_named(installed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "telnet_logins", None)
+    with pytest.raises(tocsin.TocsinError, match='Cannot load "telnet"'):
+        detect([talk(0, CLIENT, SERVER, 23)])
 
 
 @pytest.mark.parametrize(

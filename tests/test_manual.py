@@ -37,6 +37,7 @@ def reader(inputs, tool, tmp_path, tmp_path_factory, monkeypatch):
     folders = {"NUMBA_CACHE_DIR": kernels, "XDG_CACHE_HOME": tmp_path, "CURL_HOME": programs}
     with patch.dict(os.environ, {name: str(folder) for name, folder in folders.items()}):
         os.environ.pop("SUDO_USER", None)
+        os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # Quicker.
         yield Reader(inputs, programs, tool)
 
 

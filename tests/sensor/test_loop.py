@@ -13,7 +13,6 @@ from tocsin.detectors.scan import Scan
 from tocsin.features.summary import Summary
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sensor import chores, history, loop
-from tocsin.sensor.judging import URGENT
 from tocsin.sensor.running import adopt
 from tocsin.state.directory import State
 from tocsin.triage.allow_list import Allowance
@@ -102,11 +101,6 @@ def test_a_scan_is_reported_while_the_whole_horizon_is_still_being_judged(state,
         rig.until_found()
         Slow.free.set()
     assert statuses(state) == ["open"]
-
-
-def test_the_urgent_detectors_exist(tmp_path):
-    (config := tmp_path / "tocsin.toml").write_text('[watchlist]\ndomains = ["bad.example"]')
-    assert {detector.name for detector in plan(config=config).detectors} >= URGENT
 
 
 class Crashing(Scan):

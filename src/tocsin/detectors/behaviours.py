@@ -1,7 +1,6 @@
 """The detectors that need no training."""
 
 from collections.abc import Callable, Sequence
-from importlib.metadata import entry_points
 
 from tocsin.detectors.arp_spoofing import ArpSpoofing
 from tocsin.detectors.beacon import Beacon
@@ -17,6 +16,7 @@ from tocsin.detectors.long_connection import LongConnection
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
 from tocsin.detectors.watchlist import ListedDomains, ListedHosts
+from tocsin.plugins import load_plugins
 from tocsin.records.address import Prefix
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
@@ -29,7 +29,7 @@ def behaviours(
     bad_addresses: Sequence[Prefix] = (), bad_domains: Sequence[str] = ()
 ) -> list[Detector]:
     """Ours, those that other packages register, and those for the user's watchlist."""
-    plugged_in = [point.load() for point in entry_points(group="tocsin.detectors")]
+    plugged_in = load_plugins("tocsin.detectors")
     detectors: list[Detector] = [make() for make in (*_BUILT_IN, *plugged_in)]
     if bad_addresses or bad_domains:
         detectors.append(ListedHosts(bad_addresses, bad_domains))

@@ -2,6 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from tocsin.detectors.arp_spoofing import ArpSpoofing
+from tocsin.detectors.brute_force import BruteForce
+from tocsin.detectors.exhaustion import Exhaustion
+from tocsin.detectors.flood import Flood
+from tocsin.detectors.request_flood import RequestFlood
+from tocsin.detectors.scan import Scan
+from tocsin.detectors.watchlist import ListedDomains, ListedHosts
 from tocsin.features.site import survey
 from tocsin.features.summary import Store
 from tocsin.records.detection import Detection
@@ -9,16 +16,15 @@ from tocsin.runtime.pipeline import Pipeline, find
 from tocsin.sensor.history import View
 
 # These cannot wait, and need no more than the last minutes to be right.
-URGENT = frozenset(
-    {
-        "scan",
-        "flood",
-        "slow flood",
-        "brute_force",
-        "arp_spoofing",
-        "watchlist",
-        "watchlist of domains",
-    }
+URGENT = (
+    Scan,
+    Flood,
+    RequestFlood,
+    Exhaustion,
+    BruteForce,
+    ArpSpoofing,
+    ListedHosts,
+    ListedDomains,
 )
 
 
@@ -29,7 +35,7 @@ class Judgement:
 
 
 def urgent_part(pipeline: Pipeline) -> Pipeline:
-    return replace(pipeline, detectors=[it for it in pipeline.detectors if it.name in URGENT])
+    return replace(pipeline, detectors=[it for it in pipeline.detectors if isinstance(it, URGENT)])
 
 
 def judge(pipeline: Pipeline, view: View) -> Judgement:

@@ -1,6 +1,6 @@
 """The formats that Tocsin reads, and those that other packages add."""
 
-from tocsin.errors import TocsinError
+from tocsin.plugins import load_plugins
 from tocsin.sources.format import Format
 from tocsin.sources.readers import (
     argus,
@@ -31,13 +31,6 @@ def rank(known: Format | Layout) -> tuple[int, str]:
 
 
 def plugged_in() -> tuple[tuple[Format, ...], tuple[Layout, ...]]:
-    from importlib.metadata import entry_points
-
-    found = []
-    for point in sorted(entry_points(group="tocsin.sources"), key=lambda point: point.name):
-        try:
-            found.append(point.load())
-        except (ImportError, AttributeError) as error:
-            raise TocsinError(f'The source "{point.name}" cannot be loaded: {error}.') from error
+    found = load_plugins("tocsin.sources")
     layouts = tuple(source for source in found if isinstance(source, Layout))
     return tuple(source for source in found if source not in layouts), layouts
