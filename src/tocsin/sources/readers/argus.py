@@ -112,8 +112,10 @@ def _icmp() -> list[pl.Expr]:
 
 # Management records, and frames that carry no IP, have no addresses.
 _IS_MAC = r"^\s*([0-9a-fA-F]{1,2}:){5}[0-9a-fA-F]{1,2}\s*$"
-_IS_TRAFFIC = pl.col("src_ip").str.contains(".", literal=True) | ~(
-    pl.col("src_ip").str.contains(_IS_MAC) | pl.col("protocol").str.contains("(?i)man")
+_UNLESS_IPV4 = pl.when(~pl.col("src_ip").str.contains(".", literal=True))
+_IS_TRAFFIC = ~(
+    _UNLESS_IPV4.then("src_ip").str.contains(_IS_MAC)
+    | _UNLESS_IPV4.then("protocol").str.contains("(?i)man")
 )
 
 LACKS_PORTS = ~pl.col("protocol").cast(pl.String).str.contains("(?i)tcp|udp")

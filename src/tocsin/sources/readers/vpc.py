@@ -13,7 +13,6 @@ _DEFAULT_COLUMNS = (
     "version", "account-id", "interface-id", "srcaddr", "dstaddr", "srcport", "dstport",
     "protocol", "packets", "bytes", "start", "end", "action", "log-status",
 )  # fmt: skip
-_LARGEST_SYN = 80  # IP bytes.
 
 
 def _is_default_row(row: tuple[str, ...]) -> bool:
@@ -24,7 +23,7 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     flags, size, packets = pl.col("src_flags"), pl.col("src_bytes"), pl.col("src_packets")
     has_syn = (flags & TcpFlag.SYN) > 0
     # ACK is logged only with SYN. Repeated SYNs are of one size, so other sizes show a session.
-    is_session = (size > packets * _LARGEST_SYN) | (
+    is_session = (size > packets * derived.LARGEST_SYN) | (
         (size % packets != 0) & ((flags & TcpFlag.RST) == 0)
     )
     return Records(

@@ -51,9 +51,9 @@ _IS_DHCP = _has("host_name") & _has("assigned", "client")
 
 
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
-    flows, others = rows.filter(_IS_CONN), rows.filter(~_IS_CONN)
-    if others.is_empty():
-        return Records(_flows(flows))
+    if (is_conn := rows.select(_IS_CONN).to_series()).all():
+        return Records(_flows(rows))
+    flows, others = rows.filter(is_conn), rows.filter(~is_conn)
     others = others.with_columns(time="start", name=derived.domain(pl.col("query")))
     queries = _queries(others.filter(_IS_DNS))
     leases = others.filter(_IS_DHCP).select(

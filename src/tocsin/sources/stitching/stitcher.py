@@ -101,7 +101,10 @@ class Stitcher:
 
 
 def _in_groups(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    count = -(-records.height // _GROUP_RECORDS)
+    if records.height < _GROUP_RECORDS // 8:
+        yield records
+        return
+    count = 2 * -(-records.height // (2 * _GROUP_RECORDS))  # Even, to keep two threads busy.
     # The low bits chose the part of the temporary file, so they are alike here.
     group = records.select(_FELLOWS // (1 << 32) % count).to_series()
     for number in group.unique().sort():
@@ -126,8 +129,10 @@ class _Overflow:
     def write(self, records: pl.DataFrame) -> None:
         part = _FELLOWS // _PARTS**self._level % _PARTS
         for some in records.iter_slices(2 * _GROUP_RECORDS):
-            parts = some.with_columns(part=part).partition_by(
-                "part", as_dict=True, include_key=False
+            parts = (
+                some.rechunk()
+                .with_columns(part=part)
+                .partition_by("part", as_dict=True, include_key=False)
             )
             for (number,), frame in parts.items():
                 stored = frame.write_ipc_stream(None, compression="lz4").getbuffer()

@@ -16,7 +16,7 @@ _NEVER = np.iinfo(np.int64).max
 _PORT_CLASSES = (1024, 32768)  # Well-known ports, then registered ones, then ephemeral ones.
 _FTP_DATA = 20
 _PROBES = (0, _ACK, _FIN, _FIN | _ACK, int(TcpFlag.FIN | TcpFlag.PSH | TcpFlag.URG))
-_LARGEST_SYN = 80  # IP bytes.
+_IS_PROBE = np.isin(np.arange(256), _PROBES)
 _CARRIED = ("service", "server_name", "sensor", "sampling_rate", "label")
 
 
@@ -26,7 +26,8 @@ def join_sides(connections: Connections) -> pl.DataFrame:
     opener_is_forward, known = _orient(connections)
     outward = connections.forward == opener_is_forward[connections.connection]
     counted = _counted(connections)
-    first = records[heads].with_columns(outward=outward[heads])
+    ends = records.select("protocol", "src_ip", "src_port", "dst_ip", "dst_port")
+    first = ends[heads].with_columns(outward=outward[heads])
     start = connections.start[heads]
     flows = first.select(
         "protocol",
@@ -50,15 +51,22 @@ def join_sides(connections: Connections) -> pl.DataFrame:
 def _sides(connections: Connections, outward: Flags, counted: Flags) -> list[pl.Series]:
     """What each side sent. A count is null if none of the row's records has it."""
     heads = connections.row_heads
-    columns = [pl.Series("answered", np.logical_or.reduceat(~outward & connections.spoke, heads))]
+    columns = [pl.Series("answered", _any(~outward & connections.spoke, heads))]
     for name, combine in (("packets", np.add), ("bytes", np.add), ("flags", np.bitwise_or)):
         values = connections.column(f"src_{name}")
         given = connections.records[f"src_{name}"].is_not_null().to_numpy()
-        known = pl.Series(np.logical_or.reduceat(given, heads))
+        known = pl.Series(_any(given, heads))
         for side, sent in (("src", outward), ("dst", ~outward)):
             total = pl.Series(f"{side}_{name}", combine.reduceat(values * (sent & counted), heads))
-            columns.append(pl.select(pl.when(known).then(total)).to_series())
+            columns.append(total if known.all() else total.set(~known, None))
     return columns
+
+
+def _any(marked: Flags, heads: Numbers) -> Flags:
+    """Whether each group has a marked record. As a rule none has, or all have."""
+    if marked.all() or not marked.any():
+        return np.full(len(heads), marked[0])
+    return np.logical_or.reduceat(marked, heads)
 
 
 def _first_known(values: pl.Series, heads: Numbers, preferred: Flags) -> pl.Series:
@@ -66,6 +74,8 @@ def _first_known(values: pl.Series, heads: Numbers, preferred: Flags) -> pl.Seri
     count = len(values)
     if values.null_count() == count:
         return values.head(len(heads))
+    if preferred.all() and not values.has_nulls():
+        return values.gather(heads)
     rank = np.arange(count) + count * (~preferred + 2 * values.is_null().to_numpy())
     return values.gather(np.minimum.reduceat(rank, heads) % count)
 
@@ -73,7 +83,7 @@ def _first_known(values: pl.Series, heads: Numbers, preferred: Flags) -> pl.Seri
 def _counted(connections: Connections) -> Flags:
     """Where several observers saw one side of a row, count the one that saw most of it."""
     heads, row, observer = connections.row_heads, connections.row, connections.observer
-    counted = ~np.logical_or.reduceat(observer != observer[heads][row], heads)[row]
+    counted = ~_any(observer != observer[heads][row], heads)[row]
     if counted.all():
         return np.asarray(counted)
     disputed = np.flatnonzero(~counted)
@@ -103,20 +113,17 @@ class _Side:
     replies: Flags  # It sent ICMP replies and no request.
 
     @classmethod
-    def of(cls, connections: Connections, sent: Flags) -> "_Side":
-        heads, records = connections.connection_heads, connections.records
-        opened = records["opened"]
-        says = np.where(sent, opened.fill_null(False), ~opened.fill_null(True))
-        reply = records.select(is_icmp_reply()).to_series().to_numpy()
+    def of(cls, connections: Connections, sent: Flags, reply: Flags) -> "_Side":
+        heads, opened = connections.connection_heads, connections.records["opened"]
+        says = (opened == pl.Series(sent)).fill_null(False).to_numpy()
         times = np.where(sent & connections.spoke, connections.start, _NEVER)
         ports = (connections.column(name)[heads] for name in ("src_port", "dst_port"))
         return cls(
             port=np.where(sent[heads], *ports).astype(np.int32),
             flags=np.bitwise_or.reduceat(connections.flags * sent, heads),
             first_sent=np.minimum.reduceat(times, heads),
-            claims=np.logical_or.reduceat(says, heads),
-            replies=np.logical_or.reduceat(reply & sent, heads)
-            & ~np.logical_or.reduceat(~reply & sent, heads),
+            claims=_any(says, heads),
+            replies=_any(reply & sent, heads) & ~_any(~reply & sent, heads),
         )
 
     def signs(self, other: "_Side", one_clock: Flags) -> tuple[list[Any], list[Any]]:
@@ -134,22 +141,23 @@ class _Side:
             (self.flags & other.flags & _SYN != 0) & earlier,
             (other.flags == _SYN | _ACK) & (self.flags & _SYN == 0),
         ]
-        classes = [np.digitize(side.port, _PORT_CLASSES) for side in (self, other)]
+        is_higher = [(self.port >= edge) & (other.port < edge) for edge in _PORT_CLASSES]
         hints = [
-            only_reset & spoke & np.isin(self.flags, _PROBES),
+            only_reset & spoke & _IS_PROBE[self.flags],
             (other.port < _PORT_CLASSES[0]) & (other.port > 0),
             only_reset,
-            spoke & answered & (classes[0] > classes[1]),
+            spoke & answered & (is_higher[0] | is_higher[1]),
         ]
         return proofs, hints
 
 
 def _orient(connections: Connections) -> tuple[Flags, Flags]:
     """Whether the forward side opened each connection, and whether that is more than a guess."""
-    one, other = (_Side.of(connections, connections.forward == way) for way in (True, False))
+    reply = connections.records.select(is_icmp_reply()).to_series().to_numpy()
+    one, other = (_Side.of(connections, connections.forward == way, reply) for way in (True, False))
     heads, sensor = connections.connection_heads, connections.records["sensor"]
     sensors = sensor.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    one_clock = np.minimum.reduceat(sensors, heads) == np.maximum.reduceat(sensors, heads)
+    one_clock = ~_any(sensors != sensors[heads][connections.connection], heads)
     proofs, hints = one.signs(other, one_clock)
     counter_proofs, counter_hints = other.signs(one, one_clock)
     proven = _first_difference(proofs, counter_proofs)
@@ -187,7 +195,7 @@ def _peers(connections: Connections, among: Flags) -> NDArray[np.uint32]:
 
 def _conclude(flows: pl.DataFrame) -> pl.DataFrame:
     """Add the state, the total of packets and the reason for the end."""
-    is_tcp, answered = pl.col("protocol") == "tcp", pl.col("answered")
+    answered = pl.col("answered")
     sent, returned = pl.col("src_flags"), pl.col("dst_flags")
     # Some routers fill the field with zeros. Only a bare header can truly have no flags.
     size = pl.col("src_bytes") / pl.col("src_packets")
@@ -198,38 +206,31 @@ def _conclude(flows: pl.DataFrame) -> pl.DataFrame:
     spoke = (pl.col("src_packets") > 0).fill_null(True)
     # A firewall's or translator's log of sessions does not say whether they were answered.
     uncounted = ~answered & pl.col("src_packets").is_null() & sent.is_null()
-    state = (
-        pl.when(pl.col("protocol").is_in(["icmp", "icmp6"]))
-        .then(derived.state("OTH"))
-        .when(uncounted)
-        .then(None)
-        .when(~is_tcp)
-        .then(
-            pl.when(~answered)
-            .then(derived.state("S0"))
-            .when(spoke)
-            .then(derived.state("SF"))
-            .otherwise(derived.state("SHR"))
-        )
-        .when(~half_known)
+    of_tcp = (
+        pl.when(~half_known)
         .then(derived.state_from_flags())
-        .when((size <= _LARGEST_SYN) & ~answered)
+        .when((size <= derived.LARGEST_SYN) & ~answered)
         .then(derived.state("S0"))
-        .when((size <= _LARGEST_SYN) & only_resets)
+        .when((size <= derived.LARGEST_SYN) & only_resets)
         .then(derived.state("REJ"))
     )
+    has_state = ~uncounted | derived.protocol_is("icmp", "icmp6")
     # A client that completed its handshake was answered, on a path that nobody exported.
     unseen = uncounted | (~answered & (sent & (_SYN | _ACK) == _SYN | _ACK)).fill_null(False)
     closed = ((sent | returned) & (_FIN | _RST)) != 0
-    return flows.with_columns(
-        pl.when(~flagless).then(sent),
-        pl.when(~half_known & ~unseen).then(returned),
-        pl.when(~unseen).then(pl.col("dst_packets", "dst_bytes")),
-        packets=pl.col("src_packets") + pl.col("dst_packets"),
-        state=state,
-        end_reason=pl.when("cut")
-        .then(pl.lit("active", END_REASON))
-        .when(closed)
-        .then(pl.lit("closed", END_REASON))
-        .otherwise(pl.lit("idle", END_REASON)),
+    return (
+        flows.lazy()
+        .with_columns(
+            pl.when(~flagless).then(sent),
+            pl.when(~half_known & ~unseen).then(returned),
+            pl.when(~unseen).then(pl.col("dst_packets", "dst_bytes")),
+            packets=derived.total_packets(),
+            state=pl.when(has_state).then(derived.zeek_state(of_tcp, spoke, answered)),
+            end_reason=pl.when("cut")
+            .then(pl.lit("active", END_REASON))
+            .when(closed)
+            .then(pl.lit("closed", END_REASON))
+            .otherwise(pl.lit("idle", END_REASON)),
+        )
+        .collect()
     )
