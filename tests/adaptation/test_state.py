@@ -225,7 +225,7 @@ def test_a_rollback_gives_exactly_the_earlier_scores(files, tmp_path):
 KILLED_AT_EACH_STEP = """
 import os, signal, sys
 from tocsin.api.models import load
-from tocsin.runtime.adapting import succeed
+from tocsin.runtime.adapting import promote_successor
 from tocsin.state.directory import State
 
 parts, steps = load(sys.argv[2]).parts, iter(range(1, 100))
@@ -242,7 +242,7 @@ for step in range(1, 100):
         state = State(sys.argv[1])
         name = state.models.active
         sys.setprofile(dying(step))
-        succeed(state, name, parts, "", "")
+        promote_successor(state, name, parts, "", "")
         os._exit(0)
     print(status := os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
     input()

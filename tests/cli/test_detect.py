@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 from typer.testing import CliRunner
@@ -84,6 +86,26 @@ def test_a_state_directory_is_judged_by_its_active_model(tmp_path):
         state.models.promote(state.models.add(tocsin.train(hour)))
     assert "anomaly" not in tocsin.detect(minute, state=tmp_path / "state").unjudged
     assert "judge anomaly" not in detect(minute, "--state", tmp_path / "state").stderr
+
+
+def test_a_state_directory_is_neither_replaced_nor_read_as_traffic(capture, tmp_path):
+    shutil.copy(capture, tmp_path)
+    state = tmp_path / "state"
+    first, second = (detect(tmp_path, "--state", state) for _ in range(2))
+    assert (first.stdout, first.stderr) == (second.stdout, second.stderr)
+    assert "Skipped nothing" in second.stderr
+    refused = detect(capture, "--format", "csv", "-o", state / "tocsin.db")
+    assert "part of a state directory" in str(refused.exception)
+
+
+def test_what_is_found_again_after_retention_is_stored_again(capture, tmp_path, monkeypatch):
+    found = tocsin.detect(capture, state=tmp_path)
+    later = time.time() + 40 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    tocsin.detect(capture, state=tmp_path)
+    with State(tmp_path) as state:
+        assert state.incidents.count() == len(found) > 0
+        assert sum(it.flows for it in state.flows.segments()) == found.tally.read["flows"]
 
 
 def test_an_output_never_replaces_an_input(capture):

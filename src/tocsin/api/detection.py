@@ -115,7 +115,7 @@ def plan(
     if not 0 < budget < float("inf"):
         raise TocsinError(f"The budget must be more than 0 false incidents a day, not {budget}.")
     settings = read_settings(Path(config)) if config else Settings()
-    if networks := listed_networks(home):
+    if networks := listed_networks(home or ()):
         settings = replace(settings, home=networks)
     if isinstance(model, str | PathLike):
         from tocsin.api.models import load

@@ -1,15 +1,19 @@
 """Incidents found earlier, in a state directory or a file of JSON lines."""
 
 import json
+from ipaddress import ip_network
 from os import PathLike
 from pathlib import Path
 
 from tocsin.errors import TocsinError
+from tocsin.records.flow import PROTOCOLS
 from tocsin.records.incident import Incident
 
 
 def read_incidents(path: str | PathLike[str]) -> list[Incident]:
     """Read what `detect` or `watch` wrote as JSON lines. The last line for an id stands."""
+    if not Path(path).exists():
+        raise TocsinError(f"{path}: no such file.")
     by_id: dict[str, Incident] = {}
     with Path(path).open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -35,9 +39,16 @@ def in_state(folder: Path, id: str) -> Incident:
 
 
 def _checked(incident: Incident) -> Incident:
-    """Making its filters fails on any address, port or protocol that is none."""
+    """Fail on any address, port, protocol or severity that is none, since filters quote them."""
     selector = incident.selector
-    selector.flows()
-    if not (incident.level and incident.filter and all(0 <= p < 65_536 for p in selector.ports)):
+    for network in (*selector.sources, *selector.targets):
+        ip_network(network)
+    is_sound = all(0 <= port < 65_536 for port in selector.ports)
+    if not (
+        is_sound
+        and set(selector.protocols) <= set(PROTOCOLS)
+        and incident.level
+        and incident.filter
+    ):
         raise ValueError
     return incident

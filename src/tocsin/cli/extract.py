@@ -20,7 +20,7 @@ app = typer.Typer()
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The incident's id, or its start.")]
 Captures = Annotated[
-    list[str], typer.Argument(metavar="CAPTURE...", help="The files or folders that it came from.")
+    list[str], typer.Argument(metavar="CAPTURE", help="The files or folders that it came from.")
 ]
 Output = Annotated[
     Path | None,

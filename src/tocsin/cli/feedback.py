@@ -26,10 +26,8 @@ commands = typer.Typer(
 app.add_typer(commands, name="feedback")
 
 
-Ids = Annotated[
-    list[str], typer.Argument(metavar="ID...", help="Ids of incidents, or their starts.")
-]
-Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="An incident's id, or its start.")]
+Ids = Annotated[list[str], typer.Argument(metavar="ID", help="Ids of incidents, or their starts.")]
+Id = Annotated[str | None, typer.Argument(metavar="ID", help="An incident's id, or its start.")]
 Note = Annotated[str, option("TEXT", "Why, for whoever comes next.")]
 
 

@@ -31,7 +31,7 @@ def option(metavar: str, help: str, *names: str, panel: str | None = None, **mor
 
 Inputs = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT...", help="Files, folders, globs, or - for standard input."),
+    typer.Argument(metavar="INPUT", help="Files, folders, globs, or - for standard input."),
 ]
 Threads = Annotated[
     int | None, option("N", "Threads to use. The default is one for each core.", min=1)

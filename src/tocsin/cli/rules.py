@@ -17,7 +17,7 @@ app = typer.Typer()
 
 Ids = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[ID]...", help="The default is those confirmed, or all of a file."),
+    typer.Argument(metavar="ID", help="The default is those confirmed, or all of a file."),
 ]
 Benign = Annotated[
     list[str] | None,

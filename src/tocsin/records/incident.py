@@ -29,7 +29,7 @@ class Incident:
     subject: str
     score: float  # The rank: the severity's number, from 1 to 4, and a fraction within it.
     selector: Selector
-    chart: Chart | None = None
+    chart: Chart | None = field(default=None, repr=False)
     names: dict[str, str] = field(default_factory=dict)  # Of hosts, from DHCP and DNS.
     packets: int | None = None  # That the accused sent, where that is the attack.
     probe_flags: int | None = None  # The TCP flags of a scan's probes.

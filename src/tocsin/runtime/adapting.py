@@ -66,7 +66,7 @@ class Adaptation:
         else:
             return decision.reason
         why = f"after {counted(len(verdicts), 'verdict')}, {decision.reason}"
-        return succeed(self._state, self._name, parts, note, why)
+        return promote_successor(self._state, self._name, parts, note, why)
 
     def drift(self) -> dict[str, Any]:
         """Compare the last hours with the model's training, or else with the hours before."""
@@ -148,7 +148,9 @@ class Adaptation:
         }
 
 
-def succeed(state: State, name: str | None, parts: dict[str, Stored], note: str, why: str) -> str:
+def promote_successor(
+    state: State, name: str | None, parts: dict[str, Stored], note: str, why: str
+) -> str:
     """Promote model `name` with some parts replaced, unless it has been replaced meanwhile."""
     earlier = state.models.load(name).parts if name else {}
     model = Model.made_now(earlier | parts, follows=name or "none")

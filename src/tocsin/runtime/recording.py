@@ -45,6 +45,7 @@ def detect_into(
 ) -> Detection:
     """Run the pipeline under the directory's exceptions, and store what it does not yet hold."""
     with State.writing(folder) as state:
+        state.expire()  # Or what this run finds again could be deleted at its end, as old.
         found = with_exceptions(pipeline, state).run(_stored_on_the_way(batches, state.flows))
         detection = replace(found, tally=tally)
         with state.database.transaction():

@@ -23,7 +23,10 @@ _MOST_RISE = 1  # Doublings, from one baseline to the next.
 def refreshed(
     baseline: Baseline, store: Store, home: Sequence[Prefix], suspects: Sequence[Incident]
 ) -> Baseline | None:
-    """What is usual is learned anew, if there is enough. No habit is: that is flagged traffic."""
+    """Learn anew what is usual, without the suspects' traffic. None if too little is left.
+
+    The routines stay as they were, since a new one could only be learned from flagged traffic.
+    """
     site = survey(store, home)
     clean = Without(store, pl.any_horizontal(pl.lit(False), *map(belongs, suspects)))
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from io import StringIO
 
+import numpy as np
 import polars as pl
 
 from tocsin.adaptation.policy import Lessons, Use
@@ -26,10 +27,14 @@ from tocsin.state.directory import State
 from tocsin.state.incidents import Entry, Filter
 from tocsin.state.verdicts import Verdict
 
-_PERIOD, _MOST_READ, _MOST_FLOWS = timedelta(days=1), 5_000_000, 300_000
-_MOST_OF_A_HOST, _MOST_UNFLAGGED = 300, 20_000
-_MOST_OF_AN_INCIDENT, _MOST_VERDICTS = 200, 500
-_HALF_LIFE_SECONDS = 14 * 86_400
+_PERIOD = timedelta(days=1)  # Of the flows that count as recent.
+_MOST_READ = 5_000_000  # Stored flows,
+_MOST_FLOWS = 300_000  # and those of them that are kept.
+_MOST_OF_A_HOST = 300
+_MOST_UNFLAGGED = 20_000
+_MOST_OF_AN_INCIDENT = 200  # For each protocol.
+_MOST_VERDICTS = 500  # True ones, and as many false ones.
+_HALF_LIFE_SECONDS = 14 * 86_400  # Of a verdict's weight.
 _HELD_OUT_EVERY = 3
 
 hour = pl.col("minute") // HOUR
@@ -50,16 +55,16 @@ def with_features(flows: pl.DataFrame, view: View, home: Home) -> pl.DataFrame:
 
 
 def evenly(rows: pl.DataFrame, most: int = _MOST_OF_A_HOST, by: str = "src_ip") -> pl.DataFrame:
-    """A sample in which no host has more than its say. The order stays."""
+    """A sample of at most `most` rows for each value of `by`, in their order."""
     return rows.filter(pl.struct(IDENTITY).hash().rank("ordinal").over(by) <= most)
 
 
 def belongs(incident: Incident) -> pl.Expr:
-    first, last = (int(time.timestamp()) // 60 for time in (incident.start, incident.end))
-    return pl.col("minute").is_between(first, last) & incident.selector.flows()
+    """True for the rows of an incident's traffic, to the minute."""
+    return pl.col("minute").is_between(*_minutes(incident)) & incident.selector.flows()
 
 
-def suspect(state: State, since: datetime | None) -> list[Entry]:
+def suspect_incidents(state: State, since: datetime | None) -> list[Entry]:
     """Incidents that nobody has marked false or allowed."""
     return [it for it in state.incidents.each(Filter(since=since)) if it.verdict is not False]
 
@@ -82,11 +87,18 @@ class StoredTraffic:
     @cached_property
     def attributed(self) -> pl.DataFrame:
         """The recent flows, each with the worst suspect `incident` that it is part of, if any."""
-        rows = self.recent.with_columns(incident=pl.lit(None, pl.String))
-        for entry in suspect(self.state, self.recent.select(pl.min("start")).item()):
-            own = pl.when(belongs(entry)).then(pl.lit(entry.id))
-            rows = rows.with_columns(pl.coalesce("incident", own))
-        return rows
+        rows = self.recent
+        entries = suspect_incidents(self.state, rows.select(pl.min("start")).item())
+        minutes, rank = rows["minute"].to_numpy(), np.full(rows.height, len(entries))
+        for number, entry in reversed(list(enumerate(entries))):
+            # The rows are in order of time, so only those of its minutes need be tested.
+            first, last = _minutes(entry)
+            start, stop = np.searchsorted(minutes, [first, last + 1])
+            if start < stop:
+                own = rows[start:stop].with_columns(own=entry.selector.flows())["own"]
+                rank[start:stop][own.to_numpy()] = number
+        ids = pl.Series([*(entry.id for entry in entries), None], dtype=pl.String)
+        return rows.with_columns(incident=ids.gather(rank))
 
     @property
     def unflagged(self) -> pl.DataFrame:
@@ -133,7 +145,7 @@ class StoredTraffic:
         since = datetime.fromtimestamp(latest.first, UTC) - _PERIOD if latest else None
         total = min(sum(it.flows for it in self.state.flows.segments(since)), _MOST_READ)
         every = 2 * total // _MOST_FLOWS + 1 if self.view.summary.shard_by == "src_ip" else 1
-        accused = [it.sources[0] for it in suspect(self.state, since) if it.sources]
+        accused = [it.sources[0] for it in suspect_incidents(self.state, since) if it.sources]
         is_accused = pl.col("src_ip").is_in(
             parse_addresses(pl.Series(accused, dtype=pl.String)).implode()
         )
@@ -176,6 +188,10 @@ class StoredTraffic:
         around = self.state.flows.find(hosts, since, until, limit=_MOST_FLOWS)
         rows = with_features(around, self.view, self._home)
         return rows.join(own, IDENTITY, "semi", nulls_equal=True, maintain_order="left")
+
+
+def _minutes(incident: Incident) -> tuple[int, int]:
+    return int(incident.start.timestamp()) // 60, int(incident.end.timestamp()) // 60
 
 
 def _type_of(verdict: Verdict) -> str:

@@ -39,9 +39,9 @@ def adapt(state: State, pipeline: Pipeline) -> None:
 
 def _refresh_baseline(state: State, pipeline: Pipeline) -> None:
     from tocsin.learning.model import BASELINE
-    from tocsin.runtime.adapting import succeed
+    from tocsin.runtime.adapting import promote_successor
     from tocsin.runtime.refreshing import refreshed
-    from tocsin.runtime.stored_traffic import suspect
+    from tocsin.runtime.stored_traffic import suspect_incidents
 
     name, history = state.models.active, state.models.history()
     minutes = [minute for piece in state.checkpoint.pieces() for minute in piece.minutes]
@@ -52,12 +52,14 @@ def _refresh_baseline(state: State, pipeline: Pipeline) -> None:
     if not _is_due(state, "baseline refresh", REFRESHING_SECONDS):
         return
     if baseline := state.models.load(name).baseline:
-        suspects = suspect(state, datetime.fromtimestamp(60 * min(minutes), UTC))
+        suspects = suspect_incidents(state, datetime.fromtimestamp(60 * min(minutes), UTC))
         with stored_summaries(state, pipeline.summaries) as store:
             baseline = refreshed(baseline, store, pipeline.settings.home, suspects)
     if baseline:
         why = "the traffic had drifted"
-        _log.info(succeed(state, name, {BASELINE: baseline}, "with a fresh baseline", why))
+        _log.info(
+            promote_successor(state, name, {BASELINE: baseline}, "with a fresh baseline", why)
+        )
 
 
 def _is_due(state: State, task: str, seconds: float) -> bool:

@@ -119,7 +119,11 @@ class Flows:
 
     def absent_from(self, segments: list[Segment], flows: pl.DataFrame) -> pl.DataFrame:
         """The flows that these segments do not hold."""
-        for segment in segments:
+        if flows.is_empty():
+            return flows
+        # When an input is read again, the nearest segment leaves nothing to look for in the others.
+        newest = flows.select(pl.max("start")).item().timestamp()
+        for segment in sorted(segments, key=lambda it: abs(it.newest - newest)):
             starts = flows["start"].dt.epoch("us") / 1e6
             if starts.is_between(segment.first - 1, segment.newest + 1).any():
                 held = self._read([segment], _is_original).select(IDENTITY).collect()
