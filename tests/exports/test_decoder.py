@@ -38,6 +38,7 @@ from tocsin.sources.format import Reading, Stream
 from tocsin.sources.netflow import limits, stored
 from tocsin.sources.netflow.decoder import Decoder
 from tocsin.sources.readers import exports
+from tocsin.sources.reading import read_batches
 
 both_versions = pytest.mark.parametrize("version", [9, 10])
 SWAPPED = [BASIC[1], BASIC[0], *BASIC[2:]]
@@ -432,3 +433,11 @@ def test_a_pipe_is_scaled_by_a_rate_that_comes_late(monkeypatch):
     content = early + capture([sampling_options(9, [(34, 4)], [10])])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
     assert tocsin.read_flows("-", exports=True)["src_packets"].to_list() == [50]
+
+
+def test_a_capture_of_exports_read_as_traffic_says_so(tmp_path):
+    path = tmp_path / "collector.pcap"
+    path.write_bytes(capture([v5([*flow(), 0, 0])]))
+    reading = Reading()
+    list(read_batches(path, reading))
+    assert "add --exports" in reading.tally.warnings[0]

@@ -1,6 +1,5 @@
 """`tocsin.read_flows`."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,9 +10,7 @@ import polars as pl
 from tocsin.outputs.flows import in_order, presented
 from tocsin.outputs.tables import plain_types
 from tocsin.sources.format import Reading
-from tocsin.sources.reading import read_batches
-
-_log = logging.getLogger(__name__)
+from tocsin.sources.reading import log_losses, read_batches
 
 
 def read_flows(
@@ -45,10 +42,7 @@ def read_flows(
         host=host,
     )
     flows = in_order(flow_frames(inputs, reading))
-    for warning in reading.tally.warnings:
-        _log.warning(warning)
-    if reading.tally.skipped:
-        _log.warning(reading.tally.sentence())
+    log_losses(reading.tally)
     return plain_types(presented(flows))
 
 

@@ -1,6 +1,5 @@
 """What a caller gives to train on or to score, which is either traffic or a plain table."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from tocsin.sources.format import Reading
 from tocsin.sources.inputs import each_input
 from tocsin.sources.opening.frames import SLICE_ROWS
 from tocsin.sources.plain.tables import read_table, refuse_narrowing, table_parts
-from tocsin.sources.reading import read_batches
+from tocsin.sources.reading import log_losses, read_batches
 from tocsin.sources.recognition import Opened, open_inputs
 
 Names = str | int | Iterable[str | int]
@@ -58,11 +57,9 @@ class Data:
         return read_batches(self.opened, replace(self.reading, flows_only=True))
 
     def table(self) -> pl.DataFrame:
-        return (
-            read_table(self.opened, self.reading)
-            if self.frame is None
-            else self._counted(self.frame)
-        )
+        if self.frame is None:
+            return read_table(self.opened, self.reading)
+        return self._counted(self.frame)
 
     def table_parts(self) -> Iterator[pl.DataFrame]:
         """The rows of `table`, in bounded memory. A column's type may differ between parts."""
@@ -83,11 +80,7 @@ def reading_by(reading: Reading | None, options: Mapping[str, Any]) -> Iterator[
         yield replace(reading, **options)
         return
     yield (reading := Reading(**{name: it for name, it in options.items() if it is not None}))
-    log = logging.getLogger(__name__)
-    for warning in reading.tally.warnings:
-        log.warning(warning)
-    if reading.tally.skipped:
-        log.warning(reading.tally.sentence())
+    log_losses(reading.tally)
 
 
 def several(names: Names) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Reads any mix of inputs, one format after another, so that shared traffic counts once."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,8 +18,9 @@ from tocsin.sources.recognition import Opened, count_strays, open_inputs
 from tocsin.sources.repeats.files import distinct_streams
 from tocsin.sources.repeats.labels import Labels
 from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats, without_origins
-from tocsin.sources.tabular.driver import NoRows, Table, read_tables
 from tocsin.sources.tabular.layout import Layout
+from tocsin.sources.tabular.logs import NoRows, read_tables
+from tocsin.sources.tabular.table import Table
 
 
 def read_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
@@ -43,6 +45,12 @@ def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
         counts = {"flows": batch.flows.height, "DNS queries": batch.queries.height}
         reading.tally.read.update(counts)
         yield batch
+
+
+def log_losses(tally: Tally) -> None:
+    """For callers from Python, who see no closing line on what was skipped."""
+    for sentence in (*tally.warnings, *([tally.sentence()] if tally.skipped else [])):
+        logging.getLogger(__name__).warning(sentence)
 
 
 def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:

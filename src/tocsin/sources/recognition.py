@@ -10,9 +10,9 @@ from tocsin.sources.inputs import Inputs, each_input
 from tocsin.sources.opening.streams import Opening
 from tocsin.sources.readers import argus, flow_tables, nfdump
 from tocsin.sources.readers.known import FORMATS, LAYOUTS, plugged_in
-from tocsin.sources.tabular.driver import Table, find_table, possible_headers
 from tocsin.sources.tabular.header import plain
 from tocsin.sources.tabular.layout import Layout
+from tocsin.sources.tabular.table import Table, find_table, possible_headers
 from tocsin.sources.tabular.times import check_zone
 
 Known = tuple[tuple[Format, ...], tuple[Layout, ...]]

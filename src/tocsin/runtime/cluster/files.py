@@ -22,10 +22,12 @@ from tocsin.sources.format import Reading
 from tocsin.sources.opening.frames import table_errors
 from tocsin.sources.readers import flow_tables, zeek
 from tocsin.sources.recognition import Opened, open_inputs
+from tocsin.sources.tabular.assembly import Assembler
 from tocsin.sources.tabular.blocks import gathered
-from tocsin.sources.tabular.driver import Assembler, Table, table_blocks, turn, with_joined_logs
 from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.logs import turn, with_joined_logs
 from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.table import Table, table_blocks
 
 # The others may hold one-way records, or DNS messages that are paired in the order of the file.
 _SEPARABLE = (flow_tables.LAYOUT, zeek.LAYOUT)

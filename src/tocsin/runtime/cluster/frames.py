@@ -14,8 +14,8 @@ from tocsin.runtime.cluster.parcels import bundled
 from tocsin.runtime.cluster.store import Summarised
 from tocsin.sources.format import Reading
 from tocsin.sources.readers.flow_tables import LAYOUT
+from tocsin.sources.tabular.assembly import Assembler
 from tocsin.sources.tabular.blocks import Block, Place
-from tocsin.sources.tabular.driver import Assembler
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.parser import Parser
 

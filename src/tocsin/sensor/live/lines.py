@@ -9,9 +9,9 @@ from tocsin.sources.format import Reading, Stream
 from tocsin.sources.readers.flow_tables import with_mapping
 from tocsin.sources.readers.known import LAYOUTS, plugged_in
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block, Cutter, Place, occurrences
-from tocsin.sources.tabular.driver import Table, find_table
 from tocsin.sources.tabular.header import LABEL_GAP, Header, cells
 from tocsin.sources.tabular.layout import Layout
+from tocsin.sources.tabular.table import Table, find_table
 
 
 @dataclass

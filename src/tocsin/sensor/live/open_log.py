@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.lines import Lines, Mark, is_whole_record
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
-from tocsin.sources.tabular.driver import Table
+from tocsin.sources.tabular.table import Table
 
 _QUIET_SECONDS = 2
 

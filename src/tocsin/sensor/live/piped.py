@@ -12,7 +12,7 @@ from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import Source
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.readers import captures
-from tocsin.sources.tabular.driver import Table
+from tocsin.sources.tabular.table import Table
 
 
 def piped_source(inlet: Inlet, reading: Reading, stop: Event) -> Source | None:

@@ -15,7 +15,7 @@ from tocsin.errors import TocsinError
 from tocsin.sources.format import Stream
 from tocsin.sources.temporary.files import Copy
 
-SLICE_ROWS = 1 << 18
+SLICE_ROWS = 1 << 17
 
 _STDERR = 2
 _diverting = threading.RLock()

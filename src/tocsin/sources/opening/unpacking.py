@@ -56,11 +56,10 @@ class Unpacking:
             yield parquet_stream(stream, path)
         elif head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
             members = self._zip_members if head.startswith(b"PK\x03\x04") else self._tar_members
-            for name, size, opener in members(
-                stream.name, stream.open if path else Copy(stream).open
-            ):
+            seekable = stream.open if path else Copy(stream).open
+            for name, size, opener in members(stream.name, seekable):
                 self._count_member(size)
-                if not any(part[0] == "." != part != ".." for part in PurePosixPath(name).parts):
+                if not _is_hidden(name):
                     member = peeked(f"{stream.name}:{name}", opener)
                     yield from self.contents(member, None, depth + 1)
         else:
@@ -132,7 +131,12 @@ class Unpacking:
             tally.warn(sentence)
 
 
+def _is_hidden(member: str) -> bool:
+    return any(part.startswith(".") and part != ".." for part in PurePosixPath(member).parts)
+
+
 def peeked(name: str, opener: Opener, reopens: bool = True) -> Stream:
+    """A stream whose head has been read."""
     file = opener()
     head = file.read(HEAD_BYTES)
     if not reopens:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from tocsin.capture.container import is_capture, read_blocks
 from tocsin.capture.meter import Meter
 from tocsin.capture.packets import Block
@@ -16,6 +18,8 @@ from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origin
 
 NAME = "capture"
 
+_COLLECTOR_PORTS = (2055, 2056, 4739, 6343, 9995, 9996)
+
 
 def recognises(head: bytes, reading: Reading) -> bool:
     return is_capture(head)
@@ -27,7 +31,12 @@ def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
     with Meter(
         reading.tally, reading.threads, batch_rows=reading.batch_rows, wanted=wanted
     ) as meter:
-        for batch in resized(series.metered(meter), reading.batch_rows):
+        for number, batch in enumerate(resized(series.metered(meter), reading.batch_rows)):
+            if number == 0 and _are_exports(batch.flows):
+                reading.tally.warn(
+                    "This looks like NetFlow, IPFIX or sFlow on its way to a collector. "
+                    "To read the flows that it reports, add --exports."
+                )
             yield without_origins(repeats.new(batch) if series.have_overlapped else batch)
         if meter.evicted:
             reading.tally.warn(f"The flow table was full, so {meter.evicted:,} flows ended early.")
@@ -36,6 +45,11 @@ def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
                 f"Packets stamped far from their neighbours, and given those neighbours' time: "
                 f"{meter.corrected_times:,}."
             )
+
+
+def _are_exports(flows: pl.DataFrame) -> bool:
+    to_collector = flows["dst_port"].is_in(_COLLECTOR_PORTS) & (flows["protocol"] == "udp")
+    return bool(2 * flows["packets"].filter(to_collector).sum() > flows["packets"].sum())
 
 
 def packet_blocks(stream: Stream, reading: Reading) -> Iterator[Block]:
@@ -51,7 +65,8 @@ class _Series:
         self._streams, self._reading = streams, reading
         self._waiting = Succession([(it.head, number) for number, it in enumerate(streams)])
         self._read = Checksum()
-        self._read_before: dict[int, Checksum] = {}  # The first packet of each waiting capture.
+        # For each waiting capture whose first packet has gone by, what had been read before that.
+        self._read_before: dict[int, Checksum] = {}
         self.have_overlapped = False
 
     def metered(self, meter: Meter) -> Iterator[Batch]:
@@ -69,8 +84,7 @@ class _Series:
             blocks = without_first(repeated, packet_blocks(self._streams[number], self._reading))
             for index, block in enumerate(blocks):
                 start = start if index else time_span(block)[0]
-                if waiting.overlaps(start, block):
-                    self.have_overlapped = True
+                self.have_overlapped |= waiting.overlaps(start, block)
                 self._note_openings(block)
                 yield block
             if block is None:

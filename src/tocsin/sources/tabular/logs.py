@@ -1,0 +1,57 @@
+"""Reads all the logs of one format: tables are cut into blocks, parsed, and assembled."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from tocsin.errors import TocsinError
+from tocsin.records.batch import Batch
+from tocsin.records.tally import Tally
+from tocsin.sources.format import Reading
+from tocsin.sources.tabular.assembly import Assembler
+from tocsin.sources.tabular.blocks import Block, gathered
+from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.table import Table, table_blocks
+
+
+class NoRows(TocsinError):
+    """Every row of a format was damaged."""
+
+
+def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
+    """Read tables that share a layout. Flows keep their order, but for those that are stitched."""
+    layout = tables[0].layout
+    parser = Parser(layout, reading)
+    assembler = Assembler(reading, may_repeat=len(tables) > 1 or layout.repeats_itself)
+    tables, joined = with_joined_logs(sorted(tables, key=turn))
+    for records in Parser(layout, replace(reading, tally=Tally())).parse_all(_blocks(joined)):
+        assembler.batch(Records(server_names=records.server_names))
+    batches = chain(map(assembler.batch, parser.parse_all(_blocks(tables))), assembler.finish())
+    yield from layout.afterwards(batches) if layout.afterwards else batches
+    if parser.first_fault and not parser.rows:
+        raise NoRows(f"{parser.first_fault} No row could be read. {layout.advice}".strip())
+
+
+def turn(table: Table) -> tuple[bool, bool, str]:
+    """Names must be known before their flows. Of two copies, the labelled one should be kept."""
+    return table.has_flows, "label" not in table.fields, table.stream.name
+
+
+def with_joined_logs(tables: list[Table]) -> tuple[list[Table], list[Table]]:
+    """The tables, and those of them in which a name may come after its flow.
+
+    Looking costs a pass over the bytes, which is spared where flows and names are seen to be apart.
+    """
+    is_joined = tables[0].layout.is_joined
+    are_apart = len({table.has_flows for table in tables}) > 1
+    if is_joined is None or are_apart:
+        return tables, []
+    tables = [table.reopenable() for table in tables]
+    return tables, [it for it in tables if it.stream.table is None and is_joined(it.stream)]
+
+
+def _blocks(tables: Sequence[Table]) -> Iterator[Block]:
+    return gathered(
+        block for origin, table in enumerate(tables) for block in table_blocks(table, origin)
+    )

@@ -1,0 +1,71 @@
+"""Finds the layout of a stream of rows, and cuts it into blocks."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import polars as pl
+
+from tocsin.sources.format import Stream
+from tocsin.sources.opening.frames import slices
+from tocsin.sources.tabular.blocks import Block, Place, stream_blocks
+from tocsin.sources.tabular.header import Header, Start, possible_starts
+from tocsin.sources.tabular.layout import Layout
+from tocsin.sources.temporary.files import reopenable
+
+
+@dataclass(frozen=True)
+class Table:
+    """A stream whose layout is known."""
+
+    stream: Stream
+    layout: Layout
+    start: Start
+
+    @property
+    def fields(self) -> Collection[str]:
+        """Those that its header names."""
+        return self.layout.present(self.start.header)
+
+    @property
+    def has_flows(self) -> bool:
+        return "state" in self.fields or "src_packets" in self.fields
+
+    def reopenable(self) -> Self:
+        return replace(self, stream=reopenable(self.stream))
+
+
+def possible_headers(stream: Stream) -> list[Header]:
+    if stream.table is not None:
+        return [Header("frame", tuple(stream.table.collect_schema()))]
+    return [start.header for start in possible_starts(stream.head)]
+
+
+def find_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+    if stream.table is not None:
+        (header,) = possible_headers(stream)
+        fitting = (
+            Table(stream, layout, Start(header)) for layout in layouts if layout.fits(header)
+        )
+        return next(fitting, None)
+    for layout in layouts:
+        if start := layout.start(stream.head):
+            return Table(stream, layout, start)
+    for layout in layouts:
+        if layout.headerless and (start := layout.headerless.start(stream.head)):
+            return Table(stream, layout, start)
+    return None
+
+
+def table_blocks(table: Table, origin: int, rows: range | None = None) -> Iterator[Block]:
+    """`rows` picks some of a table that has columns. Text is always read whole."""
+    if table.stream.table is None:
+        start = replace(table.start, header=table.layout.narrowed(table.start.header))
+        yield from stream_blocks(table.stream, start, origin)
+        return
+    name, header = table.stream.name, table.start.header
+    used = table.stream.table.select(
+        pl.selectors.by_name(set(table.layout.columns(header).values()))
+    )
+    for first, frame in slices(used, name, rows):
+        yield Block(header, b"", frame.height, (Place(name, first + 1, origin),), frame)
