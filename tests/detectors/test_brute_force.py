@@ -89,3 +89,9 @@ def test_guessing_at_a_web_form_fetches_it_and_posts_it_in_turn():
 def test_guessing_at_kerberos_over_udp():
     flows = [datagrams(n / 9, CLIENT, SERVER, 88, 1, 1, 200) for n in range(200)]
     assert told(detect(flows)) == GUESSING
+
+
+def test_guessing_of_which_only_the_clients_side_is_seen():
+    seen = {"state": "SH", "src_flags": 27, "dst_flags": 0}
+    flows = [flow(2 * n, CLIENT, SERVER, 22, 2_000, 0, (14, 0), **seen) for n in range(60)]
+    assert told(detect(flows)) == GUESSING

@@ -149,3 +149,18 @@ def test_without_queries_the_detectors_say_that_they_could_not_judge():
 )
 def test_registered_domains(name, domain):
     assert with_domains(pl.LazyFrame({"name": [name]})).collect()["domain"].item() == domain
+
+
+def test_numbered_domains_are_no_gibberish():
+    assert not detect(queries=[query(n, f"site{n:04}.com") for n in range(200)])
+
+
+def test_many_hosts_with_generated_domains_give_a_short_list():
+    queries = [row | {"src_ip": row["src_ip"] + n} for n in range(20) for row in generated()]
+    detection = detect(queries=queries)
+    assert (len(detection), sum(it.source_count for it in detection)) == (6, 20)
+
+
+def test_a_short_tunnel_is_charted_by_the_minute():
+    (incident,) = detect(queries=lookups("{}.example.org") * 2)
+    assert [names for _, names in incident.chart.points] == [60, 40]

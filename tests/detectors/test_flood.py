@@ -11,9 +11,11 @@ from tests.traffic import (
     pings,
     port_scan,
     probe,
+    query,
     talk,
     told,
 )
+from tocsin.records.address import to_number
 
 
 def syn_flood(at=0, **columns):
@@ -149,3 +151,21 @@ def test_a_log_collector_is_not_flooded():
 )
 def test_a_scan_does_not_explain_a_flood_of_the_scanner(flood):
     assert {it.kind for it in detect(port_scan(ports=400) + flood)} == {"scan", "flood"}
+
+
+def test_slow_connections_over_tls_get_a_certificate():
+    held = {"duration": 120.0, "state": "S1", "src_flags": 26, "dst_flags": 26}
+    flows = [flow(n / 9, CLIENT, SERVER, 443, 1_900, 5_000, (16, 14), **held) for n in range(200)]
+    assert told(detect(flows)) == [("flood", "medium", CLIENT)]
+    assert not detect([row | {"dst_ip": to_number(OUTSIDE)} for row in flows])
+
+
+def test_a_fast_stream_that_the_receiver_asked_for_ranks_low():
+    stream = datagrams(1, SERVER, CLIENT, 50_002, sent=90_000, size=1_400, duration=60.0)
+    assert told(detect([stream])) == [("flood", "medium", SERVER)]
+    assert told(detect([stream, talk(0, CLIENT, SERVER, 554)])) == [("flood", "low", SERVER)]
+
+
+def test_a_hosts_look_ups_are_no_flood_where_no_answer_is_seen():
+    flows = [datagrams(n / 15, CLIENT, SERVER, 53) for n in range(900)]
+    assert not detect(flows, [query(n / 15, "example.org", response_code=None) for n in range(900)])

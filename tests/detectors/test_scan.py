@@ -87,11 +87,11 @@ def test_a_mail_relay_may_meet_dead_servers():
 
 def test_one_direction_of_ordinary_traffic_is_no_scan():
     half = {"state": "SH", "src_flags": 27}
-    tcp = [flow(n, CLIENT, host, 22, 9_000, 0, (12, 0), **half) for n, host in enumerate(hosts(50))]
+    tcp = [
+        flow(n, CLIENT, host, 22, 90_000, 0, (70, 0), **half) for n, host in enumerate(hosts(50))
+    ]
     udp = [datagrams(n, CLIENT, host, 53) for n, host in enumerate(hosts(50))]
-    detection = detect(tcp + udp)
-    assert not detection
-    assert "both sides" in detection.unjudged["brute_force"]
+    assert not detect(tcp + udp)
 
 
 def test_the_internets_probing_folds_into_one_low_incident_for_each_target():

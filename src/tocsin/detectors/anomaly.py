@@ -53,7 +53,7 @@ class Anomaly(Detector):
             Evidence(
                 f"{quantity.name}, at most in an hour",
                 quantity.amount(peak),
-                usual=_usual(quantity, known.own[0, i], known.peers[i]) if known else None,
+                usual=_usual(quantity, known.own[i], known.peers[i]) if known else None,
             )
             for i, quantity in enumerate(QUANTITIES)
             if quantity.side == "src_ip" and (peak := peaks[quantity.name].item())
@@ -63,26 +63,28 @@ class Anomaly(Detector):
         return profiles.partial_profiles(shard, site)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        hours, comparison = self.rate(profiles.profiles(suspects), site)
-        stories = budgeting.over_budget(hours, self.budget, site, pl.col("score") >= _LEAST_SCORE)
+        hours = profiles.profiles(suspects)
+        trained = self.usual if self.usual and self.usual.can_judge(hours["host"]) else None
+        usual, learned = trained or _learned_from(hours, site), trained is None
+        rated = _rated(hours, usual, learned)
+        stories = budgeting.over_budget(rated, self.budget, site, pl.col("score") >= _LEAST_SCORE)
         worst = budgeting.worst_hours(stories)
         traces = _traces(stories, worst, site, store)
+        pasts = hours.join(worst, on="host", how="semi").partition_by("host", as_dict=True)
         for hour in worst.iter_rows(named=True):
-            past = hours.filter(is_host(hour["host"], "host"))
-            yield _finding(hour, comparison, past, traces[hour["story"]])
+            profile = hours[hour["row"]]
+            comparison = usual.levels.compare(profile, learned)
+            facts = hour | profile.row(0, named=True)
+            yield _finding(facts, comparison, pasts[hour["host"],], traces[hour["story"]])
 
-    def rate(self, hours: pl.DataFrame, site: Site) -> tuple[pl.DataFrame, Comparison]:
-        """The profiles, each with its `score`, `p_value` and `row` in the comparison."""
-        trained = self.usual if self.usual and self.usual.can_judge(hours["host"]) else None
-        usual = trained or _learned_from(hours, site)
-        comparison = usual.levels.compare(hours, learned=trained is None)
-        hours = hours.with_row_index("row").with_columns(
-            score=comparison.scores, leading=comparison.excess.argmax(axis=1)
-        )
-        familiar = pl.Series(comparison.has_past | (trained is None))
-        known = budgeting.rated(hours.filter(familiar), usual.familiar)
-        new = budgeting.rated(hours.filter(~familiar), usual.strangers or usual.familiar)
-        return known.vstack(new), comparison
+
+def _rated(hours: pl.DataFrame, usual: Usual, learned: bool) -> pl.DataFrame:
+    """For each `row` of the profiles, its `score`, `leading` quantity and `p_value`."""
+    score, leading, has_past = usual.levels.scores(hours, learned)
+    scored = hours.select("host", "hour", score=score, leading=leading).with_row_index("row")
+    known = budgeting.rated(scored.filter(has_past | learned), usual.familiar)
+    new = budgeting.rated(scored.filter(~(has_past | learned)), usual.strangers or usual.familiar)
+    return known.vstack(new)
 
 
 def _learned_from(hours: pl.DataFrame, site: Site) -> Usual:
@@ -107,8 +109,8 @@ def _traces(
 def _finding(
     hour: dict[str, Any], comparison: Comparison, past: pl.DataFrame, traced: Trace
 ) -> Finding:
-    host, excess = to_text(hour["host"]), comparison.excess[hour["row"]]
-    own, peers = comparison.own[hour["row"]], comparison.peers
+    host = to_text(hour["host"])
+    own, peers, excess = comparison.own, comparison.peers, comparison.excess
     odd = [i for i in np.argsort(-excess, kind="stable") if excess[i] >= _LEAST_SCORE]
     first, quantity = odd[0], QUANTITIES[odd[0]]
     usual = _usual(quantity, own[first], peers[first])

@@ -9,23 +9,22 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.servers import (
     HOUSEKEEPING_PORTS,
     MAIL_PORTS,
     MOST_CALLERS,
-    SERVER,
     by_server,
     is_by_proxy,
     is_odd_port,
     with_server_facts,
 )
 from tocsin.detectors.tracing import Trace, into_stories, trace
-from tocsin.features.channels import NAMED_CHANNEL, repeating_channels
-from tocsin.features.contacts import CONTACTS, size_spread, typical_size
+from tocsin.features.channels import NAMED_CHANNEL, SERVER, channels, repeated_calls
+from tocsin.features.contacts import CONTACTS, of_hosts, size_spread, typical_size
 from tocsin.features.home import is_group
 from tocsin.features.messages import QUERIES
-from tocsin.features.outcomes import is_tcp
+from tocsin.features.outcomes import is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
@@ -69,30 +68,31 @@ class Beacon(Detector):
         return super().lacks(site)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        channels = _channels(shard.unmerged(CONTACTS).filter(is_host(host)), site)
+        calls = _calls_out(shard.unmerged(CONTACTS).filter(is_host(host)), site)
         measures = {
             "regular calls to one server on an odd port": (_calls.filter(is_odd_port), _SURE_ODD),
             "regular calls to one web server": (_calls.filter(~is_odd_port), _SURE_LONG),
         }
-        return closest(channels.filter(_is_regular), measures)
+        return closest(channels(calls, _LEAST_CALLS).filter(_is_regular), measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         contacts = shard.unmerged(CONTACTS)
+        if (calls := _calls_out(contacts, site)).is_empty():
+            return NO_SUSPECTS
         is_tireless = _is_alike & _lasts(_SURE_LONG, 4 * _HOUR)
-        channels = _channels(contacts, site).filter(_is_regular | is_tireless).collect()
+        found = channels(calls, _LEAST_CALLS).filter(_is_regular | is_tireless).collect()
         on_peer_port = pl.col("port") >= _PEER_PORTS
-        doubtful = channels.filter(on_peer_port)["src_ip"].implode()
-        sharers = peer_to_peer(contacts.filter(pl.col("src_ip").is_in(doubtful))).collect()
+        sharers = peer_to_peer(of_hosts(contacts, found.filter(on_peer_port)["src_ip"])).collect()
         is_sharer = pl.col("src_ip").is_in(sharers["src_ip"].implode())
-        return channels.lazy().filter(~(on_peer_port & is_sharer))
+        return found.lazy().filter(~(on_peer_port & is_sharer))
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
             return
-        channels = _graded(_unexcused(with_server_facts(suspects, site, store)), site)
+        graded = _graded(_unexcused(with_server_facts(suspects, site, store)), site)
         # All the hosts that share a command server are one story.
-        channels = channels.with_columns(host=pl.when(~_is_shared).then("src_ip"))
-        stories = into_stories(channels, ("host", *SERVER))
+        graded = graded.with_columns(host=pl.when(~_is_shared).then("src_ip"))
+        stories = into_stories(graded, ("host", *SERVER))
         traces = trace(store, by_server(stories))
         best = stories.sort("sure", "calls", "port", "src_ip").unique("story", keep="last")
         traits = {"dead": _is_dead, "odd_port": is_odd_port, "by_proxy": is_by_proxy}
@@ -100,28 +100,25 @@ class Beacon(Detector):
             yield _finding(traces[channel["story"]], channel)
 
 
-def _channels(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
-    calls = contacts.filter(
-        pl.col("protocol").is_in(["tcp", "udp"]),
-        ~pl.col("port").is_in(HOUSEKEEPING_PORTS),
-        site.home.holds("src_ip"),
-        ~is_group(pl.col("dst_ip")),
-    )
-    return repeating_channels(calls, _LEAST_CALLS)
+def _calls_out(contacts: pl.LazyFrame, site: Site) -> pl.DataFrame:
+    """The calls that hosts at home repeat, other than for housekeeping."""
+    calls = contacts.filter(is_tcp | is_udp, ~pl.col("port").is_in(HOUSEKEEPING_PORTS))
+    repeated = repeated_calls(calls, _LEAST_CALLS)
+    return repeated.filter(site.home.holds("src_ip"), ~is_group(pl.col("dst_ip")))
 
 
-def _unexcused(channels: pl.DataFrame) -> pl.DataFrame:
+def _unexcused(found: pl.DataFrame) -> pl.DataFrame:
     """Without vendors, mail checks, and servers that other hosts use in other ways."""
     is_plain = ~_is_regular | pl.col("port").is_in(MAIL_PORTS)
     callers_alike = pl.col("src_ip").n_unique().over(SERVER)
-    return channels.filter(
+    return found.filter(
         ~pl.col("vendor"),
         ~is_plain | (_unnamed & _outward),
         ~_is_shared | (2 * callers_alike > _callers),
     )
 
 
-def _graded(channels: pl.DataFrame, site: Site) -> pl.DataFrame:
+def _graded(found: pl.DataFrame, site: Site) -> pl.DataFrame:
     """Keep the channels worth telling, and mark the `sure` ones."""
     servers = pl.col("dst_ip").filter(_sure).n_unique().over("src_ip", _is_dead, _is_slow)
     is_monitor = servers > pl.when(_unnamed).then(_MOST_UNNAMED_SERVERS).otherwise(_MOST_SERVERS)
@@ -129,7 +126,7 @@ def _graded(channels: pl.DataFrame, site: Site) -> pl.DataFrame:
     is_fleet = _is_shared & (4 * _callers > pl.col("hosts")) & ~_unnamed
     rank = _calls.rank("ordinal", descending=True).over("src_ip", "sure")
     return (
-        channels.with_columns(sure=_is_sure(site))
+        found.with_columns(sure=_is_sure(site))
         .filter(_sure | (_is_notable() & ~_is_shared))
         .with_columns(_sure & ~is_monitor & ~is_fleet)
         .sort(NAMED_CHANNEL)

@@ -4,10 +4,18 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.folding import SUBJECT, accused, subjects, with_subject
 from tocsin.detectors.tracing import Trace, active_minutes, in_windows, into_stories, trace
-from tocsin.features.contacts import CHANNEL, CONTACTS, is_bulky, size_spread, totals, typical_size
+from tocsin.features.contacts import (
+    CHANNEL,
+    CONTACTS,
+    is_bulky,
+    of_hosts,
+    size_spread,
+    totals,
+    typical_size,
+)
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent, gather
@@ -59,9 +67,9 @@ class BruteForce(Detector):
     reads = (CONTACTS,)
 
     def lacks(self, site: Site) -> str | None:
-        if site.flows and not (site.has_sizes and site.hears_replies):
-            return "the input does not show both sides of whole connections"
-        return super().lacks(site)
+        if site.is_sampled:
+            return "sampled packets do not show whole connections"
+        return None if site.has_sizes else super().lacks(site) or NO_SIZES
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         windows = _windows(_dialogues(shard, site).filter(is_host(host)), 10).filter(_alike)
@@ -76,7 +84,11 @@ class BruteForce(Detector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         dialogues = _dialogues(shard, site).collect()
-        repeated = frequent(dialogues, CHANNEL, "dialogues", _LEAST[10]["login"]).lazy()
+        # One host's sessions on one port bound both those with one server and the servers.
+        busy = frequent(dialogues, ["src_ip", "port"], "dialogues", _LEAST[10]["login"])
+        if busy.is_empty() and _FTP not in dialogues["port"]:
+            return NO_SUSPECTS
+        repeated = frequent(busy, CHANNEL, "dialogues", _LEAST[10]["login"]).lazy()
         guessing = [
             _windows(repeated, length).filter(_sessions >= _by_port_kind(least), _alike)
             for length, least in _LEAST.items()
@@ -86,11 +98,13 @@ class BruteForce(Detector):
             .filter(_sessions >= _LEAST_SLOW, _port_kind == "login", _alike)
             .with_columns(slow=True)
         )
-        shapes = [*guessing, slow, _spraying(dialogues.lazy()), _within_ftp_sessions(shard)]
+        shapes = [*guessing, slow, _spraying(busy.lazy()), _within_ftp_sessions(shard)]
         found = pl.concat(shapes, how="diagonal").with_columns(kind=_port_kind).collect()
-        suspected = dialogues.lazy().filter(pl.col("src_ip").is_in(found["src_ip"].implode()))
+        if found.is_empty():
+            return NO_SUSPECTS
+        habits = _habits(of_hosts(dialogues.lazy(), found["src_ip"]), site)
         is_routine = pl.when(kind="login").then("is_check").otherwise("is_job")
-        return found.lazy().join(_habits(suspected, site), on=CHANNEL).filter(~is_routine)
+        return found.lazy().join(habits, on=CHANNEL).filter(~is_routine)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
@@ -105,6 +119,7 @@ class BruteForce(Detector):
 def _dialogues(shard: Shard, site: Site) -> pl.LazyFrame:
     """The sums are of the short dialogues. The `bulky` ones are only counted."""
     dialogues = shard.unmerged(CONTACTS).filter(_sessions > 0, is_tcp | (_port == _KERBEROS))
+    dialogues = dialogues.select(*CHANNEL, "minute", *_SUMS).collect().lazy()
     # Anything may call a web server outside often, so only guesses against ours count.
     is_web = _port.is_in(_WEB_PORTS) & (pl.col("logins") == 0)
     dialogues = dialogues.filter(~is_web | site.home.holds("dst_ip"))

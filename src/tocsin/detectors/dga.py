@@ -1,10 +1,11 @@
 """Generated domains: a host that works through made-up names, most of which nobody registered."""
 
 from collections.abc import Iterator
+from string import digits
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.lookups import (
     NO_QUERIES,
     RARE_CHARACTERS,
@@ -12,12 +13,14 @@ from tocsin.detectors.lookups import (
     dns_queries,
     facts_of,
     hourly_facts,
+    named,
     stories_of,
     without_forwarders,
 )
+from tocsin.features.contacts import of_hosts
 from tocsin.features.messages import NO_SUCH_NAME, QUERIES
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent
+from tocsin.features.summary import Shard, Store
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, lasting
@@ -44,11 +47,15 @@ class Dga(Detector):
             "missing domains in an hour that look random": (_random, _LEAST_RANDOM[_HOUR]),
             "missing domains in an hour": (_missing, _LEAST_MADE_UP),
         }
-        fates = _fates(_queries(shard).filter(is_host(host)), _HOUR)
+        theirs = shard.derived(dns_queries).filter(is_host(host))
+        fates = _fates(theirs.join(_looks(shard), on="name"), _HOUR)
         return closest(_tallies(fates, _HOUR), measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        queries = _of_likely_hosts(_queries(shard).collect())
+        if (hosts := _likely_hosts(shard)).is_empty():
+            return NO_SUSPECTS
+        theirs = of_hosts(shard.derived(dns_queries), hosts)
+        queries = theirs.join(shard.derived(_looks), on="name").collect().lazy()
         fates = _fates(queries, _HOUR).collect().lazy()
         hours = _tallies(fates, _HOUR)
         days = _tallies(_fates(queries, _DAY), _DAY).filter(_is_generating(_DAY))
@@ -57,38 +64,56 @@ class Dga(Detector):
         ).unique(_HOUR)
         made_up = queries.join(fates.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
         examples = pl.col("domain").unique().sort().head(3)
-        facts = made_up.group_by(_HOUR).agg(*hourly_facts(), examples=examples)
+        facts = made_up.group_by(_HOUR).agg(*hourly_facts("domain"), examples=examples)
         return suspect_hours.join(facts, on=_HOUR)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         return map(_finding, stories_of(without_forwarders(suspects, []), ["src_ip"]))
 
 
-def _queries(shard: Shard) -> pl.LazyFrame:
-    """Queries for public domains, and whether each domain looks `random`, or even `gibberish`.
+def _looks(shard: Shard) -> pl.LazyFrame:
+    """The names under public domains, and whether each domain looks `random`, or even `gibberish`.
 
     Names under no public suffix are a search list's misses, or a browser's own probes.
     """
-    domain = pl.col("domain")
-    label = domain.str.extract(r"^[^.]*", 0)
-    length, rare = label.str.len_chars(), label.str.count_matches(RARE_CHARACTERS)
-    names = (
-        shard.derived(asked_names)
-        .filter("is_public")
-        .with_columns(
-            random=(length >= 5) & (rare * 5 >= length),
-            gibberish=(length >= 7) & (rare * 4 >= length) & domain.str.contains(_REGISTRY_DOMAIN),
+
+    def is_rare(text: pl.Expr, least_length: int, share: float) -> pl.Expr:
+        length = text.str.len_chars()
+        rare = text.str.count_matches(RARE_CHARACTERS)
+        return (length >= least_length) & (rare >= share * length)
+
+    domain, label = pl.col("domain"), pl.col("label")
+    word = label.str.strip_chars(digits)  # People put a number before or after a word.
+    names = shard.derived(asked_names).filter("is_public")
+    domains = (
+        names.select(domain.unique())
+        .with_columns(label=domain.str.extract(r"^[^.]*", 0))
+        .select(
+            domain,
+            random=is_rare(label, 5, 0.2),
+            gibberish=is_rare(word, 7, 0.25) & domain.str.contains(_REGISTRY_DOMAIN),
         )
     )
-    return shard.derived(dns_queries).join(names, on="name")
+    return names.join(domains, on="domain")
 
 
-def _of_likely_hosts(queries: pl.DataFrame) -> pl.LazyFrame:
-    """A quick sieve: few hosts ask for ten missing domains in a day, or for much gibberish."""
-    missing = frequent(queries, _DAY, "nonexistent", _LEAST_RANDOM[_HOUR])
-    gibberish = frequent(queries.filter(_gibberish), _HOUR, "count", _LEAST_MADE_UP)
-    hosts = pl.concat([missing["src_ip"], gibberish["src_ip"]]).unique()
-    return queries.filter(pl.col("src_ip").is_in(hosts.implode())).lazy()
+def _likely_hosts(shard: Shard) -> pl.Series:
+    """The hosts with enough missing domains, or with gibberish in a quarter of their queries."""
+    queries, looks = shard.derived(dns_queries), shard.derived(_looks)
+    failed = named(queries.filter(pl.col("nonexistent") > 0), looks).collect().lazy()
+    missing = [
+        failed.group_by(window).agg(domains=pl.n_unique("domain")).filter(_domains >= least)
+        for window, least in _LEAST_RANDOM.items()
+    ]
+    is_odd = pl.col("name").is_in(looks.filter(_gibberish).collect()["name"].implode())
+    gibberish = (
+        queries.select(*_HOUR, "count", made_up=pl.col("count") * is_odd)
+        .group_by(_HOUR)
+        .sum()
+        .filter(_made_up >= _LEAST_MADE_UP, _made_up * 4 >= pl.col("count"))
+    )
+    hosts = pl.concat(rows.select("src_ip") for rows in (*missing, gibberish))
+    return hosts.collect()["src_ip"].unique()
 
 
 def _fates(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
@@ -117,7 +142,7 @@ def _is_generating(window: tuple[str, ...]) -> pl.Expr:
 
 
 def _finding(hours: pl.DataFrame) -> Finding:
-    facts = facts_of(hours, "made_up", "such domains")
+    facts = facts_of(hours, "such domains")
     sums = hours.select(pl.sum("made_up", "missing", "domains"))
     made_up, missing, domains = sums.row(0)
     source, seconds = facts["sources"], (facts["end"] - facts["start"]).total_seconds()

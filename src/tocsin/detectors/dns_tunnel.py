@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.lookups import (
     NO_QUERIES,
     RARE_CHARACTERS,
@@ -12,10 +12,12 @@ from tocsin.detectors.lookups import (
     dns_queries,
     facts_of,
     hourly_facts,
+    named,
     stories_of,
     without_forwarders,
 )
 from tocsin.detectors.vendors import is_security_vendor, is_vendor
+from tocsin.features.contacts import of_hosts
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent
@@ -63,11 +65,13 @@ class DnsTunnel(Detector):
             .filter((_data >= _LEAST_DATA) | (pl.col("roomy") >= _LEAST_ROOMY))
             .collect()
         )
+        if days.is_empty():
+            return NO_SUSPECTS
         hours = (
             queries.join(days.lazy().select(*_DAY, day_data=_data, day_roomy="roomy"), on=_DAY)
             .group_by("src_ip", "domain", "minute")
             .agg(
-                *hourly_facts(),
+                *hourly_facts("name"),
                 pl.sum("answer_bytes"),
                 pl.first("day_data", "day_roomy"),
                 ports=pl.col("dst_port").unique(),
@@ -78,8 +82,7 @@ class DnsTunnel(Detector):
             )
         )
         all_names = (
-            shard.derived(dns_queries)
-            .filter(pl.col("src_ip").is_in(days["src_ip"].implode()))
+            of_hosts(shard.derived(dns_queries), days["src_ip"])
             .group_by("src_ip", "minute")
             .agg(all_names=_name.n_unique())
         )
@@ -105,16 +108,21 @@ def _carriers(shard: Shard) -> pl.LazyFrame:
     is_encoded = (head.str.count_matches(RARE_CHARACTERS) * 4 >= length) | head.str.contains(
         r"[^.\-]{24}"
     )
+    queries = shard.derived(dns_queries)
+    roomy = queries.filter(_is_roomy).select(_name.unique()).collect()["name"].implode()
+    is_long = _name.str.len_bytes() - domain.str.len_bytes() > _ORDINARY_LENGTH
     names = (
         shard.derived(asked_names)
+        .filter(is_long | _name.is_in(roomy))
+        .collect()  # So that the costlier tests see only these few.
+        .lazy()
         .filter(_name != domain, ~_name.str.contains(_LOOK_UP), ~is_security_vendor(domain))
         .with_columns(head=_name.str.strip_suffix(domain).str.strip_suffix("."))
         .with_columns(length=head.str.len_chars().cast(pl.Int64), vendor=is_vendor(domain))
         .with_columns(data=(length - _ORDINARY_LENGTH).clip(0) * is_encoded)
         .select("name", "domain", "length", "data", "vendor")
     )
-    queries = shard.derived(dns_queries).join(names, on="name")
-    return queries.filter(_is_roomy | ((_data > 0) & ~pl.col("vendor")))
+    return named(queries, names).filter(_is_roomy | ((_data > 0) & ~pl.col("vendor")))
 
 
 def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
@@ -137,7 +145,7 @@ def _severity(hours: pl.DataFrame) -> Severity:
 
 
 def _finding(hours: pl.DataFrame) -> Finding:
-    facts = facts_of(hours, "names", "new names")
+    facts = facts_of(hours, "new names")
     domain, hosts, example = hours["domain", "hosts", "example"].row(0)
     sums = hours.select(pl.sum("names", "characters", "roomy", "answer_bytes"))
     names, characters, roomy, answer_bytes = sums.row(0)

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_SIZES, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.servers import (
     MOST_CALLERS,
-    SERVER,
     by_server,
     is_by_proxy,
-    server,
     with_server_facts,
 )
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
-from tocsin.features.contacts import CONTACTS, totals
+from tocsin.features.channels import SERVER, server
+from tocsin.features.contacts import CONTACTS, of_hosts, totals
 from tocsin.features.home import is_group
 from tocsin.features.messages import QUERIES
 from tocsin.features.outcomes import is_tcp
@@ -50,10 +49,13 @@ class Exfiltration(Detector):
         # A quick sieve: so lopsided an upload leaves at least four fifths of itself as a surplus.
         surplus = contacts.filter(_sent > _received).select("src_ip", surplus=_sent - _received)
         senders = frequent(surplus.collect(), ["src_ip"], "surplus", int(0.8 * least))["src_ip"]
-        theirs = contacts.filter(pl.col("src_ip").is_in(senders.unique().implode()))
-        uploads = _uploads(theirs, site).filter(_sent >= least).collect()
+        if senders.is_empty():
+            return NO_SUSPECTS
+        uploads = (
+            _uploads(of_hosts(contacts, senders.unique()), site).filter(_sent >= least).collect()
+        )
         peers = (
-            contacts.filter(pl.col("src_ip").is_in(uploads["src_ip"].implode()))
+            of_hosts(contacts, uploads["src_ip"])
             .filter(pl.col("dialogues") > 0)
             .group_by("src_ip", hour=pl.col("minute") // HOUR)
             .agg(peers=pl.col("dst_ip").n_unique())
@@ -83,7 +85,7 @@ def _uploads(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     return (
         contacts.filter(pl.col("futile") == 0 if site.hears_replies else is_tcp)
         .filter(at_home("src_ip"), ~at_home("dst_ip") | is_by_proxy, ~is_group(pl.col("dst_ip")))
-        .with_columns(server=server)
+        .with_columns(server)
         .group_by("src_ip", *SERVER, day=pl.col("minute") // DAY)
         .agg(
             *totals("src_bytes", "dst_bytes", "src_packets"),

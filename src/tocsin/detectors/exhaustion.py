@@ -13,6 +13,7 @@ from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import counted, lasting, service
 
 _WINDOW, _LEAST_HELD = 2, 100
+_LARGE_ANSWER = 3_000  # Bytes.
 _held = pl.col("lingering")
 
 
@@ -41,9 +42,13 @@ class Exhaustion(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories = into_stories(suspects, ("dst_ip", "port"))
         peaks = dict(stories.group_by("story").agg(pl.max("lingering")).rows())
+        at_home = dict(stories.select("story", site.home.holds("dst_ip")).rows())
         for story, traced in trace(store, [stories]).items():
             held, port = traced.totals["lingering"], service("tcp", traced.ports[0]["port"])
             if held * 2 < traced.totals["flows"]:  # A busy client's spare connections.
+                continue
+            # With answers the size of a certificate, a gateway's calls outside look the same.
+            if traced.totals["dst_bytes"] > _LARGE_ANSWER * held and not at_home[story]:
                 continue
             yield traced.finding(
                 kind="flood",

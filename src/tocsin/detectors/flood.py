@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_FATES, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.tracing import Trace, into_stories, trace
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.home import is_group
 from tocsin.features.pressure import PRESSURE
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store
-from tocsin.records.address import to_text
+from tocsin.features.summary import Shard, Store, frequent, gather
+from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import counted, lasting, probe_style, service, volume
@@ -24,6 +24,8 @@ _MOST_USEFUL = 4  # Conversations for each futile flow.
 _MANY_SOURCES = 50
 _LARGEST_PROBE = 120  # Bytes, on average.
 _LOOK_UP_RATE = 100  # A second. No ordinary host keeps that up.
+_STREAM_CONTROL_PORTS = (554, 1720, 5060, 5201, 7000, 7236, 8554)  # RTSP, SIP, iperf and casting.
+_MOST_STREAMS = 20
 _LULL = 2  # Minutes that part one burst from the next.
 
 _SUBJECT = ("target", "protocol", "unasked")
@@ -39,7 +41,7 @@ class Flood(Detector):
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         sent = shard.unmerged(CONTACTS).filter(is_host(host)).group_by("dst_ip", "minute")
         return closest(
-            _minutes(shard).filter(is_host(host, "target")),
+            _minutes(shard.unmerged(PRESSURE)).filter(is_host(host, "target")),
             {"futile flows received in a minute": (pl.col("pressure"), _LEAST_PRESSURE)},
         ) + closest(
             sent.agg(pl.sum("futile")),
@@ -48,11 +50,13 @@ class Flood(Detector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         pressure, minute = pl.col("pressure"), pl.col("minute")
-        minutes = (
-            _minutes(shard)
-            .filter(pressure.max().over(_SUBJECT) * 2 >= _LEAST_PRESSURE)
-            .sort("minute")
-        )
+        rows = shard.unmerged(PRESSURE).collect()
+        if (
+            peaks := frequent(rows, ["target", "minute"], "pressure", _LEAST_PRESSURE // 2)
+        ).is_empty():
+            return NO_SUSPECTS
+        pressed = rows.filter(pl.col("target").is_in(peaks["target"].unique().implode()))
+        minutes = _minutes(pressed.lazy()).filter(~is_group(pl.col("target"))).sort("minute")
         # A short flood may straddle two minutes, each too weak alone.
         before = pl.when(minute.diff() == 1).then(pressure.shift()).otherwise(0)
         # Where replies are not heard, a busy service looks flooded, so only a rise can tell.
@@ -74,12 +78,15 @@ class Flood(Detector):
         )
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        if suspects.is_empty():
+            return
         bursts = into_stories(suspects.with_columns(port=pl.lit(None, pl.UInt16)), _SUBJECT, _LULL)
         bursts = _beyond_the_usual_failures(bursts, store)
         traces = _traced(store, bursts)
         scans = [story for story, traced in traces.items() if _is_port_scan(traced)]
         look_ups = [story for story, traced in traces.items() if _is_one_resolver(traced)]
-        is_half_seen = pl.col("unasked") | (not site.hears_replies)
+        is_deaf_to_dns = site.has_queries and not site.has_responses
+        is_half_seen = pl.col("unasked") | (not site.hears_replies) | is_deaf_to_dns
         floods = (
             bursts.filter(pl.col("unasked") | ~pl.col("story").is_in(scans))
             .filter(~(is_half_seen & pl.col("story").is_in(look_ups)))
@@ -98,16 +105,12 @@ class Flood(Detector):
             traced, reflected = traces[row["story"]], row["unasked"]
             subject = f"{to_text(row['target'])} {row['protocol']}" + " replies" * reflected
             traced = _turned_round(traced) if reflected else traced
-            yield _finding(traced, subject, reflected, row["usual"])
+            finding = _finding(traced, subject, reflected, row["usual"])
+            yield replace(finding, severity=Severity.LOW) if _is_agreed(traced, store) else finding
 
 
-def _minutes(shard: Shard) -> pl.LazyFrame:
-    return (
-        shard.unmerged(PRESSURE)
-        .filter(~is_group(pl.col("target")))
-        .group_by(*_SUBJECT, "minute")
-        .agg(pl.sum("pressure"), pl.min("by_silence"))
-    )
+def _minutes(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.group_by(*_SUBJECT, "minute").agg(pl.sum("pressure"), pl.min("by_silence"))
 
 
 def _beyond_the_usual_failures(bursts: pl.DataFrame, store: Store) -> pl.DataFrame:
@@ -174,6 +177,20 @@ def _is_one_resolver(traced: Trace) -> bool:
         and traced.totals["flows"] < _LOOK_UP_RATE * max(traced.seconds, 1)
         and traced.totals["src_packets"] + traced.totals["dst_packets"] < 4 * traced.totals["flows"]
     )
+
+
+def _is_agreed(traced: Trace, store: Store) -> bool:
+    """A fast one-way stream that its two ends arranged, as cameras and bandwidth tests do."""
+    port = traced.ports[0]
+    is_pair = traced.sources.count == traced.targets.count == 1
+    if not (is_pair and port["protocol"] == "udp" and traced.totals["flows"] <= _MOST_STREAMS):
+        return False
+    ends = pl.Series(
+        map(to_number, traced.sources.addresses + traced.targets.addresses), dtype=ADDRESS
+    )
+    arranges = pl.col("port").is_in(_STREAM_CONTROL_PORTS) & (pl.col("dialogues") > 0)
+    between = pl.all_horizontal(pl.col("src_ip", "dst_ip").is_in(ends.implode()))
+    return gather(store, lambda it: it.unmerged(CONTACTS).filter(arranges, between)).height > 0
 
 
 def _what_was_sent(traced: Trace, sent: int, reflected: bool) -> str:

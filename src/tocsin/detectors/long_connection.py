@@ -5,18 +5,17 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.servers import (
     HOUSEKEEPING_PORTS,
     MOST_CALLERS,
-    SERVER,
     by_server,
     is_odd_port,
-    server,
     with_server_facts,
 )
 from tocsin.detectors.tracing import Trace, into_stories, trace
-from tocsin.features.contacts import CONTACTS
+from tocsin.features.channels import SERVER, server
+from tocsin.features.contacts import CONTACTS, of_hosts
 from tocsin.features.messages import QUERIES
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
@@ -32,7 +31,7 @@ _MOST_SERVERS = 2  # A host with more is a game, a messenger or a peer of some n
 # Remote desktops, VPNs, Tor, games and music, which stay connected by design.
 _STAYING_PORTS = (1119, 1194, 1723, 3389, 4070, 5938, 6568, 9001, *range(27015, 27051))
 
-_open, _sure = pl.col("open"), pl.col("sure")
+_open, _sure, _end = pl.col("open"), pl.col("sure"), minute_of(pl.col("last"))
 
 
 class LongConnection(Detector):
@@ -41,12 +40,16 @@ class LongConnection(Detector):
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
         label = "minutes connected to one outside server on an odd port"
-        return closest(_held(shard, site).filter(is_host(host)), {label: (_open, _LEAST_OPEN)})
+        held = _held(_long_flows(shard).filter(is_host(host)), site)
+        return closest(held, {label: (_open, _LEAST_OPEN)})
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        held = _held(shard, site).filter(_open >= _LEAST_OPEN).collect()
-        theirs = shard.unmerged(CONTACTS).filter(pl.col("src_ip").is_in(held["src_ip"].implode()))
-        return held.lazy().join(peer_to_peer(theirs), on="src_ip", how="anti")
+        flows = _long_flows(shard).collect()
+        if flows.is_empty():
+            return NO_SUSPECTS
+        held = _held(flows.lazy(), site).filter(_open >= _LEAST_OPEN).collect()
+        sharers = peer_to_peer(of_hosts(shard.unmerged(CONTACTS), held["src_ip"]))
+        return held.lazy().join(sharers, on="src_ip", how="anti")
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         suspects = suspects.filter(pl.struct(SERVER).n_unique().over("src_ip") <= _MOST_SERVERS)
@@ -68,18 +71,21 @@ class LongConnection(Detector):
                 yield _finding(traced, channel)
 
 
-def _held(shard: Shard, site: Site) -> pl.LazyFrame:
+def _long_flows(shard: Shard) -> pl.LazyFrame:
+    is_long = _end - pl.col("minute") >= _LEAST_PIECE
+    return shard.unmerged(CONTACTS).filter(is_long, pl.col("failed") == 0)
+
+
+def _held(flows: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     """Each channel to the outside with long flows, and the minutes for which it was `open`."""
-    minute, end = pl.col("minute"), minute_of(pl.col("last"))
+    minute = pl.col("minute")
     channel = ("src_ip", *SERVER, "protocol", "port")
     return (
-        shard.unmerged(CONTACTS)
-        .filter(end - minute >= _LEAST_PIECE)
-        .filter(is_odd_port, ~pl.col("port").is_in(HOUSEKEEPING_PORTS + _STAYING_PORTS))
-        .filter(pl.col("failed") == 0, site.home.holds("src_ip"), ~site.home.holds("dst_ip"))
-        .with_columns(server=server)
+        flows.filter(is_odd_port, ~pl.col("port").is_in(HOUSEKEEPING_PORTS + _STAYING_PORTS))
+        .filter(site.home.holds("src_ip"), ~site.home.holds("dst_ip"))
+        .with_columns(server)
         .group_by(*channel, "minute")
-        .agg(pl.min("dst_ip"), until=end.max(), opened=(pl.col("midstream") == 0).any())
+        .agg(pl.min("dst_ip"), until=_end.max(), opened=(pl.col("midstream") == 0).any())
         .group_by(channel)
         .agg(
             pl.min("dst_ip"),

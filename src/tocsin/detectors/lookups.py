@@ -8,13 +8,14 @@ import polars as pl
 from tocsin.detectors.tracing import into_stories
 from tocsin.features.domains import with_domains
 from tocsin.features.messages import QUERIES
-from tocsin.features.summary import DAY, HOUR, Shard
+from tocsin.features.summary import DAY, HOUR, Shard, minute_of
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Hosts
 
 NO_QUERIES = "the input has no DNS queries"
 # These make up under a tenth of written words, and a third or more of random or encoded strings.
 RARE_CHARACTERS = r"[^a-il-pr-u.\-]"
+_MOST_BARS = 360
 _LOCAL_PORTS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which are housekeeping.
 
 
@@ -32,13 +33,22 @@ def asked_names(shard: Shard) -> pl.LazyFrame:
     return with_domains(wanted.collect().lazy())
 
 
-def hourly_facts() -> list[pl.Expr]:
-    """Aggregations of queries that every such finding needs."""
+def named(queries: pl.LazyFrame, names: pl.LazyFrame) -> pl.LazyFrame:
+    """The queries for some names, with those names' columns. Quicker than a join alone."""
+    few = names.collect()
+    wanted = queries.filter(pl.col("name").is_in(few["name"].implode()))
+    return wanted.join(few.lazy(), on="name")
+
+
+def hourly_facts(counted: str) -> list[pl.Expr]:
+    """Aggregations of queries for a finding, whose chart counts new values of one column."""
+    is_new = pl.col(counted).sort_by("first").is_first_distinct()
     return [
         pl.min("first"),
         pl.max("last"),
         pl.sum("count"),
         pl.col("dst_ip").unique().sort().alias("servers"),
+        minute_of(pl.col("first")).sort().filter(is_new).alias("new_at"),
     ]
 
 
@@ -55,16 +65,21 @@ def stories_of(hours: pl.DataFrame, subject: Sequence[str]) -> Iterator[pl.DataF
     yield from into_stories(spans, subject).partition_by("story")
 
 
-def facts_of(hours: pl.DataFrame, charted: str, label: str) -> dict[str, Any]:
+def facts_of(hours: pl.DataFrame, label: str) -> dict[str, Any]:
     """The hosts, times, size and chart of a finding."""
-    points = tuple((60.0 * minute, value) for minute, value in hours["minute", charted].rows())
     return {
         "start": hours["first"].min(),
         "end": hours["last"].max(),
         "sources": Hosts.of(to_text(hours["src_ip"][0])),
         "targets": Hosts.of(*map(to_text, hours["servers"].explode().unique().sort())),
         "flows": hours["count"].sum(),
-        "chart": Chart(
-            f"{label.capitalize()} in each hour", "time", label, points, "bars", bar_width=3600
-        ),
+        "chart": _chart(hours["new_at"].explode(), label),
     }
+
+
+def _chart(minutes: pl.Series, label: str) -> Chart:
+    first, last = minutes.sort()[[0, -1]]
+    width, unit = (1, "minute") if last - first < _MOST_BARS else (HOUR, "hour")
+    bars = (minutes // width * width * 60.0).value_counts().sort(minutes.name).rows()
+    title = f"{label.capitalize()} in each {unit}"
+    return Chart(title, "time", label, tuple(bars), "bars", bar_width=60 * width)

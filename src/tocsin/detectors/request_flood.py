@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_SIZES, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.tracing import Trace, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS, size_spread, totals
 from tocsin.features.outcomes import is_tcp
@@ -44,6 +44,8 @@ class RequestFlood(Detector):
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         dialogues = _web_dialogues(shard).collect()
         busy = frequent(dialogues, ["src_ip", "dst_ip", "minute"], "dialogues", _LEAST_EACH)
+        if busy.is_empty():
+            return NO_SUSPECTS
         # Through a proxy, a client reaches many servers at one address.
         return _minutes(busy.lazy()).filter(_connections >= _LEAST_EACH, pl.col("names") <= 1)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tocsin.detectors.vendors import is_public_resolver, is_vendor
+from tocsin.features.channels import SERVER
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.messages import QUERIES
 from tocsin.features.names import breadths, given_names
@@ -12,8 +13,6 @@ from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 
-# A server with a name is one server on all its addresses, and behind a proxy.
-SERVER = ("server", "name")
 MOST_CALLERS = 3  # More hosts than this share a service.
 PROXY_PORTS = (3128, 8080)
 # Time, names, discovery, mail, monitoring, printing, directories, push, calls and file sharing.
@@ -29,8 +28,6 @@ _ESTABLISHED_NAMES = 4  # A domain with this many names in use is more than a co
 _SAMPLED_SERVERS, _LEAST_UNNAMED = 60, 10
 
 _name, _port = pl.col("name"), pl.col("port")
-# For contacts: the address of a server, where no name stands for it.
-server = pl.when(_name.is_null()).then("dst_ip")
 is_odd_port = is_tcp & ~_port.is_in(_COMMON_PORTS)
 is_by_proxy = _name.is_not_null() & _port.is_in(PROXY_PORTS)
 

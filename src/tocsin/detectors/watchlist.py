@@ -88,15 +88,12 @@ class ListedDomains(Detector):
             shard.unmerged(QUERIES)
             .filter(under(pl.col("name"), self._domains))
             .group_by("src_ip", "minute")
-            .agg(*hourly_facts(), names=pl.col("name").unique().sort().head(20))
+            .agg(*hourly_facts("name"), names=pl.col("name").unique().sort().head(20))
         )
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         for hours in stories_of(without_forwarders(suspects, []), ["src_ip"]):
-            facts, names = (
-                facts_of(hours, "count", "queries"),
-                hours["names"].explode().unique().sort(),
-            )
+            facts, names = facts_of(hours, "listed names"), hours["names"].explode().unique().sort()
             source = facts["sources"]
             yield Finding(
                 kind="watchlist",

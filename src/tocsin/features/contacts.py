@@ -11,6 +11,7 @@ CHANNEL = ("src_ip", "dst_ip", "protocol", "port")
 SIZE_STEPS = 16  # For each doubling of a flow's size.
 _BULKY_SIZE = 14 * SIZE_STEPS  # 16 kB. No handshake and login come to more.
 _LINGERING_SECONDS, _LINGERING_BYTES = 20, 4_000
+_REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_000, 8_000, (443, 8443)  # Bytes that are no real answer.
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
 _MOST_PROBE_PACKETS = 30
 _BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
@@ -40,6 +41,9 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     # Where only replies are seen, a reset is all that shows of a probe.
     was_reset = pl.col("unasked") & sent_flag("dst", TcpFlag.RST)
     dropped = pl.col("empty") & (~midstream | was_reset)
+    no_answer = (
+        pl.when(pl.col("dst_port").is_in(_TLS_PORTS)).then(_TLS_GREETING).otherwise(_REFUSAL)
+    )
     counts = {
         "failed": pl.col("failed"),
         "refused": pl.col("refused"),
@@ -55,7 +59,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
         & ~(pl.col("failed") | midstream)
         & spoke("dst")
         & (pl.col("duration") >= _LINGERING_SECONDS)
-        & (pl.coalesce("dst_payload", dst_bytes - 52 * pl.col("dst_count")) < _LINGERING_BYTES // 4)
+        & (pl.coalesce("dst_payload", dst_bytes - 52 * pl.col("dst_count")) < no_answer)
         & (pl.coalesce("src_payload", src_bytes - 52 * pl.col("src_count")) < _LINGERING_BYTES),
     }
     counts = {name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()}
@@ -109,6 +113,11 @@ CONTACTS = Summary(
 def totals(*names: str) -> list[pl.Expr]:
     """Aggregations that merge the named values of contacts, for a coarser key."""
     return [CONTACTS.values[name](pl.col(name)) for name in names]
+
+
+def of_hosts(rows: pl.LazyFrame, hosts: pl.Series) -> pl.LazyFrame:
+    """The rows whose `src_ip` is one of the hosts."""
+    return rows.filter(pl.col("src_ip").is_in(hosts.implode())) if len(hosts) else rows.clear()
 
 
 def is_bulky() -> pl.Expr:

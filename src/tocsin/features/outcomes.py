@@ -76,6 +76,10 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
     unasked, heard_both = ~spoke("src") & spoke("dst"), spoke("src") & spoke("dst")
     opened = sent_flag("src", TcpFlag.SYN) | sent_flag("dst", TcpFlag.SYN)
     midstream = (is_tcp & ~pl.coalesce(opened, pl.col("state") != "OTH")).fill_null(False)
+    # A client that completed the handshake was answered, even if the sensor does not see that way.
+    shook_hands = sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK)
+    half_seen = shook_hands & src_data & ~spoke("dst") & (pl.col("src_count") >= _LEAST_EXCHANGE)
+    exchanged = (dst_data & (src_data | unasked)) | half_seen
     outcomes = {
         "failed": refused | unanswered,  # It was refused, or nothing came back.
         "refused": refused,
@@ -83,7 +87,7 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
         # Empty, and not the keep-alives or the closing of an older connection.
         "hollow": empty & (~midstream | refused | ~heard_both.fill_null(False)),
         "empty": empty,  # TCP that delivered no data.
-        "dialogue": pl.when(is_tcp).then(dst_data & (src_data | unasked)).otherwise(heard_both),
+        "dialogue": pl.when(is_tcp).then(exchanged).otherwise(heard_both),
         "unasked": unasked,  # Only replies were seen.
     }
     return flows.with_columns(value.fill_null(False).alias(k) for k, value in outcomes.items())

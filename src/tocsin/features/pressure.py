@@ -26,8 +26,8 @@ _DATAGRAM, _REPLY, _PING = 0.5, 0.05, 5.0
 # Amplified replies weigh by size, but so little each that it takes many reflectors.
 _BYTES_PER_UNIT, _MOST_PER_REFLECTOR = 300, 25
 _QUIC_PORT = 443
-# Traps, logs, flow exports and metrics are never answered.
-_TELEMETRY_PORTS = (162, 514, 2055, 4739, 6343, 8125, 9995, 12201)
+# Traps, logs, flow exports, metrics and a network's broadcasts are never answered.
+_ONE_WAY_PORTS = (138, 162, 514, 2055, 4739, 6343, 8125, 9995, 12201, 17500, 57621)
 _MOST_PER_SAMPLE, _LARGE_REPLY = 10, 400
 
 # `by_silence` marks flows that count only because no reply was seen.
@@ -47,9 +47,7 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
     futile = pl.col("hollow") | (is_icmp & ~is_tunnel)
     # After a handshake, silence is the sensor's: it does not see the other direction.
     was_answered = _unasked | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
-    needs_no_answer = (is_tcp & was_answered) | (
-        is_udp & pl.col("dst_port").is_in(_TELEMETRY_PORTS)
-    )
+    needs_no_answer = (is_tcp & was_answered) | (is_udp & pl.col("dst_port").is_in(_ONE_WAY_PORTS))
     excused = futile | pl.col("empty") | is_tunnel | needs_no_answer.fill_null(False)
     return flows.with_columns(
         protocol=family,

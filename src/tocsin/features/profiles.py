@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from tocsin.features.contacts import CONTACTS
@@ -11,6 +12,7 @@ from tocsin.features.outcomes import is_icmp, is_tcp
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard
 from tocsin.records.wording import counted, volume
+from tocsin.stored import Array
 
 Side = Literal["src_ip", "dst_ip"]
 
@@ -103,12 +105,20 @@ def partial_profiles(shard: Shard, site: Site) -> pl.LazyFrame:
 
 def profiles(parts: pl.DataFrame) -> pl.DataFrame:
     """A row for each `host` and `hour`, in that order, with a column for each quantity."""
-    return (
-        parts.group_by("host", "hour")
-        .agg(pl.col(*NAMES, "talked").sum(), pl.min("since"), pl.max("until"))
-        .filter((pl.col("talked") > 0) | (pl.col("connections opened") >= _LEAST_FLOWS))
-        .drop("talked")
-        .sort("host", "hour")
+    # A column at a time, since grouping them all at once takes several times the memory.
+    keys = parts.select("host", "hour").with_row_index("row").sort("host", "hour")
+    order = keys.drop_in_place("row").to_numpy()
+    is_first = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+    firsts = keys.select(is_first).to_series().arg_true().to_numpy()
+
+    def merged(name: str, how: np.ufunc = np.add) -> Array:
+        return how.reduceat(parts[name].fill_null(0).to_numpy()[order], firsts)
+
+    is_real = (merged("talked") > 0) | (merged("connections opened") >= _LEAST_FLOWS)
+    return keys[firsts[is_real]].with_columns(
+        *(pl.Series(name, merged(name)[is_real].astype(np.float32)) for name in NAMES),
+        since=merged("since", np.minimum)[is_real],
+        until=merged("until", np.maximum)[is_real],
     )
 
 
@@ -130,7 +140,7 @@ def _measured(calls: pl.LazyFrame, side: Side, other: Side) -> pl.LazyFrame:
         if quantity.measure in marks:
             mark = pl.when(where).then(pl.col(f"{quantity.measure}_mark"))
             return mark.is_first_distinct() & where
-        return pl.col(quantity.measure).cast(pl.Int64) * where
+        return pl.col(quantity.measure) * where
 
     return (
         calls.with_columns(hour=pl.col("minute") // HOUR)
@@ -147,7 +157,7 @@ def _measured(calls: pl.LazyFrame, side: Side, other: Side) -> pl.LazyFrame:
         .group_by("key")
         .agg(
             pl.first("host", "hour"),
-            pl.exclude("host", "hour", "minute").sum().cast(pl.Int64),
+            pl.exclude("host", "hour", "minute").sum(),
             since=pl.min("minute"),
             until=pl.max("minute"),
         )

@@ -1,7 +1,5 @@
 """How regularly a channel's connections start."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
@@ -10,8 +8,8 @@ _BURSTS = (0, 5, 30)
 _MOST_GAPS_KEPT = 300
 
 
-def rhythms(contacts: pl.DataFrame, channel: Sequence[str], least_calls: int) -> pl.LazyFrame:
-    """For each channel with enough calls, its clearest rhythm.
+def rhythms(contacts: pl.DataFrame, least_calls: int) -> pl.LazyFrame:
+    """For each `channel` with enough calls, its clearest rhythm.
 
     - `period`: the median gap, in seconds.
     - `jitter`: the gaps' interquartile range over the period. It is 0 for a timer, 1 for a sleep
@@ -21,14 +19,12 @@ def rhythms(contacts: pl.DataFrame, channel: Sequence[str], least_calls: int) ->
     """
     masks = contacts["seconds"].to_numpy().astype("<u8").view(np.uint8)
     row, second = np.divmod(np.flatnonzero(np.unpackbits(masks, bitorder="little")), 64)
-    starts = contacts.select(*channel, "minute")[row].with_columns(second=second)
     time, gap = pl.col("time"), pl.col("gap")
     gaps = (
-        starts.lazy()
-        .select(*channel, time=pl.col("minute").cast(pl.Int64) * 60 + pl.col("second"))
+        contacts.select("channel", "minute")[row]
+        .select("channel", time=pl.col("minute").cast(pl.Int64) * 60 + pl.Series(second))
         .sort("time")
-        .with_columns(gap=time.diff().over(channel))
-        .collect()
+        .with_columns(gap=time.diff().over("channel"))
         .lazy()
     )
     period = gap.median()
@@ -37,7 +33,7 @@ def rhythms(contacts: pl.DataFrame, channel: Sequence[str], least_calls: int) ->
     jitter = (gap.quantile(0.75) - gap.quantile(0.25) - 1).clip(0) / period
     candidates = pl.concat(
         gaps.filter(gap > burst)
-        .group_by(channel)
+        .group_by("channel")
         .agg(
             period=period,
             jitter=jitter,
@@ -50,4 +46,4 @@ def rhythms(contacts: pl.DataFrame, channel: Sequence[str], least_calls: int) ->
         for burst in _BURSTS
     )
     clarity = pl.col("steady") / (1 + pl.col("jitter")) ** 2
-    return candidates.sort(clarity, "period").unique(channel, keep="last")
+    return candidates.sort(clarity, "period").unique("channel", keep="last")

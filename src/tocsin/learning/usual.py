@@ -5,6 +5,7 @@ usual for the others. Quantities are compared in doublings, and only a rise coun
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,14 +13,14 @@ import polars as pl
 from tocsin.features.profiles import NAMES, QUANTITIES
 from tocsin.learning.budget import Rarity
 from tocsin.records.address_text import from_words, to_words
-from tocsin.stored import Array, Doubles, Flags, Integers, Stored, Words, require
+from tocsin.stored import Doubles, Flags, Integers, Stored, Words, require
 
 LEAST_PEERS = 8
 LEAST_HOURS = 2  # Of all hosts together.
 _BUSY = 0.9  # The quantile, of a host's hours and then of the hosts, that still counts as usual.
 _RAMP_HOURS, _RAMP_CORRELATION = 8, 0.85
 _MOST_IN_A_DAY = 2
-_PART_ROWS = 16_384
+_STRANGER = -1
 _QUIET_TRUST = 0.6
 _LONG_PAST = 5  # Hours. With so many, two are set aside, as an episode may span the turn of one.
 _ODD_HOSTS, _ODD_SHARE, _ODD_SCORE = 3, 0.01, 2.5  # So many hosts may score so high on a quantity.
@@ -31,16 +32,19 @@ _IS_ROLE = np.array([quantity.side == "dst_ip" for quantity in QUANTITIES])
 
 @dataclass(frozen=True)
 class Comparison:
-    """Profiles beside what is usual. The matrices have a column for each quantity."""
+    """One profile beside what is usual. Each array has an entry for each quantity."""
 
     own: Doubles  # In the quantity's unit. NaN for a host without a past.
-    peers: Doubles  # One row.
+    peers: Doubles
     excess: Doubles  # Over what was expected, in spreads.
-    has_past: Flags
 
-    @property
-    def scores(self) -> Doubles:
-        return np.asarray(self.excess.max(axis=1, initial=0))
+
+class Scores(NamedTuple):
+    """For each of many profiles."""
+
+    score: Doubles  # The largest excess, or 0.
+    leading: Integers  # The quantity that has it.
+    has_past: Flags
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,12 @@ class Levels(Stored, kind="levels"):
         """`profiles` is in order of host and hour."""
         hosts = profiles["host"].rle().struct.unnest()
         hours = hosts["len"].to_numpy().astype(np.int64)
-        firsts = hours.cumsum() - hours
-        own = _own_levels(_doublings(profiles), firsts, hours)
+        own, highest = _own_levels(profiles, hours)
         peers = np.quantile(own, _BUSY, axis=0, method="lower")
         words = np.stack(to_words(hosts["value"]))
         unscaled = cls(NAMES, words, hours, own, peers, np.ones(len(NAMES)))
         # Some quantities swing far more than others. Each gets the same say.
-        worst = np.maximum.reduceat(unscaled.compare(profiles, learned=True).excess, firsts)
+        worst = highest - unscaled._expected(learned=True)[:-1]
         rank = len(hours) - 1 - max(_ODD_HOSTS, int(_ODD_SHARE * len(hours)))
         swing = np.sort(worst, axis=0)[max(rank, 0)]
         return replace(unscaled, spreads=np.maximum(swing / _ODD_SCORE, _LEAST_SPREADS))
@@ -82,35 +85,51 @@ class Levels(Stored, kind="levels"):
     def addresses(self) -> pl.Series:
         return from_words(self.hosts[0], self.hosts[1])
 
-    def compare(self, profiles: pl.DataFrame, learned: bool = False) -> Comparison:
+    def scores(self, profiles: pl.DataFrame, learned: bool = False) -> Scores:
         """`learned` says that these are the hours it was fitted on: none is its own past."""
-        known = self.addresses
-        row = known.search_sorted(profiles["host"]).clip(0, len(known) - 1).to_numpy()
-        is_known = (known.gather(row) == profiles["host"]).to_numpy()
-        past, tested = (self.hours[row] - learned) * is_known, (self.hours[row] - 1) * is_known
-        excess = np.empty((profiles.height, len(NAMES)))
-        for part in _parts(profiles):
-            levels, hours = self.own[row[part]], (past[part, None], tested[part, None])
-            excess[part] = self._excess(profiles[part], levels, *hours)
-        own = _amounts(self.own)[row]
-        own[past == 0] = np.nan
-        return Comparison(own, _amounts(self.peers), excess, past > 0)
+        rows = self._rows(profiles)
+        return Scores(*self._worst(profiles, rows, learned), self._past(learned)[rows] > 0)
 
     def scores_as_strangers(self, profiles: pl.DataFrame) -> Doubles:
-        excesses = (self._excess(profiles[part], self.peers, 0, 0) for part in _parts(profiles))
-        return np.concatenate([excess.max(axis=1, initial=0) for excess in excesses])
+        return self._worst(profiles, np.full(profiles.height, _STRANGER), learned=False)[0]
 
-    def _excess(
-        self, profiles: pl.DataFrame, own: Doubles, past: Array | int, tested: Array | int
-    ) -> Doubles:
-        """A long past excuses a busy host. A quiet one may still do some of what its peers do.
+    def compare(self, profile: pl.DataFrame, learned: bool = False) -> Comparison:
+        (row,) = self._rows(profile)
+        values = np.concatenate([_doublings(profile, column) for column in range(len(NAMES))])
+        own = self.own[row] if self._past(learned)[row] else np.full(len(NAMES), np.nan)
+        excess = (values - self._expected(learned)[row]) / self.spreads
+        return Comparison(_amounts(own), _amounts(self.peers), excess)
 
-        Against a host counts only the past that the calibration has `tested`, an hour less.
+    def _rows(self, profiles: pl.DataFrame) -> Integers:
+        """Each profile's row among the hosts, or _STRANGER."""
+        known = self.addresses
+        rows = known.search_sorted(profiles["host"]).clip(0, len(known) - 1).cast(pl.Int64)
+        return np.where(known.gather(rows) == profiles["host"], rows, _STRANGER)
+
+    def _past(self, learned: bool) -> Integers:
+        return np.append(self.hours - learned, 0)
+
+    def _expected(self, learned: bool) -> Doubles:
+        """A row for each host, and a last one for strangers. Infinite where nothing is odd.
+
+        A long past excuses a busy host. A quiet one may still do some of what its peers do.
+        Against a host counts only the past that the calibration has tested, an hour less.
         """
+        own = np.vstack([self.own, self.peers])
+        past, tested = self._past(learned)[:, None], self._past(learned=True)[:, None]
         excuse = np.where(_IS_ROLE, 1, past / (past + 1))
         trust = np.where(own > self.peers, excuse, _QUIET_TRUST * tested / (tested + 1))
-        excess = (_doublings(profiles) - self.peers - (own - self.peers) * trust) / self.spreads
-        return np.where(_IS_ROLE & (tested == 0), 0, excess)
+        return np.where(_IS_ROLE & (tested == 0), np.inf, self.peers + (own - self.peers) * trust)
+
+    def _worst(
+        self, profiles: pl.DataFrame, rows: Integers, learned: bool
+    ) -> tuple[Doubles, Integers]:
+        score, leading = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+        for column, expected in enumerate(self._expected(learned).T):
+            excess = (_doublings(profiles, column) - expected[rows]) / self.spreads[column]
+            leading[excess > score] = column
+            np.maximum(score, excess, out=score)
+        return score, leading
 
 
 @dataclass(frozen=True)
@@ -124,7 +143,7 @@ class Usual(Stored, kind="usual"):
     @classmethod
     def fit(cls, profiles: pl.DataFrame, doubt: float) -> "Usual":
         levels = Levels.fit(profiles)
-        familiar = Rarity.fit(_bounded(profiles, levels.compare(profiles, True).scores), doubt)
+        familiar = Rarity.fit(_bounded(profiles, levels.scores(profiles, True).score), doubt)
         if len(levels.hours) < LEAST_PEERS:
             return cls(levels, familiar, None)
         strangers = Rarity.fit(_bounded(profiles, levels.scores_as_strangers(profiles)), doubt)
@@ -140,45 +159,42 @@ class Usual(Stored, kind="usual"):
 
 def _bounded(profiles: pl.DataFrame, scores: Doubles) -> Doubles:
     """A host's odd hours in one day are one incident, so only its worst few count as odd."""
-    score = pl.col("score")
-    rank = score.rank("ordinal", descending=True).over("host", pl.col("hour") // 24)
-    hours = profiles.select("host", "hour", score=scores)
-    return hours.select(score * (rank <= _MOST_IN_A_DAY)).to_series().to_numpy()
+    days = profiles.select("host", day=pl.col("hour") // 24)
+    day = days.select(pl.struct(pl.all()).rle_id()).to_series().to_numpy()
+    order = np.argsort(day * (scores.max() + 1) - scores, kind="stable")
+    rank = np.arange(len(day)) - np.searchsorted(day, day)
+    return np.where(rank < _MOST_IN_A_DAY, scores[order], 0)
 
 
-def _parts(profiles: pl.DataFrame) -> list[slice]:
-    """Slices of the rows, so that the matrices of a calculation's steps stay small."""
-    return [
-        slice(first, first + _PART_ROWS) for first in range(0, profiles.height or 1, _PART_ROWS)
-    ]
-
-
-def _doublings(profiles: pl.DataFrame) -> Doubles:
-    steps = profiles.select(pl.col(NAMES).clip(0).cast(pl.Float64)).to_numpy(writable=True)
-    steps /= _STEPS
-    steps += 1
-    return np.asarray(np.log2(steps, out=steps))
+def _doublings(profiles: pl.DataFrame, column: int) -> Doubles:
+    amounts = profiles[NAMES[column]].clip(0).cast(pl.Float64).to_numpy()
+    return np.asarray(np.log2(amounts / _STEPS[column] + 1))
 
 
 def _amounts(doublings: Doubles) -> Doubles:
     return np.asarray((2**doublings - 1) * _STEPS)
 
 
-def _own_levels(values: Doubles, firsts: Integers, hours: Integers) -> Doubles:
-    """Never a host's highest hour, so that the level judges that hour as it would a new one.
+def _own_levels(profiles: pl.DataFrame, hours: Integers) -> tuple[Doubles, Doubles]:
+    """Each host's level in each quantity, and its highest hour.
 
-    Where a quantity only ever grew, as when an attacker ramps up, it is the level at the start.
+    The level is never the highest hour, so that it judges that hour as it would a new one. Where a
+    quantity only ever grew, as when an attacker ramps up, it is the level at the start.
     """
-    host = np.repeat(np.arange(len(hours)), hours)
+    firsts, host = hours.cumsum() - hours, np.repeat(np.arange(len(hours)), hours)
     time = np.arange(len(host)) - (firsts + (hours - 1) / 2)[host]
     time_squares = np.add.reduceat(time**2, firsts)
-    levels = np.empty((len(hours), values.shape[1]))
-    for column, value in enumerate(values.T):
+    levels, highest = np.zeros((2, len(hours), len(NAMES)))
+    for column in range(len(NAMES)):
+        if not (value := _doublings(profiles, column)).any():
+            continue
         centred = value - (np.add.reduceat(value, firsts) / hours)[host]
         scale = np.sqrt(np.add.reduceat(centred**2, firsts) * time_squares) + 1e-6
         correlation = np.add.reduceat(centred * time, firsts) / scale
         ramps = (hours >= _RAMP_HOURS) & (correlation > _RAMP_CORRELATION)
         rank = (np.where(ramps, 1 - _BUSY, _BUSY) * (hours - 1)).astype(np.int64)
         rank = np.where(hours >= _LONG_PAST, np.minimum(rank, hours - 3), rank)
-        levels[:, column] = value[np.lexsort((value, host))[firsts + rank]]
-    return levels
+        # No value reaches 128 doublings, so one plain sort orders the hours within each host.
+        ordered = value[np.argsort(value + 128 * host)]
+        levels[:, column], highest[:, column] = ordered[firsts + rank], ordered[firsts + hours - 1]
+    return levels, highest

@@ -85,8 +85,9 @@ def find(
 
     findings: list[Finding] = []
     for detector, parts in zip(able, zip(*store.map(screen), strict=True), strict=True):
+        suspects = [part for part in parts if part.width]
         try:
-            findings += detector.judge(pl.concat(parts), site, store)
+            findings += detector.judge(pl.concat(suspects), site, store) if suspects else []
         except CannotJudge as reason:
             unjudged[detector.name] = str(reason)
     return findings, unjudged

@@ -128,9 +128,9 @@ def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _attacker(finding: Finding) -> str:
-    """Whose list of deeds a finding joins. A botnet's floods are one, as are the faint beacons."""
+    """Whose list a finding joins. A botnet's floods and look-ups share one, as do faint beacons."""
     is_lone = finding.sources.count == 1
-    if _is_faint(finding) or (finding.kind == "flood" and not is_lone):
+    if _is_faint(finding) or finding.kind == "dga" or (finding.kind == "flood" and not is_lone):
         return "many hosts"
     return str(finding.sources) if is_lone else finding.subject
 
