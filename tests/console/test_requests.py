@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.console.samples import BEACON, FLOOD, HOSTILE, PAGES, REPEAT, SCAN, report_health
-from tests.state.samples import NOON, random_flows
+from tests.state.samples import NOON, incident, random_flows
 from tocsin.outputs.text import printable
 from tocsin.records.address import literal, to_number
 from tocsin.records.flow import FLOW
@@ -36,6 +36,13 @@ def test_incidents_are_filtered_ordered_and_paged(client, state):
         assert client.get(f"/api/incidents?limit=2&offset={offset}").json()["total"] == 4
     as_lines = json.loads(json.dumps(state.incidents[SCAN].to_dict()))
     assert client.get(f"/api/incidents/{SCAN}").json() == as_lines
+
+
+def test_the_kind_of_a_plugged_in_detector_can_be_chosen_and_allowed(client, state):
+    state.incidents.put([own := incident(9, kind="telnet")])
+    assert ids(client, "kind=telnet") == [own.id]
+    assert '<option value="telnet"' in client.get("/").text
+    assert client.post("/api/exceptions", json={"kind": "telnet"}).json()["hides"] == 1
 
 
 def test_verdicts_and_exceptions_are_made_and_undone(client):

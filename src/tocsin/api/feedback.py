@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import polars as pl
 
-from tocsin.api.queue import one_of
+from tocsin.api.queue import kinds, one_of
 from tocsin.errors import TocsinError
 from tocsin.features.domains import with_domains
-from tocsin.outputs.guidance import KINDS, noun
+from tocsin.outputs.guidance import noun
 from tocsin.records.address import covering, to_number
 from tocsin.records.incident import Incident
 from tocsin.records.wording import counted
@@ -48,12 +48,14 @@ def feedback(
         return opened.incidents[incident]
 
 
-def exception(kind: str | None = None, domain: str | None = None, **others: Any) -> Allowance:
+def exception(
+    state: State, kind: str | None = None, domain: str | None = None, **others: Any
+) -> Allowance:
     """An exception as a person wrote it. A slip must not make one that hides more, or nothing."""
     if domain is not None and not plain_domain(domain):
         raise TocsinError(f'"{domain}" is not a domain, such as example.com.')
     return Allowance(
-        None if kind is None else one_of("kind", kind, KINDS),
+        None if kind is None else one_of("kind", kind, kinds(state)),
         domain=domain and plain_domain(domain),
         **others,
     )

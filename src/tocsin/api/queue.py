@@ -31,10 +31,13 @@ def incidents(
 ) -> list[Entry]:
     """Stored incidents: by default, those that wait for review. `filters` are those of `wanted`."""
     with State(state) as opened:
-        return opened.incidents.page(wanted(**filters), one_of("order", order, ORDERS), limit=limit)
+        return opened.incidents.page(
+            wanted(opened, **filters), one_of("order", order, ORDERS), limit=limit
+        )
 
 
 def wanted(
+    state: State,
     show: str = "unreviewed",
     kind: str | Iterable[str] = (),
     severity: str | Iterable[str] = (),
@@ -47,13 +50,18 @@ def wanted(
     start, end = between(since, until)
     return replace(
         VIEWS[one_of("view", show, VIEWS)],
-        kinds=_some_of("kind", kind, KINDS),
+        kinds=_some_of("kind", kind, kinds(state)) if kind else (),
         severities=_some_of("severity", severity, SEVERITIES),
         host=host,
         since=start,
         until=end,
         text=text,
     )
+
+
+def kinds(state: State) -> list[str]:
+    """The built-in ones, and those that plugged-in detectors have stored."""
+    return list(dict.fromkeys([*KINDS, *state.incidents.kinds()]))
 
 
 def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:

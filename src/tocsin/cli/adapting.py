@@ -47,7 +47,7 @@ def drift(
     home: Home = None,
 ) -> None:
     """Say whether traffic or a table has drifted from a model's training. It needs no labels."""
-    model, inputs = _model_and_inputs(files, folder)
+    model, inputs = _model_and_inputs(files, folder, given)
     with given.reading() as reading:
         from tocsin.api import adapting
 
@@ -76,7 +76,7 @@ def ask(
     home: Home = None,
 ) -> None:
     """Pick the few rows, or with --state the few incidents, whose labels would teach most."""
-    model, inputs = _model_and_inputs(files, folder)
+    model, inputs = _model_and_inputs(files, folder, given)
     if folder and output:
         raise TocsinError("--output is for rows. With --state, incidents are printed.")
     with given.reading() as reading:
@@ -96,8 +96,12 @@ def ask(
     say("Label these in your input, and give that to `tocsin train --from`.")
 
 
-def _model_and_inputs(files: list[str] | None, folder: Path | None) -> tuple[Path, list[str]]:
+def _model_and_inputs(
+    files: list[str] | None, folder: Path | None, given: InputOptions
+) -> tuple[Path, list[str]]:
     model, *inputs = files or [""]
     if bool(files) == bool(folder) or (files and not inputs):
         raise TocsinError("Give either a model file and its input, or --state DIR.")
+    if folder and (given.since or given.until or given.hosts):
+        raise TocsinError("--since, --until and --host are for files. --state takes its last day.")
     return Path(model), inputs

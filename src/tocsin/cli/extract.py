@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,6 +15,7 @@ from tocsin.files import refuse_to_replace
 
 if TYPE_CHECKING:
     from tocsin.records.incident import Incident
+    from tocsin.sources.format import Reading
 
 app = typer.Typer()
 
@@ -67,7 +68,7 @@ def extract(
 
 
 def _detected(
-    id: str, inputs: list[str], reading: Any, judging: options.DetectionOptions
+    id: str, inputs: list[str], reading: "Reading", judging: options.DetectionOptions
 ) -> "Incident":
     from tocsin.api.detection import detect_with, plan
     from tocsin.records.incident import with_id

@@ -72,8 +72,9 @@ def list_incidents(
     from tocsin.api import queue
     from tocsin.records.wording import counted
 
-    wanted = queue.wanted(**{name: it for name, it in vars(filters).items() if it is not None})
+    given = {name: it for name, it in vars(filters).items() if it is not None}
     with open_state(folder) as state, state.database.snapshot():
+        wanted = queue.wanted(state, **given)
         order: Order = "newest" if newest else "worst"
         found = state.incidents.each(wanted, order, limit, charts=form == "jsonl")
         if form:
@@ -119,7 +120,7 @@ def allow(
         raise TocsinError("Name either an incident's id or conditions, such as --source.")
     with open_state(folder) as state:
         if incident is None:
-            allowance = feedback.exception(**vars(conditions), reason=note)
+            allowance = feedback.exception(state, **vars(conditions), reason=note)
         else:
             allowance = replace(feedback.narrowest(state.incidents[incident]), reason=note)
         hidden = state.exceptions.would_hide(allowance, charts=False)

@@ -118,7 +118,7 @@ def list_exceptions(state: Directory) -> list[Allowed]:
 @router.get("/exceptions/preview", response_model=Hidden)
 def preview_exception(state: Directory, conditions: Annotated[Conditions, Query()]) -> Response:
     """The worst 100 of the stored incidents that an exception would hide. Nothing is changed."""
-    preview = Preview.of(conditions.allowance, state)
+    preview = Preview.of(conditions.allowance(state), state)
     hidden = [entry.to_dict() for entry in preview.hidden]
     return JSONResponse({"hidden": hidden, "has_more": preview.has_more})
 
@@ -126,7 +126,7 @@ def preview_exception(state: Directory, conditions: Annotated[Conditions, Query(
 @router.post("/exceptions")
 def add_exception(state: Directory, conditions: Conditions) -> Allowed:
     """Hide the incidents, stored and still to come, that meet every condition."""
-    return _in_words(feedback.allow(state, conditions.allowance))
+    return _in_words(feedback.allow(state, conditions.allowance(state)))
 
 
 @router.delete("/exceptions/{number}", status_code=204)

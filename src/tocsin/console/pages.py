@@ -54,7 +54,7 @@ def queue(
         search=search,
         entries=entries,
         total=total,
-        is_filtered=search.wanted not in VIEWS.values(),
+        is_filtered=search.wanted(state) not in VIEWS.values(),
         waiting=waiting.result(),
         confirmed=confirmed.result(),
         runs=state.runs.recent(1),
@@ -123,7 +123,7 @@ def exceptions(request: Request, state: Directory) -> Response:
 def allow(
     request: Request, state: Directory, conditions: Annotated[Conditions, Query()]
 ) -> Response:
-    preview = Preview.of(conditions.allowance, state) if request.query_params else None
+    preview = Preview.of(conditions.allowance(state), state) if request.query_params else None
     return render(request, "allow", preview=preview)
 
 

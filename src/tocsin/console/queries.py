@@ -71,16 +71,16 @@ class IncidentSearch(Search):
     offset: int = Field(0, ge=0, le=10**9, description="Incidents to pass over.")
     limit: int = Field(50, ge=1, le=1000, description="At most 1,000.")
 
-    @property
-    def wanted(self) -> Filter:
-        return queue.wanted(**self.model_dump(exclude={"order", "offset", "limit"}))
+    def wanted(self, state: State) -> Filter:
+        return queue.wanted(state, **self.model_dump(exclude={"order", "offset", "limit"}))
 
     def find(self, state: State) -> tuple[list[Entry], int]:
         """A page, and how many incidents there are in all. A short page saves counting them."""
-        entries = state.incidents.page(self.wanted, self.order, self.offset, self.limit)
+        wanted = self.wanted(state)
+        entries = state.incidents.page(wanted, self.order, self.offset, self.limit)
         if len(entries) < self.limit and (entries or not self.offset):
             return entries, self.offset + len(entries)
-        return entries, state.incidents.count(self.wanted)
+        return entries, state.incidents.count(wanted)
 
 
 class FlowSearch(Search):
@@ -166,9 +166,8 @@ class Conditions(Asked):
     port: int | None = Field(None, ge=0, le=65_535, description="The incident's only port.")
     reason: str = Field("", description="Why, for whoever comes next.")
 
-    @property
-    def allowance(self) -> Allowance:
-        return feedback.exception(**self.model_dump())
+    def allowance(self, state: State) -> Allowance:
+        return feedback.exception(state, **self.model_dump())
 
 
 class Remark(Asked):

@@ -46,7 +46,9 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
     shared = {"asked": request.query_params, "link": link, "problem": None, "page": name}
     shared["base"] = request.state.base  # Every link is relative to it.
     if name != "refusal":
-        shared |= {"pulse": asdict(request.state.pulse), "folder": request.app.state.directory.path}
+        state = request.app.state.directory
+        shared |= {"pulse": asdict(request.state.pulse), "folder": state.path}
+        shared["kinds"] = partial(queue.kinds, state)
     return HTMLResponse(TEMPLATES.get_template(f"{name}.html").render(shared | values), status)
 
 

@@ -138,6 +138,9 @@ class Incidents:
         query = f"SELECT {by}, count(*) FROM incidents WHERE {condition} GROUP BY +{by}"
         return dict(self._database.rows(query, *values))
 
+    def kinds(self) -> list[str]:
+        return [kind for (kind,) in self._database.rows("SELECT DISTINCT kind FROM incidents")]
+
     @property
     def changes(self) -> int:
         """A counter that rises with every change to an incident, verdict or exception."""
