@@ -90,9 +90,9 @@ def test_each_black_box_search_beats_chance(name):
 
 
 def test_the_study_shows_what_a_defence_stops(table):
-    options = "--method boosted-trees --harden all --harden clean-labels --tries 10 --poison 0.03"
+    options = "--method boosted-trees --harden all --tries 10 --poison 0.03"
     results = json.loads(study(*options.split(), "--format", "json"))
-    plain, hardened, cleaned = (results[name] for name in ("none", "all", "clean-labels"))
+    plain, hardened = results["none"], results["all"]
     assert len(plain["evasion"]) == (8 if find_spec("torch") else 6)
     assert (
         0
@@ -102,8 +102,7 @@ def test_the_study_shows_what_a_defence_stops(table):
     assert all(plain["evasion"].values())
     assert set(hardened["evasion"].values()) == {0}
     assert plain["still_found"] < hardened["still_found"] == hardened["found"]
-    assert plain["poisoning"]["flipped"] < 0.7 < cleaned["poisoning"]["flipped"]
-    assert plain["poisoning"]["flipped"] < hardened["poisoning"]["flipped"]
+    assert plain["poisoning"]["flipped"] > 0.9
     assert plain["poisoning"]["backdoor"] < 0.5 < plain["poisoning"]["trigger"]
 
 

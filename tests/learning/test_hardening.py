@@ -120,17 +120,6 @@ def test_soft_labels_keep_scores_from_certainty():
     assert hard.abs().median() > 6
 
 
-def test_cleaning_undoes_flipped_labels():
-    flipped = pl.when(pl.int_range(pl.len()) % 15 == 0).then(pl.lit("normal")).otherwise("label")
-    table = flows().with_columns(label=flipped)
-    plain, cleaned = (
-        tocsin.evaluate(tocsin.train(table, method="logistic", harden=harden), flows(1))
-        for harden in ((), "clean-labels")
-    )
-    assert plain["recall"] < 0.7 < 0.95 < cleaned["recall"]
-    assert cleaned["fpr"] < 0.02
-
-
 def test_a_model_of_traffic_is_hardened_too():
     def labelled(padding):
         usual = [talk(at, f"10.0.0.{at % 20}", SERVER, 80, 4000 + at) for at in range(600)]

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 
 from tocsin.features.encoding import Feature
+from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.scorers.base import Columns, Step
 from tocsin.stored import Array, Flags, Integers
 
@@ -23,6 +24,12 @@ class Examples:
     # For boosted trees of two classes, as hardening asks.
     rising: frozenset[str] = frozenset()  # Features whose growth must never lower the score.
     softness: float = 0.0  # How far each label is moved towards the other class.
+
+    @classmethod
+    def of_two_classes(
+        cls, matrix: Array, is_attack: Flags, features: tuple[Feature, ...] = (), seed: int = 0
+    ) -> "Examples":
+        return cls(matrix, features, is_attack.astype(np.int64), (BENIGN, ATTACK), seed, threads=1)
 
     @property
     def is_attack(self) -> Flags:

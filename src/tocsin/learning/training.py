@@ -104,10 +104,9 @@ def fit(
     # Fitted without the held-out rows, whose rare categories must look as new as a later row's.
     encoding = Encoding.fit(features.filter(fitted))
     matrix = encoding.matrix(features, tally)
-    if CLEAN_LABELS in training.harden:
-        sides = (~benign).astype(np.int64), (BENIGN, ATTACK)
-        rows = Examples(matrix, encoding.features, *sides, training.seed, training.threads)
-        trusted = trusted_labels(rows)
+    if not benign.all():
+        rows = Examples.of_two_classes(matrix, ~benign, encoding.features, training.seed)
+        trusted = trusted_labels(rows, training.max_fpr, strict=CLEAN_LABELS in training.harden)
         fitted, held_out = fitted & trusted, held_out & trusted
     counts = _counts(types.filter(fitted | benign))
     classes = [BENIGN, *(kind for kind in counts if kind != BENIGN)]

@@ -1,6 +1,8 @@
-"""Finding attacks that are labelled benign.
+"""Finding attacks that are labelled benign. docs/robustness.md measures how well.
 
-A few of them among the calibration rows lift the threshold above most real attacks.
+A few of them among the calibration rows lift the threshold above many real attacks. Benign rows
+that merely resemble attacks must stay, or the false-positive rate is no longer kept. The two can be
+told apart: lookalikes thin out towards the plainest attacks, and wrong labels do not.
 """
 
 import logging
@@ -9,26 +11,61 @@ import numpy as np
 
 from tocsin.learning.examples import Examples
 from tocsin.learning.stages.boosting import Boosting
-from tocsin.stored import Flags
+from tocsin.stored import Doubles, Flags
 
-_FOLDS = 3
-_JUDGE = Boosting(60, {"min_data_in_leaf": 50})
-_AMONG_ATTACKS = 0.15  # A doubtful row scores higher than this share of the attacks.
-_MOST_DOUBTFUL = 0.1  # Of the benign rows.
+# Small trees that keep splitting where nearly all rows are attacks, so that they rank those too.
+_JUDGE = Boosting(
+    60,
+    {
+        "num_leaves": 6,
+        "learning_rate": 0.2,
+        "min_data_in_leaf": 5,
+        "lambda_l2": 0.1,
+        "feature_fraction": 1,
+    },
+)
+_FOLDS, _JUDGE_ROWS = 3, 30_000
+_BAND = 0.4  # Of the attacks. The plainest band is compared with the next.
+_MOST_RISE, _CHANCE_ROWS = 3, 2  # From the benign rows in the first band to those in the second.
+_MOST_OF_BENIGN, _MOST_OF_ATTACKS = 0.15, 0.5  # More doubtful rows than this are no slip.
+_PLAIN_ATTACKS = 0.85  # Their share. The strict rule doubts every benign row among them.
 
 
-def trusted_labels(examples: Examples) -> Flags:
-    """All but the benign rows that trees fitted on other rows take for plain attacks."""
+def trusted_labels(examples: Examples, max_fpr: float, strict: bool) -> Flags:
+    """False for the benign rows to leave out. `examples` has two classes."""
+    odds, is_attack = _out_of_fold_odds(examples), examples.is_attack
+    shuffled = np.random.default_rng([examples.seed, 6]).permutation(len(odds))  # Breaks ties.
+    ranked = shuffled[np.argsort(-odds[shuffled], kind="stable")]
+    benign = ranked[~is_attack[ranked]]
+    attacks_above = is_attack[ranked].cumsum()[~is_attack[ranked]] / is_attack.sum()
+
+    most = int(_MOST_OF_BENIGN * len(benign))
+    count = _scattered(attacks_above)
+    # Rows that take under half of the false alarms allowed do not reach the threshold.
+    if not max_fpr * len(benign) / 2 <= count <= min(most, _MOST_OF_ATTACKS * is_attack.sum()):
+        count = 0
+    if strict:
+        count = max(count, min(((attacks_above < _PLAIN_ATTACKS) & (odds[benign] > 0)).sum(), most))
+    if count:
+        logging.getLogger(__name__).warning(
+            f"Left out {count:,} rows that are labelled benign but look like attacks."
+        )
+    trusted = np.ones(len(odds), bool)
+    trusted[benign[:count]] = False
+    return trusted
+
+
+def _scattered(attacks_above: Doubles) -> int:
+    """How many benign rows lie evenly among the attacks. 0 if they thin out towards the top."""
+    first, second = np.histogram(attacks_above, [0, _BAND, 2 * _BAND])[0]
+    is_even = second <= _MOST_RISE * (first - _CHANCE_ROWS)
+    return round((first + second) / (2 * _BAND)) if is_even else 0
+
+
+def _out_of_fold_odds(examples: Examples) -> Doubles:
     fold = np.random.default_rng([examples.seed, 5]).permutation(len(examples.classes)) % _FOLDS
     odds = np.zeros(len(fold))
     for number in range(_FOLDS):
-        judge = _JUDGE(examples.rows(fold != number))
+        judge = _JUDGE(examples.rows(fold != number).sample(_JUDGE_ROWS))
         odds[fold == number] = judge.apply(examples.matrix[fold == number])[:, 0]
-    attack = examples.is_attack
-    bars = np.quantile(odds[attack], _AMONG_ATTACKS), np.quantile(odds[~attack], 1 - _MOST_DOUBTFUL)
-    doubtful = ~attack & (odds > max(0, *bars))
-    if doubtful.any():
-        logging.getLogger(__name__).info(
-            f"Rows left out as they are labelled benign but look like attacks: {doubtful.sum():,}."
-        )
-    return np.asarray(~doubtful)
+    return odds

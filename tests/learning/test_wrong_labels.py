@@ -1,0 +1,45 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import tocsin
+from tests.learning.tables import connections
+from tocsin.learning.examples import Examples
+from tocsin.learning.hardening.cleaning import trusted_labels
+
+ROWS = {"normal": 3000, "neptune": 1600, "satan": 400}
+
+
+def relabelled(every):
+    label = pl.when(pl.int_range(pl.len()) % every == 0).then(pl.lit("normal")).otherwise("label")
+    return connections(**ROWS).with_columns(label=label)
+
+
+@pytest.mark.parametrize(("method", "every"), [(None, 40), (None, 8), ("logistic", 40)])
+def test_attacks_labelled_benign_do_not_lift_the_threshold(method, every, caplog):
+    model = tocsin.train(relabelled(every), method=method, threads=1)
+    result = tocsin.evaluate(model, connections(1, **ROWS))
+    assert result["recall"] > 0.99
+    assert result["fpr"] < 0.02
+    assert "labelled benign but look like attacks" in caplog.text
+
+
+def overlapping(distance, attacks):
+    """Two clouds of rows, rightly labelled, whose centres are `distance` deviations apart."""
+    random = np.random.default_rng(0)
+    is_attack = random.random(6000) < attacks
+    matrix = random.normal(size=(6000, 4)) + is_attack[:, None] * distance / 2
+    return Examples.of_two_classes(matrix, is_attack)
+
+
+@pytest.mark.parametrize("distance", [0, 1, 2, 3, 4])
+@pytest.mark.parametrize("attacks", [0.05, 0.5])
+def test_benign_rows_that_only_resemble_attacks_all_stay(distance, attacks):
+    assert trusted_labels(overlapping(distance, attacks), 0.01, strict=False).all()
+
+
+def test_the_strict_rule_leaves_out_those_too():
+    examples = overlapping(3, 0.5)
+    left_out = examples.rows(~trusted_labels(examples, 0.01, strict=True))
+    assert len(left_out.classes) > 20 and not left_out.is_attack.any()
+    assert np.median(left_out.matrix.sum(axis=1) / 2) > 1.5  # Nearer to the attacks' centre.
