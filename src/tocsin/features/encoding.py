@@ -1,5 +1,6 @@
 """Tables to matrices, the same way in training and in scoring."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,10 +36,11 @@ class Encoding(Stored, kind="encoding"):
     features: tuple[Feature, ...]
 
     @classmethod
-    def fit(cls, table: pl.DataFrame) -> "Encoding":
-        return cls(tuple(_feature(column) for column in table.iter_columns()))
+    def fit(cls, table: Iterable[pl.Series]) -> "Encoding":
+        return cls(tuple(map(_feature, table)))
 
-    def matrix(self, table: pl.DataFrame, tally: Tally | None = None) -> Floats:
+    def matrix(self, table: pl.DataFrame, tally: Tally | None = None, first_row: int = 1) -> Floats:
+        """`first_row` is for messages about a part of a longer table."""
         found = [columns.find(table, feature.name) for feature in self.features]
         if absent := [f.name for f, name in zip(self.features, found, strict=True) if name is None]:
             raise TocsinError(
@@ -49,7 +51,7 @@ class Encoding(Stored, kind="encoding"):
         for index, (feature, name) in enumerate(zip(self.features, found, strict=True)):
             column = table[str(name)]
             if feature.levels is None:
-                values = _numbers(column, tally or Tally())
+                values = _numbers(column, tally or Tally(), first_row)
             else:
                 values = _ranks(column, feature.levels)
             cells = matrix[:, index]
@@ -89,7 +91,7 @@ def _parsed(text: pl.Series) -> pl.Series:
     return text.replace(_TRUTHS).cast(pl.Float64, strict=False)
 
 
-def _numbers(column: pl.Series, tally: Tally) -> pl.Series:
+def _numbers(column: pl.Series, tally: Tally, first_row: int) -> pl.Series:
     if column.dtype == pl.Duration:
         return column.dt.total_microseconds() / 1e6
     if _is_number(column):
@@ -98,7 +100,7 @@ def _numbers(column: pl.Series, tally: Tally) -> pl.Series:
     numbers = _parsed(text)
     unread = (text.is_not_null() & numbers.is_null()).arg_true()
     if len(unread):
-        where = f'row {unread[0] + 1:,}: {column.name} is "{column[unread[0]]!s:.40}"'
+        where = f'row {first_row + unread[0]:,}: {column.name} is "{column[unread[0]]!s:.40}"'
         if 2 * len(unread) > text.count():
             raise TocsinError(f"In {where}, not a number as it was in training.")
         tally.skip("value_not_a_number", len(unread), where)

@@ -1,7 +1,6 @@
 """A fitted method with all that it needs to judge the rows of a table."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +11,11 @@ from tocsin.features.encoding import Encoding
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.scorers.base import Scorer
+from tocsin.parallel import in_parallel
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Stored, require
 
-CHUNK_ROWS = 8192  # Keeps each step's intermediate results in the processor's cache.
+CHUNK_ROWS = 2048  # Keeps each step's intermediate results in the processor's cache.
 HARDENED = " hardened by "  # In a method's name, before its defences.
 
 
@@ -49,10 +49,10 @@ class Classifier(Stored, kind="classifier"):
         return self.calibration.threshold(self.promised_fpr, self.scorer.gives_log_odds)
 
     def score(
-        self, table: pl.DataFrame, threads: int = 1, tally: Tally | None = None
+        self, table: pl.DataFrame, threads: int = 1, tally: Tally | None = None, first_row: int = 1
     ) -> pl.DataFrame:
         """For each row its `verdict`, `score`, `p_value` and `category`."""
-        judged = in_chunks(self._judge, self.encoding.matrix(table, tally), threads)
+        judged = in_chunks(self._judge, self.encoding.matrix(table, tally, first_row), threads)
         scores, p_values, categories = judged.reshape(-1, 3).T
         category = categories.astype(np.uint32)
         return pl.DataFrame(
@@ -66,9 +66,9 @@ class Classifier(Stored, kind="classifier"):
 
     def _judge(self, rows: Array) -> Array:
         """Each row's score, p-value and category, which is 0 if it is benign."""
-        scores, category = self.scorer.score(rows), np.zeros(len(rows))
-        if (flagged := scores > self.threshold).any():
-            category[flagged] = 1 + self.scorer.categorise(rows[flagged])
+        scores, categories = self.scorer.judge(rows, self.threshold)
+        category = np.zeros(len(rows))
+        category[scores > self.threshold] = 1 + categories
         return np.column_stack([scores, self.calibration.p_values(scores), category])
 
 
@@ -77,5 +77,4 @@ def in_chunks(function: Callable[[Array], Array], matrix: Array, threads: int) -
     chunks = [matrix[start : start + CHUNK_ROWS] for start in range(0, len(matrix), CHUNK_ROWS)]
     if len(chunks) <= 1:
         return function(matrix) if chunks else np.empty(0)
-    with ThreadPoolExecutor(threads) as pool:
-        return np.concatenate(list(pool.map(function, chunks)))
+    return np.concatenate(list(in_parallel(function, chunks, threads)))

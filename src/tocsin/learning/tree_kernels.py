@@ -13,6 +13,7 @@ from tocsin.compilation import kernel, subroutine
 from tocsin.stored import Array, Doubles, Floats, Integers
 
 BLOCK_ROWS = 256
+WALKING_ROWS = 2500  # Large trees do not fit the cache, so each is used on more rows once loaded.
 MASK_BITS = 32
 SPLITS_PER_PASS = 4
 SPLIT = np.dtype([("lane", np.uint32), ("threshold", np.float32), ("left_leaves", np.uint32)])
@@ -79,25 +80,44 @@ def add_by_masks(
                     total[row] += leaf_values[column, first + trailing_zeros(alive[row])]
 
 
+@subroutine
+def _descend(block: Floats, nodes: tuple[Array, ...], rows: int, at: Array, walking: Array) -> None:
+    """Move all rows down a level at a time, from the nodes that they are `at` to their leaves.
+
+    The steps of different rows overlap in the processor, and none is a branch to mispredict.
+    """
+    lane, threshold, children, is_split = nodes
+    while rows:
+        still = np.uint64(0)
+        for place in range(rows):
+            row = walking[place]
+            node = at[row]
+            child = children[node, np.uint64(block[lane[node], row] > threshold[node])]
+            at[row], walking[still] = child, row
+            still += np.uint64(is_split[child])
+        rows = np.int64(still)  # type: ignore[assignment]
+
+
 @kernel
 def add_by_walking(
     cells: Floats,
     strides: tuple[int, int],
-    roots: Integers,
-    output: Integers,
-    nodes: tuple[Array, ...],
-    value: Doubles,
+    lanes: Integers,
+    trees: tuple[Any, ...],
+    scratch: tuple[Floats, Array, Array],
     totals: Doubles,
 ) -> None:
     """For trees of any size."""
-    feature, threshold, missing_left, right = nodes
-    for start in range(0, totals.shape[1], BLOCK_ROWS):
+    output, roots, nodes, values = trees
+    block, at, walking = scratch
+    for start in range(0, totals.shape[1], len(at)):
+        rows = min(len(at), totals.shape[1] - start)
+        _load_block(cells, strides, lanes, start, rows, block)
         for tree in range(len(roots)):
-            for row in range(start, min(start + BLOCK_ROWS, totals.shape[1])):
-                node = roots[tree]
-                while feature[node] >= 0:
-                    cell = cells[row * strides[0] + feature[node] * strides[1]]
-                    left = missing_left[node] if np.isnan(cell) else cell <= threshold[node]
-                    node = node + 1 if left else right[node]
-                for column in range(value.shape[1]):
-                    totals[output[tree] + column, row] += value[node, column]
+            for row in range(rows):
+                at[row], walking[row] = roots[tree], row
+            _descend(block, nodes, rows, at, walking)
+            first = np.uint64(output[tree])
+            for row in range(rows):
+                for column in range(values.shape[1]):
+                    totals[first + np.uint64(column), start + row] += values[at[row], column]

@@ -30,6 +30,12 @@ class Scorer(Stored, ABC):
     def categorise(self, matrix: Array) -> Integers:
         """For rows taken to be attacks, positions in `categories`."""
 
+    def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
+        """Every row's score, and the categories of the rows that score above the threshold."""
+        scores = self.score(matrix)
+        flagged = matrix[scores > threshold]
+        return scores, self.categorise(flagged) if len(flagged) else np.zeros(0, np.int64)
+
 
 @dataclass(frozen=True)
 class Chain(Step, kind="chain"):
@@ -96,8 +102,14 @@ class Direct(Scorer, kind="direct"):
         return attack_score(self.step.apply(matrix))
 
     def categorise(self, matrix: Array) -> Integers:
+        return self._most_voted(self.step.apply(matrix))
+
+    def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
+        scores = attack_score(output := self.step.apply(matrix))
+        return scores, self._most_voted(output[scores > threshold])
+
+    def _most_voted(self, output: Array) -> Integers:
         if len(self.categories) == 1:
-            return np.zeros(len(matrix), np.int64)
-        votes = self.step.apply(matrix)[:, 1:]
-        require(votes.shape[1] == len(self.categories), "votes do not match the categories")
-        return np.asarray(votes.argmax(axis=1), np.int64)
+            return np.zeros(len(output), np.int64)
+        require(output.shape[1] == 1 + len(self.categories), "votes do not match the categories")
+        return np.asarray(output[:, 1:].argmax(axis=1), np.int64)

@@ -28,7 +28,9 @@ class Marks(Step, kind="marks"):
 
     def apply(self, matrix: Array) -> Array:
         require(self.columns.max(initial=0) < matrix.shape[1], "a marked feature is missing")
-        return np.hstack([matrix, matrix[:, self.columns] == self.values], dtype=np.float32)
+        columns = matrix.T  # Whole columns are the quickest to copy, and what trees read.
+        marks = columns[self.columns] == self.values[:, None]
+        return np.vstack([columns, marks], dtype=np.float32).T
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda values: values,
     "relu": lambda values: np.maximum(values, 0),
     "tanh": np.tanh,
-    "sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
+    "sigmoid": lambda values: 0.5 + 0.5 * np.tanh(values / 2),
     "softmax": _softmax,
     "square": np.square,
     "clip": lambda values: np.clip(values, 0, 1),
@@ -62,11 +62,14 @@ class Dense(Step, kind="dense"):
         numbers = (signed_log(numbers) if self.logarithmic else numbers) - self.centre
         if self.imputes:
             numbers[np.isnan(numbers)] = 0
-        indicators = [
-            matrix[:, [column]] == np.arange(self.levels[column])
-            for column in np.flatnonzero(self.levels)
-        ]
-        return np.hstack([numbers / self.scale, *indicators])
+        output = np.zeros((len(matrix), len(self.scale) + self.levels.sum()))
+        np.divide(numbers, self.scale, out=output[:, : len(self.scale)])
+        firsts = len(self.scale) + self.levels.cumsum() - self.levels
+        for column in np.flatnonzero(self.levels):
+            ranks = matrix[:, column]
+            rows = np.flatnonzero((ranks >= 0) & (ranks < self.levels[column]))
+            output[rows, firsts[column] + ranks[rows].astype(np.int64)] = 1
+        return output
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,11 @@ class NeighbourIndex(Stored, kind="neighbour-index"):
         squares = np.full((len(matrix), self.neighbours), np.finfo(np.float32).max, np.float32)
         found = np.zeros(squares.shape, np.int64)
         sums = np.empty(BLOCK_ROWS, np.float32)
-        queries = self._widest_first(queries)
+        order = first_block.argsort(kind="stable")
+        queries, first_block = self._widest_first(queries[order]), first_block[order]
         find_nearest(self._blocks, queries, first_block, self.partial, sums, (squares, found))
-        return np.sqrt(squares), found
+        back = order.argsort()
+        return np.sqrt(squares[back]), found[back]
 
     @cached_property
     def _columns(self) -> Integers:

@@ -32,9 +32,13 @@ class Recurrent(Step, kind="recurrent"):
 
     def apply(self, matrix: Array) -> Array:
         state = memory = np.zeros((len(matrix), len(self.feedback)))
-        for step in as_sequences(matrix).transpose(1, 0, 2):
-            gates = self.inputs.apply(np.nan_to_num(step)) + state @ self.feedback
-            padding = np.isnan(step[:, :1])
+        for number, step in enumerate(as_sequences(matrix).transpose(1, 0, 2)):
+            gates, padding = (
+                self.inputs.apply(np.where(np.isnan(step), 0, step)),
+                np.isnan(step[:, :1]),
+            )
+            if number:
+                gates += state @ self.feedback
             if self.cell == "lstm":
                 *controls, candidate = np.split(gates, 4, axis=1)
                 admit, keep, show = map(ACTIVATIONS["sigmoid"], controls)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tocsin.learning.tree_kernels import (
     MASK_BITS,
     SPLIT,
     SPLITS_PER_PASS,
+    WALKING_ROWS,
     add_by_masks,
     add_by_walking,
 )
@@ -58,22 +60,21 @@ class Trees(Step, kind="trees"):
         return int(self.output.max()) + int(self.value.shape[1])
 
     def apply(self, matrix: Array) -> Doubles:
-        require(matrix.ndim == 2 and self.feature.max() < matrix.shape[1], "a feature is missing")
+        lanes = self._lanes[0]
+        require(matrix.ndim == 2 and lanes[-1] // 2 < matrix.shape[1], "a feature is missing")
         matrix = np.require(matrix, np.float32, ["A", "W"])
         if not matrix.flags.forc:
             matrix = np.asfortranarray(matrix)
         strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, len(matrix))
         cells = matrix.ravel("K")
         totals = np.zeros((self.outputs, len(matrix)))
+        rows = BLOCK_ROWS if self._masks else min(WALKING_ROWS, len(matrix) + 1)
+        block = np.zeros((len(lanes), rows), np.float32)
+        first, second = np.empty((2, rows), np.uint32)
         if self._masks is None:
-            nodes = (self.feature, self.threshold, self.missing_left, self.right)
-            value = np.ascontiguousarray(self.value)
-            add_by_walking(cells, strides, self.roots, self.output, nodes, value, totals)
+            add_by_walking(cells, strides, lanes, self._walks, (block, first, second), totals)
         else:
-            lanes, *trees = self._masks
-            block = np.zeros((len(lanes), BLOCK_ROWS), np.float32)
-            alive = np.empty(BLOCK_ROWS, np.uint32)
-            add_by_masks(cells, strides, lanes, (self.output, *trees), (block, alive), totals)
+            add_by_masks(cells, strides, lanes, self._masks, (block, first), totals)
         return totals.T
 
     def plus(self, other: "Trees") -> "Trees":
@@ -95,6 +96,21 @@ class Trees(Step, kind="trees"):
         return np.repeat(np.arange(len(self.roots)), self._ends - self.roots)
 
     @cached_property
+    def _lanes(self) -> tuple[Integers, Array]:
+        """Each pair of a feature and a side for its NaNs that is split on, and each node's."""
+        pairs = np.where(self.feature == LEAF, 0, 2 * self.feature + self.missing_left)
+        lanes, lane = np.unique(pairs, return_inverse=True)
+        return lanes, lane.astype(np.uint32)
+
+    @cached_property
+    def _walks(self) -> tuple[Any, ...]:
+        """The trees as `add_by_walking` takes them. Both children of a leaf are the leaf itself."""
+        is_split, node = self.feature != LEAF, np.arange(len(self.feature))
+        children = np.column_stack([node + is_split, np.where(is_split, self.right, node)])
+        nodes = self._lanes[1], self.threshold, children.astype(np.uint32), is_split
+        return self.output, self.roots, nodes, np.ascontiguousarray(self.value)
+
+    @cached_property
     def _masks(self) -> tuple[Array, ...] | None:
         """The trees as `add_by_masks` takes them, unless one has more leaves than a mask bits."""
         is_leaf = self.feature == LEAF
@@ -109,11 +125,8 @@ class Trees(Step, kind="trees"):
         padded = -(-counts // SPLITS_PER_PASS) * SPLITS_PER_PASS
         bounds = np.append(0, np.cumsum(padded))
         places = bounds[tree] + np.arange(len(nodes)) - (np.cumsum(counts) - counts)[tree]
-        lanes, lane = np.unique(
-            2 * self.feature[nodes] + self.missing_left[nodes], return_inverse=True
-        )
         splits = np.zeros(bounds[-1], SPLIT)  # Padding has no leaves to rule out.
-        splits["lane"][places] = lane
+        splits["lane"][places] = self._lanes[1][nodes]
         splits["threshold"][places] = self.threshold[nodes]
         splits["left_leaves"][places] = (1 << rank[self.right[nodes]]) - (1 << rank[nodes])
-        return lanes, bounds, splits, first_leaf, np.ascontiguousarray(self.value[is_leaf].T)
+        return self.output, bounds, splits, first_leaf, np.ascontiguousarray(self.value[is_leaf].T)
