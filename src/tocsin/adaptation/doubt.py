@@ -60,12 +60,16 @@ def most_instructive(
     """
     random = np.random.default_rng(seed)
     doubt = np.exp(-np.abs(margins)) + _LEAST_DOUBT
-    candidates = np.argsort(random.exponential(size=len(rows)) / doubt)[: _CANDIDATES * count]
+    draws = random.exponential(size=len(rows)) / doubt
+    last = min(_CANDIDATES * count, len(rows)) - 1
+    candidates = np.argpartition(draws, last)[: last + 1]
+    candidates = candidates[draws[candidates].argsort()]
     points, known = scale.apply(rows[candidates]), scale.apply(known[-MOST_KNOWN:])
     novelty = distances(points, known) if len(known) else np.full(len(points), 1e6)
     chosen: list[int] = []
     luck = random.exponential(size=len(points)) ** 3  # So odds go with the cube root.
     while len(chosen) < count and novelty.any():
         chosen.append(int((novelty / luck).argmax()))
-        novelty = np.minimum(novelty, np.linalg.norm(points - points[chosen[-1]], axis=1))
+        gaps = points - points[chosen[-1]]
+        novelty = np.minimum(novelty, np.sqrt(np.einsum("ij,ij->i", gaps, gaps)))
     return np.asarray(candidates[chosen], np.int64)

@@ -6,7 +6,6 @@ from tocsin.features.encoding import Encoding
 from tocsin.features.labels import BENIGN
 from tocsin.learning.examples import Examples
 from tocsin.learning.scorers.linear import Dense
-from tocsin.learning.scorers.neighbours import NeighbourIndex
 from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Array, Doubles, Floats
 
@@ -23,5 +22,8 @@ def scaling(encoding: Encoding, matrix: Floats) -> Dense:
 
 def distances(points: Array, landmarks: Array) -> Doubles:
     """From each scaled row to the nearest landmark."""
-    index = NeighbourIndex(landmarks.astype(np.float32), 1, True)
-    return np.asarray(index.nearest(points)[0][:, 0], np.float64)
+    single = landmarks.astype(np.float32)
+    # Minus half of each squared distance, but for the point's own length, which changes no order.
+    nearness = points.astype(np.float32) @ single.T
+    nearness -= np.einsum("ij,ij->i", single, single) / 2
+    return np.asarray(np.linalg.norm(points - landmarks[nearness.argmax(axis=1)], axis=1))

@@ -1,6 +1,7 @@
 """Trees fitted by LightGBM or scikit-learn, as plain arrays."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,22 +26,13 @@ class Tree(NamedTuple):
     cover: Array
 
 
-def join(trees: Sequence[Tree], output: Iterable[int] | None = None) -> Trees:
-    ordered = [_in_preorder(tree) for tree in trees]
-    sizes = [len(tree.left) for tree in ordered]
-    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
-    nodes = Tree(*map(np.concatenate, zip(*ordered, strict=True)))
-    is_leaf = nodes.left < 0
-    return Trees(
-        roots=roots,
-        output=np.zeros_like(roots) if output is None else np.fromiter(output, np.int64),
-        feature=np.where(is_leaf, LEAF, nodes.feature).astype(np.int64),
-        threshold=_rounded_down(nodes.threshold),
-        missing_left=nodes.missing_left.astype(bool),
-        right=np.where(is_leaf, LEAF, nodes.right + np.repeat(roots, sizes)).astype(np.int64),
-        value=nodes.value.astype(np.float64),
-        cover=nodes.cover.astype(np.float32),
-    )
+def join(trees: Sequence[Tree]) -> Trees:
+    """Trees that all add to the same columns."""
+    sizes = [len(tree.left) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]])
+    nodes, shift = Tree(*map(np.concatenate, zip(*trees, strict=True))), roots.repeat(sizes)
+    left = np.where(nodes.left < 0, LEAF, nodes.left + shift)
+    return _in_preorder(nodes._replace(left=left, right=nodes.right + shift), roots, outputs=1)
 
 
 def from_sklearn(tree: Any, value: Array) -> Tree:
@@ -53,46 +45,57 @@ def from_sklearn(tree: Any, value: Array) -> Tree:
 
 def from_lightgbm(booster: Any) -> Trees:
     """The result equals `booster.predict(matrix, raw_score=True)` for a float32 matrix."""
-    sections = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
-    classes = booster.num_model_per_iteration()
-    trees = [_lightgbm_tree(section) for section in sections]
-    return join(trees, (index % classes for index in range(len(trees))))
-
-
-def _lightgbm_tree(section: str) -> Tree:
-    lines = dict(line.split("=") for line in section.splitlines() if "=" in line)
+    text = booster.model_to_string().partition("end of trees")[0]
 
     def numbers(name: str, dtype: type = float) -> Array:
-        return np.array(lines[name].split(), dtype)
+        """A field of all the trees, one after the other."""
+        return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), dtype)
 
     decision, threshold = numbers("decision_type", int), numbers("threshold")
     require(not (decision & (_CATEGORICAL | _ZERO_IS_MISSING)).any(), "a split is not numeric")
     # A feature that had no NaN in training treats one as zero.
     missing_left = np.where(decision & _NAN_IS_MISSING, decision & _DEFAULT_LEFT, threshold >= 0)
     threshold[threshold == -_ZERO] = np.nextafter(-_ZERO, -1)
-    # Leaf i is written as ~i. Here it follows the splits.
-    children = numbers("left_child", int), numbers("right_child", int)
-    left, right = (np.where(child < 0, len(decision) + ~child, child) for child in children)
+    # LightGBM writes a tree's leaf i as ~i. Here all the leaves follow all the splits.
+    leaves = numbers("num_leaves", int)
+    splits = leaves - 1
+    first_split, first_leaf = splits.cumsum() - splits, splits.sum() + leaves.cumsum() - leaves
+    left, right = (
+        np.where(child < 0, first_leaf.repeat(splits) + ~child, first_split.repeat(splits) + child)
+        for child in (numbers("left_child", int), numbers("right_child", int))
+    )
     of_splits = (left, right, numbers("split_feature", int), threshold, missing_left)
-    leaves = np.full(len(decision) + 1, LEAF)
-    return Tree._make([
-        *(np.append(array, leaves) for array in of_splits),
+    nodes = Tree._make([
+        *(np.append(array, np.full(leaves.sum(), LEAF)) for array in of_splits),
         np.append(numbers("internal_value"), numbers("leaf_value"))[:, None],
         np.append(numbers("internal_count"), numbers("leaf_count")),
     ])  # fmt: skip
+    roots = np.where(splits > 0, first_split, first_leaf)
+    return _in_preorder(nodes, roots, booster.num_model_per_iteration())
 
 
-def _in_preorder(tree: Tree) -> Tree:
-    left, right = tree.left.tolist(), tree.right.tolist()
-    order, pending = [], [0]
+def _in_preorder(nodes: Tree, roots: Array, outputs: int) -> Trees:
+    """`nodes` holds all the trees, which take turns at the `outputs`."""
+    left, right = nodes.left.tolist(), nodes.right.tolist()
+    order, pending = [], roots[::-1].tolist()
     while pending:
         order.append(node := pending.pop())
         if left[node] >= 0:
             pending += right[node], left[node]
-    place = np.zeros(len(left), np.int64)
-    place[order] = np.arange(len(order))
-    moved = Tree(*(array[order] for array in tree))
-    return moved._replace(right=place[np.maximum(moved.right, 0)])
+    moved = np.array(order)
+    nodes, place = Tree(*(array[moved] for array in nodes)), np.zeros(len(left), np.int64)
+    place[moved] = np.arange(len(moved))
+    is_leaf = nodes.left < 0
+    return Trees(
+        roots=place[roots],
+        output=np.arange(len(roots)) % outputs,
+        feature=np.where(is_leaf, LEAF, nodes.feature).astype(np.int64),
+        threshold=_rounded_down(nodes.threshold),
+        missing_left=nodes.missing_left.astype(bool),
+        right=np.where(is_leaf, LEAF, place[nodes.right * ~is_leaf]),
+        value=nodes.value.astype(np.float64),
+        cover=nodes.cover.astype(np.float32),
+    )
 
 
 def _rounded_down(thresholds: Array) -> Floats:
