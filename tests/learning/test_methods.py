@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -111,8 +112,17 @@ def test_the_estimator_answers_in_the_labels_that_it_was_given(attacks):
     estimator = TocsinClassifier().fit(table.drop(columns="label"), table["label"])
     predicted = estimator.predict(later)
     assert (predicted == later["label"]).mean() > 0.97
-    positive = predicted == "normal" if len(attacks) == 1 else predicted != "normal"
-    np.testing.assert_array_equal(estimator.decision_function(later) > 0, positive)
+    decisions = estimator.decision_function(later)
+    positions = (decisions > 0).astype(int) if len(attacks) == 1 else decisions.argmax(axis=1)
+    np.testing.assert_array_equal(estimator.classes_[positions], predicted)
+    assert estimator.feature_names_in_.tolist() == table.columns[:-1].tolist()
+
+
+def test_calibrated_probabilities_name_each_of_several_classes():
+    table = connections().to_pandas()
+    rows, labels = table.drop(columns="label"), table["label"]
+    calibrated = CalibratedClassifierCV(TocsinClassifier("softmax"), cv=2).fit(rows, labels)
+    assert calibrated.score(rows, labels) > 0.97
 
 
 def test_the_estimator_takes_sparse_matrices_lists_and_columns_without_names():

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from tocsin.errors import TocsinError
@@ -34,20 +35,27 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         table = as_frame(_dense(X))
         self.n_features_in_ = table.width
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.array(table.columns, object)
         types = self._types(None if y is None else column_or_1d(y, warn=True))
         check_consistent_length(table, types)
         self.classifier_ = fit(table, types, Training(self.method, self.max_fpr, self.seed))
         return self
 
     def predict(self, X: Any) -> Array:
-        categories = self._scored(X)["category"].replace(BENIGN, str(self.benign_index_))
-        codes = categories.cast(pl.Int64, strict=False).fill_null(self.commonest_attack_)
-        return np.asarray(self.classes_[codes.to_numpy()])
+        return np.asarray(self.classes_[self._positions(self._scored(X))])
 
     def decision_function(self, X: Any) -> Array:
-        """Positive for attacks. With two classes, positive for the second, as is the custom."""
-        margin = self._scored(X)["score"].to_numpy() - self.classifier_.threshold
-        return np.asarray(-margin if len(self.classes_) == 2 and self.benign_index_ else margin)
+        """The distance from the threshold, in scikit-learn's shapes.
+
+        With two classes it is positive for the second. With more there is a column for each, and
+        only that of the predicted class is positive.
+        """
+        scored = self._scored(X)
+        distance = np.abs(scored["score"].to_numpy() - self.classifier_.threshold)[:, None]
+        is_predicted = self._positions(scored)[:, None] == np.arange(len(self.classes_))
+        signed = np.where(is_predicted, distance, -distance)
+        return np.asarray(signed[:, 1] if len(self.classes_) == 2 else signed)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -57,6 +65,7 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _types(self, labels: Array | None) -> pl.Series | None:
         """Learn the classes, and call each but the benign one by its position among them."""
         if labels is not None:
+            assert_all_finite(labels, input_name="y")
             self.classes_, codes = np.unique(labels, return_inverse=True)
             self.benign_index_ = self._benign_index()
         if labels is None or len(self.classes_) == 1:
@@ -76,6 +85,11 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise TocsinError(f"X has {table.width} columns, and training had {len(names)}.")
             table = table.rename(dict(zip(table.columns, names, strict=True)))
         return self.classifier_.score(table, Training.threads)
+
+    def _positions(self, scored: pl.DataFrame) -> Array:
+        """Of each row's class, among `classes_`."""
+        categories = scored["category"].replace(BENIGN, str(self.benign_index_))
+        return categories.cast(pl.Int64, strict=False).fill_null(self.commonest_attack_).to_numpy()
 
     def _benign_index(self) -> int:
         if self.benign is None:
