@@ -5,7 +5,7 @@ from sklearn.isotonic import IsotonicRegression
 
 import tocsin
 from tests.learning.tables import connections
-from tocsin.adaptation import errors
+from tocsin.adaptation import mistakes
 from tocsin.adaptation.chronology import in_time_order
 from tocsin.adaptation.doubt import VennAbers
 from tocsin.api import adapting
@@ -17,7 +17,7 @@ def model():
     return tocsin.train(connections(normal=2000, neptune=400, satan=200))
 
 
-def mistakes(*rates, each=1500, seed=0):
+def wrong_at(*rates, each=1500, seed=0):
     return np.random.default_rng(seed).random(each * len(rates)) < np.repeat(rates, each)
 
 
@@ -58,20 +58,20 @@ def test_the_rows_asked_for_are_new_and_unlike_those_with_labels(model):
     assert (asked["p_lower"] < asked["p_upper"]).all()
 
 
-@pytest.mark.parametrize("name", errors.TESTS)
+@pytest.mark.parametrize("name", mistakes.TESTS)
 def test_each_test_sees_a_rise_in_mistakes_soon(name):
-    places = errors.changes(mistakes(0.03, 0.4))[name]
+    places = mistakes.changes(wrong_at(0.03, 0.4))[name]
     assert any(1500 <= place < 1800 for place in places)
 
 
 @pytest.mark.parametrize("name", ["DDM", "ADWIN"])
 def test_a_steady_rate_is_seldom_taken_for_a_change(name):
-    assert sum(errors.TESTS[name](mistakes(0.05, seed=n)) is not None for n in range(10)) <= 1
+    assert sum(mistakes.TESTS[name](wrong_at(0.05, seed=n)) is not None for n in range(10)) <= 1
 
 
 def test_no_labels_and_no_mistakes_are_no_change():
     for wrong in (np.zeros(0, bool), np.zeros(500, bool)):
-        assert not any(errors.changes(wrong).values())
+        assert not any(mistakes.changes(wrong).values())
 
 
 def test_venn_abers_equals_isotonic_regression_with_each_label():

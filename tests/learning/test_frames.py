@@ -38,6 +38,27 @@ def test_pandas_columns_may_be_numbered_mixed_or_binned():
     assert tocsin.evaluate(model, table)["accuracy"] > 0.98
 
 
+def test_a_long_table_is_scored_and_evaluated_in_parts(monkeypatch):
+    model = tocsin.train(TABLE, method="cart")
+    whole = model.score(TABLE), tocsin.evaluate(model, TABLE)
+    monkeypatch.setattr("tocsin.features.user_data.SLICE_ROWS", 500)
+    assert model.score(TABLE).equals(whole[0])
+    assert tocsin.evaluate(model, TABLE) == whole[1]
+    assert model.score(TABLE.clear()).schema == whole[0].schema
+    words = pl.when(pl.int_range(pl.len()) >= 1000).then(pl.lit("many")).otherwise("count")
+    with pytest.raises(tocsin.TocsinError, match='row 1,001: count is "many"'):
+        model.score(TABLE.with_columns(count=words))
+
+
+def test_a_test_table_may_have_its_own_word_for_benign(caplog):
+    model = tocsin.train(TABLE, method="cart")
+    other = TABLE.with_columns(pl.col("label").replace("normal", "fine"))
+    assert tocsin.evaluate(model, other, benign="Fine") == tocsin.evaluate(model, TABLE)
+    assert not caplog.text
+    tocsin.evaluate(model, other)
+    assert 'Every label was read as an attack: "fine"' in caplog.text
+
+
 def test_what_is_skipped_is_logged(caplog):
     scores(TABLE.with_columns(pl.col("label").replace("satan", None)))
     assert "Read 1,300 rows" in caplog.text

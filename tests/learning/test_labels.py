@@ -108,6 +108,8 @@ def test_features_are_not_taken_for_leaks(name):
     [
         (["10.0.0.1", "fe80::1:2"], "an address"),
         (["2024/01/02 03:04:05"], "a time"),
+        (["02.01.2024 03:04"], "a time"),
+        (["Jan  2 03:04:05"], "a time"),
         ([datetime(2024, 1, 2)], "a time"),
         ([1_700_000_000_000 + 7 * n for n in range(100)], "a time"),
         (list(range(100)), "an identifier"),

@@ -24,6 +24,12 @@ def test_attacks_labelled_benign_do_not_lift_the_threshold(method, every, caplog
     assert "labelled benign but look like attacks" in caplog.text
 
 
+def test_nor_that_of_an_adapted_model():
+    start = tocsin.train(connections(), method="boosted-trees", threads=1)
+    model = tocsin.train(relabelled(20), start=start, threads=1)
+    assert tocsin.evaluate(model, connections(1, **ROWS))["recall"] > 0.99
+
+
 def overlapping(distance, attacks):
     """Two clouds of rows, rightly labelled, whose centres are `distance` deviations apart."""
     random = np.random.default_rng(0)

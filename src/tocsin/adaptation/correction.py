@@ -13,6 +13,8 @@ from tocsin.features.encoding import Encoding, Feature
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration, hold_out
 from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
+from tocsin.learning.examples import Examples
+from tocsin.learning.hardening.cleaning import trusted_labels
 from tocsin.learning.hybrid.invention import anomalies
 from tocsin.learning.scorers.corrected import MAX_MARKS, Blank, Corrected, Marks, margins
 from tocsin.learning.scorers.trees import Trees
@@ -97,9 +99,11 @@ def adapted_to_table(
     tally: Tally,
 ) -> Classifier:
     if labelling:
-        types = labelling.types(table)
-        tally.skip("unlabelled_row", types.null_count())
-        table, types = table.filter(types.is_not_null()), types.drop_nulls()
+        table, types = labelling.labelled(table, tally)
+        matrix, is_attack = start.encoding.matrix(table), (types != BENIGN).to_numpy()
+        examples = Examples.of_two_classes(matrix, is_attack, seed=training.seed)
+        trusted = trusted_labels(examples, training.max_fpr)
+        table, types = table.filter(trusted), types.filter(trusted)
     elif start.labelling:
         raise TocsinError(
             "The table has no label column, and its attacks would be learned as benign. "

@@ -6,7 +6,7 @@ import numpy as np
 
 from tocsin.adaptation.doubt import VennAbers
 from tocsin.adaptation.drift import LEAST_ROWS, Drift
-from tocsin.adaptation.errors import lasting_rises
+from tocsin.adaptation.mistakes import lasting_rises
 from tocsin.features.flow_view import Meaning
 from tocsin.records.wording import counted, listed
 from tocsin.stored import Doubles, Flags

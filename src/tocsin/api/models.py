@@ -85,7 +85,7 @@ def train(
             found = Labelling.find(table, label, meant)
             check_benign(table, found, benign)
             table = _computable(table, found) if for_traffic else table
-            parts = _table_parts(table, found, training, reading.tally, keep, start)
+            parts = _fitted_parts(table, found, training, reading.tally, keep, start)
     return Model.made_now(parts, read=reading.tally.sentence(), seed=str(seed))
 
 
@@ -99,6 +99,7 @@ def evaluate(
     data: Any,
     *,
     label: str | None = None,
+    benign: Names = (),
     home: Names = (),
     report: File | None = None,
     reading: Reading | None = None,
@@ -107,9 +108,11 @@ def evaluate(
     """Compare a model's verdicts with the labels of `data`. `report` is an HTML file to write."""
     model = model if isinstance(model, Model) else load(model)
     with reading_by(reading, options) as reading:
-        scored = model.scored(Data.open(data, reading, label), home)
+        scored = model.scored(Data.open(data, reading, label), home, label)
         column = "label" if scored.is_traffic else label
-        types = metrics.true_types(model.classifier, scored.rows, column, reading.tally)
+        types = metrics.true_types(
+            model.classifier, scored.rows, column, reading.tally, several(benign)
+        )
     if report is not None:
         from tocsin.outputs.evaluation_report import write_evaluation_report
 
@@ -124,11 +127,10 @@ def _computable(table: pl.DataFrame, labelling: Labelling | None) -> pl.DataFram
             f"--for-traffic needs a table with KDD's columns, and this one has {len(features)} of "
             f"the {len(KDD.meanings)} that can be computed from flows."
         )
-    labels = (labelling.column, labelling.type_column) if labelling else ()
-    return table.select(*features, *filter(None, labels))
+    return table.select(*features, *(labelling.columns if labelling else ()))
 
 
-def _table_parts(
+def _fitted_parts(
     table: pl.DataFrame,
     labelling: Labelling | None,
     training: "Training",

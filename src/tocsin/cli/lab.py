@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import lab_drift, lab_robustness
-from tocsin.cli.models import AsTable, Benign, Label, ModelFile
+from tocsin.cli.models import AsTable, Benign, Keep, Label, MaxFpr, ModelFile
 from tocsin.cli.options import Format, Inputs, Layout, Threads
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in
 from tocsin.cli.terminal import reading_inputs
-from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace
 from tocsin.outputs.sheets import as_text, write_page
 
@@ -68,10 +67,8 @@ def compare(
     label: Label = None,
     benign: Benign = None,
     as_table: AsTable = False,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="As for `train`. Repeatable.")
-    ] = None,
-    max_fpr: Annotated[float, typer.Option(metavar="RATE", help="As for `train`.")] = 0.01,
+    keep: Keep = None,
+    max_fpr: MaxFpr = 0.01,
     layout: Format = Layout.TEXT,
     report: Report = None,
     work: Work = None,
@@ -84,16 +81,14 @@ def compare(
         journal_in(work) as journal,
     ):
         from tocsin.lab.compare import Comparison, as_json, chosen_methods
-        from tocsin.lab.datasets import examples
+        from tocsin.lab.datasets import examples, labelled_examples
         from tocsin.learning.training import Training
 
         names = chosen_methods(method or USUAL_METHODS)
         training = Training(max_fpr=max_fpr, threads=reading.threads)
-        how = reading, label, benign or (), as_table or bool(keep)
-        table, labelling = examples(inputs, *how)
-        if not labelling:
-            raise TocsinError("The input has no label column. Name it with --label.")
-        later = examples(test, *how)[0] if test else None
+        as_table = as_table or bool(keep)
+        table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table)
+        later = examples(test, reading, label, (), as_table)[0] if test else None
         study = Comparison(table, later, labelling, tuple(keep or ()), training, journal)
         results = study.run(names, seeds)
         as_data = layout is Layout.JSON

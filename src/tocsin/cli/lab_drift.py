@@ -11,7 +11,6 @@ from tocsin.cli.models import Benign, Label
 from tocsin.cli.options import Format, Inputs, Layout, Threads
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in
 from tocsin.cli.terminal import reading_inputs
-from tocsin.errors import TocsinError
 
 app = typer.Typer()
 
@@ -60,18 +59,15 @@ def drift(
         journal_in(work) as journal,
     ):
         from tocsin.api.models import load
-        from tocsin.features.labels import Labelling
+        from tocsin.lab.datasets import labelled_examples
         from tocsin.lab.streams import study
         from tocsin.lab.streams.replay import Terms
         from tocsin.lab.streams.stream import Stream
         from tocsin.outputs.sheets import as_text, write_page
-        from tocsin.sources.plain.tables import read_table
 
         terms, rivals = Terms(budget, delay, warm_up), study.chosen_rivals(learner or ())
         founder = load(start).classifier if start else None
-        table = read_table(inputs, reading)
-        if not (labelling := Labelling.find(table, label, tuple(benign or ()))):
-            raise TocsinError("A stream needs labels to be scored by. Name them with --label.")
+        table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table=True)
         stream = Stream.in_time_order(table, labelling)
         stream = stream if order is Order.TIME else stream.arranged(order, seed)
         result = study.Study(stream, terms, seed, journal, founder).run(rivals, shuffles)

@@ -46,8 +46,7 @@ def robustness(
     if not isfinite(delay + poison):
         raise TocsinError("--delay and --poison take numbers.")
     with reading_inputs(threads) as reading, claimed_page(report, [*inputs, *(test or ())]) as page:
-        from tocsin.features.labels import Labelling
-        from tocsin.lab.datasets import split
+        from tocsin.lab.datasets import labelled_examples, split
         from tocsin.lab.robustness.report import tables
         from tocsin.lab.robustness.study import Robustness, Threat, chosen_defences
         from tocsin.learning.hardening.sender import Bounds
@@ -57,9 +56,7 @@ def robustness(
         training = Training(method, seed=seed, threads=reading.threads)
         defences = chosen_defences(method, harden or ())
         threat = Threat(Bounds(padding, packets, delay), tries, poison)
-        table = read_table(inputs, reading)
-        if not (labelling := Labelling.find(table, label, tuple(benign or ()))):
-            raise TocsinError("The table has no label column. Name it with --label.")
+        table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table=True)
         parts = (table, read_table(test, reading)) if test else split(table, seed)
         results = Robustness(parts, labelling, training, threat, reading.tally).run(defences)
         print(json.dumps(results) if layout is Layout.JSON else as_text(tables(results, threat)))

@@ -1,13 +1,14 @@
 """`tocsin train`, `score` and `evaluate`."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tocsin.cli.groups import grouped
-from tocsin.cli.options import Format, Home, InputOptions, Inputs, Layout
+from tocsin.cli.options import Format, Home, InputOptions, Inputs, Layout, option
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace, whole_file
 
@@ -23,76 +24,61 @@ Benign = Annotated[
 AsTable = Annotated[
     bool, typer.Option("--as-table", help="Learn from a log's own columns, not as traffic.")
 ]
+Keep = Annotated[
+    list[str] | None, option("COLUMN", "Use a column that looks like a leak. Repeatable.")
+]
+MaxFpr = Annotated[float, option("RATE", "Share of benign rows that may be flagged.")]
+TableFile = Annotated[
+    Path | None, option("FILE", "A .csv, .jsonl or .parquet file to write.", "--output", "-o")
+]
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """Its fields are arguments of `api.models.train`."""
+
+    method: Annotated[
+        str | None,
+        option("NAME", "By default hybrid, or baseline without labels. See `tocsin lab methods`."),
+    ] = None
+    max_fpr: MaxFpr = 0.01
+    label: Label = None
+    benign: Benign = None
+    keep: Keep = None
+    start: Annotated[
+        Path | None, option("MODEL", "Adapt this model, such as another site's.", "--from")
+    ] = None
+    seed: Annotated[int, option("N", "The same seed gives the same scores.")] = 0
+    harden: Annotated[
+        list[str] | None, option("A,B", "adversarial, monotone, soft-labels, clean-labels, all.")
+    ] = None
+    sequences: Annotated[
+        bool, option("", "Add an LSTM over each host's flows, for doubtful ones.", "--sequences")
+    ] = False
+    as_table: AsTable = False
+    for_traffic: Annotated[
+        bool, option("", "Use only those of KDD's columns that flows can give.", "--for-traffic")
+    ] = False
+    home: Home = None
 
 
 @app.command()
 @grouped()
 def train(
     inputs: Inputs,
+    output: Annotated[Path, option("MODEL", "The model file to write.", "--output", "-o")],
+    training: TrainingOptions,
     given: InputOptions,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    method: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="By default hybrid, or baseline without labels. See `tocsin lab methods`.",
-        ),
-    ] = None,
-    label: Label = None,
-    benign: Benign = None,
-    keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Use a column that looks like a leak. Repeatable."),
-    ] = None,
-    max_fpr: Annotated[
-        float, typer.Option(metavar="RATE", help="Share of benign rows that may be flagged.")
-    ] = 0.01,
-    start: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="MODEL", help="Adapt this model, such as another site's."),
-    ] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same scores.")] = 0,
-    harden: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help="adversarial, monotone, soft-labels, clean-labels, all."),
-    ] = None,
-    sequences: Annotated[
-        bool,
-        typer.Option("--sequences", help="Add an LSTM over each host's flows, for doubtful ones."),
-    ] = False,
-    as_table: AsTable = False,
-    for_traffic: Annotated[
-        bool,
-        typer.Option("--for-traffic", help="Use only those of KDD's columns that flows can give."),
-    ] = False,
-    home: Home = None,
 ) -> None:
     """Learn from labelled traffic or tables, or learn what is usual from those without labels."""
-    with (
-        whole_file(output) as draft,
-        given.reading() as reading,
-    ):
+    with whole_file(output) as draft, given.reading() as reading:
         from tocsin.api import models
         from tocsin.outputs.evaluation import training_lines
         from tocsin.sources.inputs import input_files
 
-        refuse_to_replace(output, [*input_files(inputs), *filter(None, [start])])
-        model = models.train(
-            inputs,
-            method=method,
-            label=label,
-            benign=benign or (),
-            keep=keep or (),
-            max_fpr=max_fpr,
-            seed=seed,
-            harden=harden or (),
-            home=home or (),
-            sequences=sequences,
-            as_table=as_table,
-            for_traffic=for_traffic,
-            start=start,
-            reading=reading,
-        )
+        refuse_to_replace(output, [*input_files(inputs), *filter(None, [training.start])])
+        chosen = {name: value for name, value in vars(training).items() if value is not None}
+        model = models.train(inputs, reading=reading, **chosen)
         model.save(draft)
     for line in training_lines(model):
         say(line)
@@ -104,10 +90,7 @@ def score(
     model: ModelFile,
     inputs: Inputs,
     given: InputOptions,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file to write."),
-    ] = None,
+    output: TableFile = None,
     home: Home = None,
 ) -> None:
     """Give each flow or row a verdict, a score, a p-value and a category."""
@@ -135,6 +118,7 @@ def evaluate(
     inputs: Inputs,
     given: InputOptions,
     label: Label = None,
+    benign: Benign = None,
     layout: Format = Layout.TEXT,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="A web page to write, with curves.")
@@ -150,6 +134,12 @@ def evaluate(
         if report:
             refuse_to_replace(report, [model, *input_files(inputs)])
         result = models.evaluate(
-            model, inputs, label=label, home=home or (), report=report, reading=reading
+            model,
+            inputs,
+            label=label,
+            benign=benign or (),
+            home=home or (),
+            report=report,
+            reading=reading,
         )
     print(json.dumps(result) if layout is Layout.JSON else "\n".join(evaluation_lines(result)))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.models import ModelFile
+from tocsin.cli.models import ModelFile, TableFile
 from tocsin.cli.options import Inputs, Threads
 from tocsin.cli.terminal import reading_inputs, say
 from tocsin.files import refuse_to_replace
@@ -70,10 +70,7 @@ def decrypt(
     form: FormFile,
     reply: Annotated[Path, typer.Argument(help="From `tocsin private score`.")],
     key: Key,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file to write."),
-    ] = None,
+    output: TableFile = None,
 ) -> None:
     """Client: turn a reply into a verdict, a score, a p-value and a category for each row."""
     from tocsin import private

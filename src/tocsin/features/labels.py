@@ -9,6 +9,7 @@ from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.columns import key, words
 from tocsin.features.encoding import is_encodable
+from tocsin.records.tally import Tally
 from tocsin.stored import Stored
 
 BENIGN = "benign"
@@ -49,6 +50,18 @@ class Labelling(Stored, kind="labelling"):
         if not is_encodable(table[column]):
             raise TocsinError(f'Column "{column}" holds neither numbers nor text, so no labels.')
         return cls(column, _type_column(table, _meanings(table[column], benign)), benign)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column, self.type_column] if self.type_column else [self.column]
+
+    def labelled(self, table: pl.DataFrame, tally: Tally) -> tuple[pl.DataFrame, pl.Series]:
+        """The rows that have a label, without its columns, and their types."""
+        types, rest = self.types(table), table.drop(self.columns)
+        if unlabelled := types.null_count():
+            tally.skip("unlabelled_row", unlabelled)
+            rest = table.filter(types.is_not_null()).drop(self.columns)
+        return rest, types.drop_nulls()
 
     def types(self, table: pl.DataFrame) -> pl.Series:
         """For each row `benign`, the attack's type, or null if it is unlabelled."""

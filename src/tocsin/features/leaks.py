@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from tocsin.features.columns import key, words
+from tocsin.features.encoding import is_encodable
 from tocsin.features.labels import names_a_label, restates
 
 _SOURCE = "(s|src|source|orig|idorig|client|l4src|tcpsrc|udpsrc)"
@@ -23,11 +24,23 @@ _NAMES = {
 }
 _VALUES = {
     "an address": r"^(\d{1,3}(\.\d{1,3}){3}|([0-9a-fA-F]{0,4}:){3,7}[0-9a-fA-F]{0,4})$",
-    "a time": r"^(\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d{1,2}:\d{2}:\d{2})",
+    "a time": r"^(\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d{1,2}\.\d{1,2}\.\d{4}\b|\d{1,2}:\d{2}:\d{2})"
+    r"|\s\d{1,2}:\d{2}(:\d{2})?\b",
 }
 _SAMPLE_ROWS = 2000
 _LEAST_ROWS = 50  # In fewer, a column's values may all differ by chance.
 _EPOCH_SECONDS = (9e8, 2.2e9)  # 1998 to 2039.
+
+
+def unfit_columns(table: pl.DataFrame, types: pl.Series | None) -> dict[str, str]:
+    """The columns not to learn from, and why. `types` are the rows' labels."""
+
+    def reason(column: pl.Series) -> str | None:
+        if not is_encodable(column):
+            return "neither numbers nor text"
+        return "empty" if column.null_count() == len(column) else leak(column, types)
+
+    return {column.name: why for column in table if (why := reason(column))}
 
 
 def leak(column: pl.Series, types: pl.Series | None = None) -> str | None:

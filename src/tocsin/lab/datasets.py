@@ -11,7 +11,7 @@ from tocsin.errors import TocsinError
 from tocsin.features.each_flow import flow_features
 from tocsin.features.flow_context import CONTEXT
 from tocsin.features.flow_view import ORDER
-from tocsin.features.labels import Labelling
+from tocsin.features.labels import Labelling, check_benign
 from tocsin.features.user_data import Data
 from tocsin.sources.format import Reading
 from tocsin.stored import Flags
@@ -54,11 +54,26 @@ def examples(
     source = Data.open(inputs, reading, label)
     if as_table or not source.is_traffic:
         table = source.table()
-        return table, Labelling.find(table, label, tuple(benign))
+        labelling = Labelling.find(table, label, tuple(benign))
+        check_benign(table, labelling, tuple(benign))
+        return table, labelling
     flows = pl.concat(flow_features(CONTEXT, source.flows(), home=())).sort(*ORDER, "label")
     if not flows["label"].count():
         return flows.select(*CONTEXT.meanings), None
     return flows.select(*CONTEXT.meanings, "label"), Labelling("label", benign=tuple(benign))
+
+
+def labelled_examples(
+    inputs: Sequence[str],
+    reading: Reading,
+    label: str | None,
+    benign: Sequence[str],
+    as_table: bool,
+) -> tuple[pl.DataFrame, Labelling]:
+    table, labelling = examples(inputs, reading, label, benign, as_table)
+    if labelling is None:
+        raise TocsinError("The input has no label column. Name it with --label.")
+    return table, labelling
 
 
 def random_fifth(rows: int, seed: int) -> Flags:

@@ -15,13 +15,14 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features.attack_types import category_of
 from tocsin.features.labels import BENIGN, Labelling
-from tocsin.features.leaks import leak
+from tocsin.features.leaks import unfit_columns
 from tocsin.lab import datasets
 from tocsin.learning import metrics
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.scorers.base import UNKNOWN
 from tocsin.learning.scorers.fusion import Fusion
 from tocsin.learning.training import Training, fit
+from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
 from tocsin.sources.plain.tables import read_table
 from tocsin.stored import Array, Flags
@@ -58,8 +59,8 @@ def read(folder: Path, name: str) -> Rows:
     table = read_table(path, Reading()) if path else None
     if table is None or (labelling := Labelling.find(table)) is None:
         raise TocsinError(f"{folder} has no labelled table called {datasets.FILES[name][0]}.")
-    rows = Rows(table.select(c for c in table if not leak(c)), labelling.types(table))
-    return rows.where(rows.types.is_not_null().to_numpy())
+    rest, types = labelling.labelled(table, Tally())
+    return Rows(rest.drop(unfit_columns(rest, types)), types)
 
 
 def split(rows: Rows, seed: int) -> tuple[Rows, Rows]:

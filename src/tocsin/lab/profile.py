@@ -11,7 +11,7 @@ from tocsin.features import columns
 from tocsin.features.attack_types import category_of
 from tocsin.features.encoding import Encoding, is_encodable
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
-from tocsin.features.leaks import leak
+from tocsin.features.leaks import unfit_columns
 from tocsin.lab.datasets import random_fifth
 from tocsin.learning.examples import Examples
 from tocsin.learning.stages.information import contingency, interval_edges, intervals
@@ -29,9 +29,9 @@ class Profile:
     def __init__(self, table: pl.DataFrame, labelling: Labelling | None) -> None:
         self.types = labelling.types(table) if labelling else None
         if labelling:
-            table = table.drop(filter(None, (labelling.column, labelling.type_column)))
+            table = table.drop(labelling.columns)
         self.table = table.select(c for c in table.iter_columns() if is_encodable(c))
-        self.leaks = {c.name: why for c in self.table if (why := leak(c, self.types))}
+        self.leaks = unfit_columns(self.table, self.types)
         self.features = self.table.drop(self.leaks)
         if self.features.width == 0 or self.features.height < 2:
             raise TocsinError("A profile needs two rows, and a column that is no label or leak.")

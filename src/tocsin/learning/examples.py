@@ -72,6 +72,9 @@ class Examples:
             features = tuple(Feature(f"x{column}") for column in range(matrix.shape[1]))
         return replace(self, matrix=matrix, features=features)
 
+    def as_two_classes(self) -> "Examples":
+        return replace(self, classes=self.is_attack.astype(np.int64), categories=(BENIGN, ATTACK))
+
     def merged(self, categories: tuple[str, ...]) -> "Examples":
         """Give each class a category, and make one class of those that share it."""
         distinct = tuple(dict.fromkeys(categories))

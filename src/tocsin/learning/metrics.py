@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.attack_types import category_of
-from tocsin.features.labels import ATTACK, BENIGN, Labelling
+from tocsin.features.labels import ATTACK, BENIGN, Labelling, check_benign
 from tocsin.learning.classifier import Classifier
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Flags
@@ -18,21 +18,29 @@ Evaluation = dict[str, Any]
 
 
 def true_types(
-    classifier: Classifier, table: pl.DataFrame, label: str | None, tally: Tally
+    classifier: Classifier,
+    table: pl.DataFrame,
+    label: str | None,
+    tally: Tally,
+    benign: tuple[str, ...] = (),
 ) -> pl.Series:
     """Read a table's labels as they were read in training, if it keeps them in the same place."""
     trained = classifier.labelling or Labelling("")
     if label is None and classifier.labelling:
         label = columns.find(table, trained.column)
-    labelling = Labelling.find(table, label, trained.benign)
+    labelling = Labelling.find(table, label, benign or trained.benign)
     if labelling is None:
         raise TocsinError(
             "The table has no label column. Name it with --label, or use `tocsin score`."
         )
+    check_benign(table, labelling, benign)
     types = labelling.types(table)
     if types.null_count() == len(types):
         raise TocsinError(f'No row has a label in "{labelling.column}".')
     tally.skip("unlabelled_row", types.null_count())
+    if not (types == BENIGN).any():
+        found = columns.listed(sorted(types.drop_nulls().unique()))
+        tally.warn(f"Every label was read as an attack: {found}. --benign names one that is not.")
     return types
 
 

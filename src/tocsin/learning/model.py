@@ -12,6 +12,7 @@ import polars as pl
 from tocsin import __version__
 from tocsin.errors import TocsinError
 from tocsin.features import columns
+from tocsin.features.columns import key
 from tocsin.features.each_flow import flow_features, in_order
 from tocsin.features.flow_view import IDENTITY, View
 from tocsin.features.kdd_flows import KDD
@@ -32,7 +33,7 @@ Part = TypeVar("Part", bound=Stored)
 
 
 class Scored(NamedTuple):
-    rows: pl.DataFrame  # The table, or each flow's label.
+    rows: pl.DataFrame  # Their columns that may hold labels.
     verdicts: pl.DataFrame
     is_traffic: bool
 
@@ -81,21 +82,28 @@ class Model(Stored, kind="model"):
             return pl.concat(self.score_in_parts(Data.open(data, reading), home))
 
     def score_in_parts(self, source: Data, home: Names) -> Iterator[pl.DataFrame]:
-        """The rows of `score`, in order. Those of traffic are never all in memory."""
+        """The rows of `score`, in order, and never all in memory."""
         if not (self.flows and source.is_traffic):
-            yield self.scored(source, home).verdicts
+            yield from (verdicts for _, verdicts in self._scored_table(source))
             return
         parts = self._scored_flows(self.flows.view, source, home, "row", *IDENTITY)
         for part in in_order(parts, (*IDENTITY, *VERDICT) if source.is_packets else ("row",)):
             addresses = (format_addresses(part[side]) for side in ("src_ip", "dst_ip"))
             yield part.drop("row").with_columns(*addresses, pl.col("protocol").cast(pl.String))
 
-    def scored(self, source: Data, home: Names) -> Scored:
+    def scored(self, source: Data, home: Names, label: str | None) -> Scored:
+        """Verdicts to evaluate. Features are let go part by part, but for the column `label`."""
         if self.flows and source.is_traffic:
             flows = pl.concat(self._scored_flows(self.flows.view, source, home, "label"))
             return Scored(flows.select("label"), flows[VERDICT], True)
-        classifier, table, reading = self.classifier, self._table(source), source.reading
-        return Scored(table, classifier.score(table, reading.threads, reading.tally), False)
+        labelling = self.classifier.labelling
+        labels = [str(label)] if label is not None else labelling.columns if labelling else []
+        features = {key(it.name) for it in self.classifier.encoding.features} - {*map(key, labels)}
+        rows, verdicts = [], []
+        for part, scored in self._scored_table(source):
+            rows.append(part.drop(name for name in part.columns if key(name) in features))
+            verdicts.append(scored)
+        return Scored(pl.concat(rows, how="vertical_relaxed"), pl.concat(verdicts), False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         archive.write(self, Path(path))
@@ -116,19 +124,23 @@ class Model(Stored, kind="model"):
         for part in flow_features(view, source.flows(), listed_networks(home)):
             yield part[kept].hstack(self.classifier.score(part, source.reading.threads))
 
-    def _table(self, source: Data) -> pl.DataFrame:
+    def _scored_table(self, source: Data) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Each part of a table, and its verdicts. A log is a table too, if it has the features."""
         if self.flows and self.flows.rarity:
             raise TocsinError(
                 "This model was trained on traffic, and the input is no capture, log or table of "
                 "flows. A table with other column names can be read with --column FIELD=COLUMN."
             )
-        if not source.is_traffic:
-            return source.table()
-        if not source.is_packets:  # A log is a table too.
-            table = source.table()
-            if all(columns.find(table, it.name) for it in self.classifier.encoding.features):
-                return table
-        raise self.unfit_for_traffic()
+        if source.is_packets:
+            raise self.unfit_for_traffic()
+        classifier, reading, first_row = self.classifier, source.reading, 1
+        is_empty = source.frame is not None and source.frame.is_empty()
+        for part in [source.table()] if is_empty else source.table_parts():
+            found = (columns.find(part, it.name) for it in classifier.encoding.features)
+            if source.is_traffic and not all(found):
+                raise self.unfit_for_traffic()
+            yield part, classifier.score(part, reading.threads, reading.tally, first_row)
+            first_row += part.height
 
     def _part(self, name: str, kind: type[Part]) -> Part | None:
         part = self.parts.get(name)

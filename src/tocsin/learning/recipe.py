@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tocsin.errors import require_extra
-from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.examples import Examples
 from tocsin.learning.scorers.base import UNKNOWN, Chain, Direct, Scorer, Step
 
@@ -57,7 +56,7 @@ class Recipe:
         if self.one_class:
             return Direct(fit_stages(self.stages, examples), (UNKNOWN,))
         if self.learns == "attack":
-            examples = examples.merged((BENIGN, *[ATTACK] * (len(examples.categories) - 1)))
+            examples = examples.as_two_classes()
         elif self.learns == "category":
             examples = examples.merged(examples.categories)
         return Direct(fit_stages(self.stages, examples), examples.categories[1:])

@@ -7,7 +7,7 @@ import polars as pl
 
 from tocsin.features.encoding import Encoding, Feature
 from tocsin.features.flow_context import CONTEXT, SEQUENCES, STEPS
-from tocsin.features.labels import ATTACK, BENIGN
+from tocsin.features.labels import BENIGN
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.classifier import Classifier, in_chunks
 from tocsin.learning.examples import Examples
@@ -28,10 +28,8 @@ def with_second_look(
 ) -> Classifier:
     """`rows` and `held_out` are those that the classifier was trained with."""
     steps = tuple(Feature(name) for name in SEQUENCES.meanings if name not in CONTEXT.meanings)
-    is_attack = (rows["type"] != BENIGN).to_numpy().astype(np.int64)
-    examples = Examples(
-        Encoding(steps).matrix(rows), steps, is_attack, (BENIGN, ATTACK), training.seed, 1
-    )
+    matrix, is_attack = Encoding(steps).matrix(rows), (rows["type"] != BENIGN).to_numpy()
+    examples = Examples.of_two_classes(matrix, is_attack, steps, training.seed)
     examples = examples.rows(~held_out).at_most(_MOST_ROWS)
     width = len(steps) // STEPS
     latest = replace(examples, matrix=examples.matrix[:, -width:], features=steps[-width:])

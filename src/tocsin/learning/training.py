@@ -12,17 +12,18 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.attack_types import category_of
-from tocsin.features.encoding import Encoding, is_encodable
+from tocsin.features.encoding import Encoding
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
-from tocsin.features.leaks import leak
+from tocsin.features.leaks import unfit_columns
 from tocsin.learning.calibration import Calibration, hold_out
 from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
 from tocsin.learning.examples import Examples
 from tocsin.learning.hardening.cleaning import trusted_labels
 from tocsin.learning.hardening.defences import CLEAN_LABELS, hardened
 from tocsin.learning.methods import WITH_LABELS, WITHOUT_LABELS, method_named
+from tocsin.learning.recipe import Method
 from tocsin.records.tally import Tally
-from tocsin.stored import Flags
+from tocsin.stored import Flags, Integers
 
 LEAST_BENIGN_ROWS = 10
 MAX_TYPES = 64  # Rarer attack types are learned together, as `attack`.
@@ -58,16 +59,10 @@ def fit_table(
     """Train on a table as a user has it: with its labels, unlabelled rows and leaking columns."""
     types = None
     if labelling:
-        types = labelling.types(table)
-        tally.skip("unlabelled_row", types.null_count())
-        labels = filter(None, (labelling.column, labelling.type_column))
-        table = table.filter(types.is_not_null()).drop(labels)
-        types = types.drop_nulls()
+        table, types = labelling.labelled(table, tally)
         _check_classes(types, labelling, training)
-    kept = {columns.named(table, name) for name in keep}
-    reasons = {c.name: _unfit(c, types) for c in table.iter_columns() if c.name not in kept}
-    left_out = {name: reason for name, reason in reasons.items() if reason}
-    if table.height and len(left_out) == table.width:
+    left_out = unfit_columns(table.drop(columns.named(table, name) for name in keep), types)
+    if len(left_out) == table.width and (table.height or labelling):
         raise TocsinError("No column is left to learn from. --keep COLUMN forces one in.")
     classifier = fit(table.drop(left_out), types, training, tally=tally)
     return replace(classifier, left_out=left_out, labelling=labelling)
@@ -89,41 +84,27 @@ def fit(
     method = hardened(name, training.harden)
     types = pl.repeat(BENIGN, features.height, eager=True) if types is None else types
     benign = (types == BENIGN).to_numpy()
-    if benign.sum() < LEAST_BENIGN_ROWS:
-        raise TocsinError(
-            f"Training needs at least {LEAST_BENIGN_ROWS} benign rows, and has {benign.sum()}."
-        )
-    if benign.all() and not method.one_class:
-        raise TocsinError(
-            f'The method "{name}" needs labelled attacks. Name the label column with --label, '
-            f"or learn what is usual with --method {WITHOUT_LABELS}."
-        )
+    _check_rows(benign, name, method)
     if held_out is None:
         held_out = hold_out(benign, training.max_fpr, training.seed)
     fitted = ~held_out & benign if method.one_class else ~held_out
     # Fitted without the held-out rows, whose rare categories must look as new as a later row's.
-    encoding = Encoding.fit(features.filter(fitted))
+    encoding = Encoding.fit(column.filter(pl.Series(fitted)) for column in features)
     matrix = encoding.matrix(features, tally)
-    if not benign.all():
-        rows = Examples.of_two_classes(matrix, ~benign, encoding.features, training.seed)
-        trusted = trusted_labels(rows, training.max_fpr, strict=CLEAN_LABELS in training.harden)
-        fitted, held_out = fitted & trusted, held_out & trusted
-    counts = _counts(types.filter(fitted | benign))
-    classes = [BENIGN, *(kind for kind in counts if kind != BENIGN)]
-    if len(classes) > MAX_TYPES:
-        classes = list(dict.fromkeys([*classes[:MAX_TYPES], ATTACK]))
-    numbers = {kind: classes.index(kind if kind in classes else ATTACK) for kind in counts}
-    examples = Examples(
-        matrix[fitted],
-        encoding.features,
-        types.filter(fitted).replace_strict(numbers, return_dtype=pl.Int64).to_numpy(),
-        (BENIGN, *map(training.categorise, classes[1:])),
-        training.seed,
-        training.threads,
+    trusted = trusted_labels(
+        Examples.of_two_classes(matrix, ~benign, seed=training.seed),
+        training.max_fpr,
+        strict=CLEAN_LABELS in training.harden,
     )
-    scorer = method.fit(examples)
-    scores = in_chunks(scorer.score, matrix[held_out & benign], training.threads)
-    calibration = Calibration.fit(scores)
+    fitted, calibrating = fitted & trusted, held_out & benign & trusted
+    counts = _counts(types.filter(fitted | calibrating))
+    classes, categories = _classes(types.filter(fitted), counts, training)
+    scorer = method.fit(
+        Examples(
+            matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
+        )
+    )
+    calibration = Calibration.fit(in_chunks(scorer.score, matrix[calibrating], training.threads))
     if calibration.least_p_value > training.max_fpr:
         logging.getLogger(__name__).warning(
             f"Warning: {benign.sum():,} benign rows can promise a false-positive rate of "
@@ -140,10 +121,28 @@ def _counts(types: pl.Series) -> dict[str, int]:
     return dict(Counter(dict(sorted(types.rename("type").value_counts().rows()))).most_common())
 
 
-def _unfit(column: pl.Series, types: pl.Series | None) -> str | None:
-    if not is_encodable(column):
-        return "neither numbers nor text"
-    return "empty" if column.null_count() == len(column) else leak(column, types)
+def _classes(
+    types: pl.Series, counts: dict[str, int], training: Training
+) -> tuple[Integers, tuple[str, ...]]:
+    """Each row's class, which is 0 if it is benign, and each class's category."""
+    names = [BENIGN, *(kind for kind in counts if kind != BENIGN)]
+    if len(names) > MAX_TYPES:
+        names = list(dict.fromkeys([*names[:MAX_TYPES], ATTACK]))
+    numbers = {kind: names.index(kind if kind in names else ATTACK) for kind in counts}
+    classes = types.replace_strict(numbers, return_dtype=pl.Int64).to_numpy()
+    return classes, (BENIGN, *map(training.categorise, names[1:]))
+
+
+def _check_rows(benign: Flags, name: str, method: Method) -> None:
+    if benign.sum() < LEAST_BENIGN_ROWS:
+        raise TocsinError(
+            f"Training needs at least {LEAST_BENIGN_ROWS} benign rows, and has {benign.sum()}."
+        )
+    if benign.all() and not method.one_class:
+        raise TocsinError(
+            f'The method "{name}" needs labelled attacks. Name the label column with --label, '
+            f"or learn what is usual with --method {WITHOUT_LABELS}."
+        )
 
 
 def _check_classes(types: pl.Series, labelling: Labelling, training: Training) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.features.labels import ATTACK, BENIGN, Labelling
+from tocsin.features.labels import BENIGN, Labelling
 from tocsin.lab.robustness import black_box, white_box
 from tocsin.lab.robustness.poisoning import Poisoner
 from tocsin.lab.robustness.target import BlackBox, flagging
@@ -50,10 +50,9 @@ class Robustness:
         self.training, self.threat = training, threat
         self.plain = fit_table(known, labelling, training, tally)
         self.later_types = metrics.true_types(self.plain, self.later, None, tally)
-        self.encoding = encoding = self.plain.encoding
-        types = labelling.types(known)
-        self.types = types.drop_nulls()
-        self.features = known.filter(types.is_not_null())[[f.name for f in encoding.features]]
+        self.encoding = self.plain.encoding
+        rows, self.types = labelling.labelled(known, Tally())
+        self.features = rows[[feature.name for feature in self.encoding.features]]
         examples = self._examples(self.features, self.types)
         self.sender = Sender.of(examples, threat.bounds)
         self.own, self.targets = self._halves()
@@ -111,10 +110,11 @@ class Robustness:
         return examples, self.later[targets]
 
     def _examples(self, table: pl.DataFrame, types: pl.Series) -> Examples:
-        classes = (types != BENIGN).to_numpy().astype(np.int64)
-        matrix, features = self.encoding.matrix(table), self.encoding.features
-        seed, threads = self.training.seed, self.training.threads
-        return Examples(matrix, features, classes, (BENIGN, ATTACK), seed, threads)
+        matrix, is_attack = self.encoding.matrix(table), (types != BENIGN).to_numpy()
+        rows = Examples.of_two_classes(
+            matrix, is_attack, self.encoding.features, self.training.seed
+        )
+        return replace(rows, threads=self.training.threads)
 
 
 def chosen_defences(method: str, asked: Sequence[str]) -> list[tuple[str, ...]]:

@@ -12,10 +12,9 @@ import polars as pl
 from tocsin.adaptation import policy
 from tocsin.adaptation.doubt import MOST_KNOWN, most_instructive
 from tocsin.adaptation.policy import Lessons, Use
-from tocsin.adaptation.space import distances, scaling
+from tocsin.adaptation.space import scaling
 from tocsin.errors import TocsinError
 from tocsin.features.encoding import Encoding
-from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.lab.streams.stream import Stream
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.examples import Examples
@@ -72,8 +71,7 @@ class Run(NamedTuple):
 def load_libraries() -> None:
     """So that no learner is timed on its imports, or on loading a compiled kernel."""
     rows = np.eye(2, dtype=np.float32)
-    distances(rows, rows)
-    Boosting(1)(Examples(rows, (), np.arange(2), (BENIGN, ATTACK), 0, 1)).apply(rows)
+    Boosting(1)(Examples.of_two_classes(rows, np.array([False, True]))).apply(rows)
 
 
 def replay(learner: Learner, blocks: list[range], arrivals: list[Integers]) -> Run:

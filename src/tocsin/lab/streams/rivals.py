@@ -9,11 +9,12 @@ import numpy as np
 
 from tocsin.adaptation.space import distances, scaling
 from tocsin.features.encoding import Encoding
-from tocsin.features.labels import ATTACK, BENIGN
+from tocsin.features.labels import ATTACK
 from tocsin.lab.streams.replay import Learner
 from tocsin.lab.streams.stream import Stream
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.examples import Examples
+from tocsin.learning.scorers.distances import squared_distances
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.stages.boosting import Boosting
 from tocsin.stored import Array, Flags, Integers
@@ -43,8 +44,8 @@ class Material:
         return scaling(self.encoding, matrix[: self.warm_up]).apply(matrix)
 
     def trees(self, places: Integers) -> Trees:
-        classes = self.stream.is_attack[places].astype(np.int64)
-        examples = Examples(self.points[places], (), classes, (BENIGN, ATTACK), self.seed, 1)
+        rows, is_attack = self.points[places], self.stream.is_attack[places]
+        examples = Examples.of_two_classes(rows, is_attack, seed=self.seed)
         return Boosting(100, {"min_data_in_leaf": 5})(examples)
 
 
@@ -145,8 +146,7 @@ class FuzzyClusters(_Rival):
 
     def _weights(self, rows: Array) -> Array:
         """Memberships to the power of the fuzzifier, which is 2."""
-        rows, centres = rows.astype(np.float64), self._centres.astype(np.float64)
-        squares = (rows**2).sum(axis=1)[:, None] - 2 * rows @ centres.T + (centres**2).sum(axis=1)
+        squares = squared_distances(rows, self._centres)
         closeness = 1 / np.maximum(squares, 1e-9)
         return np.asarray((closeness / closeness.sum(axis=1, keepdims=True)) ** 2)
 

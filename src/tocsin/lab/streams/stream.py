@@ -10,9 +10,9 @@ import polars as pl
 from tocsin.adaptation.chronology import in_time_order
 from tocsin.adaptation.space import scaling
 from tocsin.errors import TocsinError
-from tocsin.features.encoding import Encoding, is_encodable
+from tocsin.features.encoding import Encoding
 from tocsin.features.labels import BENIGN, Labelling
-from tocsin.features.leaks import leak
+from tocsin.features.leaks import unfit_columns
 from tocsin.stored import Array, Doubles, Flags, Integers
 
 _CLUSTERS, _CLUSTERED_ROWS = 8, 5000
@@ -27,12 +27,12 @@ class Stream:
 
     @classmethod
     def in_time_order(cls, table: pl.DataFrame, labelling: Labelling) -> "Stream":
-        table, labels = in_time_order(table), (labelling.column, labelling.type_column)
-        columns = table.drop(filter(None, labels)).iter_columns()
-        features = [it.name for it in columns if is_encodable(it) and not leak(it)]
-        if not features:
+        table = in_time_order(table)
+        rest, types = table.drop(labelling.columns), labelling.types(table)
+        features = rest.drop(unfit_columns(rest, types))
+        if not features.width:
             raise TocsinError("No column is left to learn from.")
-        return cls(table.select(features), labelling.types(table))
+        return cls(features, types)
 
     def __len__(self) -> int:
         return self.rows.height

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tocsin.adaptation.drift import WINDOW_ROWS, alarms
-from tocsin.adaptation.errors import changes
+from tocsin.adaptation.mistakes import changes
 from tocsin.errors import TocsinError, require_extra
 from tocsin.lab.journal import Journal, Result, fingerprint
 from tocsin.lab.streams.replay import Adapting, Run, Terms, load_libraries, replay

@@ -31,9 +31,12 @@ _MOST_OF_BENIGN, _MOST_OF_ATTACKS = 0.15, 0.5  # More doubtful rows than this ar
 _PLAIN_ATTACKS = 0.85  # Their share. The strict rule doubts every benign row among them.
 
 
-def trusted_labels(examples: Examples, max_fpr: float, strict: bool) -> Flags:
+def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> Flags:
     """False for the benign rows to leave out. `examples` has two classes."""
-    odds, is_attack = _out_of_fold_odds(examples), examples.is_attack
+    trusted, is_attack = np.ones(len(examples.classes), bool), examples.is_attack
+    if is_attack.all() or not is_attack.any():
+        return trusted
+    odds = _out_of_fold_odds(examples)
     shuffled = np.random.default_rng([examples.seed, 6]).permutation(len(odds))  # Breaks ties.
     ranked = shuffled[np.argsort(-odds[shuffled], kind="stable")]
     benign = ranked[~is_attack[ranked]]
@@ -50,7 +53,6 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool) -> Flags:
         logging.getLogger(__name__).warning(
             f"Left out {count:,} rows that are labelled benign but look like attacks."
         )
-    trusted = np.ones(len(odds), bool)
     trusted[benign[:count]] = False
     return trusted
 

@@ -28,6 +28,7 @@ _MOST_DRIFTED = 50_000
 _AMPLE_SHARE = 1 / 8  # Of the benign rows. An attack type with as many gets no extra weight.
 _MOST_TYPE_WEIGHT = 30
 _PLAIN_SHARE = 0.2  # Of the score, from trees that see real rows only and so draw finer lines.
+_PLAIN_TREES, _NAMING_ROUNDS = 150, 50
 _NAMING_ROWS = 3000  # Of each attack type, and of anomalies.
 _LANDMARKS = 2048  # Rows that the baseline measures distances to.
 
@@ -37,10 +38,9 @@ class Hybrid:
     one_class = False
 
     def fit(self, examples: Examples) -> Scorer:
-        binary = examples.merged((BENIGN, *[ATTACK] * (len(examples.categories) - 1)))
-        plain = _scaled(Boosting(150)(binary, _type_weights(examples)), _PLAIN_SHARE)
+        plain = Boosting(_PLAIN_TREES)(examples.as_two_classes(), _type_weights(examples))
         wary = _scaled(_wary_trees(examples, _ANOMALY_WEIGHT), 1 - _PLAIN_SHARE)
-        return Fusion(wary.plus(plain), *_namer(examples))
+        return Fusion(wary.plus(_scaled(plain, _PLAIN_SHARE)), *_namer(examples))
 
 
 class Baseline:
@@ -102,7 +102,7 @@ def _namer(examples: Examples) -> tuple[Trees, tuple[str, ...]]:
         classes=np.append(np.zeros(len(odd), np.int64), attacks.classes),
     ).merged((UNKNOWN, *examples.categories[1:]))
     settings = {"objective": "multiclass", "num_class": len(together.categories)}
-    return Boosting(50, settings)(together), together.categories
+    return Boosting(_NAMING_ROUNDS, settings)(together), together.categories
 
 
 def _scale_by_range(examples: Examples) -> Dense:
