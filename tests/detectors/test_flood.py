@@ -33,6 +33,9 @@ def syn_flood(at=0, **columns):
         [datagrams(n / 99, OUTSIDE, SERVER, 2_000 + n, size=1_000) for n in range(2_000)],
         [datagrams(0, OUTSIDE, SERVER, 80, sent=4_000, duration=20.0)],
         [pings(0, OUTSIDE, SERVER, 9_000, 9_000, duration=9.0, echo_data=0)],
+        [pings(0, OUTSIDE, SERVER, 3_600, duration=60.0)],
+        [datagrams(n / 4_000, OUTSIDE, SERVER, 1 + n, size=28) for n in range(6_000)],
+        [datagrams(0, OUTSIDE, SERVER, None, 3_000, size=1_400, src_port=None, duration=9.0)],
     ],
     ids=[
         "syn",
@@ -43,6 +46,9 @@ def syn_flood(at=0, **columns):
         "random ports",
         "slow, at a service",
         "answered pings",
+        "60 pings a second",
+        "empty datagrams",
+        "fragments",
     ],
 )
 def test_kinds_of_flood(flows):
@@ -169,3 +175,20 @@ def test_a_fast_stream_that_the_receiver_asked_for_ranks_low():
 def test_a_hosts_look_ups_are_no_flood_where_no_answer_is_seen():
     flows = [datagrams(n / 15, CLIENT, SERVER, 53) for n in range(900)]
     assert not detect(flows, [query(n / 15, "example.org", response_code=None) for n in range(900)])
+
+
+def test_one_amplifier_is_enough():
+    replies = datagrams(0, SERVER, OUTSIDE, 11_211, 0, 900, 1_400, duration=9.0)
+    assert told(detect([replies])) == [("flood", "medium", OUTSIDE)]
+
+
+def test_a_victim_that_resets_reflected_syn_acks_is_no_scanner():
+    seen = {"state": "RSTO", "src_flags": 4, "dst_flags": 18}
+    (incident,) = detect(
+        [flow(1, SERVER, host, 443, 40, 44, (1, 1), **seen) for host in hosts(900)]
+    )
+    assert (incident.kind, incident.source_count, incident.targets) == ("flood", 900, [SERVER])
+
+
+def test_a_traceroutes_burst_of_pings_is_no_flood():
+    assert not detect([pings(0, CLIENT, OUTSIDE, 120, duration=0.5)])

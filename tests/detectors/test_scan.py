@@ -24,6 +24,10 @@ SCAN = [("scan", "medium", CLIENT)]
 LAN = [f"10.0.1.{n}" for n in range(1, 101)]
 
 
+def scattered(at=0):
+    return [probe(at, CLIENT, host, port) for host in LAN[:12] for port in (22, 80, 445, 3389)]
+
+
 def test_a_port_scan_is_one_incident_that_says_what_happened():
     (incident,) = detect(port_scan(ports=1_021, gap=0.004, refused=True))
     assert incident.summary == (
@@ -49,8 +53,10 @@ def test_tcp_probes_of_any_style(flags, style):
         {"flows": [pings(n, CLIENT, host) for n, host in enumerate(LAN)]},
         {"arps": [arp(n, 1, CLIENT, host) for n, host in enumerate(LAN)]},
         {"flows": port_scan(ports=30, gap=1_200)},
+        {"flows": [probe(n / 99, CLIENT, SERVER, 8_000 + n) for n in range(60)]},
+        {"flows": scattered()},
     ],
-    ids=["udp", "sweep", "icmp", "arp", "slow"],
+    ids=["udp", "sweep", "icmp", "arp", "slow", "high ports", "a few ports on a few hosts"],
 )
 def test_kinds_of_scan(traffic):
     assert told(detect(**traffic)) == SCAN
@@ -152,3 +158,8 @@ def test_the_misses_of_ordinary_devices_are_no_scans(flows):
 def test_a_load_balancers_checks_of_its_servers_are_only_worth_knowing():
     flows = [probe(10 * turn, CLIENT, host, 8080) for turn in range(40) for host in LAN[:25]]
     assert [it.severity for it in detect(flows) if it.kind == "scan"] == ["low"]
+
+
+def test_a_monitors_checks_of_several_ports_on_each_server_are_only_worth_knowing():
+    flows = [row for turn in range(12) for row in scattered(at=300 * turn)]
+    assert told(detect(flows)) == [("scan", "low", CLIENT)]

@@ -102,9 +102,9 @@ class Beacon(Detector):
 
 def _calls_out(contacts: pl.LazyFrame, site: Site) -> pl.DataFrame:
     """The calls that hosts at home repeat, other than for housekeeping."""
-    calls = contacts.filter(is_tcp | is_udp, ~pl.col("port").is_in(HOUSEKEEPING_PORTS))
-    repeated = repeated_calls(calls, _LEAST_CALLS)
-    return repeated.filter(site.home.holds("src_ip"), ~is_group(pl.col("dst_ip")))
+    repeated = repeated_calls(contacts, _LEAST_CALLS)
+    calls = repeated.filter(is_tcp | is_udp, ~pl.col("port").is_in(HOUSEKEEPING_PORTS))
+    return calls.filter(site.home.holds("src_ip"), ~is_group(pl.col("dst_ip")))
 
 
 def _unexcused(found: pl.DataFrame) -> pl.DataFrame:
@@ -143,8 +143,9 @@ def _is_sure(site: Site) -> pl.Expr:
     )
     polls = _is_uniform & (is_tcp | ~_is_dead) & (_lasts(_SURE_LONG, 4 * _HOUR) | never_rests)
     is_persistent = _lasts(30, 10 * _MINUTE) | _lasts(_LEAST_CALLS, 3 * _HOUR)
+    odd_calls = pl.when(_unnamed).then(_LEAST_CALLS).otherwise(_SURE_ODD) * (1 + _is_dead)
     return pl.any_horizontal(
-        _obscure & is_odd_port & ~is_lost_peer & _lasts(_SURE_ODD * (1 + _is_dead), 3 * _MINUTE),
+        _obscure & is_odd_port & ~is_lost_peer & _lasts(odd_calls, 3 * _MINUTE),
         _obscure & _unnamed & is_tcp & _is_roughly_alike & is_persistent,
         _where_rare(_obscure & polls),
     )

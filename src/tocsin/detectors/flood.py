@@ -23,6 +23,8 @@ _OUTAGE_PACKETS, _OUTAGE_RATE = 1_000_000, 10_000
 _MOST_USEFUL = 4  # Conversations for each futile flow.
 _MANY_SOURCES = 50
 _LARGEST_PROBE = 120  # Bytes, on average.
+_UDP_SCAN_RATE = 2_500  # A second.
+_LARGEST_ANSWER = 600  # Bytes, on average.
 _LOOK_UP_RATE = 100  # A second. No ordinary host keeps that up.
 _STREAM_CONTROL_PORTS = (554, 1720, 5060, 5201, 7000, 7236, 8554)  # RTSP, SIP, iperf and casting.
 _MOST_STREAMS = 20
@@ -161,8 +163,13 @@ def _packets_sent(traced: Trace) -> int:
 def _is_port_scan(traced: Trace) -> bool:
     """Few sources, sending a few small packets to each of many ports."""
     sent = _packets_sent(traced)
+    # A UDP scan must wait for errors that hosts ration, so none goes on at such a rate.
+    is_hasty = traced.ports[0]["protocol"] == "udp" and sent >= _UDP_SCAN_RATE * max(
+        traced.seconds, 2
+    )
     return bool(
         traced.sources.count < _MANY_SOURCES
+        and not is_hasty
         and _main_port(traced) is None
         and sent < 20 * traced.port_count
         and traced.totals["src_bytes"] < _LARGEST_PROBE * sent
@@ -175,6 +182,7 @@ def _is_one_resolver(traced: Trace) -> bool:
         {row["port"] for row in traced.ports} == {53}
         and traced.sources.count + traced.targets.count <= 4
         and traced.totals["flows"] < _LOOK_UP_RATE * max(traced.seconds, 1)
+        and traced.totals["dst_bytes"] < _LARGEST_ANSWER * traced.totals["flows"]
         and traced.totals["src_packets"] + traced.totals["dst_packets"] < 4 * traced.totals["flows"]
     )
 

@@ -1,13 +1,13 @@
 """Scans: a source that keeps trying ports or hosts with which it never gets to talk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_FATES, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.folding import SUBJECT, accused, subjects, with_subject
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
-from tocsin.features.contacts import CHANNEL, CONTACTS
+from tocsin.features.contacts import CHANNEL, CONTACTS, of_hosts
 from tocsin.features.home import is_group, is_ipv4, subnet
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer, relays
@@ -25,6 +25,8 @@ _LEAST_HOSTS = 20
 _LEAST_POPULAR_HOSTS = 100  # On the ports where clients try many servers as a matter of course.
 _LEAST_NEIGHBOURS, _LEAST_ARP_NEIGHBOURS = 20, 40  # Within one /24, whatever succeeded.
 _LEAST_SERVICE_PORTS, _LEAST_PORTS = 15, 150
+_LEAST_QUICK_PORTS = 50  # Over TCP, within two minutes.
+_LEAST_SCATTERED, _LEAST_SCATTERED_EACH = 40, 3  # Ports missed on hosts at home, and on each.
 _LEAST_AIMED_PORTS = 500  # From outside, this many on one host is more than passing interest.
 _MONITOR_ROUNDS, _MONITOR_SECONDS = 8, 300
 _FIRST_CLIENT_PORT = 32_768
@@ -73,20 +75,23 @@ class Scan(Detector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         contacts = _contacts(shard, site).collect()
-        sharers = peer_to_peer(contacts.lazy()).collect()["src_ip"].implode()
-        shares_files = pl.col("src_ip").is_in(sharers)
         # Replies from many hosts to calls that were not seen are a reflected flood, not a sweep.
         could_sweep = (pl.col("unasked") == 0) & (pl.col("protocol") != "other")
-        on_ports = frequent(contacts, _ON_PORT, "probes", _LEAST_HOSTS).lazy().filter(could_sweep)
-        on_hosts = frequent(contacts, ["src_ip", "dst_ip"], "probes", _LEAST_SERVICE_PORTS).lazy()
-        found = []
+        on_ports = frequent(contacts, _ON_PORT, "probes", _LEAST_HOSTS).filter(could_sweep)
+        on_hosts = frequent(contacts, ["src_ip", "dst_ip"], "probes", _LEAST_SERVICE_PORTS)
+        at_home = contacts.filter(is_tcp, site.home.holds("dst_ip"))
+        on_neighbours = frequent(at_home, ["src_ip"], "probes", _LEAST_SCATTERED)
+        hosts = pl.concat(rows["src_ip"] for rows in (on_ports, on_hosts, on_neighbours)).unique()
+        if hosts.is_empty():
+            return NO_SUSPECTS
+        sharers = peer_to_peer(of_hosts(contacts.lazy(), hosts)).collect()["src_ip"].implode()
         # In an input no longer than the short window, the day's is the only one.
-        for window in _WINDOWS[: 1 + (site.observed_seconds > 60 * _WINDOWS[1])]:
-            sweeps = _by_port(_tries(on_ports, window)).filter(_is_sweep(shares_files)).collect()
-            port_scans = _by_host(_tries(on_hosts, window)).filter(_is_port_scan(shares_files))
-            found += [sweeps, port_scans.collect()]
-            on_ports = on_ports.join(sweeps.lazy(), on=_ON_PORT, how="anti", nulls_equal=True)
-        return pl.concat(found, how="diagonal").lazy()
+        windows = _WINDOWS[: 1 + (site.observed_seconds > 60 * _WINDOWS[1])]
+        found = _scans(on_ports.lazy(), on_hosts.lazy(), windows, pl.col("src_ip").is_in(sharers))
+        others = on_neighbours.filter(site.home.holds("src_ip")).join(found, "src_ip", "anti")
+        if others.is_empty():
+            return found.lazy()
+        return pl.concat([found.lazy(), _scattered(others.lazy(), windows[-1])], how="diagonal")
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories = into_stories(with_subject(_without_relays(suspects, store), site), SUBJECT)
@@ -141,6 +146,25 @@ def _by_host(tries: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def _scans(
+    on_ports: pl.LazyFrame, on_hosts: pl.LazyFrame, windows: Sequence[int], shares_files: pl.Expr
+) -> pl.DataFrame:
+    """The sweeps, which have no `dst_ip`, and the port scans, which have no `port`."""
+    found = []
+    for window in windows:
+        sweeps = _by_port(_tries(on_ports, window)).filter(_is_sweep(shares_files)).collect()
+        port_scans = _by_host(_tries(on_hosts, window)).filter(_is_port_scan(shares_files))
+        found += [sweeps, port_scans.collect()]
+        on_ports = on_ports.join(sweeps.lazy(), on=_ON_PORT, how="anti", nulls_equal=True)
+    return pl.concat(found, how="diagonal")
+
+
+def _scattered(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
+    """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
+    hosts = _by_host(_tries(contacts, window)).filter(_missed >= _LEAST_SCATTERED_EACH)
+    return hosts.filter(_missed.sum().over("src_ip", "window") >= _LEAST_SCATTERED)
+
+
 def _is_sweep(shares_files: pl.Expr) -> pl.Expr:
     # File sharers miss most peers, on any port; and IPv6 that is broken misses every server.
     seeks_peers = shares_files & ~(is_tcp & _is_service_port & (_port != 443))
@@ -161,21 +185,19 @@ def _is_port_scan(shares_files: pl.Expr) -> pl.Expr:
     # Peers behind NAT find each other by trying many high UDP ports.
     # A device answers each multicast search at a new port of the client's, and hears no more.
     is_innocent = is_udp & (shares_files | (pl.col("client_ports") * 10 >= _missed * 9))
-    is_wide = (_excess >= _LEAST_PORTS) & ~is_innocent
+    is_quick = is_tcp & (pl.col("until") - pl.col("since") <= 1)
+    least = pl.when(is_quick).then(_LEAST_QUICK_PORTS).otherwise(_LEAST_PORTS)
+    is_wide = (_excess >= least) & ~is_innocent
     return (pl.col("services") >= _LEAST_SERVICE_PORTS) | is_wide
 
 
 def _without_relays(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
     """A resolver or mail relay calls whatever dead servers its clients name."""
-    relayed = {53: "resolver", 25: "mail relay"}
-    doubtful = suspects.filter(_port.is_in(list(relayed)), pl.col("reached") * 10 >= _missed)
+    doubtful = suspects.filter(_port.is_in([25, 53]), pl.col("reached") * 10 >= _missed)
     if doubtful.is_empty():
         return suspects
-    roles = relays(store, doubtful["src_ip"])
-    excused = [
-        relayed[port] in roles.get(host, ()) for host, port in doubtful["src_ip", "port"].rows()
-    ]
-    return suspects.join(doubtful.filter(excused), on=_ON_PORT, how="anti")
+    excused = doubtful.join(relays(store, doubtful["src_ip"]), on=["src_ip", "port"], how="semi")
+    return suspects.join(excused, on=_ON_PORT, how="anti")
 
 
 def _severity(traced: Trace, most_missed: int, is_vertical: bool, teller: str) -> Severity:
@@ -188,7 +210,7 @@ def _severity(traced: Trace, most_missed: int, is_vertical: bool, teller: str) -
     # A monitor returns to the same few dead hosts; a scanner moves on.
     rounds = traced.totals["flows"] / (traced.targets.count * traced.port_count)
     is_monitor = rounds >= _MONITOR_ROUNDS and traced.seconds >= _MONITOR_SECONDS
-    is_small = not is_vertical and most_missed < _LEAST_POPULAR_HOSTS
+    is_small = most_missed < (_LEAST_SERVICE_PORTS if is_vertical else _LEAST_POPULAR_HOSTS)
     return Severity.LOW if is_router or (is_monitor and is_small) else Severity.MEDIUM
 
 

@@ -130,7 +130,11 @@ def trace(
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
         rows = _members_of(shard, members).filter(True if where is None else where)
-        rows = rows.select("story", *CHANNEL, "minute", *_TOTALS).collect().lazy()
+        # A story's counts can outgrow the 32 bits that hold a minute's.
+        wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
+        rows = (
+            rows.select("story", *CHANNEL, "minute", *_TOTALS).with_columns(wide).collect().lazy()
+        )
         return _collected(
             minutes=rows.group_by("story", "minute").agg(totals(*_TOTALS)),
             # No source spans two shards, so each can cut its own list.
@@ -154,12 +158,10 @@ def _collected(**queries: pl.LazyFrame) -> dict[str, pl.DataFrame]:
 
 def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
     """The tables of whole stories, from each shard's share of them."""
-    # On a cluster, a story's counts can outgrow the 32 bits that hold a shard's.
-    wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
     shares: dict[str, list[pl.DataFrame]] = defaultdict(list)
     for shard in shards:
         for name, table in shard.items():
-            shares[name].append(table.with_columns(wide))
+            shares[name].append(table)
         # Shards name the same targets over and over, so their lists are added up as they come.
         first, *later = targets = shares["targets"]
         if sum(map(len, later)) > max(first.height, _MOST_LOOSE_TARGETS):
@@ -185,13 +187,13 @@ def _weighed(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
 def _ranked(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
     """The busiest of each story, in order, each with the number and the range of them all."""
     whole = weighed.group_by("story").agg(
-        count=pl.len(), least=pl.min(keys[-1]), most=pl.max(keys[-1])
+        count=pl.len().cast(pl.Int64), least=pl.min(keys[-1]), most=pl.max(keys[-1])
     )
     return _busiest(weighed, *keys).join(whole, on="story", maintain_order="left")
 
 
 def _busiest(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    order = [-pl.col("flows").cast(pl.Int64), -pl.col("src_packets"), *keys]
+    order = [-pl.col("flows"), -pl.col("src_packets"), *keys]
     return weighed.sort(order).group_by("story", maintain_order=True).head(MOST_HOSTS_LISTED)
 
 

@@ -7,6 +7,7 @@ from tocsin.records.flow import PROTOCOL, TcpFlag
 _LARGEST_EMPTY_PACKET = 80  # IPv6 and TCP headers with the usual options.
 _LEAST_EXCHANGE = 4  # Packets each way.
 _LEAST_PAYLOAD = 10  # Bytes. Less is what sequence numbers make of flags and keep-alives.
+_RESETS = (int(TcpFlag.RST), int(TcpFlag.RST | TcpFlag.ACK))
 _OTHER = pl.lit("other", PROTOCOL)
 
 is_tcp = pl.col("protocol") == "tcp"
@@ -73,7 +74,10 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
     empty = is_tcp & no_data & (spoke("src").is_not_null() | pl.col("state").is_in(["S0", "REJ"]))
     refused = empty & ((pl.col("state") == "REJ") | only_reset) & spoke("src").fill_null(True)
     unanswered = pl.coalesce(~spoke("dst"), pl.col("state") == "S0") & (empty | ~is_tcp)
-    unasked, heard_both = ~spoke("src") & spoke("dst"), spoke("src") & spoke("dst")
+    # The target of a reflected flood resets the SYN-ACKs that it never asked for.
+    disowned = pl.col("src_flags").is_in(_RESETS) & sent_flag("dst", TcpFlag.SYN)
+    unasked = (~spoke("src") | disowned.fill_null(False)) & spoke("dst")
+    heard_both = spoke("src") & spoke("dst")
     opened = sent_flag("src", TcpFlag.SYN) | sent_flag("dst", TcpFlag.SYN)
     midstream = (is_tcp & ~pl.coalesce(opened, pl.col("state") != "OTH")).fill_null(False)
     # A client that completed the handshake was answered, even if the sensor does not see that way.

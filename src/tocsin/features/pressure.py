@@ -22,8 +22,9 @@ from tocsin.records.flow import TcpFlag
 _TCP_RETRIES, _LEAST_STREAM = 6, 500  # Packets.
 # What one packet a second weighs. Media streams are fast and one-way; pings never are, nor are
 # datagrams to a service's port.
-_DATAGRAM, _REPLY, _PING = 0.5, 0.05, 5.0
-# Amplified replies weigh by size, but so little each that it takes many reflectors.
+_DATAGRAM, _REPLY, _TO_SERVICE, _PING = 0.5, 0.05, 5.0, 12.5
+# Large replies from these count one by one. Others weigh by size, but it takes many reflectors.
+_AMPLIFIER_PORTS = (17, 19, 53, 111, 123, 389, 1900, 3702, 11211)
 _BYTES_PER_UNIT, _MOST_PER_REFLECTOR = 300, 25
 _QUIC_PORT = 443
 # Traps, logs, flow exports, metrics and a network's broadcasts are never answered.
@@ -62,19 +63,24 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _weight() -> pl.Expr:
     seconds = pl.col("duration").fill_null(0)
-    rate = _sent / seconds.clip(1)
+    rate, minutes = _sent / seconds.clip(1), (seconds / 60).clip(1)
     amplified = (_size / _BYTES_PER_UNIT).clip(0, _MOST_PER_REFLECTOR)
     port = pl.col("dst_port")
     is_aimed_at_service = is_udp & (port < 1024) & (port != _QUIC_PORT)
+    # Fragments show no port.
+    from_amplifier = (_unasked & port.is_in(_AMPLIFIER_PORTS)) | port.is_null()
+    is_amplified = is_udp & from_amplifier & (_size > _LARGE_REPLY * _sent)
     weight = (
         pl.when("empty")
-        .then((_sent - _TCP_RETRIES) / (seconds / 60).clip(1))
+        .then((_sent - _TCP_RETRIES) / minutes)
         .when(is_icmp & (_sent > 10))
-        .then(rate * _PING)
+        .then(pl.min_horizontal(rate * _PING, 2 * _sent))  # A traceroute is fast, but short.
+        .when(is_amplified)
+        .then(pl.max_horizontal(_sent / minutes, amplified))
         .when("is_reply")
         .then(pl.max_horizontal(rate * _REPLY, amplified))
         .when(is_aimed_at_service & (_sent >= _LEAST_STREAM))
-        .then(rate * _PING)
+        .then(rate * _TO_SERVICE)
         .otherwise(rate * pl.when(_unasked).then(_REPLY).otherwise(_DATAGRAM))
     )
     return weight.cast(pl.Int64).clip(1)

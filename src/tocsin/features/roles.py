@@ -6,27 +6,25 @@ from tocsin.features.contacts import CONTACTS
 from tocsin.features.summary import Store, gather
 
 _LEAST_CLIENTS = 3
-_ROLES = {53: "resolver", 25: "mail relay", 587: "mail relay", 1080: "proxy", 3128: "proxy"}
+_RELAYED = {53: 53, 25: 25, 587: 25}  # The port that a relay serves, and the one that it calls.
 _LEAST_PEERS, _LEAST_PEER_PORTS = 30, 20
 
 
-def relays(store: Store, hosts: pl.Series) -> dict[int, set[str]]:
-    """Which of the hosts speak for others, by what they serve to several clients."""
+def relays(store: Store, hosts: pl.Series) -> pl.DataFrame:
+    """The resolvers and mail relays among the hosts: each `src_ip` and the `port` it relays to."""
+    port = pl.col("port")
     served = gather(
         store,
         lambda shard: (
             shard.unmerged(CONTACTS)
-            .filter(pl.col("port").is_in(list(_ROLES)), pl.col("dialogues") > 0)
+            .filter(port.is_in(list(_RELAYED)), pl.col("dialogues") > 0)
             .filter(pl.col("dst_ip").is_in(hosts.implode()))
-            .group_by("dst_ip", "port")
+            .group_by("dst_ip", port.replace(_RELAYED))
             .agg(clients=pl.col("src_ip").n_unique())
         ),
     )
-    busy = served.group_by("dst_ip", "port").agg(pl.sum("clients"))
-    roles: dict[int, set[str]] = {}
-    for host, port, _ in busy.filter(pl.col("clients") >= _LEAST_CLIENTS).iter_rows():
-        roles.setdefault(host, set()).add(_ROLES[port])
-    return roles
+    busy = served.group_by("dst_ip", "port").sum().filter(pl.col("clients") >= _LEAST_CLIENTS)
+    return busy.select("port", src_ip="dst_ip")
 
 
 def peer_to_peer(contacts: pl.LazyFrame) -> pl.LazyFrame:

@@ -34,6 +34,7 @@ _STAGES = {
     "exfiltration": "exfiltration",
     "flood": "impact",
 }
+_OFTEN_INNOCENT = ("beacon", "dns_tunnel", "exfiltration")  # When they are low.
 _MOST_TOLD_APART, _MOST_FAINT_APART = 5, 3
 _SAME_TIME, _SAME_ATTACK = timedelta(minutes=2), timedelta(days=1)
 
@@ -128,7 +129,7 @@ def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _attacker(finding: Finding) -> str:
-    """Whose list a finding joins. A botnet's floods and look-ups share one, as do faint beacons."""
+    """Whose list a finding joins. A botnet's floods and look-ups share one, as do faint ones."""
     is_lone = finding.sources.count == 1
     if _is_faint(finding) or finding.kind == "dga" or (finding.kind == "flood" and not is_lone):
         return "many hosts"
@@ -136,7 +137,7 @@ def _attacker(finding: Finding) -> str:
 
 
 def _is_faint(finding: Finding) -> bool:
-    return finding.kind == "beacon" and finding.severity == Severity.LOW
+    return finding.kind in _OFTEN_INNOCENT and finding.severity == Severity.LOW
 
 
 def _as_one(findings: list[Finding]) -> Finding:
