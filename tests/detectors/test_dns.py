@@ -104,6 +104,7 @@ def test_a_tunnel_seen_at_its_server_comes_from_many_resolvers():
 def test_a_trackers_identifiers_among_a_hosts_browsing_rank_low():
     queries = lookups("{}.example.org", length=32) + browsing()
     assert told(detect(queries=queries)) == [("dns_tunnel", "low", CLIENT)]
+    assert told(detect(queries=lookups("{}.example.org", length=60) + browsing())) == TUNNEL
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ _ORDINARY_LENGTH = 12  # Characters before the domain.
 # identifiers in names too, so it takes more where they are few among the host's other names.
 _LEAST_DATA, _SURE_DATA, _HIGH_DATA = 800, 15_000, 60_000
 _MAIN_SHARE = 0.3
+_LONG_NAME, _LEAST_LONG_NAMES = 45, 80
 _MOST_REPEATS = 8  # A name that carries data is not asked for again, or caches would answer.
 _MOST_HOSTS = 4  # A domain that more hosts use like this is a product's look-up service.
 # Block lists are asked about a reversed address; services and mail policies have a "_" label.
@@ -105,9 +106,8 @@ def _carriers(shard: Shard) -> pl.LazyFrame:
     """The queries that could carry data, with each name's `length` before the domain and `data`."""
     domain, head, length = pl.col("domain"), pl.col("head"), pl.col("length")
     # Words, such as those of a name with a search suffix, are short and have few rare characters.
-    is_encoded = (head.str.count_matches(RARE_CHARACTERS) * 4 >= length) | head.str.contains(
-        r"[^.\-]{24}"
-    )
+    has_long_run = head.str.contains(r"[^.\-]{24}")
+    is_encoded = has_long_run | (head.str.count_matches(RARE_CHARACTERS) * 4 >= length)
     queries = shard.derived(dns_queries)
     roomy = queries.filter(_is_roomy).select(_name.unique()).collect()["name"].implode()
     is_long = _name.str.len_bytes() - domain.str.len_bytes() > _ORDINARY_LENGTH
@@ -138,8 +138,14 @@ def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
 
 def _severity(hours: pl.DataFrame) -> Severity:
     hosts, data, roomy = hours.select(pl.max("hosts", "day_data", "day_roomy")).row(0)
-    is_main = hours.select(_names.sum() >= _MAIN_SHARE * pl.sum("all_names")).item()
-    if hosts > _MOST_HOSTS or not (is_main or roomy >= _LEAST_NAMES or data >= _SURE_DATA):
+    names, characters, all_names = hours.select(pl.sum("names", "characters", "all_names")).row(0)
+    is_unlike_a_tracker = (
+        names >= _MAIN_SHARE * all_names
+        or roomy >= _LEAST_NAMES
+        or characters >= _LONG_NAME * max(names, _LEAST_LONG_NAMES)
+        or data >= _SURE_DATA
+    )
+    if hosts > _MOST_HOSTS or not is_unlike_a_tracker:
         return Severity.LOW
     return Severity.HIGH if data >= _HIGH_DATA else Severity.MEDIUM
 

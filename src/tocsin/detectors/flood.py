@@ -12,7 +12,7 @@ from tocsin.features.home import is_group
 from tocsin.features.pressure import PRESSURE
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent, gather
-from tocsin.records.address import ADDRESS, to_number, to_text
+from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import counted, lasting, probe_style, service, volume
@@ -53,9 +53,8 @@ class Flood(Detector):
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         pressure, minute = pl.col("pressure"), pl.col("minute")
         rows = shard.unmerged(PRESSURE).collect()
-        if (
-            peaks := frequent(rows, ["target", "minute"], "pressure", _LEAST_PRESSURE // 2)
-        ).is_empty():
+        peaks = frequent(rows, ["target", "minute"], "pressure", _LEAST_PRESSURE // 2)
+        if peaks.is_empty():
             return NO_SUSPECTS
         pressed = rows.filter(pl.col("target").is_in(peaks["target"].unique().implode()))
         minutes = _minutes(pressed.lazy()).filter(~is_group(pl.col("target"))).sort("minute")
@@ -83,32 +82,18 @@ class Flood(Detector):
         if suspects.is_empty():
             return
         bursts = into_stories(suspects.with_columns(port=pl.lit(None, pl.UInt16)), _SUBJECT, _LULL)
-        bursts = _beyond_the_usual_failures(bursts, store)
-        traces = _traced(store, bursts)
-        scans = [story for story, traced in traces.items() if _is_port_scan(traced)]
-        look_ups = [story for story, traced in traces.items() if _is_one_resolver(traced)]
-        is_deaf_to_dns = site.has_queries and not site.has_responses
-        is_half_seen = pl.col("unasked") | (not site.hears_replies) | is_deaf_to_dns
-        floods = (
-            bursts.filter(pl.col("unasked") | ~pl.col("story").is_in(scans))
-            .filter(~(is_half_seen & pl.col("story").is_in(look_ups)))
-            # Innocent failures of the same minutes fall away once the flooded port is known.
-            .with_columns(
-                burst="story",
-                port=pl.col("story").replace_strict(
-                    {story: _main_port(traced) for story, traced in traces.items()},
-                    return_dtype=pl.UInt16,
-                ),
-            )
-        )
+        floods = _floods_among(_beyond_the_usual_failures(bursts, store), site, store)
         stories = into_stories(floods, _SUBJECT)
-        traces = _traced(store, stories)
+        traces, streaming = _traced(store, stories), _streaming_pairs(stories, store)
         for row in stories.unique("story").iter_rows(named=True):
             traced, reflected = traces[row["story"]], row["unasked"]
             subject = f"{to_text(row['target'])} {row['protocol']}" + " replies" * reflected
             traced = _turned_round(traced) if reflected else traced
             finding = _finding(traced, subject, reflected, row["usual"])
-            yield replace(finding, severity=Severity.LOW) if _is_agreed(traced, store) else finding
+            is_stream = row["protocol"] == "udp" and finding.flows <= _MOST_STREAMS
+            if is_stream and {*traced.sources.addresses, *traced.targets.addresses} in streaming:
+                finding = replace(finding, severity=Severity.LOW)
+            yield finding
 
 
 def _minutes(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -122,6 +107,40 @@ def _beyond_the_usual_failures(bursts: pl.DataFrame, store: Store) -> pl.DataFra
     served = {story: traced.totals["flows"] for story, traced in traces.items()}
     useful = pl.col("story").replace_strict(served, default=0, return_dtype=pl.Int64)
     return bursts.filter(pl.sum("pressure").over("story") * _MOST_USEFUL >= useful)
+
+
+def _floods_among(bursts: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+    """The bursts that are neither port scans nor look-ups, each with the `port` that it flooded."""
+    traces, story = _traced(store, bursts), pl.col("story")
+    scans = [number for number, traced in traces.items() if _is_port_scan(traced)]
+    look_ups = [number for number, traced in traces.items() if _is_one_resolver(traced)]
+    is_deaf = not site.hears_replies or (site.has_queries and not site.has_responses)
+    # Innocent failures of the same minutes fall away once the flooded port is known.
+    ports = {number: _main_port(traced) for number, traced in traces.items()}
+    return (
+        bursts.filter(pl.col("unasked") | ~story.is_in(scans))
+        .filter(~((pl.col("unasked") | is_deaf) & story.is_in(look_ups)))
+        .with_columns(burst=story, port=story.replace_strict(ports, return_dtype=pl.UInt16))
+    )
+
+
+def _streaming_pairs(stories: pl.DataFrame, store: Store) -> list[set[str]]:
+    """The targets that arranged a stream, as viewers and bandwidth tests do, each with its peer."""
+    targets = stories.filter(protocol="udp")["target"]
+    if targets.is_empty():
+        return []
+    ends = pl.col("src_ip", "dst_ip")
+    pairs = gather(
+        store,
+        lambda shard: (
+            shard.unmerged(CONTACTS)
+            .filter(pl.col("port").is_in(_STREAM_CONTROL_PORTS), pl.col("dialogues") > 0)
+            .filter(pl.any_horizontal(ends.is_in(targets.implode())))
+            .select(ends)
+            .unique()
+        ),
+    )
+    return [set(map(to_text, pair)) for pair in pairs.rows()]
 
 
 def _traced(store: Store, stories: pl.DataFrame) -> dict[int, Trace]:
@@ -164,9 +183,8 @@ def _is_port_scan(traced: Trace) -> bool:
     """Few sources, sending a few small packets to each of many ports."""
     sent = _packets_sent(traced)
     # A UDP scan must wait for errors that hosts ration, so none goes on at such a rate.
-    is_hasty = traced.ports[0]["protocol"] == "udp" and sent >= _UDP_SCAN_RATE * max(
-        traced.seconds, 2
-    )
+    is_udp = traced.ports[0]["protocol"] == "udp"
+    is_hasty = is_udp and sent >= _UDP_SCAN_RATE * max(traced.seconds, 2)
     return bool(
         traced.sources.count < _MANY_SOURCES
         and not is_hasty
@@ -185,20 +203,6 @@ def _is_one_resolver(traced: Trace) -> bool:
         and traced.totals["dst_bytes"] < _LARGEST_ANSWER * traced.totals["flows"]
         and traced.totals["src_packets"] + traced.totals["dst_packets"] < 4 * traced.totals["flows"]
     )
-
-
-def _is_agreed(traced: Trace, store: Store) -> bool:
-    """A fast one-way stream that its two ends arranged, as cameras and bandwidth tests do."""
-    port = traced.ports[0]
-    is_pair = traced.sources.count == traced.targets.count == 1
-    if not (is_pair and port["protocol"] == "udp" and traced.totals["flows"] <= _MOST_STREAMS):
-        return False
-    ends = pl.Series(
-        map(to_number, traced.sources.addresses + traced.targets.addresses), dtype=ADDRESS
-    )
-    arranges = pl.col("port").is_in(_STREAM_CONTROL_PORTS) & (pl.col("dialogues") > 0)
-    between = pl.all_horizontal(pl.col("src_ip", "dst_ip").is_in(ends.implode()))
-    return gather(store, lambda it: it.unmerged(CONTACTS).filter(arranges, between)).height > 0
 
 
 def _what_was_sent(traced: Trace, sent: int, reflected: bool) -> str:
