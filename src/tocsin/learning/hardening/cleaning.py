@@ -6,6 +6,7 @@ told apart: lookalikes thin out towards the plainest attacks, and wrong labels d
 """
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -67,7 +68,8 @@ def _scattered(attacks_above: Doubles) -> int:
 def _out_of_fold_odds(examples: Examples) -> Doubles:
     fold = np.random.default_rng([examples.seed, 5]).permutation(len(examples.classes)) % _FOLDS
     odds = np.zeros(len(fold))
+    positions = replace(examples, matrix=np.arange(len(fold)))  # To sample without copying rows.
     for number in range(_FOLDS):
-        judge = _JUDGE(examples.rows(fold != number).sample(_JUDGE_ROWS))
-        odds[fold == number] = judge.apply(examples.matrix[fold == number])[:, 0]
+        judge = _JUDGE(examples.rows(positions.rows(fold != number).sample(_JUDGE_ROWS).matrix))
+        np.copyto(odds, judge.apply(examples.matrix)[:, 0], where=fold == number)
     return odds

@@ -13,6 +13,7 @@ from tocsin.stored import Array, Doubles
 
 _SHARPNESSES = 4.0 ** np.arange(-2, 3)  # Of the kernels to mix.
 _MIXING_ROWS, _MIXING_ROUNDS = 1500, 10
+_KERNEL_ROWS = 64  # Computed at once. All of them would take five times the kernel's own memory.
 _STEEPNESS = 3  # Gives a row on the margin nearly all of the vote.
 
 
@@ -81,7 +82,10 @@ def multiple_kernel_svm(examples: Examples) -> Kernel:
 def _mixed(examples: Examples, gammas: Doubles, mix: Doubles) -> Kernel:
     from sklearn.svm import SVC
 
-    kernel = gaussian(squared_distances(examples.matrix, examples.matrix), gammas, mix)
+    matrix, kernel = examples.matrix, np.empty((len(examples.matrix),) * 2)
+    for start in range(0, len(matrix), _KERNEL_ROWS):
+        rows = slice(start, start + _KERNEL_ROWS)
+        kernel[rows] = gaussian(squared_distances(matrix[rows], matrix), gammas, mix)
     model = SVC(C=Svm.cost, kernel="precomputed").fit(kernel, examples.is_attack)
     centres = examples.matrix[model.support_]
     return Kernel(centres, gammas, mix, model.dual_coef_.T, model.intercept_)
