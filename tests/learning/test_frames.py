@@ -6,6 +6,7 @@ import pytest
 
 import tocsin
 from tests.learning.tables import connections
+from tocsin.api.adapting import drift
 
 TABLE = connections()
 
@@ -77,6 +78,13 @@ def test_what_is_skipped_is_logged(caplog):
 def test_bad_input_is_named(data, options, message):
     with pytest.raises(tocsin.TocsinError, match=message):
         tocsin.train(data, **options)
+
+
+def test_a_model_remembers_its_label_column_for_later_tables():
+    table = TABLE.rename({"label": "truth"}).with_columns(pl.col("truth").replace("normal", "fine"))
+    model = tocsin.train(table, method="cart", label="truth", benign="fine")
+    assert tocsin.train(table, start=model).classifier.labelling == model.classifier.labelling
+    assert "of 1,300 labels" in " ".join(drift(model, table)["sentences"])
 
 
 def test_an_adapted_model_keeps_its_benign_label_but_claims_no_defences():

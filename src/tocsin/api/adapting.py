@@ -132,12 +132,12 @@ class _Given:
     ) -> "_Given":
         model = model if isinstance(model, Model) else load(model)
         source = Data.open(data, reading, label)
-        benign = model.classifier.labelling.benign if model.classifier.labelling else ()
         if model.flows is None or not source.is_traffic:
             table = source.table()
-            return cls(model, table, Labelling.find(table, label, benign), False)
+            return cls(model, table, model.classifier.labelling_of(table, label), False)
         flows = pl.concat([FLOW.empty(), *(batch.flows for batch in source.flows())])
         rows = with_features(flows, model.flows.view, home_of(flows, listed_networks(home)))
+        benign = model.classifier.labelling.benign if model.classifier.labelling else ()
         return cls(model, rows, Labelling("label", benign=benign), True)
 
     @property

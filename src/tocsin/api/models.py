@@ -67,7 +67,6 @@ def train(
     if start and CLASSIFIER not in start.parts:
         raise TocsinError("That model is only a baseline of its own site. Train without --from.")
     known = start.classifier.labelling if start else None
-    meant = benign or (known.benign if known else ())
     settings = Settings(home=listed_networks(home))
     with reading_by(reading, options) as reading:
         training = Training(method, max_fpr, seed, reading.threads, harden=defences)
@@ -75,14 +74,15 @@ def train(
         if start and start.flows is None and source.is_packets:
             raise start.unfit_for_traffic()
         if source.is_traffic and not (as_table or keep or (start and start.flows is None)):
-            labels = Labelling("label", benign=meant)
+            labels = Labelling("label", benign=benign or (known.benign if known else ()))
             how = TrafficTraining(training, settings, labels, label is not None, sequences, start)
             parts = train_on_traffic(read_batches(source.opened, source.reading), how)
         elif sequences:
             raise TocsinError("--sequences needs traffic: the rows of a table belong to no host.")
         else:
             table = source.table()
-            found = Labelling.find(table, label, meant)
+            find = start.classifier.labelling_of if start else Labelling.find
+            found = find(table, label, benign)
             check_benign(table, found, benign)
             table = _computable(table, found) if for_traffic else table
             parts = _fitted_parts(table, found, training, reading.tally, keep, start)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from tocsin.features import columns
 from tocsin.features.encoding import Encoding
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration
@@ -47,6 +48,15 @@ class Classifier(Stored, kind="classifier"):
     def threshold(self) -> float:
         """Rows that score higher are attacks."""
         return self.calibration.threshold(self.promised_fpr, self.scorer.gives_log_odds)
+
+    def labelling_of(
+        self, table: pl.DataFrame, label: str | None, benign: tuple[str, ...] = ()
+    ) -> Labelling | None:
+        """Where another table has its labels: as in training, unless the caller says otherwise."""
+        if trained := self.labelling:
+            label = columns.find(table, trained.column) if label is None else label
+            benign = benign or trained.benign
+        return Labelling.find(table, label, benign)
 
     def score(
         self, table: pl.DataFrame, threads: int = 1, tally: Tally | None = None, first_row: int = 1

@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.attack_types import category_of
-from tocsin.features.labels import ATTACK, BENIGN, Labelling, check_benign
+from tocsin.features.labels import ATTACK, BENIGN, check_benign
 from tocsin.learning.classifier import Classifier
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Flags
@@ -24,11 +24,8 @@ def true_types(
     tally: Tally,
     benign: tuple[str, ...] = (),
 ) -> pl.Series:
-    """Read a table's labels as they were read in training, if it keeps them in the same place."""
-    trained = classifier.labelling or Labelling("")
-    if label is None and classifier.labelling:
-        label = columns.find(table, trained.column)
-    labelling = Labelling.find(table, label, benign or trained.benign)
+    """For each row `benign`, its type of attack, or null. It takes at least one label."""
+    labelling = classifier.labelling_of(table, label, benign)
     if labelling is None:
         raise TocsinError(
             "The table has no label column. Name it with --label, or use `tocsin score`."
