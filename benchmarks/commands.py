@@ -4,7 +4,7 @@
 
 Small is the demo's hour of an office. Large is 57 such offices (2 million packets, a million
 flows), and the console benchmark's directory (100,000 incidents, 10 million flows). They are built
-in FOLDER, unless they are there already.
+in FOLDER, unless they are there already. `model retrain` may leave a model active in them.
 """
 
 import argparse
