@@ -43,7 +43,7 @@ def detect(
     is a Spark session or master to do the work. The other options are those of `read_flows`.
     """
     pipeline = plan(model, home, budget, config, state)
-    return detect_with(pipeline, inputs, Reading(**options), state, spark)
+    return detect_with(pipeline, inputs, Reading.of(options), state, spark)
 
 
 def detect_with(

@@ -28,7 +28,7 @@ def explain(
 
     `host` is an address, or a name that DHCP or DNS gave to one in the inputs.
     """
-    return explain_with(plan(model, home, budget, config), host, inputs, Reading(**options))
+    return explain_with(plan(model, home, budget, config), host, inputs, Reading.of(options))
 
 
 def explain_with(pipeline: Pipeline, host: str, inputs: Any, reading: Reading) -> Explanation:

@@ -32,7 +32,7 @@ def extract(incident: Incident, *inputs: Any, output: str | PathLike[str], **opt
 
     The output is pcap, unless its name ends in `.pcapng`. The options are those of `read_flows`.
     """
-    return extract_to(Path(output), incident, inputs, Reading(**options))
+    return extract_to(Path(output), incident, inputs, Reading.of(options))
 
 
 def extract_to(path: Path, incident: Incident, inputs: Any, reading: Reading) -> int:

@@ -35,7 +35,7 @@ def make_rules(
     options of `read_flows`; `since`, `until` and `host` choose among the incidents.
     `str` of the result is a rule file.
     """
-    return rules_for(incidents, state, benign, Reading(**options))
+    return rules_for(incidents, state, benign, Reading.of(options))
 
 
 def rules_for(

@@ -55,7 +55,7 @@ def watch(
     allowed = (exporters,) if isinstance(exporters, str) else tuple(exporters)
     pipe, logs = stream.fileno() if stream else None, Path(follow) if follow else None
     origin = Origin(interface, logs, listen, pipe, capture_filter, allowed)
-    reading, destinations = Reading(**options), remote_destinations(webhook, syslog)
+    reading, destinations = Reading.of(options), remote_destinations(webhook, syslog)
     concerns = Narrowing.of(reading).concerns
     planned, given = checked_plan(model, home, budget, config)
     with ExitStack() as resources:

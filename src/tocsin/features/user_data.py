@@ -79,7 +79,7 @@ def reading_by(reading: Reading | None, options: Mapping[str, Any]) -> Iterator[
     if reading:
         yield replace(reading, **options)
         return
-    yield (reading := Reading(**{name: it for name, it in options.items() if it is not None}))
+    yield (reading := Reading.of(options))
     log_losses(reading.tally)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, Self
 
 import polars as pl
 
@@ -42,6 +42,11 @@ class Reading:
     until: datetime | str | None = None  # before this time,
     host: str | Sequence[str] = ()  # and from or to these addresses or networks.
     progress: Callable[[int, int | None], None] | None = None  # Stored bytes read, and of how many.
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """From a caller's keyword arguments, in which None asks for the default."""
+        return cls(**{name: value for name, value in options.items() if value is not None})
 
 
 class Format(Protocol):

@@ -140,20 +140,15 @@ def _ending(time: re.Match[str]) -> str:
 
 
 def _of_one_width(text: pl.Series, spelling: str, time: re.Match[str]) -> pl.Series | None:
-    """Polars is slow at fractions and offsets. If all are like the sample's, take them apart."""
-    if not time["fraction"] or not time["seconds"] or time["half"]:
+    """Polars is slow at fractions of any length and at offsets. All may be like the sample's."""
+    digits = len(time["fraction"] or "") - 1
+    if digits not in (3, 6, 9) or time["half"]:
         return None
-    point, end = time.span("fraction")
-    digits, zone = end - point - 1, time.string[end:]
-    column = pl.col(text.name).str
-    whole = column.head(point + 1).str.to_datetime(
-        f"{spelling}.", time_unit="us", strict=False, cache=False
-    )
-    fraction = column.slice(point + 1, min(digits, 6)).cast(pl.UInt32, strict=False)
-    microseconds = whole.to_physical() + fraction * 10 ** max(6 - digits, 0) - _offset(time)
-    is_alike = (column.len_bytes() == len(time.string)) & column.ends_with(zone)
-    times = text.to_frame().select(pl.when(is_alike).then(microseconds.cast(pl.Datetime("us"))))
-    return times.to_series() if times.to_series().null_count() == text.null_count() else None
+    spelling += f".%{digits}f{time.string[time.end('fraction') :]}"
+    times = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    if times.null_count() > text.null_count():
+        return None
+    return (times.to_physical() - _offset(time)).cast(pl.Datetime("us"))
 
 
 def _offset(time: re.Match[str]) -> int:
