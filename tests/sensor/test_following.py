@@ -1,9 +1,11 @@
 """Each line of a log is read once, whatever happens to its file."""
 
 import gzip
+import json
 import os
 import shutil
 import subprocess
+from itertools import chain
 
 import polars as pl
 import pytest
@@ -119,6 +121,27 @@ def test_two_tools_that_log_the_same_traffic_count_once(follow, log, remembered,
     assert follower.ports() == list(range(1, 12))
 
 
+def test_new_logs_that_overlap_count_once(follow, log):
+    append(log.with_name("other.log"), probes(ports=range(5, 12)))
+    assert follow(log.parent).ports() == list(range(1, 12))
+
+
+def test_one_way_records_beside_another_tools_flows_add_what_is_new(state, log):
+    records = (
+        f"2 1 eni-1 10.0.0.9 10.0.0.1 40000 {port} 6 1 44 {MORNING} {MORNING} REJECT OK\n"
+        for port in range(5, 12)
+    )
+    header = "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets "
+    log.with_name("vpc.log").write_text(
+        f"{header}bytes start end action log-status\n{''.join(records)}"
+    )
+    follower = Follower(log.parent, state, restarts=False)
+    with follower.source:
+        follower.read()
+        follower.batches += chain(*follower.source.cut())
+        assert follower.ports() == list(range(1, 12))
+
+
 def test_a_log_moved_out_of_sight_is_read_to_its_end(state, log, tmp_path):
     follower = Follower(log.parent, state, restarts=False)
     follower.read()
@@ -162,6 +185,28 @@ def test_a_last_line_without_a_line_feed_is_read_once_the_file_is_quiet(follow, 
     follower.read()
     assert follower.ports() == ports
     assert not follower.reading.tally.skipped
+
+
+@pytest.mark.parametrize("may_stay_open", [True, False])
+def test_until_then_it_is_judged_as_it_stands(follow, log, may_stay_open, monkeypatch):
+    monkeypatch.setattr(log_files, "_MAY_STAY_OPEN", may_stay_open)
+
+    def bytes_of(batches):
+        return [size for batch in batches for size in batch.flows.filter(dst_port=10)["dst_bytes"]]
+
+    follower = follow(append(log, [probes(ports=[10])[0].removesuffix("0\n")]))
+    follower.read()
+    follower.read()
+    assert (bytes_of(follower.batches), bytes_of(follower.source.cut()[1])) == ([], [4])
+    append(log, ["0\n"])
+    follower.read()
+    assert (bytes_of(follower.batches), bytes_of(follower.source.cut()[1])) == ([40], [])
+
+
+def test_a_json_record_needs_no_line_feed(follow, tmp_path):
+    record = {"start": MORNING, "src_ip": "10.0.0.9", "dst_ip": "10.0.0.1", "dst_port": 7}
+    (path := tmp_path / "flows.jsonl").write_text(json.dumps(record))
+    assert follow(path).ports() == [7]
 
 
 def test_a_line_feed_that_comes_late_adds_nothing(follow, log):

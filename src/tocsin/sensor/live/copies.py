@@ -12,14 +12,14 @@ import polars as pl
 
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
-from tocsin.sensor.live.lines import Lines
 from tocsin.sensor.live.log_files import LogFiles
-from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats, without_origins
 from tocsin.state.flows import IDENTITY, Flows
 
 MOST_RECENT = 1 << 18  # More than the sensor takes in before it stores them.
 _MOST_STORED = 1 << 20  # Compared with one batch.
 _MOST_CHUNKS = 64
+_EARLIER, _STITCHED = 0, 2  # Origins. Those of logs are odd.
 _SECOND = timedelta(seconds=1)
 _FLOW_COLUMNS = (*IDENTITY, "duration", "src_bytes", "dst_bytes", "sampling_rate")
 _QUERY_COLUMNS = ("time", "src_ip", "dst_ip", "name")
@@ -29,16 +29,15 @@ class _Recent:
     """The latest records of one kind, as far as `Repeats` looks at them. Time comes first."""
 
     def __init__(self, empty: pl.DataFrame) -> None:
-        self._columns = empty.columns
-        self.rows = empty.with_columns(log=pl.lit(0, pl.Int64))
+        self.rows = _with_origin(empty)
 
-    def of_others(self, log: Lines, near: pl.DataFrame) -> pl.DataFrame:
-        others = self.rows.filter(pl.col("log") != id(log.mark))
-        return others.filter(_about_then(near, self._columns[0])).drop("log")
+    def like(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those from other logs than these rows, and from about their time."""
+        is_own = pl.col("origin").is_in(rows["origin"].unique().implode())
+        return self.rows.filter(~is_own, _about_then(rows, self.rows.columns[0])).drop("origin")
 
-    def add(self, rows: pl.DataFrame, log: Lines) -> None:
-        number = pl.lit(id(log.mark), pl.Int64)  # A mark outlasts the rotations of its log.
-        self.rows = self.rows.vstack(rows.select(self._columns, log=number)).tail(MOST_RECENT)
+    def add(self, rows: pl.DataFrame) -> None:
+        self.rows = self.rows.vstack(rows.select(self.rows.columns)).tail(MOST_RECENT)
         if self.rows.n_chunks() > _MOST_CHUNKS:
             self.rows = self.rows.rechunk()
 
@@ -49,19 +48,33 @@ class Copies:
         self._flows = _Recent(Batch().flows.select(_FLOW_COLUMNS))
         self._queries = _Recent(Batch().queries.select(_QUERY_COLUMNS))
 
-    def new(self, batch: Batch, log: Lines) -> Batch:
-        """Without the records that another log has given."""
-        flows, queries, is_mixed = batch.flows, batch.queries, self._files.are_of_several_tools
-        repeats = Repeats(self._tally, OTHER_TOOL_SLACK if is_mixed else SAME_TOOL_SLACK)
+    def new(self, batch: Batch) -> Batch:
+        """Without the records that another log has given. Several logs in it must all be new."""
+        batch = self._unrepeated(batch, self._tally)
+        self._flows.add(batch.flows)
+        self._queries.add(batch.queries)
+        return without_origins(batch)
+
+    def preview(self, batch: Batch) -> Batch:
+        """The same, for records that will come again."""
+        return without_origins(self._unrepeated(batch, Tally()))
+
+    def _unrepeated(self, batch: Batch, tally: Tally) -> Batch:
+        flows, queries = _with_origin(batch.flows), _with_origin(batch.queries)
+        is_mixed = self._files.are_of_several_tools
+        repeats = Repeats(tally, OTHER_TOOL_SLACK if is_mixed else SAME_TOOL_SLACK)
         if flows.height:
-            earlier = self._flows.of_others(log, near=flows)
-            if self._files.begins_like_another(log, flows[0, IDENTITY].row(0)) or is_mixed:
+            earlier = self._flows.like(flows)
+            if self._begins_like_another(flows) or is_mixed:
                 earlier = earlier.vstack(self._stored_near(flows))
-            self._flows.add(flows := _beyond(earlier, flows, repeats.new_flows), log)
+            flows = _beyond(earlier, flows, repeats.new_flows)
         if queries.height:
-            earlier = self._queries.of_others(log, near=queries)
-            self._queries.add(queries := _beyond(earlier, queries, repeats.new_queries), log)
+            queries = _beyond(self._queries.like(queries), queries, repeats.new_queries)
         return replace(batch, flows=flows, queries=queries)
+
+    def _begins_like_another(self, flows: pl.DataFrame) -> bool:
+        firsts = flows.select("origin", *IDENTITY).filter(pl.col("origin").is_first_distinct())
+        return sum(self._files.begins_like_another(row[0], row[1:]) for row in firsts.rows()) > 0
 
     def _stored_near(self, flows: pl.DataFrame) -> pl.DataFrame:
         """Those that are no longer among the recent ones."""
@@ -82,7 +95,11 @@ def _about_then(rows: pl.DataFrame, time: str) -> pl.Expr:
 def _beyond(
     earlier: pl.DataFrame, rows: pl.DataFrame, unrepeated: Callable[[pl.DataFrame], pl.DataFrame]
 ) -> pl.DataFrame:
-    if earlier.is_empty():
+    if earlier.is_empty() and rows["origin"].n_unique() == 1:
         return rows
-    unrepeated(earlier.with_columns(origin=pl.lit(0, pl.UInt32)))
-    return unrepeated(rows.with_columns(origin=pl.lit(1, pl.UInt32))).drop("origin")
+    unrepeated(earlier.with_columns(origin=pl.lit(_EARLIER, pl.UInt32)))
+    return unrepeated(rows)
+
+
+def _with_origin(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if "origin" in rows else rows.with_columns(origin=pl.lit(_STITCHED, pl.UInt32))

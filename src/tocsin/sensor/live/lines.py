@@ -40,7 +40,7 @@ def log_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
 
 
 def is_whole_record(line: bytes, header: Header) -> bool:
-    """For a last line that has no line feed, and may be one that a writer has only begun."""
+    """For a line with no line feed. Unless it is JSON, its last value may still be cut short."""
     if not line or line.startswith(b"#"):
         return False
     if header.syntax != "json":
@@ -53,9 +53,10 @@ def is_whole_record(line: bytes, header: Header) -> bool:
 
 
 class Lines:
-    def __init__(self, table: Table, mark: Mark) -> None:
-        self.table, self.mark = table, mark
-        self._cutter = Cutter(table.start.header, Place(table.stream.name, mark.line))
+    def __init__(self, table: Table, mark: Mark, origin: int = 1) -> None:
+        """`origin` marks its records, and tells them from those of other logs."""
+        self.table, self.mark, self.origin = table, mark, origin
+        self._cutter = Cutter(table.start.header, Place(table.stream.name, mark.line, origin))
         self.rest = b""  # What has come since the last line feed.
 
     @property
@@ -73,6 +74,15 @@ class Lines:
         self.mark.offset += end
         self.mark.line += occurrences(lines, "\n")
         return list(self._cutter.blocks(lines))
+
+    @property
+    def rest_looks_whole(self) -> bool:
+        return is_whole_record(self.rest, self.table.start.header)
+
+    def preview(self) -> Block:
+        """The rest as a line, though more of it may come."""
+        place = Place(self.table.stream.name, self.mark.line, self.origin)
+        return Block(self.table.start.header, self.rest + b"\n", 1, (place,))
 
     def last_block(self) -> list[Block]:
         """Take the rest as a line."""

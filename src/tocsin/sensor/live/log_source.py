@@ -1,5 +1,6 @@
 """Turns the lines of logs into batches, though a flow's name or answer lies in another line."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 import polars as pl
@@ -8,8 +9,8 @@ from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 from tocsin.records.messages import HOST_NAME, QUERY
+from tocsin.records.schema import Record
 from tocsin.sensor.live.halves import Halves
-from tocsin.sensor.live.lines import Lines
 from tocsin.sensor.live.source import Source
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.blocks import Block
@@ -36,7 +37,7 @@ class LogSource(Source):
         self._halves = Halves(bookmark.get(_HALVES))
         self._names = bookmark.get(_NAMES, pl.DataFrame())
         self._questions = bookmark.get(_QUESTIONS, pl.DataFrame())
-        self._has_whole_flows = False
+        self._with_whole_flows: set[Layout] = set()
 
     def cut(self) -> tuple[list[Batch], list[Batch]]:
         return self._halves.release(), [*self._halves.preview(), self._unanswered()]
@@ -54,19 +55,20 @@ class LogSource(Source):
     def _unanswered(self) -> Batch:
         return Batch(queries=QUERY.conform(self._questions))
 
-    def _parsed(self, log: Lines, blocks: list[Block]) -> list[Batch]:
-        batches, tally, layout = [], self._reading.tally, log.table.layout
+    def _parsed(self, layout: Layout, blocks: Iterable[Block]) -> list[Batch]:
+        """The flows and queries have an `origin`."""
+        batches, tally = [], self._reading.tally
         parser = self._parsers.setdefault(layout, Parser(layout, self._reading))
         for block in blocks:
             tally.read["lines"] += block.lines
             try:
-                batches += self._assembled(parser.parse(block))
+                batches += self._assembled(parser.parse(block), layout)
             except TocsinError as error:
                 tally.skip("unreadable_line", block.lines, block.where(0))
                 tally.warn(str(error))
         return batches
 
-    def _assembled(self, records: Records) -> list[Batch]:
+    def _assembled(self, records: Records, layout: Layout) -> list[Batch]:
         flows, queries = records.flows, records.queries
         if records.server_names is not None:
             names = records.server_names.select("link", "start", "server_name").drop_nulls()
@@ -74,18 +76,17 @@ class LogSource(Source):
         if records.dns_messages is not None and records.dns_messages.height:
             queries = self._answered(records.dns_messages)
         if flows is not None and flows.height:
-            self._has_whole_flows = True
+            self._with_whole_flows.add(layout)
             flows = self._named(flows) if "link" in flows.columns and self._names.height else flows
-        kinds = ((FLOW, flows), (QUERY, queries), (HOST_NAME, records.host_names))
-        flows, queries, host_names = (
-            record.empty() if rows is None else record.conform(rows) for record, rows in kinds
-        )
-        batches = [Batch(flows, queries, host_names=host_names)]
+        names = HOST_NAME.empty() if records.host_names is None else records.host_names
+        flows, queries = conformed(flows, FLOW), conformed(queries, QUERY)
+        batches = [Batch(flows, queries, host_names=HOST_NAME.conform(names))]
         if records.one_way is None:
             return batches
-        if self._has_whole_flows:  # Suricata can log each flow both ways.
+        if layout in self._with_whole_flows:  # Suricata can log each flow both ways.
             self._reading.tally.skip("repeated_flow", records.one_way.height)
-            self._halves = Halves(None)
+            if len(self._parsers) == 1:  # Then all that are held are its own.
+                self._halves = Halves(None)
             return batches
         return batches + self._halves.add(records.one_way)
 
@@ -107,3 +108,8 @@ class LogSource(Source):
         is_late = pl.col("time") < messages.select(pl.col("time").median() - _LONGEST_ANSWER).item()
         self._questions = waiting.remove(is_late)
         return pl.concat([settled, waiting.filter(is_late)])
+
+
+def conformed(rows: pl.DataFrame | None, record: Record) -> pl.DataFrame:
+    """It keeps the `origin`."""
+    return record.empty() if rows is None else record.conform(rows).with_columns(rows["origin"])

@@ -1,15 +1,25 @@
 """Logs that are still being written."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
+from tocsin.records.flow import FLOW
+from tocsin.records.messages import QUERY
+from tocsin.records.tally import Tally
 from tocsin.sensor.live.copies import Copies
 from tocsin.sensor.live.log_files import LogFiles
-from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
+from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource, conformed
 from tocsin.sensor.live.source import PATIENCE
 from tocsin.sources.format import Reading
+from tocsin.sources.tabular.blocks import Block, gathered
+from tocsin.sources.tabular.layout import Layout
+from tocsin.sources.tabular.parser import Parser
 from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
 
@@ -35,6 +45,13 @@ class Logs(LogSource):
             time.sleep(PATIENCE)
         return batches
 
+    def cut(self) -> tuple[list[Batch], list[Batch]]:
+        finished, unfinished = super().cut()
+        if self._files.are_of_several_tools:
+            finished = list(map(self._copies.new, finished))
+            unfinished = list(map(self._copies.preview, unfinished))
+        return finished, [*unfinished, *map(self._copies.preview, self._last_lines())]
+
     def finish(self) -> Iterator[Batch]:
         """Read on for a moment, so that a stop just after a write leaves nothing unjudged."""
         self._files.look_again()
@@ -46,9 +63,26 @@ class Logs(LogSource):
     def bookmark(self) -> Tables:
         return self._waiting() | {_MARKS: self._files.marks()}
 
+    def _last_lines(self) -> Iterator[Batch]:
+        """Without a line feed they are judged as they stand, and read again when more has come."""
+        runs: defaultdict[Layout, list[Block]] = defaultdict(list)
+        for log in self._files.unended():
+            runs[log.table.layout].append(log.preview())
+        for layout, blocks in runs.items():
+            parser = Parser(layout, replace(self._reading, tally=Tally()))
+            for block in gathered(blocks):
+                with suppress(TocsinError):
+                    records = parser.parse(block)
+                    yield Batch(conformed(records.flows, FLOW), conformed(records.queries, QUERY))
+
     def _read(self) -> list[Batch]:
+        """New logs that are written alike are parsed together, since a call to Polars is dear."""
+        runs: defaultdict[tuple[Layout, object], list[Block]] = defaultdict(list)
+        for log, blocks in self._files.read(BLOCK_BYTES):
+            is_new = bool(blocks) and blocks[0].places[0].line == log.table.start.line
+            runs[log.table.layout, log.table.start.header if is_new else log.origin] += blocks
         return [
-            self._copies.new(batch, log)
-            for log, blocks in self._files.read(BLOCK_BYTES)
-            for batch in self._parsed(log, blocks)
+            self._copies.new(batch)
+            for (layout, _), blocks in runs.items()
+            for batch in self._parsed(layout, gathered(blocks))
         ]

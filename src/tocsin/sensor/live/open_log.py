@@ -5,13 +5,14 @@ import time
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, cast
+from zlib import crc32
 
 from tocsin.records.tally import Tally
-from tocsin.sensor.live.lines import Lines, Mark, is_whole_record
+from tocsin.sensor.live.lines import Lines, Mark
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
 from tocsin.sources.tabular.table import Table
 
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 3600
 
 
 def is_quiet(status: os.stat_result) -> bool:
@@ -22,7 +23,7 @@ def is_quiet(status: os.stat_result) -> bool:
 class OpenLog(Lines):
     def __init__(self, path: Path, table: Table, opening: bytes, mark: Mark) -> None:
         """`opening` is the text up to the end of its first row."""
-        super().__init__(table, mark)
+        super().__init__(table, mark, origin=crc32(opening) | 1)  # `Copies` has the even ones.
         self.path, self._opening = path, opening.removesuffix(b"\n")
         self.at_end = False
         self.grew = time.monotonic()
@@ -53,8 +54,13 @@ class OpenLog(Lines):
             return not self.at_end
         return os.fstat(self._file.fileno()).st_size > self._file.tell()
 
+    @property
+    def has_ended(self) -> bool:
+        is_still = is_quiet(os.fstat(self._file.fileno())) if self.is_plain else self._was_quiet
+        return self.at_end and is_still
+
     def read(self, size: int, tally: Tally) -> list[Block]:
-        """The whole lines among the next bytes, and a whole record at the end of a quiet file."""
+        """The whole lines among the next bytes, and a last one that needs no line feed."""
         chunk = self._file.read(size)
         self.at_end = len(chunk) < size
         if not (chunk or self.rest) or self.was_overwritten:
@@ -62,14 +68,15 @@ class OpenLog(Lines):
         if chunk:
             self.grew = time.monotonic()
         blocks = self.blocks(chunk, tally)
-        if self._has_ended() and is_whole_record(self.rest, self.table.start.header):
+        is_json = self.table.start.header.syntax == "json"
+        if self.at_end and self.rest_looks_whole and (is_json or self.has_ended):
             blocks += self.last_block()
         return blocks
 
     def leave(self, tally: Tally) -> None:
         """For a file that has been read to its end, and is not expected to grow."""
-        if self.rest and not self._has_ended():
-            return  # It is opened again once it is quiet.
+        if self.rest and not (self.is_plain or self.has_ended):
+            return  # An archive may still be being written. It is opened again once it is quiet.
         if self.rest.strip() and not self.rest.startswith(b"#"):
             tally.skip("unfinished_line", where=self.where)
         if not self.is_plain:
@@ -77,7 +84,3 @@ class OpenLog(Lines):
 
     def close(self) -> None:
         self._file.close()
-
-    def _has_ended(self) -> bool:
-        is_still = is_quiet(os.fstat(self._file.fileno())) if self.is_plain else self._was_quiet
-        return self.at_end and is_still

@@ -12,6 +12,8 @@ from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import Source
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.readers import captures
+from tocsin.sources.repeats.rows import without_origins
+from tocsin.sources.tabular.blocks import Block
 from tocsin.sources.tabular.table import Table
 
 
@@ -50,7 +52,7 @@ class PipedLog(LogSource):
     def take(self) -> list[Batch]:
         chunk = bytes(self._inlet.take(BLOCK_BYTES))
         self.ended = self._inlet.ended
-        return self._parsed(self._lines, self._lines.blocks(chunk, self._reading.tally))
+        return self._batches(self._lines.blocks(chunk, self._reading.tally))
 
     def finish(self) -> Iterator[Batch]:
         has_ended = self.ended
@@ -58,5 +60,8 @@ class PipedLog(LogSource):
         while not self.ended:
             yield from self.take()
         if has_ended:  # A last line may lack its line feed. After a stop, it may lack more.
-            yield from self._parsed(self._lines, self._lines.last_block())
+            yield from self._batches(self._lines.last_block())
         yield from self._give_up_waiting()
+
+    def _batches(self, blocks: list[Block]) -> list[Batch]:
+        return list(map(without_origins, self._parsed(self._lines.table.layout, blocks)))
