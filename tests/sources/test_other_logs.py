@@ -146,3 +146,13 @@ def test_nfdump_s_translated_addresses(save):
     flows = Result(save(json.dumps(records, indent=2))).flows.sort("dst_ip")
     expected = [("10.0.0.2", 53), ("10.0.0.3", 53), ("10.0.0.4", 54), ("fd00::3", 53)]
     assert flows.select("dst_ip", "dst_port").rows() == expected
+
+
+def test_small_parquet_files_are_parsed_together_and_damage_is_located(tmp_path):
+    table = SAMPLES["zeek"].table(connections(30))
+    damaged = table[10:20].with_columns(table["id.orig_h"][10:20].scatter(2, "nowhere"))
+    for name, part in {"a": table[:10], "b": damaged, "c": table[20:].cast(pl.String)}.items():
+        part.write_parquet(tmp_path / name)
+    result = Result(tmp_path)
+    assert len(result.flows) == 29
+    assert result.tally.first_skipped_at == {"bad_src_ip": f"{tmp_path / 'b'}, record 3"}

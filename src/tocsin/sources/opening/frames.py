@@ -1,6 +1,7 @@
 """Inputs that already have columns: Parquet files and tables in memory."""
 
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -52,9 +53,13 @@ def slices(
     table: pl.LazyFrame, name: str, rows: range | None = None
 ) -> Iterator[tuple[int, pl.DataFrame]]:
     """All the rows, or some, a slice at a time. Each comes with the number of its first row."""
-    rows = rows or range(_collected(table.select(pl.len()), name).item())
+    rows = rows or range(sys.maxsize)
     for first in rows[::SLICE_ROWS]:
-        yield first, _collected(table.slice(first, min(SLICE_ROWS, rows.stop - first)), name)
+        frame = _collected(table.slice(first, min(SLICE_ROWS, rows.stop - first)), name)
+        if frame.height:
+            yield first, frame
+        if frame.height < SLICE_ROWS:
+            return
 
 
 def lazy_frame(table: Any) -> pl.LazyFrame:

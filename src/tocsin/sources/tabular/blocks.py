@@ -37,6 +37,12 @@ class Block:
     places: tuple[Place, ...]
     frame: pl.DataFrame | None = None  # In place of text, the rows of a table that has columns.
 
+    def is_like(self, other: "Block") -> bool:
+        """Whether the two can be parsed as one."""
+        if self.frame is None or other.frame is None:
+            return self.header == other.header
+        return self.header == other.header and self.frame.dtypes == other.frame.dtypes
+
     def where(self, row: int) -> str:
         place = self.places[bisect_right([place.row for place in self.places], row) - 1]
         is_lines = self.header.one_per_line and self.frame is None
@@ -116,13 +122,13 @@ def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
     waiting: list[Block] = []
     size = lines = 0
     for block in blocks:
-        if waiting and block.header != waiting[0].header:
+        if waiting and not block.is_like(waiting[0]):
             yield _joined(waiting)
             waiting, size, lines = [], 0, 0
         waiting.append(block)
         size, lines = size + len(block.text), lines + block.lines
         share = 3 if len(waiting) == 1 else 1  # A block of some size is not worth copying.
-        if block.frame is not None or share * size > BLOCK_BYTES or share * lines > BLOCK_LINES:
+        if share * size > BLOCK_BYTES or share * lines > BLOCK_LINES:
             yield _joined(waiting)
             waiting, size, lines = [], 0, 0
     if waiting:
@@ -136,7 +142,12 @@ def _joined(blocks: list[Block]) -> Block:
     for block in blocks:
         places.append(replace(block.places[0], row=lines))
         lines += block.lines
-    return Block(blocks[0].header, b"".join(block.text for block in blocks), lines, tuple(places))
+    text, frames = (
+        b"".join(it.text for it in blocks),
+        [it.frame for it in blocks if it.frame is not None],
+    )
+    frame = pl.concat(frames, rechunk=True) if frames else None
+    return Block(blocks[0].header, text, lines, tuple(places), frame)
 
 
 def _chunks(stream: Stream, start: Start) -> Iterator[bytes]:
