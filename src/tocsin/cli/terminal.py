@@ -1,5 +1,6 @@
 """Where a command's results go, and what it shows on standard error while it works."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +28,10 @@ def until_closed(stream: TextIO) -> Iterator[TextIO]:
     try:
         yield stream
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        is_closed = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+        if not (is_closed or isinstance(error, BrokenPipeError)):
+            raise
         # Python would fail again on its last flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
