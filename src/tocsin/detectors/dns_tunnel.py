@@ -31,7 +31,7 @@ _LEAST_NAMES, _LEAST_ROOMY = 10, 40  # In a day.
 _ORDINARY_LENGTH = 12  # Characters before the domain.
 # Characters of encoded names beyond that length, in a day. Trackers and content networks put
 # identifiers in names too, so it takes more where they are few among the host's other names.
-_LEAST_DATA, _SURE_DATA, _HIGH_DATA = 800, 15_000, 60_000
+_LEAST_DATA, _SURE_DATA, _HIGH_DATA = 800, 15_000, 75_000
 _MAIN_SHARE = 0.3
 _LONG_NAME, _LEAST_LONG_NAMES = 45, 80
 _MOST_REPEATS = 8  # A name that carries data is not asked for again, or caches would answer.
