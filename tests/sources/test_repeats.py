@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.capture_samples import SHAPES
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, connections
-from tests.sources.reading_tools import Result
+from tests.sources.reading_tools import Result, zeek_log
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.readers import captures, exports, zeek
 from tocsin.sources.readers.known import rank
@@ -149,3 +149,14 @@ def test_the_rest_of_a_flow_counts_once_though_two_logs_have_it(save):
     whole = [SAMPLES[name].text(long_flow(0, 100)) for name in ("eve", "argus")]
     result = Result(list(map(save, [ZEEK.text(long_flow(20, 10)), *whole])))
     assert result.flows["src_bytes"].sum() == 10_000_000
+
+
+def test_other_icmp_and_other_questions_in_the_next_log_are_distinct(save):
+    conn = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto duration conn_state"
+    dns = "ts id.orig_h id.resp_h query qtype"
+    logs = [
+        *(zeek_log(conn, f"9.0 10.0.0.1 {kind} 10.0.0.2 0 icmp 50 OTH") for kind in (3, 8)),
+        *(zeek_log(dns, f"9.0 10.0.0.1 10.0.0.2 a.example {kind}") for kind in (1, 28)),
+    ]
+    result = Result(list(map(save, logs)))
+    assert (len(result.flows), len(result.queries), result.tally.skipped) == (2, 2, {})

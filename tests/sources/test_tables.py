@@ -156,3 +156,7 @@ def test_a_row_of_totals_is_no_data(save):
 def test_a_json_key_that_the_first_records_lack(save):
     table = read_table(save('{"a": 1}\n' * 20 + '{"a": 2, "b": 3}\n'), Reading())
     assert table.row(-1) == (2, 3)
+
+
+def test_full_width_digits_are_digits(save):
+    assert read_table(save("a,b\n1,x\n\uff12\uff13,y\n"), Reading())["a"].to_list() == [1, 23]

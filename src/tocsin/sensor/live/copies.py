@@ -21,8 +21,16 @@ _MOST_STORED = 1 << 20  # Compared with one batch.
 _MOST_CHUNKS = 64
 _EARLIER, _STITCHED = 0, 2  # Origins. Those of logs are odd.
 _SECOND = timedelta(seconds=1)
-_FLOW_COLUMNS = (*IDENTITY, "duration", "src_bytes", "dst_bytes", "sampling_rate")
-_QUERY_COLUMNS = ("time", "src_ip", "dst_ip", "name")
+_FLOW_COLUMNS = (
+    *IDENTITY,
+    "duration",
+    "src_bytes",
+    "dst_bytes",
+    "sampling_rate",
+    "icmp_type",
+    "icmp_code",
+)
+_QUERY_COLUMNS = ("time", "src_ip", "dst_ip", "name", "query_type")
 
 
 class _Recent:

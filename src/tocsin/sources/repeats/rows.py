@@ -36,25 +36,28 @@ class Repeats:
 
     def new(self, batch: Batch) -> Batch:
         flows, queries = self.new_flows(batch.flows), self.new_queries(batch.queries)
-        arp = self._new(
-            batch.arp, "repeated_arp", "sender_ip", "sender_mac", "target_ip", "is_reply"
-        )
+        identity = ("sender_ip", "sender_mac", "target_ip", "is_reply")
+        arp = self._new(batch.arp, "repeated_arp", *identity)
         return Batch(flows, queries, arp, batch.host_names)
 
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
-        copies = self._copies(flows, "repeated_flow", flow_spans() | _bytes_seen())
-        if copies is None:
+        is_one_tool = self._slack == SAME_TOOL_SLACK
+        spans = flow_spans() | _bytes_seen()
+        if is_one_tool:  # Others may differ on the type of ICMP, or not log it.
+            spans["key"] ^= pl.struct("icmp_type", "icmp_code").hash()
+        if (copies := self._copies(flows, "repeated_flow", spans)) is None:
             return flows
-        parts = copies.filter(_is_more(self._slack)).select(
-            "row", *(_unseen(way, self._slack) for way in _WAYS)
-        )
+        # Only one tool's times are so exact as to show that each saw a stretch of its own.
+        is_staggered = (_BEFORE < -OTHER_TOOL_SLACK) & (_AFTER > OTHER_TOOL_SLACK) & is_one_tool
+        parts = copies.filter(_is_more(self._slack) | is_staggered)
+        parts = parts.select("row", *(_unseen(way, is_staggered) for way in _WAYS))
         self._tally.skip("repeated_flow", copies.height - parts.height)
         self._tally.skip("repeated_part_of_flow", parts.height)
         new = _without(flows, copies["row"])
         return pl.concat([new, _scaled(flows[parts["row"]], parts)]) if parts.height else new
 
     def new_queries(self, queries: pl.DataFrame) -> pl.DataFrame:
-        return self._new(queries, "repeated_query", "src_ip", "dst_ip", "name")
+        return self._new(queries, "repeated_query", "src_ip", "dst_ip", "name", "query_type")
 
     def _new(self, rows: pl.DataFrame, reason: str, *identity: str) -> pl.DataFrame:
         time = pl.col("time").to_physical()
@@ -140,26 +143,19 @@ def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
     return chains.join(known, on=["chain", "origin"], maintain_order="left").filter(overlaps)
 
 
-def _is_staggered(slack: int) -> pl.Expr:
-    """Whether each saw a stretch that the other did not. Only one tool's times are so exact."""
-    is_later = _BEFORE < -OTHER_TOOL_SLACK
-    return is_later & (_AFTER > OTHER_TOOL_SLACK) & (slack == SAME_TOOL_SLACK)
-
-
 def _is_more(slack: int) -> pl.Expr:
     """Whether a flow holds traffic that the rows which it overlaps lack."""
     own, known = pl.sum_horizontal(_WAYS), pl.sum_horizontal(f"known_{way}" for way in _WAYS)
     return pl.any_horizontal(
         *(pl.col(way) > _FAR_MORE * pl.col(f"known_{way}") for way in _WAYS),
         (pl.max_horizontal(_BEFORE, _AFTER) > slack) & (own > _MORE_SHARE * known + _MORE_BYTES),
-        _is_staggered(slack),
     )
 
 
-def _unseen(way: str, slack: int) -> pl.Expr:
+def _unseen(way: str, is_staggered: pl.Expr) -> pl.Expr:
     """The share of one side's bytes that is new. Staggered flows are taken to be steady."""
     by_bytes = (1 - pl.col(f"known_{way}") / pl.col(way)).fill_nan(0)
-    by_time = pl.when(_is_staggered(slack)).then(_AFTER / (pl.col("end") - pl.col("first")))
+    by_time = pl.when(is_staggered).then(_AFTER / (pl.col("end") - pl.col("first")))
     return pl.max_horizontal(by_bytes, by_time, 0).clip(0, 1).alias(way)
 
 

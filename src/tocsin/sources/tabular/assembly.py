@@ -41,9 +41,9 @@ class Assembler:
         if flows is not None and "link" in flows.columns:
             flows = self._names.attach(flows)
         if self._repeats and flows is not None:
-            flows = self._repeats.new_flows(FLOW.conform(flows).with_columns(flows["origin"]))
+            flows = self._repeats.new_flows(_with_origin(flows, FLOW))
         if self._repeats and queries is not None:
-            queries = self._repeats.new_queries(queries)
+            queries = self._repeats.new_queries(_with_origin(queries, QUERY))
         return Batch(
             flows=_conformed(flows, FLOW),
             queries=_conformed(queries, QUERY),
@@ -59,6 +59,10 @@ class Assembler:
                 yield self.batch(Records(flows.with_columns(origin=after_all_streams)))
             else:
                 yield Batch(flows)
+
+
+def _with_origin(frame: pl.DataFrame, record: Record) -> pl.DataFrame:
+    return record.conform(frame).with_columns(frame["origin"])
 
 
 def _conformed(frame: pl.DataFrame | None, record: Record) -> pl.DataFrame:

@@ -17,6 +17,7 @@ def _shows(mark: str, grouping: str) -> str:
 
 def plain_numbers(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
     """All columns are text. A table has one decimal mark, which any of its numbers may show."""
+    cells = cells.with_columns(pl.all().str.normalize("NFKC"))
     sample = cells.head(_SAMPLED_ROWS).unpivot()["value"] if cells.width else pl.Series([""])
     commas, points = (sample.str.contains(_shows(*marks)).sum() for marks in (",.", ".,"))
     if commas > points:
