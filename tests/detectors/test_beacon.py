@@ -126,14 +126,15 @@ def test_a_server_called_with_and_without_its_address_for_a_name_is_one_incident
     assert told(detect(calls() + calls(port=4445, server_name=OUTSIDE))) == BEACON
 
 
-def bots(count, **columns):
-    return [row for n in range(count) for row in calls(src=f"10.0.3.{n}", **columns)]
+def bots(count, times=60, port=4444):
+    return [row for n in range(count) for row in calls(f"10.0.3.{n}", port=port, count=times)]
 
 
 def test_a_command_server_that_a_few_of_the_hosts_share_is_one_incident():
     others = [talk(n, host, "198.51.100.1", 443) for n, host in enumerate(hosts(40, "10.4"))]
     (incident,) = detect(bots(8) + others)
     assert (incident.severity, incident.source_count, incident.targets) == ("medium", 8, [OUTSIDE])
+    assert [it.severity for it in detect(bots(8, port=443, times=300) + others)] == ["low"]
 
 
 def test_what_all_the_hosts_call_on_a_timer_ranks_low():

@@ -122,8 +122,8 @@ def _graded(found: pl.DataFrame, site: Site) -> pl.DataFrame:
     """Keep the channels worth telling, and mark the `sure` ones."""
     servers = pl.col("dst_ip").filter(_sure).n_unique().over("src_ip", _is_dead, _is_slow)
     is_monitor = servers > pl.when(_unnamed).then(_MOST_UNNAMED_SERVERS).otherwise(_MOST_SERVERS)
-    # What a quarter of the hosts here do is more likely an agent than an infection.
-    is_fleet = _is_shared & (4 * _callers > pl.col("hosts")) & ~_unnamed
+    # What a quarter of the hosts do, or several do with nothing else odd, is likely an agent.
+    is_fleet = _is_shared & ((4 * _callers > pl.col("hosts")) | ~(_unnamed | is_odd_port))
     rank = _calls.rank("ordinal", descending=True).over("src_ip", "sure")
     return (
         found.with_columns(sure=_is_sure(site))
@@ -137,7 +137,7 @@ def _graded(found: pl.DataFrame, site: Site) -> pl.DataFrame:
 def _is_sure(site: Site) -> pl.Expr:
     """Whether a channel needs a look."""
     is_lost_peer = _is_dead & (pl.col("port") >= _PEER_PORTS) & (_period > 2 * _MINUTE)
-    # A short input cannot show a whole day, but it can show that the calls never let up.
+    # Fewer calls will do if they never let up, which even a short input can show.
     never_rests = pl.col("known_as").is_not_null() & _lasts(
         _SURE_LONG // 2, max(0.85 * site.observed_seconds, 45 * _MINUTE)
     )
