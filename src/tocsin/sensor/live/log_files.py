@@ -79,7 +79,7 @@ class LogFiles:
 
     def read(self, size: int) -> Iterator[tuple[OpenLog, list[Block]]]:
         """About so many bytes. Names must be known before their flows, so those logs go first."""
-        self._close_finished()
+        self.close_finished()
         if not self._changed and time.monotonic() >= self._next_scan:
             self._scan()
         self._open_changed()
@@ -116,7 +116,7 @@ class LogFiles:
         for log in self._open.values():
             log.close()
 
-    def _close_finished(self) -> None:
+    def close_finished(self) -> None:
         must_close = len(self._open) >= _MOST_OPEN or not _MAY_STAY_OPEN
         for identity, log in list(self._open.items()):
             is_left = (

@@ -81,8 +81,10 @@ class Logs(LogSource):
         for log, blocks in self._files.read(BLOCK_BYTES):
             is_new = bool(blocks) and blocks[0].places[0].line == log.table.start.line
             runs[log.table.layout, log.table.start.header if is_new else log.origin] += blocks
-        return [
+        batches = [
             self._copies.new(batch)
             for (layout, _), blocks in runs.items()
             for batch in self._parsed(layout, gathered(blocks))
         ]
+        self._files.close_finished()
+        return batches
