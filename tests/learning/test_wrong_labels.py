@@ -21,7 +21,7 @@ def test_attacks_labelled_benign_do_not_lift_the_threshold(method, every, caplog
     result = tocsin.evaluate(model, connections(1, **ROWS))
     assert result["recall"] > 0.99
     assert result["fpr"] < 0.02
-    assert "labelled benign but look like attacks" in caplog.text
+    assert "rows labelled benign but scoring like attacks" in caplog.text
 
 
 def test_nor_that_of_an_adapted_model():

@@ -107,8 +107,8 @@ def data_sets(path, inputs):
     shutil.copy(inputs[kdd_test], path / "KDDTest+.txt")
 
 
-def dated_table(path, _):
-    rows = connections(normal=3000, neptune=800, satan=200)
+def dated_table(path, _, scale=1):
+    rows = connections(normal=3000 * scale, neptune=800 * scale, satan=200 * scale)
     rows.with_columns(time_start=1_600_000_000 + 7 * pl.int_range(pl.len())).write_csv(path)
 
 
@@ -150,7 +150,7 @@ NAMES = {
     "data": data_sets,
     "flows.csv UNSW_NB15_*.csv": lambda path, _: flows(rows=1000).write_csv(path),
     "20??.??.??.csv*": dated_table,
-    "luflow": folder_of("2020.07.01.csv", dated_table),
+    "luflow": folder_of("2020.07.01.csv", partial(dated_table, scale=12)),
     "july.model": model_of(dated_table),
     "kdd.model": model_of(kdd_train),
     "site.model": model_of(quiet_office),

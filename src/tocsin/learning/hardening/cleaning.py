@@ -12,6 +12,7 @@ import numpy as np
 
 from tocsin.learning.examples import Examples
 from tocsin.learning.stages.boosting import Boosting
+from tocsin.records.wording import counted
 from tocsin.stored import Doubles, Flags
 
 # Small trees that keep splitting where nearly all rows are attacks, so that they rank those too.
@@ -52,7 +53,7 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
         count = max(count, min(((attacks_above < _PLAIN_ATTACKS) & (odds[benign] > 0)).sum(), most))
     if count:
         logging.getLogger(__name__).warning(
-            f"Left out {count:,} rows that are labelled benign but look like attacks."
+            f"Left out {counted(int(count), 'row')} labelled benign but scoring like attacks."
         )
     trusted[benign[:count]] = False
     return trusted
