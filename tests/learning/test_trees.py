@@ -8,7 +8,7 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from tocsin.features.encoding import Feature
 from tocsin.learning.examples import Examples
 from tocsin.learning.stages.one_class import isolation_forest
-from tocsin.learning.tree_import import from_lightgbm, from_sklearn, join
+from tocsin.learning.tree_import import Tree, from_lightgbm, from_sklearn, join
 
 
 def rows(count, seed, gaps=(0, 1)):
@@ -95,3 +95,10 @@ def test_trees_that_would_lead_a_kernel_astray_are_refused(field, place, value):
 def test_a_narrow_matrix_is_refused():
     with pytest.raises(ValueError, match="feature is missing"):
         from_lightgbm(booster()).apply(rows(10, 0)[:, :2])
+
+
+@pytest.mark.parametrize("feature", [1, 2**62])
+def test_a_split_on_a_column_that_is_not_there_is_refused(feature):
+    nodes = [1, -1, -1], [2, -1, -1], [feature] * 3, [0.0] * 3, [True] * 3, [[0.0]] * 3, [1] * 3
+    with pytest.raises(ValueError, match="a feature is missing"):
+        join([Tree(*map(np.array, nodes))]).apply(np.zeros((1, 1)))

@@ -60,14 +60,14 @@ class Trees(Step, kind="trees"):
         return int(self.output.max()) + int(self.value.shape[1])
 
     def apply(self, matrix: Array) -> Doubles:
-        lanes = self._lanes[0]
-        require(matrix.ndim == 2 and lanes[-1] // 2 < matrix.shape[1], "a feature is missing")
+        require(matrix.ndim == 2 and self._last_feature < matrix.shape[1], "a feature is missing")
         matrix = np.require(matrix, np.float32, ["A", "W"])
         if not matrix.flags.forc:
             matrix = np.asfortranarray(matrix)
         strides = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, len(matrix))
         cells = matrix.ravel("K")
         totals = np.zeros((self.outputs, len(matrix)))
+        lanes = self._lanes[0]
         rows = BLOCK_ROWS if self._masks else min(WALKING_ROWS, len(matrix) + 1)
         block = np.zeros((len(lanes), rows), np.float32)
         first, second = np.empty((2, rows), np.uint32)
@@ -86,6 +86,10 @@ class Trees(Step, kind="trees"):
         return Trees(
             *(np.concatenate([getattr(self, n), moved.get(n, getattr(other, n))]) for n in names)
         )
+
+    @cached_property
+    def _last_feature(self) -> int:
+        return int(self.feature.max(initial=0))
 
     @cached_property
     def _ends(self) -> Integers:
