@@ -8,8 +8,8 @@ import polars as pl
 
 from tocsin.capture.container import read_blocks
 from tocsin.capture.meter import Meter
+from tocsin.records import batch
 from tocsin.records.address_text import format_addresses
-from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.readers import captures
@@ -153,16 +153,16 @@ def pcapng(packets, link_types=(101,), order="<", digits=6):
 
 def joined(batches):
     """One batch, in a fixed order, with addresses as text."""
-    frames, batches = [], [Batch(), *batches]
-    for kind in ("flows", "queries", "arp", "host_names"):
-        frame = pl.concat(getattr(batch, kind) for batch in batches)
+
+    def in_order(frame):
         texts = [format_addresses(column) for column in frame if column.dtype == pl.UInt128]
-        frames.append(frame.with_columns(texts).sort(pl.all()))
-    return Batch(*frames)
+        return frame.with_columns(texts).sort(pl.all())
+
+    return batch.joined(batches).map(in_order)
 
 
 def same(one, other):
-    return all(frame.equals(getattr(other, name)) for name, frame in vars(one).items())
+    return all(map(pl.DataFrame.equals, one.frames, other.frames))
 
 
 def read(*contents, **settings):

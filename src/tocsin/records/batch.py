@@ -1,8 +1,7 @@
 """What a source hands to the pipeline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 
 import polars as pl
 
@@ -19,17 +18,38 @@ class Batch:
     arp: pl.DataFrame = field(default_factory=ARP.empty)
     host_names: pl.DataFrame = field(default_factory=HOST_NAME.empty)
 
+    @property
+    def frames(self) -> tuple[pl.DataFrame, ...]:
+        return self.flows, self.queries, self.arp, self.host_names
+
+    @property
+    def rows(self) -> int:
+        """Records of all kinds."""
+        return sum(map(len, self.frames))
+
+    def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Batch":
+        """The batch with the same change made to each frame."""
+        return Batch(*map(change, self.frames))
+
+
+def joined(batches: Iterable[Batch]) -> Batch:
+    """All their records in one batch, without copying."""
+    return Batch(*map(pl.concat, zip(*(batch.frames for batch in batches), strict=True)))
+
 
 def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     """Join small batches and cut large ones, without copying. Leave out empty ones."""
-    waiting: list[tuple[pl.DataFrame, ...]] = []
+    waiting: list[Batch] = []
     height = 0
-    for batch in chain(batches, [None]):
-        if batch is not None:
-            waiting.append((batch.flows, batch.queries, batch.arp, batch.host_names))
-            height += max(map(len, waiting[-1]))
-        if height and (batch is None or 2 * height > rows):
-            frames = [pl.concat(parts) for parts in zip(*waiting, strict=True)]
+    for batch in batches:
+        waiting.append(batch)
+        height += max(map(len, batch.frames))
+        if 2 * height > rows:
+            yield from _cut(joined(waiting), rows)
             waiting, height = [], 0
-            for first in range(0, max(map(len, frames)), rows):
-                yield Batch(*(frame.slice(first, rows) for frame in frames))
+    yield from _cut(joined(waiting), rows)
+
+
+def _cut(batch: Batch, rows: int) -> Iterator[Batch]:
+    for first in range(0, max(map(len, batch.frames)), rows):
+        yield Batch(*(frame.slice(first, rows) for frame in batch.frames))

@@ -11,6 +11,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
+from tocsin.records.flow import FLOW
 from tocsin.records.incident import Incident
 from tocsin.records.tally import Tally
 from tocsin.runtime.pipeline import Pipeline
@@ -72,7 +73,7 @@ def to_store(detection: Detection, settings: Settings) -> list[Incident]:
 
 
 def _stored_on_the_way(batches: Iterable[Batch], flows: Flows) -> Iterator[Batch]:
-    earlier, waiting = flows.segments(), Batch().flows
+    earlier, waiting = flows.segments(), FLOW.empty()
     for batch in batches:
         waiting = pl.concat([waiting, batch.flows])
         whole = waiting.height - waiting.height % SEGMENT_FLOWS

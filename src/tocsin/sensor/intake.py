@@ -8,7 +8,7 @@ from datetime import datetime
 import polars as pl
 
 from tocsin.features.summary import SUM, Summary
-from tocsin.records.batch import Batch
+from tocsin.records.batch import Batch, joined
 from tocsin.records.flow import end
 from tocsin.records.tally import Tally
 from tocsin.sensor.clock import TrafficClock
@@ -54,9 +54,9 @@ class Intake:
         """Catch up with the source, and summarise what it has not finished."""
         finished, unfinished = self._source.cut()
         self.add(finished)
-        batch = self._wanted(_joined([Batch(), *unfinished]), Tally())
+        batch = self._wanted(joined(unfinished), Tally())
         self._absorb()
-        if not rows_in([batch]):
+        if not batch.rows:
             return []
         if not self._source.resumes:  # Open flows tell the time; a log's waiting questions do not.
             self.clock.see(batch.flows.select(end).to_series())
@@ -91,7 +91,7 @@ class Intake:
     def _absorb(self) -> None:
         gathered, self._gathered = self._gathered, []
         if rows_in(gathered):
-            batch = _joined(gathered)
+            batch = joined(gathered)
             self._tally.read.update({"flows": len(batch.flows), "DNS queries": len(batch.queries)})
             batch = self._wanted(batch, self._tally)
             self.clock.see(pl.concat([batch.flows.select(end).to_series(), batch.queries["time"]]))
@@ -106,7 +106,7 @@ class Intake:
         return self._rerun.unsummarised(batch, tally)
 
     def _summarised(self, batch: Batch, thinned: Thinned) -> list[Tables]:
-        whole = self.summarise(Batch(**vars(batch) | {"flows": thinned.whole}))
+        whole = self.summarise(replace(batch, flows=thinned.whole))
         if thinned.sample.is_empty():
             return [whole]
         sample = self.summarise(Batch(thinned.sample))
@@ -117,7 +117,3 @@ class Intake:
                 table.schema
             )
         return [whole, sample]
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    return Batch(*map(pl.concat, zip(*(vars(batch).values() for batch in batches), strict=True)))

@@ -55,19 +55,19 @@ def log_losses(tally: Tally) -> None:
 
 def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
     """The richest format comes first, and gets the labels that poorer ones have for its flows."""
-    in_turn: list[Format | Layout] = sorted([*opened.streams, *opened.tables], key=rank)
+    formats: list[Format | Layout] = sorted([*opened.streams, *opened.tables], key=rank)
     tables, labels = dict(opened.tables), Labels()
-    for layout in in_turn[1:]:
+    for layout in formats[1:]:
         if isinstance(layout, Layout):
             tables[layout] = _gather_labels(tables[layout], labels, reading)
     repeats = Repeats(reading.tally, OTHER_TOOL_SLACK)
-    for origin, known in enumerate(in_turn):
+    for origin, known in enumerate(formats):
         if isinstance(known, Layout):
             batches = _read_tables(tables[known], opened, reading)
         else:
             batches = _read_streams(known, opened.streams[known], reading)
         for batch in batches:
-            yield _new(batch, origin, repeats, labels) if len(in_turn) > 1 else batch
+            yield _without_repeats(batch, origin, repeats, labels) if len(formats) > 1 else batch
 
 
 def _read_streams(format_: Format, streams: list[Stream], reading: Reading) -> Iterator[Batch]:
@@ -98,9 +98,7 @@ def _gather_labels(tables: list[Table], labels: Labels, reading: Reading) -> lis
     return tables
 
 
-def _new(batch: Batch, origin: int, repeats: Repeats, labels: Labels) -> Batch:
-    mark = pl.lit(origin, pl.UInt32).alias("origin")
-    frames = (batch.flows, batch.queries, batch.arp)
-    marked = Batch(*(frame.with_columns(mark) for frame in frames))
+def _without_repeats(batch: Batch, origin: int, repeats: Repeats, labels: Labels) -> Batch:
+    marked = batch.map(lambda frame: frame.with_columns(origin=pl.lit(origin, pl.UInt32)))
     new = without_origins(repeats.new(marked))
-    return Batch(labels.attach(new.flows), new.queries, new.arp, batch.host_names)
+    return replace(new, flows=labels.attach(new.flows))

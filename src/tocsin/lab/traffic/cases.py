@@ -16,7 +16,7 @@ from tocsin.features.summary_store import LocalStore
 from tocsin.learning.model import BASELINE, Model
 from tocsin.learning.training import Training
 from tocsin.records.address import literal, parse_networks, to_number
-from tocsin.records.batch import Batch
+from tocsin.records.batch import Batch, joined
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
 from tocsin.runtime.baselining import learn
@@ -93,11 +93,6 @@ def without_host(batch: Batch, host: str) -> Batch:
     return Batch(batch.flows.filter(spared), batch.queries.filter(spared))
 
 
-def joined(batches: Iterable[Batch]) -> Batch:
-    frames = zip(*(vars(batch).values() for batch in batches), strict=True)
-    return Batch(*map(pl.concat, frames))
-
-
 def period(batch: Batch) -> tuple[datetime, datetime]:
     first, last = batch.flows.select(a=pl.min("start"), b=pl.max("start")).row(0)
     return first, last
@@ -106,8 +101,7 @@ def period(batch: Batch) -> tuple[datetime, datetime]:
 def halves(batch: Batch) -> tuple[Batch, Batch]:
     first, last = period(batch)
     is_early = pl.col("^(start|time)$") < first + (last - first) / 2
-    early, late = ([f.filter(it) for f in vars(batch).values()] for it in (is_early, ~is_early))
-    return Batch(*early), Batch(*late)
+    return batch.map(lambda it: it.filter(is_early)), batch.map(lambda it: it.filter(~is_early))
 
 
 def labelled_benign(batch: Batch) -> Batch:

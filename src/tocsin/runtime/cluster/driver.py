@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from pyspark import RDD, Broadcast, SparkContext
@@ -46,11 +46,11 @@ class SparkPipeline(Pipeline):
         """Ship the batches as broadcasts, which Spark moves to disk when memory is short."""
         with ExitStack() as stack:
             shipments, flows = [], 0
-            for some in bundled(batches, _rows, self.sizes.rows_in_memory):
-                packed = [[pack(frame) for frame in vars(batch).values()] for batch in some]
+            for some in bundled(batches, attrgetter("rows"), self.sizes.rows_in_memory):
+                packed = [[pack(frame) for frame in batch.frames] for batch in some]
                 shipments.append(self.context.broadcast(packed))
                 stack.callback(shipments[-1].destroy)
-                flows += sum(map(_rows, some))
+                flows += sum(batch.rows for batch in some)
             sharding = self._sharding(flows)
             one_task = self.context.parallelize([None], 1)
             tasks = [one_task.flatMap(partial(_shipped, sharding, it)) for it in shipments]
@@ -113,10 +113,6 @@ class SparkPipeline(Pipeline):
 
     def _tasks(self, flows: int, flows_each: int) -> int:
         return max(math.ceil(flows / flows_each), self.context.defaultParallelism)
-
-
-def _rows(batch: Batch) -> int:
-    return sum(map(len, vars(batch).values()))
 
 
 def _shipped(sharding: Sharding, shipment: Broadcast[_Shipment], _: None) -> Iterator[Summarised]:

@@ -44,4 +44,4 @@ class Source(ABC):
 
 
 def rows_in(batches: Iterable[Batch]) -> int:
-    return sum(len(frame) for batch in batches for frame in vars(batch).values())
+    return sum(batch.rows for batch in batches)

@@ -86,9 +86,7 @@ class Repeats:
 
 
 def without_origins(batch: Batch) -> Batch:
-    frames = (batch.flows, batch.queries, batch.arp)
-    flows, queries, arp = (frame.drop("origin", strict=False) for frame in frames)
-    return Batch(flows, queries, arp, batch.host_names)
+    return batch.map(lambda frame: frame.drop("origin", strict=False))
 
 
 def flow_spans() -> dict[str, pl.Expr]:
