@@ -54,7 +54,9 @@ def test_a_capture_beside_its_copy_and_its_flows(tmp_path, save):
     write_office(capture, minutes=1)
     alone = Result(capture).flows
     inputs = [alone, capture, save(gzip.compress(capture.read_bytes(), 1))]
-    assert Result(inputs).flows.equals(alone)
+    together, names = Result(inputs), Result(capture).host_names
+    assert together.flows.equals(alone)
+    assert len(names) and together.host_names.equals(names) and "origin" in names
 
 
 def test_like_rows_in_one_file_are_distinct(anywhere, save):
@@ -160,3 +162,12 @@ def test_other_icmp_and_other_questions_in_the_next_log_are_distinct(save):
     ]
     result = Result(list(map(save, logs)))
     assert (len(result.flows), len(result.queries), result.tally.skipped) == (2, 2, {})
+
+
+@pytest.mark.parametrize("unknown", [["src_port"], ["src_port", "dst_port", "protocol"]])
+def test_without_ports_flows_that_overlap_are_distinct_unless_alike(unknown, save):
+    flows = pl.concat(long_flow(start // 2, 100 + start) for start in range(10))
+    flows = Result(save(ZEEK.text(flows))).flows.drop(unknown)
+    halves = Result([flows.gather_every(2), flows.gather_every(2, 1)])
+    assert (halves.flows["src_bytes"].sum(), halves.tally.skipped) == (flows["src_bytes"].sum(), {})
+    assert Result([flows, flows[:4]]).tally.skipped == {"repeated_flow": 4}

@@ -17,7 +17,7 @@ from tocsin.sources.readers.known import rank
 from tocsin.sources.recognition import Opened, count_strays, open_inputs
 from tocsin.sources.repeats.files import distinct_streams
 from tocsin.sources.repeats.labels import Labels
-from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats, without_origins
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats, with_origin, without_origins
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.logs import NoRows, read_tables
 from tocsin.sources.tabular.table import Table
@@ -99,6 +99,5 @@ def _gather_labels(tables: list[Table], labels: Labels, reading: Reading) -> lis
 
 
 def _without_repeats(batch: Batch, origin: int, repeats: Repeats, labels: Labels) -> Batch:
-    marked = batch.map(lambda frame: frame.with_columns(origin=pl.lit(origin, pl.UInt32)))
-    new = without_origins(repeats.new(marked))
+    new = without_origins(repeats.new(with_origin(batch, origin)))
     return replace(new, flows=labels.attach(new.flows))

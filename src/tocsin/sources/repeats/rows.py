@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import polars as pl
 
 from tocsin.records import flow
 from tocsin.records.batch import Batch
+from tocsin.records.selector import WITH_PORTS
 from tocsin.records.tally import Tally
 from tocsin.sources.derived import is_shared, total_packets
 from tocsin.sources.temporary.ledger import Ledger
@@ -43,6 +45,7 @@ class Repeats:
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
         is_one_tool = self._slack == SAME_TOOL_SLACK
         spans = flow_spans() | _bytes_seen()
+        spans["key"] ^= _in_place_of_ports()
         if is_one_tool:  # Others may differ on the type of ICMP, or not log it.
             spans["key"] ^= pl.struct("icmp_type", "icmp_code").hash()
         if (copies := self._copies(flows, "repeated_flow", spans)) is None:
@@ -70,7 +73,11 @@ class Repeats:
     def _copies(
         self, rows: pl.DataFrame, kind: str, columns: dict[str, pl.Expr]
     ) -> pl.DataFrame | None:
-        """Remember the rows' spans, and give those that overlap an earlier origin's."""
+        """Remember the rows' spans, and give those that overlap an earlier origin's.
+
+        A span is a row's `key`, and its times in microseconds: it began at `first`, ended at `end`,
+        and another record of it might begin until `last`.
+        """
         if rows.is_empty():
             return None
         last = pl.max_horizontal("end", pl.col("first") + self._slack)
@@ -85,8 +92,15 @@ class Repeats:
         return _overlapping(shared).drop_nulls("row") if shared.height else None
 
 
+def with_origin(batch: Batch, origin: int) -> Batch:
+    marked = batch.map(lambda frame: frame.with_columns(origin=pl.lit(origin, pl.UInt32)))
+    return replace(marked, host_names=batch.host_names)
+
+
 def without_origins(batch: Batch) -> Batch:
-    return batch.map(lambda frame: frame.drop("origin", strict=False))
+    """A host name's `origin` is another thing: a column of its record, which stays."""
+    bare = batch.map(lambda frame: frame.drop("origin", strict=False))
+    return replace(bare, host_names=batch.host_names)
 
 
 def flow_spans() -> dict[str, pl.Expr]:
@@ -100,6 +114,14 @@ def flow_spans() -> dict[str, pl.Expr]:
 
 def _endpoint(side: str) -> pl.Expr:
     return (pl.col(f"{side}_ip").hash(1) ^ pl.col(f"{side}_port").hash(2)).hash(3)
+
+
+def _in_place_of_ports() -> pl.Expr:
+    """Where a table lacks a port, many flows share their ends at once. Only a like row repeats."""
+    should_have_ports = pl.col("protocol").is_in([*WITH_PORTS, "other"])
+    lacks_one = pl.any_horizontal(pl.col("src_port", "dst_port").is_null())
+    row = pl.struct("start", "src_bytes", "dst_bytes").hash()
+    return pl.when(should_have_ports & lacks_one).then(row).otherwise(0)
 
 
 def _is_forward() -> pl.Expr:
@@ -116,7 +138,11 @@ def _bytes_seen() -> dict[str, pl.Expr]:
 
 
 def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
-    """The spans that overlap some with the same key and a lower origin, with those as `known_*`."""
+    """The spans that overlap some with the same key and a lower origin.
+
+    A key's spans that touch one another form a chain. The `known_*` columns describe what the
+    lower origins had of a span's chain: its times, and the most bytes and rows that any one had.
+    """
     origin, first, last = pl.col("origin"), pl.col("first"), pl.col("last")
     shared = spans.filter(origin.min().over("key") != origin.max().over("key")).sort("key", "first")
     after_gap = first >= last.cum_max().shift().over("key")
