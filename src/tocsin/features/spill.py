@@ -1,8 +1,6 @@
 """A summary's rows in a temporary file, from which any range of shards can be read."""
 
-import os
 from collections import defaultdict
-from tempfile import TemporaryFile
 from threading import Lock
 from typing import NamedTuple
 
@@ -11,15 +9,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.features.summary import SHARDS
+from tocsin.sources.temporary.frames import Extent, FrameFile
 
-# Each piece costs time to open. While shards are small, several are read together anyway.
+# Each piece costs time to open. A small input is read in a few large groups of shards, so the
+# first writes put several shards in a piece. Later writes give each shard its own.
 _EARLY_WRITES, SHARDS_IN_EARLY_PIECE = 24, 4
 
 
 class _Piece(NamedTuple):
     shards: range
-    offset: int
-    size: int
+    extent: Extent
 
     def holds_any(self, shards: range) -> bool:
         return self.shards.start < shards.stop and shards.start < self.shards.stop
@@ -29,11 +28,11 @@ class Spill:
     """Threads may write at once, or read at once."""
 
     def __init__(self, schema: pl.Schema) -> None:
-        # The file has no name, so nothing is left behind if the process is killed.
-        self._file = TemporaryFile()  # noqa: SIM115
+        self._file = FrameFile("summaries of the traffic")
         self._lock = Lock()
         self._schema = schema
         self._widest: list[pl.DataFrame] = []  # No rows, in types that hold all values so far.
+        # By their types, since one scan can only read pieces that share them.
         self._pieces: dict[tuple[pl.DataType, ...], list[_Piece]] = defaultdict(list)
         self._writes = 0
         self.sizes = np.zeros(SHARDS, np.int64)  # The rows in each shard.
@@ -48,32 +47,23 @@ class Spill:
         bounds = [0, *counts.cumsum().tolist()]
         width = SHARDS_IN_EARLY_PIECE if self._writes < _EARLY_WRITES else 1
         spans = (range(first, min(first + width, SHARDS)) for first in range(0, SHARDS, width))
-        pieces = {
-            span: piece.write_ipc(None, compression="lz4").getbuffer()
+        pieces = [
+            _Piece(span, self._file.append(part))
             for span in spans
-            if (piece := rows[bounds[span.start] : bounds[span.stop]]).height
-        }
+            if (part := rows[bounds[span.start] : bounds[span.stop]]).height
+        ]
         with self._lock:
-            self._file.seek(0, os.SEEK_END)
-            self._pieces[tuple(rows.dtypes)] += [
-                _Piece(span, self._file.tell(), self._file.write(piece))
-                for span, piece in pieces.items()
-            ]
+            self._pieces[tuple(rows.dtypes)] += pieces
             self.sizes += counts
             self._writes += 1
 
     def read(self, shards: range) -> list[pl.LazyFrame]:
         """All the rows of these shards, and some of their neighbours'."""
-        with self._lock:
-            groups = [
-                [self._bytes(piece) for piece in pieces if piece.holds_any(shards)]
-                for pieces in self._pieces.values()
-            ]
+        groups = (
+            [self._file.read(piece.extent) for piece in pieces if piece.holds_any(shards)]
+            for pieces in self._pieces.values()
+        )
         return [pl.scan_ipc(group).cast(self._schema) for group in groups if group]
-
-    def _bytes(self, piece: _Piece) -> bytes:
-        self._file.seek(piece.offset)
-        return self._file.read(piece.size)
 
     def _narrowed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Most counts fit in a byte. Types only widen, so that most pieces share theirs."""

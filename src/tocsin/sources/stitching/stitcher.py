@@ -11,11 +11,9 @@ These further columns are understood:
 - `serial`: an integer that tells apart like records, which otherwise count once.
 """
 
-import io
-import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import datetime
-from typing import IO, NamedTuple
 
 import polars as pl
 
@@ -24,7 +22,7 @@ from tocsin.records.batch import Batch
 from tocsin.sources.format import Reading
 from tocsin.sources.stitching.connections import Connections, keyed
 from tocsin.sources.stitching.two_way import join_sides
-from tocsin.sources.temporary.files import room_to_keep
+from tocsin.sources.temporary.frames import Extent, FrameFile
 
 HELD_RECORDS = 1 << 21  # More than these go to a temporary file.
 _GROUP_RECORDS = 1 << 18  # Stitched at once. Arrays of this size stay in the processor's cache.
@@ -91,7 +89,7 @@ class Stitcher:
         """Hand over all records, with those of one connection in one frame."""
         overflow, self._overflow = self._overflow, None
         if overflow:
-            with overflow.file:
+            with closing(overflow.file):
                 if self._frames:
                     overflow.write(self._take())
                 for records in overflow.read():
@@ -111,20 +109,13 @@ def _in_groups(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
         yield records.filter(group == number)
 
 
-class _Extent(NamedTuple):
-    offset: int
-    size: int
-    rows: int
-
-
 class _Overflow:
-    """Records in a nameless temporary file, in parts that can be stitched one by one."""
+    """Records in a temporary file, in parts that can be stitched one by one."""
 
     def __init__(self, level: int = 0) -> None:
-        with room_to_keep("flow records"):
-            self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self.file = FrameFile("flow records")
         self._level = level
-        self._parts: list[list[_Extent]] = [[] for _ in range(_PARTS)]
+        self._parts: list[list[Extent]] = [[] for _ in range(_PARTS)]
 
     def write(self, records: pl.DataFrame) -> None:
         part = _FELLOWS // _PARTS**self._level % _PARTS
@@ -135,26 +126,19 @@ class _Overflow:
                 .partition_by("part", as_dict=True, include_key=False)
             )
             for (number,), frame in parts.items():
-                stored = frame.write_ipc_stream(None, compression="lz4").getbuffer()
-                with room_to_keep("flow records"):
-                    offset = self.file.seek(0, io.SEEK_END)
-                    self._parts[number].append(_Extent(offset, self.file.write(stored), len(frame)))
+                self._parts[number].append(self.file.append(frame))
 
     def read(self) -> Iterator[pl.DataFrame]:
         for extents in filter(None, self._parts):
-            frames = map(self._frame, extents)
+            frames = (pl.read_ipc(self.file.read(extent)) for extent in extents)
             if sum(it.rows for it in extents) <= HELD_RECORDS or self._level + 1 == _LEVELS:
                 yield _concatenate(list(frames))
                 continue
             finer = _Overflow(self._level + 1)
-            with finer.file:
+            with closing(finer.file):
                 for frame in frames:
                     finer.write(frame)
                 yield from finer.read()
-
-    def _frame(self, extent: _Extent) -> pl.DataFrame:
-        self.file.seek(extent.offset)
-        return pl.read_ipc_stream(self.file.read(extent.size))
 
 
 def _concatenate(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -1,1 +1,1 @@
-"""What reading keeps in temporary files, so that memory stays bounded."""
+"""What is kept in temporary files, so that memory stays bounded."""

@@ -1,5 +1,6 @@
 """Rows kept for look-up by key and time, on disk once they are many."""
 
+import io
 import shutil
 import tempfile
 import weakref
@@ -35,7 +36,9 @@ class _Run:
     def stored(self, folder: Path) -> "_Run":
         folder.mkdir()
         np.save(folder / "keys.npy", self.keys())
-        self.rows.sink_parquet(folder / "rows.parquet", compression="lz4", row_group_size=1 << 16)
+        encoded = io.BytesIO()  # Writing to a path, Polars would not raise OSError on a full disk.
+        self.rows.sink_parquet(encoded, compression="lz4", row_group_size=1 << 16)
+        (folder / "rows.parquet").write_bytes(encoded.getbuffer())
         rows = pl.scan_parquet(folder / "rows.parquet", glob=False)
         return replace(self, rows=rows, keys=partial(np.load, folder / "keys.npy", mmap_mode="r"))
 
