@@ -64,6 +64,7 @@ REQUESTS = {
     "health": "/health",
     "API, incidents": "/api/incidents",
     "API, flows": "/api/flows?host=10.0.3.7",
+    "API, flows from a rare port": "/api/flows?port=40000",
 }
 # These pages show the newest flows' answer first, and then ask for all the rest.
 REQUESTS |= {

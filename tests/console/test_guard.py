@@ -46,6 +46,11 @@ def test_the_link_is_traded_for_a_cookie_that_scripts_cannot_read(stranger):
     assert "HttpOnly" in cookie and "SameSite" in cookie and TOKEN not in cookie
 
 
+def test_signing_in_keeps_the_scheme_that_the_browser_uses_with_a_proxy(stranger):
+    response = stranger.get(f"/flows?token={TOKEN}", follow_redirects=False)
+    assert re.fullmatch(r"/session-\w+/flows", response.headers["location"])
+
+
 def test_signing_in_again_leads_back_to_the_page_of_an_earlier_start(stranger):
     earlier = f"/session-{'0' * 24}/incidents/{SCAN}"
     refused = stranger.get(earlier)

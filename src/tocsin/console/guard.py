@@ -9,6 +9,7 @@ from ipaddress import ip_address
 from urllib.parse import quote
 
 from fastapi import Request, Response
+from fastapi.datastructures import URL
 from fastapi.responses import RedirectResponse
 
 from tocsin.console.rendering import refusal
@@ -81,15 +82,15 @@ class Guard:
         return compare_digest(digest.encode(), self._digest.encode())
 
     def _signed_in(self, request: Request) -> Response:
-        url = request.url.remove_query_params("token").replace(
-            path=self._session + quote(request.scope["path"])
-        )
-        response = RedirectResponse(url, 303)
+        # With no scheme or host, since behind a proxy the browser's are not those seen here.
+        page = URL(self._session + quote(request.scope["path"]))
+        query = request.url.remove_query_params("token").query
+        response = RedirectResponse(page.replace(query=query), 303)
         response.set_cookie(
             _COOKIE,
             self._digest,
             path=f"{self._session}/",
-            secure=url.scheme == "https",
+            secure=request.url.scheme == "https",
             httponly=True,
             samesite="lax",
         )
