@@ -181,8 +181,9 @@ def test_a_check_that_a_public_resolver_answers_is_no_beacon():
     assert not detect(calls(dst="1.1.1.1", port=443, count=400), LOOKUP)
 
 
-def test_in_a_short_input_polling_convicts_if_it_never_rests():
-    flows = calls(port=80, count=120, period=30, server_name="cdn.bad-example.com")
+def test_in_a_short_input_polling_convicts_if_it_never_rests_and_blurs_its_timer():
+    blurred = at_gaps(lambda random: random.uniform(24, 36), count=120, port=80)
+    flows = [row | {"server_name": "cdn.bad-example.com"} for row in blurred]
     later = [talk(600 * n, SERVER, "198.51.100.1", 443) for n in range(18)]
     assert told(detect(flows)) == BEACON
     assert told(detect(flows + later)) == [("beacon", "low", CLIENT)]
@@ -194,13 +195,14 @@ def held(port=4444, received=90_000, src=CLIENT, **columns):
 
 def test_commands_over_one_long_connection():
     (incident,) = detect([held()], LOOKUP)
-    assert told([incident]) == BEACON
+    assert told([incident]) == [("beacon", "low", CLIENT)]
     assert f"stayed connected to {OUTSIDE} for 2 h" in incident.summary
+    assert "without ever looking up" in incident.summary
 
 
-def test_a_long_connection_whose_look_up_may_have_been_missed_is_only_worth_knowing():
-    midstream = held(state="OTH", src_flags=24, dst_flags=24)
-    assert told(detect([midstream], LOOKUP)) == [("beacon", "low", CLIENT)]
+def test_a_long_connection_whose_look_up_may_have_been_missed_is_not_called_unnamed():
+    (incident,) = detect([held(state="OTH", src_flags=24, dst_flags=24)], LOOKUP)
+    assert incident.summary.endswith("a port that ordinary programs seldom use.")
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_slow_guessing_from_outside_is_worth_knowing():
 
 def test_guessing_at_a_web_form_fetches_it_and_posts_it_in_turn():
     flows = [talk(n / 10, CLIENT, SERVER, 80, 700 + n % 2 * 300, 2_500) for n in range(900)]
-    assert told(detect(flows)) == GUESSING
+    assert told(detect(flows)) == [("brute_force", "low", CLIENT)]  # An API's client does the same.
 
 
 def test_guessing_at_kerberos_over_udp():

@@ -192,3 +192,42 @@ def test_a_victim_that_resets_reflected_syn_acks_is_no_scanner():
 
 def test_a_traceroutes_burst_of_pings_is_no_flood():
     assert not detect([pings(0, CLIENT, OUTSIDE, 120, duration=0.5)])
+
+
+def test_syn_acks_from_many_ports_of_one_host_do_not_make_their_target_a_scanner():
+    seen = {"state": "RSTO", "src_flags": 4, "dst_flags": 18, "src_port": 80}
+    flows = [flow(n / 999, SERVER, CLIENT, 2_000 + n, 40, 40, (1, 1), **seen) for n in range(2_000)]
+    assert told(detect(flows)) == [("flood", "medium", CLIENT)]
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "count"),
+    [(OUTSIDE, SERVER, 9_000), (CLIENT, SERVER, 9_000), (CLIENT, OUTSIDE, 200_000)],
+)
+def test_fast_pings_with_random_content_are_a_flood_and_no_leak(src, dst, count):
+    flood = pings(0, src, dst, count, count, duration=count / 3_000, echo_data=56 * count)
+    assert told(detect([flood])) == [("flood", "medium", src)]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"state": "OTH", "src_flags": 16},
+        {"state": "OTH", "src_flags": 24, "src_bytes": 140_000_000},
+        {"state": "OTH", "dst_flags": 16, "src_packets": 0, "src_bytes": 0}
+        | {"dst_packets": 100_000, "dst_bytes": 5_200_000},
+        {},
+        {"protocol": "udp", "state": "S0"},
+    ],
+    ids=["download", "upload", "the server's side", "without flags", "quic"],
+)
+def test_one_direction_of_a_transfer_that_was_under_way_is_no_flood(columns):
+    seen = flow(0, CLIENT, SERVER, 443, 5_200_000, 0, (100_000, 0), duration=20.0)
+    assert not detect([seen | columns])
+
+
+def test_connections_that_read_their_answers_slowly():
+    held = {"duration": 28.0, "state": "RSTO", "src_flags": 30, "dst_flags": 26}
+    held |= {"src_payload": 155, "dst_payload": 1_152}
+    flows = [flow(n / 99, CLIENT, SERVER, 80, 787, 1_732, (12, 11), **held) for n in range(200)]
+    assert told(detect(flows)) == [("flood", "medium", CLIENT)]

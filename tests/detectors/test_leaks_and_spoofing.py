@@ -105,7 +105,8 @@ def test_a_shell_that_polls_with_empty_pings():
 @pytest.mark.parametrize(
     "arps",
     [
-        HONEST + [arp(70 + 2 * n, 2, GATEWAY, SERVER) for n in range(20)],
+        [*HONEST, arp(99, 1, GATEWAY, CLIENT)]
+        + [arp(70 + 2 * n, 2, GATEWAY, SERVER) for n in range(20)],
         HONEST[1:2]
         + [arp(n, 2, *pair) for n in range(9) for pair in permutations([GATEWAY, SERVER])],
     ],

@@ -40,3 +40,8 @@ def test_a_flood_that_the_server_stops_answering_is_one_incident():
 )
 def test_busy_clients_that_are_no_flood(flows):
     assert not detect(flows)
+
+
+def test_a_host_at_home_must_be_much_faster_than_an_outsider():
+    assert told(detect(requests(CLIENT, 3_000, rate=50))) == [("flood", "low", CLIENT)]
+    assert told(detect(requests(CLIENT, 3_000, rate=200))) == [("flood", "medium", CLIENT)]

@@ -163,3 +163,22 @@ def test_a_load_balancers_checks_of_its_servers_are_only_worth_knowing():
 def test_a_monitors_checks_of_several_ports_on_each_server_are_only_worth_knowing():
     flows = [row for turn in range(12) for row in scattered(at=300 * turn)]
     assert told(detect(flows)) == [("scan", "low", CLIENT)]
+
+
+@pytest.mark.parametrize(
+    ("port", "flags", "resets"), [(50_859, SYN | ACK, 1), (50_859, SYN | ACK, 0), (80, ACK, 0)]
+)
+def test_probes_that_pass_for_a_servers_replies(port, flags, resets):
+    seen = {"state": "OTH", "src_flags": RST * resets, "dst_flags": flags}
+    flows = [
+        flow(n / 999, SERVER, CLIENT, port, 40 * resets, 44, (resets, 1), src_port=7 * n, **seen)
+        for n in range(1, 1_001)
+    ]
+    (incident,) = detect(flows)
+    assert incident.summary.startswith(f"{CLIENT} tried 1,000 ports on {SERVER}")
+
+
+@pytest.mark.parametrize("size", [28, 68])
+def test_a_udp_scan_of_high_ports_alone(size):
+    flows = [datagrams(n / 9, CLIENT, SERVER, 40_000 + n, size=size) for n in range(300)]
+    assert told(detect(flows)) == SCAN

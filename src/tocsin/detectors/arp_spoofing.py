@@ -58,14 +58,18 @@ class ArpSpoofing(Detector):
             .group_by(_address, _card, day=minute // DAY)
             .agg(
                 pl.min("first"),
-                pl.max("contested"),
+                pl.max("last", "contested"),
                 asked=_count.filter(~_is_reply).sum(),
                 insistent=(to_one_host & (_count >= _LEAST_INSISTENT)).any(),
             )
         )
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        claims = suspects.with_columns(addresses=pl.len().over(_CARD_DAY))
+        # After a failover or a move to another access point, the former holder falls silent.
+        overlap = pl.col("last").min() > pl.col("first").max()
+        claims = suspects.with_columns(
+            addresses=pl.len().over(_CARD_DAY), shared=overlap.over(_address, "day")
+        )
         doubtful = claims.filter(
             pl.col("contested") | pl.col("insistent") | (pl.col("addresses") > 1)
         )
@@ -86,7 +90,7 @@ def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -
     )
     is_request = ~_is_reply & ~_is_announcement
     made = messages.with_columns(day=pl.col("minute") // DAY).join(
-        doubtful.drop("first"), on=_CLAIM
+        doubtful.drop("first", "last"), on=_CLAIM
     )
     unasked = _unasked(made.filter(~is_request), messages.filter(is_request))
     return pl.concat([unasked, _repeated(made.filter(is_request), claims)])
@@ -109,8 +113,8 @@ def _unasked(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
 def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     """A request teaches its target the sender's address too. These ask a live host over and over.
 
-    They come from a card with a second address, which either another card holds, or which is one
-    of two hosts that it asks in each other's name.
+    They come from a card with a second address, which either another card goes on using, or which
+    is one of two hosts that it asks in each other's name.
     """
     mirrored = requests.select(*_CARD_DAY, sender_ip="target_ip", target_ip="sender_ip").unique()
     live = claims.select("day", target_ip="sender_ip")
@@ -118,7 +122,7 @@ def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
         requests.filter(_count >= _LEAST_REPEATS, pl.col("addresses") > 1)
         .join(live, on=["day", "target_ip"], how="semi")
         .join(mirrored.with_columns(mirrored=True), on=[*_CLAIM, "target_ip"], how="left")
-        .filter(pl.col("contested") | pl.col("mirrored"))
+        .filter((pl.col("contested") & pl.col("shared")) | pl.col("mirrored"))
         .drop("mirrored")
         .with_columns(pushed=_count)
     )

@@ -122,8 +122,9 @@ def _graded(found: pl.DataFrame, site: Site) -> pl.DataFrame:
     """Keep the channels worth telling, and mark the `sure` ones."""
     servers = pl.col("dst_ip").filter(_sure).n_unique().over("src_ip", _is_dead, _is_slow)
     is_monitor = servers > pl.when(_unnamed).then(_MOST_UNNAMED_SERVERS).otherwise(_MOST_SERVERS)
-    # What a quarter of the hosts do, or several do with nothing else odd, is likely an agent.
-    is_fleet = _is_shared & ((4 * _callers > pl.col("hosts")) | ~(_unnamed | is_odd_port))
+    # Several cameras, printers or agents of one make share a server too, but it has a name.
+    is_hidden = is_odd_port & pl.col("known_as").is_null()
+    is_fleet = _is_shared & ((4 * _callers > pl.col("hosts")) | ~is_hidden)
     rank = _calls.rank("ordinal", descending=True).over("src_ip", "sure")
     return (
         found.with_columns(sure=_is_sure(site))
@@ -138,10 +139,11 @@ def _is_sure(site: Site) -> pl.Expr:
     """Whether a channel needs a look."""
     is_lost_peer = _is_dead & (pl.col("port") >= _PEER_PORTS) & (_period > 2 * _MINUTE)
     # Fewer calls will do if they never let up, which even a short input can show.
-    never_rests = pl.col("known_as").is_not_null() & _lasts(
-        _SURE_LONG // 2, max(0.85 * site.observed_seconds, 45 * _MINUTE)
-    )
-    polls = _is_uniform & (is_tcp | ~_is_dead) & (_lasts(_SURE_LONG, 4 * _HOUR) | never_rests)
+    never_rests = _lasts(_SURE_LONG // 2, max(0.85 * site.observed_seconds, 45 * _MINUTE))
+    # Ordinary programs poll for an hour too, but have no cause to blur their timer.
+    is_blurred = pl.col("jitter") >= pl.max_horizontal(0.1, 2 / _period)
+    hides = pl.col("known_as").is_not_null() & never_rests & is_blurred
+    polls = _is_uniform & (is_tcp | ~_is_dead) & (_lasts(_SURE_LONG, 4 * _HOUR) | hides)
     is_persistent = _lasts(30, 10 * _MINUTE) | _lasts(_LEAST_CALLS, 3 * _HOUR)
     odd_calls = pl.when(_unnamed).then(_LEAST_CALLS).otherwise(_SURE_ODD) * (1 + _is_dead)
     return pl.any_horizontal(

@@ -25,17 +25,16 @@ from tocsin.records.wording import counted, lasting, volume
 # People log in to these, and not often. Programs call databases, shares and mail all day long.
 _FTP, _KERBEROS = 21, 88
 _LOGIN_PORTS = (_FTP, 22, 23, 2222, 2323, 3389, 5900, 5901, 5985, 5986)
-_PROGRAM_PORTS = (
-    _KERBEROS, 110, 139, 143, 389, 445, 465, 587, 636, 993, 995, 1433, 1521, 3306, 5432, 6379,
-)  # fmt: skip
+_BACK_END_PORTS = (_KERBEROS, 389, 636, 1433, 1521, 3306, 5432, 6379)
+_PROGRAM_PORTS = (110, 139, 143, 445, 465, 587, 993, 995, *_BACK_END_PORTS)
 _WEB_PORTS = (53, 80, 443, 3128, 8000, 8080, 8443)
-# The fewest sessions in ten minutes and in an hour, by kind of port.
-_LEAST = {10: {"login": 10, "program": 60, "other": 150, "web": 300}, HOUR: {"login": 70}}
+# The fewest sessions in a window, by kind of port.
+_WINDOW, _LEAST = 10, {"login": 10, "program": 60, "other": 150, "web": 300}
 _LEAST_SLOW = 30  # Logins in a day, from outside.
 _LEAST_SPRAYED = {"login": 10, "program": 25}
 _LEAST_COMMANDS, _SECONDS_A_COMMAND = 200, 3  # Packets to an FTP server that sends no file.
 _SURE_SESSIONS = 15  # Guessing tools open about as many at once.
-_SURE_WEB = 300  # In one minute.
+_SURE_BACK_END = 60  # In one minute. Servers and their health checks log in more slowly.
 _SURE_FROM_OUTSIDE = 1_000  # By one of several outsiders, in one window.
 _LEAST_FOR_EACH_BULKY = 5  # A guess that succeeds may lead to a long session, but few do.
 _SLOT = 5  # Minutes. A job is at work in half of them.
@@ -72,33 +71,30 @@ class BruteForce(Detector):
         return None if site.has_sizes else super().lacks(site) or NO_SIZES
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        windows = _windows(_dialogues(shard, site).filter(is_host(host)), 10).filter(_alike)
+        windows = _windows(_dialogues(shard, site).filter(is_host(host)), _WINDOW).filter(_alike)
         measures = {
-            f"like sessions on one {kind} port in 10 minutes": (
+            f"like sessions on one {kind} port in {_WINDOW} minutes": (
                 _sessions.filter(_port_kind == kind),
                 least,
             )
-            for kind, least in _LEAST[10].items()
+            for kind, least in _LEAST.items()
         }
         return closest(windows, measures)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         dialogues = _dialogues(shard, site).collect()
         # One host's sessions on one port bound both those with one server and the servers.
-        busy = frequent(dialogues, ["src_ip", "port"], "dialogues", _LEAST[10]["login"])
+        busy = frequent(dialogues, ["src_ip", "port"], "dialogues", _LEAST["login"])
         if busy.is_empty() and _FTP not in dialogues["port"]:
             return NO_SUSPECTS
-        repeated = frequent(busy, CHANNEL, "dialogues", _LEAST[10]["login"]).lazy()
-        guessing = [
-            _windows(repeated, length).filter(_sessions >= _by_port_kind(least), _alike)
-            for length, least in _LEAST.items()
-        ]
+        repeated = frequent(busy, CHANNEL, "dialogues", _LEAST["login"]).lazy()
+        guessing = _windows(repeated, _WINDOW).filter(_sessions >= _by_port_kind(_LEAST), _alike)
         slow = (
             _windows(repeated.filter(~site.home.holds("src_ip")), DAY)
             .filter(_sessions >= _LEAST_SLOW, _port_kind == "login", _alike)
             .with_columns(slow=True)
         )
-        shapes = [*guessing, slow, _spraying(busy.lazy()), _within_ftp_sessions(shard)]
+        shapes = [guessing, slow, _spraying(busy.lazy()), _within_ftp_sessions(shard)]
         found = pl.concat(shapes, how="diagonal").with_columns(kind=_port_kind).collect()
         if found.is_empty():
             return NO_SUSPECTS
@@ -139,9 +135,7 @@ def _habits(dialogues: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     is_job = (slots * _SLOT >= 30) & (slots * _SLOT * 60 >= site.observed_seconds / 2)
     is_slow = _sessions.sum() <= 1.1 * (minute.max() - minute.min() + 1)
     habits = dialogues.group_by(CHANNEL).agg(is_job=is_job, is_check=is_job & is_slow)
-    return habits.with_columns(
-        pl.col("is_check") & site.home.holds("src_ip") & site.home.holds("dst_ip")
-    )
+    return habits.with_columns(pl.col("is_check") & site.home.holds("src_ip"))
 
 
 def _spraying(dialogues: pl.LazyFrame) -> pl.LazyFrame:
@@ -194,11 +188,15 @@ def _is_sure(traced: Trace, windows: pl.DataFrame, teller: str) -> bool:
     windows = windows.filter(pl.col("slow").is_null())
     if teller == "outsiders" and traced.sources.count > 1:  # The Internet's usual knocking.
         windows = windows.filter(_sessions >= _SURE_FROM_OUTSIDE)
-    kinds = set(windows["kind"])
-    if "web" in kinds and _busiest_minute(traced) >= _SURE_WEB:
+    windows = windows.filter(pl.col("kind").is_in(["login", "program"]))
+    if windows.is_empty():
+        return False
+    if _is_spray(traced):
         return True
-    is_many = traced.totals["dialogues"] >= _SURE_SESSIONS or windows["commands"].count() > 0
-    return bool(kinds & {"login", "program"}) and (is_many or _is_spray(traced))
+    if windows["port"].is_in(_BACK_END_PORTS).all():
+        is_pool = traced.totals["lingering"] * 2 > traced.totals["flows"]  # Opened and kept.
+        return _busiest_minute(traced) >= _SURE_BACK_END and not is_pool
+    return bool(traced.totals["dialogues"] >= _SURE_SESSIONS or windows["commands"].count())
 
 
 def _is_spray(traced: Trace) -> bool:
@@ -219,7 +217,7 @@ def _finding(traced: Trace, windows: pl.DataFrame, teller: str, subject: str) ->
         kind="brute_force",
         subject=subject,
         severity=Severity.MEDIUM if _is_sure(traced, windows, teller) else Severity.LOW,
-        strength=strength(sessions, _LEAST[10]["login"]),
+        strength=strength(sessions, _LEAST["login"]),
         summary=f"{accused(traced, teller)} {deed} {traced.targets} on {traced.port_names()} in "
         f"{lasting(traced.seconds)}, as in password "
         f"{'spraying' if _is_spray(traced) else 'guessing'}.",

@@ -16,11 +16,11 @@ from tocsin.detectors.lookups import (
     stories_of,
     without_forwarders,
 )
-from tocsin.detectors.vendors import is_security_vendor, is_vendor
-from tocsin.features.contacts import of_hosts
+from tocsin.detectors.vendors import has_trusted_name_servers, is_security_vendor
+from tocsin.features.contacts import CONTACTS, of_hosts
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent
+from tocsin.features.summary import Shard, Store, frequent, gather
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, lasting, volume
@@ -37,7 +37,11 @@ _LONG_NAME, _LEAST_LONG_NAMES = 45, 80
 _MOST_REPEATS = 8  # A name that carries data is not asked for again, or caches would answer.
 _MOST_HOSTS = 4  # A domain that more hosts use like this is a product's look-up service.
 # Block lists are asked about a reversed address; services and mail policies have a "_" label.
-_LOOK_UP = r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|^_[a-z-]{2,24}\.|\._domainkey\."
+# Active Directory and Kubernetes name their own members by long identifiers.
+_LOOK_UP = (
+    r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|^_[a-z-]{2,24}\.|\._domainkey\."
+    r"|\._msdcs\.|\.cluster\.local$"
+)
 
 _DAY = ("src_ip", "domain", "day")
 _name, _names, _data = pl.col("name"), pl.col("names"), pl.col("data")
@@ -46,7 +50,7 @@ _is_roomy = ~pl.col("query_type").is_in(_ORDINARY_TYPES)
 
 class DnsTunnel(Detector):
     name = "dns_tunnel"
-    reads = (QUERIES,)
+    reads = (QUERIES, CONTACTS)
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_queries else NO_QUERIES
@@ -99,6 +103,7 @@ class DnsTunnel(Detector):
         # The busiest stands for a domain that many use.
         busiest = client.sort_by(_names, client).last().over("domain")
         hours = hours.filter((pl.col("clients") <= _MOST_HOSTS) | (client == busiest))
+        hours = hours.with_columns(called=pl.col("example").is_in(_called(hours["example"], store)))
         return map(_finding, stories_of(hours, ("src_ip", "domain")))
 
 
@@ -118,11 +123,11 @@ def _carriers(shard: Shard) -> pl.LazyFrame:
         .lazy()
         .filter(_name != domain, ~_name.str.contains(_LOOK_UP), ~is_security_vendor(domain))
         .with_columns(head=_name.str.strip_suffix(domain).str.strip_suffix("."))
-        .with_columns(length=head.str.len_chars().cast(pl.Int64), vendor=is_vendor(domain))
+        .with_columns(length=head.str.len_chars().cast(pl.Int64))
         .with_columns(data=(length - _ORDINARY_LENGTH).clip(0) * is_encoded)
-        .select("name", "domain", "length", "data", "vendor")
+        .select("name", "domain", "length", "data", trusted=has_trusted_name_servers(domain))
     )
-    return named(queries, names).filter(_is_roomy | ((_data > 0) & ~pl.col("vendor")))
+    return named(queries, names).filter(_is_roomy | ((_data > 0) & ~pl.col("trusted")))
 
 
 def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
@@ -136,6 +141,15 @@ def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def _called(names: pl.Series, store: Store) -> pl.Series:
+    """The names that a connection then asked for. They are servers' names, and carry nothing."""
+    if names.is_empty():
+        return names.implode()
+    wanted = _name.is_in(names.implode()) & (pl.col("port") != 53)
+    called = gather(store, lambda shard: shard.unmerged(CONTACTS).filter(wanted).select("name"))
+    return called["name"].implode()
+
+
 def _severity(hours: pl.DataFrame) -> Severity:
     hosts, data, roomy = hours.select(pl.max("hosts", "day_data", "day_roomy")).row(0)
     names, characters, all_names = hours.select(pl.sum("names", "characters", "all_names")).row(0)
@@ -145,7 +159,8 @@ def _severity(hours: pl.DataFrame) -> Severity:
         or characters >= _LONG_NAME * max(names, _LEAST_LONG_NAMES)
         or data >= _SURE_DATA
     )
-    if hosts > _MOST_HOSTS or not is_unlike_a_tracker:
+    are_servers = hours["called"].all() and data < _SURE_DATA
+    if hosts > _MOST_HOSTS or are_servers or not is_unlike_a_tracker:
         return Severity.LOW
     return Severity.HIGH if data >= _HIGH_DATA else Severity.MEDIUM
 

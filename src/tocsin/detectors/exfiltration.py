@@ -24,6 +24,7 @@ from tocsin.records.wording import lasting, service, volume
 
 _LEAST_BYTES, _SURE_BYTES = 50e6, 500e6  # To one server in a day.
 _UNNAMED_WEIGHT = 10  # Sent over TCP to an address that no name led to, a byte counts as this many.
+_ADDRESSED_PORTS = (22, 443)  # People copy files to bare addresses, and apps resolve over HTTPS.
 _LEAST_RATIO = 10  # Acknowledgements alone come to a thirtieth of what is sent.
 _LARGEST_ACK = 100  # Bytes.
 _GATEWAY_PEERS = 1_000  # In an hour. Such a host is a proxy or NAT gateway, and speaks for many.
@@ -67,7 +68,7 @@ class Exfiltration(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
             return
-        is_direct = pl.col("unnamed") & pl.col("opened") & (pl.col("port") != 443)
+        is_direct = pl.col("unnamed") & pl.col("opened") & ~pl.col("port").is_in(_ADDRESSED_PORTS)
         uploads = (
             with_server_facts(suspects, site, store)
             .with_columns(weight=_sent * pl.when(is_direct).then(_UNNAMED_WEIGHT).otherwise(1))

@@ -7,6 +7,7 @@ import polars as pl
 from tocsin.detectors.detector import NO_SIZES, Detector, closest, is_host, strength
 from tocsin.detectors.tracing import active_minutes, in_windows, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS, totals
+from tocsin.features.roles import WEB_PORTS, web_servers
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.records.finding import Evidence, Finding, Severity
@@ -23,6 +24,15 @@ def _windows(shard: Shard) -> pl.LazyFrame:
         .group_by(*CHANNEL, "window")
         .agg(*totals("lingering"), *active_minutes())
     )
+
+
+def _sure_stories(stories: pl.DataFrame, site: Site, store: Store) -> set[int]:
+    """At home, programs keep pools of idle connections to databases, and proxies to web servers."""
+    if stories.is_empty():
+        return set()
+    is_proxy = pl.col("src_ip").is_in(web_servers(store, stories["src_ip"].unique()).implode())
+    is_pool = site.home.holds("src_ip") & (is_proxy | ~pl.col("port").is_in(WEB_PORTS))
+    return set(stories.filter(~is_pool)["story"])
 
 
 class Exhaustion(Detector):
@@ -43,6 +53,7 @@ class Exhaustion(Detector):
         stories = into_stories(suspects, ("dst_ip", "port"))
         peaks = dict(stories.group_by("story").agg(pl.max("lingering")).rows())
         at_home = dict(stories.select("story", site.home.holds("dst_ip")).rows())
+        sure = _sure_stories(stories, site, store)
         for story, traced in trace(store, [stories]).items():
             held, port = traced.totals["lingering"], service("tcp", traced.ports[0]["port"])
             if held * 2 < traced.totals["flows"]:  # A busy client's spare connections.
@@ -53,7 +64,7 @@ class Exhaustion(Detector):
             yield traced.finding(
                 kind="flood",
                 subject=f"{traced.targets} slow {port}",
-                severity=Severity.MEDIUM,
+                severity=Severity.MEDIUM if story in sure else Severity.LOW,
                 strength=strength(held, _LEAST_HELD),
                 summary=f"{traced.sources} held {counted(held, 'connection')} to {traced.targets} "
                 f"on {port} open over {lasting(traced.seconds)}, saying almost nothing.",

@@ -9,6 +9,7 @@ from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS, Detector, closest, 
 from tocsin.detectors.tracing import Trace, into_stories, trace
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.home import is_group
+from tocsin.features.outcomes import has_changing_content
 from tocsin.features.pressure import PRESSURE
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent, gather
@@ -28,6 +29,7 @@ _LARGEST_ANSWER = 600  # Bytes, on average.
 _LOOK_UP_RATE = 100  # A second. No ordinary host keeps that up.
 _STREAM_CONTROL_PORTS = (554, 1720, 5060, 5201, 7000, 7236, 8554)  # RTSP, SIP, iperf and casting.
 _MOST_STREAMS = 20
+_LONGEST_LEAK = 100_000  # Fast pings to the outside.
 _LULL = 2  # Minutes that part one burst from the next.
 
 _SUBJECT = ("target", "protocol", "unasked")
@@ -110,16 +112,18 @@ def _beyond_the_usual_failures(bursts: pl.DataFrame, store: Store) -> pl.DataFra
 
 
 def _floods_among(bursts: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-    """The bursts that are neither port scans nor look-ups, each with the `port` that it flooded."""
+    """The bursts that are no port scans, look-ups or leaks, each with its flooded `port`."""
     traces, story = _traced(store, bursts), pl.col("story")
     scans = [number for number, traced in traces.items() if _is_port_scan(traced)]
     look_ups = [number for number, traced in traces.items() if _is_one_resolver(traced)]
+    leaks = [number for number, traced in traces.items() if _could_be_a_leak(traced)]
     is_deaf = not site.hears_replies or (site.has_queries and not site.has_responses)
     # Innocent failures of the same minutes fall away once the flooded port is known.
     ports = {number: _main_port(traced) for number, traced in traces.items()}
     return (
         bursts.filter(pl.col("unasked") | ~story.is_in(scans))
         .filter(~((pl.col("unasked") | is_deaf) & story.is_in(look_ups)))
+        .filter(site.home.holds("target") | ~story.is_in(leaks))
         .with_columns(burst=story, port=story.replace_strict(ports, return_dtype=pl.UInt16))
     )
 
@@ -192,6 +196,12 @@ def _is_port_scan(traced: Trace) -> bool:
         and sent < 20 * traced.port_count
         and traced.totals["src_bytes"] < _LARGEST_PROBE * sent
     )
+
+
+def _could_be_a_leak(traced: Trace) -> bool:
+    """A file sent in pings, without waiting for echoes, looks like a short flood of random ones."""
+    changes = pl.DataFrame([traced.totals]).select(has_changing_content).item()
+    return changes and traced.sources.count == 1 and _packets_sent(traced) < _LONGEST_LEAK
 
 
 def _is_one_resolver(traced: Trace) -> bool:

@@ -7,7 +7,13 @@ import polars as pl
 from tocsin.detectors.detector import Detector, closest, is_host, strength
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
 from tocsin.features.contacts import CONTACTS, totals
-from tocsin.features.outcomes import is_icmp
+from tocsin.features.outcomes import (
+    echo_size,
+    has_changing_content,
+    has_unlike_echoes,
+    is_icmp,
+    ping_size,
+)
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.finding import Evidence, Finding, Severity
@@ -17,7 +23,7 @@ _LEAST_PINGS, _LEAST_BYTES = 20, 500
 _SURE_BYTES = 2_000
 _LARGEST_PING = 150  # Bytes. Tools send 60 to 104 unless told otherwise.
 
-_sent, _pings, _changing = pl.col("src_bytes"), pl.col("src_packets"), pl.col("echo_data")
+_pings, _changing = pl.col("src_packets"), pl.col("echo_data")
 _is_echo = is_icmp & pl.col("port").is_in([0, 8, 128, 129])
 
 
@@ -30,14 +36,11 @@ class IcmpTunnel(Detector):
         return closest(_days(shard).filter(is_host(host)), {label: (_changing, _LEAST_BYTES)})
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        echoes = pl.col("dst_packets")
-        size, echo_size = _sent / _pings, pl.col("dst_bytes") / echoes
-        is_unlike = (echoes >= _LEAST_PINGS) & ((size - echo_size).abs() > 0.1 * size)
         # A shell polls with empty pings, so its output may be a small part of them.
-        carries_data = (_changing >= _LEAST_BYTES) & ((_changing * 4 > _sent) | is_unlike)
-        # Where content is not seen, only size tells: a true echo is as large as its ping.
-        is_large = pl.max_horizontal(size, echo_size) > _LARGEST_PING
-        return _days(shard).filter(_pings >= _LEAST_PINGS, carries_data | (is_unlike & is_large))
+        carries_data = (_changing >= _LEAST_BYTES) & (has_changing_content | has_unlike_echoes)
+        # Where content is not seen, only size tells.
+        looks_so = has_unlike_echoes & (pl.max_horizontal(ping_size, echo_size) > _LARGEST_PING)
+        return _days(shard).filter(_pings >= _LEAST_PINGS, carries_data | looks_so)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories = into_stories(suspects, ["src_ip"])

@@ -25,13 +25,13 @@ from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import lasting, volume
 
 _LEAST_PIECE = 10  # Minutes. A sensor cuts a long connection into flows of at least this length.
-_LEAST_OPEN, _SURE_OPEN = 30, HOUR  # Minutes.
+_LEAST_OPEN = 30  # Minutes.
 _MOST_RATE = 2_000  # Bytes a second. More is a stream or a transfer.
 _MOST_SERVERS = 2  # A host with more is a game, a messenger or a peer of some network.
 # Remote desktops, VPNs, Tor, games and music, which stay connected by design.
 _STAYING_PORTS = (1119, 1194, 1723, 3389, 4070, 5938, 6568, 9001, *range(27015, 27051))
 
-_open, _sure, _end = pl.col("open"), pl.col("sure"), minute_of(pl.col("last"))
+_open, _end = pl.col("open"), minute_of(pl.col("last"))
 
 
 class LongConnection(Detector):
@@ -60,8 +60,8 @@ class LongConnection(Detector):
         channels = (
             with_server_facts(suspects, site, store)
             .filter("obscure", ~pl.col("vendor"), pl.col("callers") <= MOST_CALLERS)
-            .with_columns(unnamed=is_unnamed, sure=is_unnamed & (_open >= _SURE_OPEN))
-            .filter(_sure | (pl.col("src_ip").n_unique() <= MOST_CALLERS))
+            .with_columns(unnamed=is_unnamed)
+            .filter(pl.col("unnamed") | (pl.col("src_ip").n_unique() <= MOST_CALLERS))
         )
         stories = into_stories(channels, ("src_ip", *SERVER))
         traces = trace(store, by_server(stories))
@@ -111,7 +111,7 @@ def _finding(traced: Trace, channel: dict[str, Any]) -> Finding:
     return traced.finding(
         kind="beacon",
         subject=f"{traced.sources} {called}",  # A beacon's too, so that the two are one incident.
-        severity=Severity.MEDIUM if channel["sure"] else Severity.LOW,
+        severity=Severity.LOW,  # Devices, games and relays stay connected in just this way.
         strength=strength(channel["open"], 4 * HOUR),
         summary=f"{traced.sources} stayed connected to {called} for "
         f"{lasting(60 * channel['open'])} on {traced.port_names()}, {oddity}.",

@@ -14,6 +14,7 @@ from tocsin.features.roles import peer_to_peer, relays
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, Store, frequent
 from tocsin.records.finding import Chart, Evidence, Finding, Severity
+from tocsin.records.flow import TcpFlag
 from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import SERVICES, counted, lasting, probe_style
 
@@ -28,8 +29,10 @@ _LEAST_SERVICE_PORTS, _LEAST_PORTS = 15, 150
 _LEAST_QUICK_PORTS = 50  # Over TCP, within two minutes.
 _LEAST_SCATTERED, _LEAST_SCATTERED_EACH = 40, 3  # Ports missed on hosts at home, and on each.
 _LEAST_AIMED_PORTS = 500  # From outside, this many on one host is more than passing interest.
-_MONITOR_ROUNDS, _MONITOR_SECONDS = 8, 300
+_MONITOR_ROUNDS, _MONITOR_SECONDS = 4, 20
+_SNMP_PORT, _POLLING_SECONDS = 161, 60
 _FIRST_CLIENT_PORT = 32_768
+_LARGEST_BLIND_PROBE = 72  # Bytes. A scanner has nothing to say to a port that it does not know.
 _UPDATE_PEERS_PORT = 7680  # Windows seeks updates from its neighbours, and from strangers.
 _TRACEROUTE_PORTS = (33434, 33700)
 _ICMP_QUESTIONS = {"icmp": [8, 13, 15, 17], "icmp6": [128]}
@@ -111,9 +114,15 @@ def _contacts(shard: Shard, site: Site) -> pl.LazyFrame:
         contacts = contacts.filter(~_is_web)
     # To a scan of IP protocols, their numbers are what ports are to any other.
     number = pl.col("protocol").to_physical().cast(pl.UInt16)
+    is_blind = is_udp & pl.col("src_bytes").is_between(
+        1, _LARGEST_BLIND_PROBE * pl.col("src_packets")
+    )
     return contacts.with_columns(
-        protocol=family, port=pl.when(family == "other").then(number).otherwise(_port)
-    ).select(*CHANNEL, "minute", "dialogues", "probes", "unasked")
+        protocol=family,
+        port=pl.when(family == "other").then(number).otherwise(_port),
+        # Late or stray answers to a client's own ports look like probes of them.
+        stray=(_port >= _FIRST_CLIENT_PORT) & ~is_blind,
+    ).select(*CHANNEL, "minute", "dialogues", "probes", "unasked", "stray")
 
 
 def _tries(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
@@ -121,7 +130,7 @@ def _tries(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
     reached = pl.col("dialogues") > 0
     return (
         contacts.group_by(*CHANNEL, window=pl.col("minute") // window)
-        .agg(*active_minutes(), pl.max("probes", "dialogues"))
+        .agg(*active_minutes(), pl.max("probes", "dialogues", "stray"))
         .with_columns(reached=reached, missed=(pl.col("probes") > 0) & ~reached)
         .with_columns(pl.when(_missed).then(end).alias(end) for end in ("since", "until"))
     )
@@ -142,7 +151,7 @@ def _by_host(tries: pl.LazyFrame) -> pl.LazyFrame:
     return tries.group_by(keys).agg(
         *_tally(),
         services=(_missed & _is_service_port).sum(),
-        client_ports=(_missed & (_port >= _FIRST_CLIENT_PORT)).sum(),
+        strays=(_missed & pl.col("stray")).sum(),
     )
 
 
@@ -161,7 +170,9 @@ def _scans(
 
 def _scattered(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
     """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
-    hosts = _by_host(_tries(contacts, window)).filter(_missed >= _LEAST_SCATTERED_EACH)
+    hosts = _by_host(_tries(contacts, window)).filter(
+        _missed - pl.col("strays") >= _LEAST_SCATTERED_EACH
+    )
     return hosts.filter(_missed.sum().over("src_ip", "window") >= _LEAST_SCATTERED)
 
 
@@ -184,8 +195,9 @@ def _is_sweep(shares_files: pl.Expr) -> pl.Expr:
 def _is_port_scan(shares_files: pl.Expr) -> pl.Expr:
     # Peers behind NAT find each other by trying many high UDP ports.
     # A device answers each multicast search at a new port of the client's, and hears no more.
-    is_innocent = is_udp & (shares_files | (pl.col("client_ports") * 10 >= _missed * 9))
-    is_quick = is_tcp & (pl.col("until") - pl.col("since") <= 1)
+    are_strays = pl.col("strays") * 10 >= _missed * 9
+    is_innocent = is_udp & (shares_files | are_strays)
+    is_quick = is_tcp & ~are_strays & (pl.col("until") - pl.col("since") <= 1)
     least = pl.when(is_quick).then(_LEAST_QUICK_PORTS).otherwise(_LEAST_PORTS)
     is_wide = (_excess >= least) & ~is_innocent
     return (pl.col("services") >= _LEAST_SERVICE_PORTS) | is_wide
@@ -207,11 +219,18 @@ def _severity(traced: Trace, most_missed: int, is_vertical: bool, teller: str) -
     # A router asks for every address that anyone outside tries.
     only_arp = traced.selector.protocols == ("arp",)
     is_router = only_arp and traced.sources.addresses[0].endswith((".1", ".254"))
-    # A monitor returns to the same few dead hosts; a scanner moves on.
-    rounds = traced.totals["flows"] / (traced.targets.count * traced.port_count)
-    is_monitor = rounds >= _MONITOR_ROUNDS and traced.seconds >= _MONITOR_SECONDS
     is_small = most_missed < (_LEAST_SERVICE_PORTS if is_vertical else _LEAST_POPULAR_HOSTS)
-    return Severity.LOW if is_router or (is_monitor and is_small) else Severity.MEDIUM
+    return Severity.LOW if is_router or (is_small and _is_monitor(traced)) else Severity.MEDIUM
+
+
+def _is_monitor(traced: Trace) -> bool:
+    """A monitor returns to the same dead ports, knows the open ones, or polls at leisure."""
+    flows, failed, flags = (traced.totals[name] for name in ("flows", "failed", "probe_flags"))
+    rounds = flows / (traced.targets.count * traced.port_count)
+    returns = rounds >= _MONITOR_ROUNDS and traced.seconds >= _MONITOR_SECONDS
+    hangs_up = bool((flags or 0) & TcpFlag.SYN) and failed * 5 <= flows
+    polls = all(row["protocol"] == "icmp" or row["port"] == _SNMP_PORT for row in traced.ports)
+    return returns or hangs_up or (polls and traced.seconds >= _POLLING_SECONDS)
 
 
 def _finds_services(traced: Trace) -> bool:

@@ -19,7 +19,7 @@ from tocsin.records.wording import listed, service
 
 _TOTALS = (
     "first", "last", "flows", "failed", "refused", "empty", "dialogues", "lingering", "probe_flags",
-    "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares",
+    "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares", "echo_data",
 )  # fmt: skip
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10

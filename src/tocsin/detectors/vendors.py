@@ -1,7 +1,7 @@
 """Domains where software checks in, or looks things up, as a matter of course.
 
-Only domains whose names the vendor alone controls belong here: never cloud hosting or a CDN that
-anyone can rent, where an attacker could take a name.
+A vendor's domain is one whose names it alone controls: never cloud hosting or a CDN that anyone
+can rent, where an attacker could take a name.
 """
 
 import polars as pl
@@ -26,6 +26,12 @@ _SECURITY = """
     senderbase.org spamhaus.org spamhaus.net spamcop.net surbl.org uribl.com dnswl.org
     sorbs.net mailshell.net opendns.com
 """
+# Anyone can rent a name here, but only the owner's name servers see the queries for it.
+_CLOUDS = """
+    amazonaws.com cloudfront.net azure.com azure.net windows.net azurewebsites.net azureedge.net
+    azurefd.net trafficmanager.net sharepoint.com googleapis.com googleusercontent.com run.app
+    akamaihd.net akamaiedge.net akamai.net akadns.net edgekey.net fastly.net cloudflare.net
+"""
 # Software calls these by address, to resolve names or to see whether it is online.
 _PUBLIC_RESOLVERS = """
     1.1.1.0/30 1.0.0.0/30 8.8.8.8 8.8.4.4 9.9.9.8/29 149.112.112.112 208.67.222.222 208.67.220.220
@@ -40,6 +46,10 @@ def is_vendor(name: pl.Expr) -> pl.Expr:
 def is_security_vendor(name: pl.Expr) -> pl.Expr:
     """Their products put hashes of files and addresses in DNS queries."""
     return _is_among(name, _SECURITY)
+
+
+def has_trusted_name_servers(name: pl.Expr) -> pl.Expr:
+    return _is_among(name, _PLATFORMS + _SECURITY + _CLOUDS)
 
 
 def is_public_resolver(address: pl.Expr) -> pl.Expr:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tocsin.features.disguises import with_probes_turned
 from tocsin.features.outcomes import is_icmp, is_one_way, is_tcp, sent_flag, spoke, with_outcomes
 from tocsin.features.summary import LEAST, MOST, SUM, UNION, Summary, minute_of
 from tocsin.records.batch import Batch
@@ -11,7 +12,8 @@ CHANNEL = ("src_ip", "dst_ip", "protocol", "port")
 SIZE_STEPS = 16  # For each doubling of a flow's size.
 _BULKY_SIZE = 14 * SIZE_STEPS  # 16 kB. No handshake and login come to more.
 _LINGERING_SECONDS, _LINGERING_BYTES = 20, 4_000
-_REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_000, 8_000, (443, 8443)  # Bytes that are no real answer.
+# Bytes that are no real answer. A slow reader with the smallest window that Linux has gets 1,152.
+_REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_200, 8_000, (443, 8443)
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
 _MOST_PROBE_PACKETS = 30
 _BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
@@ -64,7 +66,8 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     }
     counts = {name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()}
     traits = [*counts.values(), (size > _BULKY_SIZE).cast(pl.UInt32)]
-    flows = batch.flows.vstack(_arp_as_flows(batch.arp)) if batch.arp.height else batch.flows
+    flows = with_probes_turned(batch.flows)
+    flows = flows.vstack(_arp_as_flows(batch.arp)) if batch.arp.height else flows
     return with_outcomes(flows.lazy()).select(
         "src_ip",
         "dst_ip",

@@ -7,6 +7,7 @@ from tocsin.records.flow import PROTOCOL, TcpFlag
 _LARGEST_EMPTY_PACKET = 80  # IPv6 and TCP headers with the usual options.
 _LEAST_EXCHANGE = 4  # Packets each way.
 _LEAST_PAYLOAD = 10  # Bytes. Less is what sequence numbers make of flags and keep-alives.
+_LEAST_ECHOES = 20
 _RESETS = (int(TcpFlag.RST), int(TcpFlag.RST | TcpFlag.ACK))
 _OTHER = pl.lit("other", PROTOCOL)
 
@@ -18,6 +19,12 @@ family = (
     pl.when(pl.col("protocol").is_in(["tcp", "udp", "sctp", "icmp", "icmp6", "arp"]))
     .then("protocol")
     .otherwise(_OTHER)
+)
+# Of pings. A true echo is as large as its ping.
+has_changing_content = pl.col("echo_data") * 4 > pl.col("src_bytes")
+ping_size, echo_size = (pl.col(f"{it}_bytes") / pl.col(f"{it}_packets") for it in ("src", "dst"))
+has_unlike_echoes = (pl.col("dst_packets") >= _LEAST_ECHOES) & (
+    (ping_size - echo_size).abs() > 0.1 * ping_size
 )
 
 

@@ -6,8 +6,11 @@ by its rate, since one record may stand for an hour.
 
 import polars as pl
 
+from tocsin.features.disguises import with_probes_turned
 from tocsin.features.outcomes import (
     family,
+    has_changing_content,
+    has_unlike_echoes,
     is_icmp,
     is_one_way,
     is_tcp,
@@ -26,7 +29,8 @@ _DATAGRAM, _REPLY, _TO_SERVICE, _PING = 0.5, 0.05, 5.0, 12.5
 # Large replies from these count one by one. Others weigh by size, but it takes many reflectors.
 _AMPLIFIER_PORTS = (17, 19, 53, 111, 123, 389, 1900, 3702, 11211)
 _BYTES_PER_UNIT, _MOST_PER_REFLECTOR = 300, 25
-_QUIC_PORT = 443
+_QUIC_PORT, _QUIC_ACK_BYTES = 443, (50, 120)
+_FASTEST_TUNNEL = 200  # Pings a second, unless their echoes carry something else.
 # Traps, logs, flow exports, metrics and a network's broadcasts are never answered.
 _ONE_WAY_PORTS = (138, 162, 514, 2055, 4739, 6343, 8125, 9995, 12201, 17500, 57621)
 _MOST_PER_SAMPLE, _LARGE_REPLY = 10, 400
@@ -34,6 +38,7 @@ _MOST_PER_SAMPLE, _LARGE_REPLY = 10, 400
 # `by_silence` marks flows that count only because no reply was seen.
 _KEYS = ("target", "protocol", "unasked", "by_silence", "minute")
 _unasked, _sent, _size = pl.col("unasked"), pl.col("sent"), pl.col("size")
+_seconds = pl.col("duration").fill_null(0)
 
 
 def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
@@ -44,7 +49,8 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
 
     port = senders("src_port", "dst_port")
     from_service = _unasked | (port < 1024).fill_null(True)  # Without a port, it is a fragment.
-    is_tunnel = (pl.col("echo_data") * 4 > pl.col("src_bytes")).fill_null(False)
+    is_slow = pl.col("src_count") < _FASTEST_TUNNEL * _seconds.clip(1)
+    is_tunnel = (has_changing_content & (is_slow | has_unlike_echoes)).fill_null(False)
     futile = pl.col("hollow") | (is_icmp & ~is_tunnel)
     # After a handshake, silence is the sensor's: it does not see the other direction.
     was_answered = _unasked | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
@@ -62,16 +68,22 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _weight() -> pl.Expr:
-    seconds = pl.col("duration").fill_null(0)
-    rate, minutes = _sent / seconds.clip(1), (seconds / 60).clip(1)
+    rate, minutes = _sent / _seconds.clip(1), (_seconds / 60).clip(1)
     amplified = (_size / _BYTES_PER_UNIT).clip(0, _MOST_PER_REFLECTOR)
     port = pl.col("dst_port")
     is_aimed_at_service = is_udp & (port < 1024) & (port != _QUIC_PORT)
     # Fragments show no port.
     from_amplifier = (_unasked & port.is_in(_AMPLIFIER_PORTS)) | port.is_null()
     is_amplified = is_udp & from_amplifier & (_size > _LARGE_REPLY * _sent)
+    # One direction of a transfer is a long run of segments with ACK set, however fast.
+    acks = pl.coalesce(
+        sent_flag("src", TcpFlag.ACK) | sent_flag("dst", TcpFlag.ACK), pl.col("state") != "S0", True
+    )
+    is_quic_acks = (port == _QUIC_PORT) & (_size / _sent).is_between(*_QUIC_ACK_BYTES)
     weight = (
-        pl.when("empty")
+        pl.when(is_tcp & is_one_way & acks)
+        .then(1)
+        .when("empty")
         .then((_sent - _TCP_RETRIES) / minutes)
         .when(is_icmp & (_sent > 10))
         .then(pl.min_horizontal(rate * _PING, 2 * _sent))  # A traceroute is fast, but short.
@@ -81,7 +93,7 @@ def _weight() -> pl.Expr:
         .then(pl.max_horizontal(rate * _REPLY, amplified))
         .when(is_aimed_at_service & (_sent >= _LEAST_STREAM))
         .then(rate * _TO_SERVICE)
-        .otherwise(rate * pl.when(_unasked).then(_REPLY).otherwise(_DATAGRAM))
+        .otherwise(rate * pl.when(_unasked | is_quic_acks).then(_REPLY).otherwise(_DATAGRAM))
     )
     return weight.cast(pl.Int64).clip(1)
 
@@ -94,7 +106,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     presses = (pl.col("futile") | pl.col("by_silence")) & (~sampled | odd)
     weight = pl.col("weight")
     return (
-        _as_sent(with_outcomes(batch.flows.lazy()))
+        _as_sent(with_outcomes(with_probes_turned(batch.flows).lazy()))
         .filter(presses, pl.col("protocol") != "arp")
         .with_columns(weight=_weight())
         .select(

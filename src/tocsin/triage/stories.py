@@ -184,9 +184,10 @@ def _is_echo(side: Finding, main: Finding) -> bool:
         same_targets = not main.targets.complete or bool(hit & set(side.targets.addresses))
         return main.kind != "anomaly" and main.severity >= side.severity and same_targets
     ports = set(main.selector.ports)
+    are_same_requests = side.kind == "brute_force" and side.severity == Severity.LOW
     return (
         side.kind in _SIDE_ALERTS.get(main.kind, ())
-        and main.severity >= Severity.MEDIUM
+        and (main.severity >= Severity.MEDIUM or are_same_requests)
         and (not ports or ports.issuperset(side.selector.ports or [None]))
         and hit.issuperset(side.targets.addresses[:1])
         and side.flows <= 2 * main.flows
