@@ -111,6 +111,12 @@ OTHERS = {
     "domain controllers": lambda: {
         "queries": asked(identifiers("{}._msdcs.example.org"), query_type=5)
     },
+    "a day of dead trackers": lambda: {
+        "queries": [
+            query(1_200 * n, f"open{'aeiou'[n % 5]}{'bcdfghlm'[n // 5]}shares.org", response_code=3)
+            for n in range(40)
+        ]
+    },
     "pods": lambda: {"queries": asked(identifiers("{}.jobs.svc.cluster.local"))},
     "tests of preview sites": previews,
     "a standby that watches its gateway": lambda: {

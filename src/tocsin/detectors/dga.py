@@ -27,6 +27,8 @@ from tocsin.records.wording import counted, lasting
 
 _HOUR, _DAY = ("src_ip", "day", "minute"), ("src_ip", "day")
 _LEAST_RANDOM = {_HOUR: 10, _DAY: 20}  # Missing domains that look drawn at random.
+# A day gives mail servers and file sharers time to meet dead domains, of which a third look random.
+_LEAST_RANDOM_SHARE = {_HOUR: 0.0, _DAY: 0.6}
 _LEAST_SHARE = 0.05  # Of all the host's domains. Whoever asks for thousands finds some dead.
 _LEAST_MADE_UP = 25  # Missing domains of any look, or gibberish, if half of all the host's.
 _REGISTRY_DOMAIN = r"^[^.]+\.([a-z]{2,3}\.)?[^.]+$"  # Not one that a cloud service hands out.
@@ -130,15 +132,18 @@ def _fates(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
 
 def _tallies(fates: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
     return fates.group_by(window).agg(
-        pl.sum("missing", "made_up"), (_random & _missing).sum(), domains=pl.len()
+        pl.sum("missing", "made_up"),
+        (_random & _missing).sum(),
+        domains=pl.len(),
+        random_share=(_random & _made_up).sum() / _made_up.sum(),
     )
 
 
 def _is_generating(window: tuple[str, ...]) -> pl.Expr:
     are_random = (_random >= _LEAST_RANDOM[window]) & (_random * 2 >= _missing)
-    return (are_random & (_missing >= _LEAST_SHARE * _domains)) | (
-        (_made_up >= _LEAST_MADE_UP) & (_made_up * 2 >= _domains)
-    )
+    are_most = (_made_up >= _LEAST_MADE_UP) & (_made_up * 2 >= _domains)
+    is_generating = (are_random & (_missing >= _LEAST_SHARE * _domains)) | are_most
+    return is_generating & (pl.col("random_share") >= _LEAST_RANDOM_SHARE[window])
 
 
 def _finding(hours: pl.DataFrame) -> Finding:
