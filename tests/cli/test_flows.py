@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import subprocess
 import sys
 
@@ -80,6 +81,18 @@ def test_a_pipe_that_closes_early_is_no_error(capture):
         process.stdout.close()
         assert b"pipe" not in process.stderr.read()
     assert process.returncode == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It sends a signal.")
+def test_ctrl_c_ends_it_while_a_pipe_is_not_being_read(capture):
+    with subprocess.Popen(
+        [sys.executable, "-m", "tocsin", "flows", capture, "--threads", "2"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline().startswith(b"start,duration,")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
 
 
 def test_an_input_is_never_replaced(capture, tmp_path):

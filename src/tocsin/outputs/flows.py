@@ -44,8 +44,11 @@ def write_flows(frames: Iterable[pl.DataFrame], path: Path | None, threads: int)
         for frame in _in_order_if_short(iter(frames))
         for offset in range(0, max(len(frame), 1), _PIECE_ROWS)
     )
+    # A pipe's reader may stall, and Ctrl-C can only stop a write that is on the main thread.
+    target = path or Path("/dev/stdout")
+    is_pipe = target.exists() and not target.is_file()
     with table_writer(path, {column.name: column.meaning for column in FLOW.columns}) as write:
-        in_turn(write, in_parallel(presented, pieces, threads), threads)
+        in_turn(write, in_parallel(presented, pieces, threads), 1 if is_pipe else threads)
 
 
 def _in_order_if_short(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
