@@ -20,7 +20,7 @@ def in_parallel(
 
 
 def in_turn(work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
-    """Work on one item after another. If there is a second thread, it does that."""
+    """Work on one item after another, on a second thread if allowed, while this makes the next."""
     for _ in _pooled(work, items, 1) if threads > 1 else map(work, items):
         pass
 
@@ -33,7 +33,7 @@ def _pooled(
     try:
         for item in items:
             started.append(pool.submit(work, item))
-            del item
+            del item  # Or it would stay in memory while the next is made.
             while started and (len(started) > max(workers, 2) or started[0].done()):
                 yield started.popleft().result()
         while started:

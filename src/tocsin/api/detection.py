@@ -57,7 +57,6 @@ def detect_with(
         detection = _read_and_run(pipeline, inputs, reading, state)
     else:
         detection = _run_on_spark(pipeline, inputs, reading, state, spark)
-    # A host is judged against the others, so it narrows the incidents and not the traffic.
     incidents = list(filter(Narrowing.of(reading).concerns, detection))
     return replace(detection, incidents=incidents, tally=reading.tally)
 
@@ -65,7 +64,9 @@ def detect_with(
 def _read_and_run(
     pipeline: Pipeline, inputs: Any, reading: Reading, state: File | None
 ) -> Detection:
-    batches = Narrowing.of(reading).insisting(read_batches(inputs, replace(reading, host=())))
+    # A host is judged against the others, so `host` narrows the incidents and not the traffic.
+    of_all_hosts = read_batches(inputs, replace(reading, host=()))
+    batches = Narrowing.of(reading).insisting(of_all_hosts)
     if state is None:
         return pipeline.run(batches)
     from tocsin.runtime.recording import detect_into

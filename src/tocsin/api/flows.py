@@ -32,11 +32,11 @@ def read_flows(
     in `{"src_ip": "client"}`. Whatever had to be skipped is logged as a warning.
     """
     reading = Reading(
-        timezone,
-        exports,
-        columns or {},
-        threads or Reading.threads,
-        batch_rows,
+        timezone=timezone,
+        exports=exports,
+        columns=columns or {},
+        threads=threads or Reading.threads,
+        batch_rows=batch_rows,
         since=since,
         until=until,
         host=host,

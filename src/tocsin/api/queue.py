@@ -9,8 +9,7 @@ from typing import Any
 from tocsin.errors import TocsinError
 from tocsin.outputs.guidance import KINDS
 from tocsin.records.finding import Severity
-from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.narrowing import parse_moment
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING, ORDERS, Entry, Filter, Order
 
@@ -65,7 +64,7 @@ def kinds(state: State) -> list[str]:
 
 
 def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:
-    start, end = Narrowing.of(Reading(since=since)).since, Narrowing.of(Reading(until=until)).until
+    start, end = parse_moment(since), parse_moment(until)
     if start and end and start >= end:
         raise TocsinError(f"The period must end ({until}) after it begins ({since}).")
     return start, end

@@ -44,6 +44,7 @@ class _Table:
             if self.recent.height <= most_rows:
                 return
             rows, self.recent = self.recent, self.recent.clear()
+        # The slow steps run outside the lock, so that another thread can add rows meanwhile.
         rows = self._merged_if_worthwhile(rows)
         with self._lock:
             if rows.height <= most_rows // 2:
@@ -125,7 +126,7 @@ class LocalStore:
         if count == 1:
             return [_ALL_SHARDS]
         reached = np.sum([table.sizes() for table in tables], axis=0).cumsum()
-        # Groups that end where the spilled pieces do read none of them twice.
+        # If groups are large, end them where spilled pieces end, so that no piece is read twice.
         step = SHARDS_IN_EARLY_PIECE if count * SHARDS_IN_EARLY_PIECE < SHARDS else 1
         ends = reached.searchsorted(np.arange(1, count) * rows / count) + 1
         bounds = {0, SHARDS, *((ends + step // 2) // step * step).clip(max=SHARDS).tolist()}

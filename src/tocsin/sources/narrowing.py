@@ -28,7 +28,8 @@ class Narrowing:
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        since, until = (_moment(time, reading.timezone) for time in (reading.since, reading.until))
+        since = parse_moment(reading.since, reading.timezone)
+        until = parse_moment(reading.until, reading.timezone)
         if since and until and since >= until:
             raise TocsinError(
                 f"--since ({reading.since}) must be before --until ({reading.until})."
@@ -97,7 +98,7 @@ class Narrowing:
             raise TocsinError(f"The input has no traffic {hosts}{' '.join(asked)}".rstrip() + ".")
 
 
-def _moment(time: datetime | str | None, zone: str) -> datetime | None:
+def parse_moment(time: datetime | str | None, zone: str = "UTC") -> datetime | None:
     if time is None:
         return None
     text = str(time).strip().upper()

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import polars as pl
-
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch, resized
 from tocsin.records.tally import Tally

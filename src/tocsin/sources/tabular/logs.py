@@ -25,6 +25,7 @@ def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
     parser = Parser(layout, reading)
     assembler = Assembler(reading, may_repeat=len(tables) > 1 or layout.repeats_itself)
     tables, joined = with_joined_logs(sorted(tables, key=turn))
+    # A first pass takes only the server names. The second counts what is skipped.
     for records in Parser(layout, replace(reading, tally=Tally())).parse_all(_blocks(joined)):
         assembler.batch(Records(server_names=records.server_names))
     batches = chain(map(assembler.batch, parser.parse_all(_blocks(tables))), assembler.finish())
@@ -34,14 +35,18 @@ def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
 
 
 def turn(table: Table) -> tuple[bool, bool, str]:
-    """Names must be known before their flows. Of two copies, the labelled one should be kept."""
+    """The order of reading: logs of server names before their flows, and labelled logs first.
+
+    Of two copies of a flow, that which is read first is kept.
+    """
     return table.has_flows, "label" not in table.fields, table.stream.name
 
 
 def with_joined_logs(tables: list[Table]) -> tuple[list[Table], list[Table]]:
-    """The tables, and those of them in which a name may come after its flow.
+    """The tables, ready to be read twice, and those that are several logs joined into one.
 
-    Looking costs a pass over the bytes, which is spared where flows and names are seen to be apart.
+    In those a server name may come after its flow. Finding them costs a pass over the bytes, which
+    is spared where some files hold flows and others do not.
     """
     is_joined = tables[0].layout.is_joined
     are_apart = len({table.has_flows for table in tables}) > 1
