@@ -9,6 +9,7 @@ import pytest
 from benchmarks.sensor_rig import detected
 from tests.sensor.rig import MORNING, append, probes, running, statuses, stored
 from tocsin.api.detection import plan
+from tocsin.detectors.detector import Detector
 from tocsin.detectors.scan import Scan
 from tocsin.features.summary import Summary
 from tocsin.runtime.pipeline import Pipeline
@@ -86,19 +87,25 @@ def test_what_later_traffic_explains_is_withdrawn(state, log):
 
 
 def test_a_scan_is_reported_while_the_whole_horizon_is_still_being_judged(state, log, monkeypatch):
-    class Slow(Scan):
-        name, free = "slow", Event()
+    class Slow(Detector):
+        name, reads, busy, free = "slow", Scan.reads, Event(), Event()
+
+        def screen(self, shard, site):
+            return shard.unmerged(*self.reads)
 
         def judge(self, *arguments):
+            self.busy.set()
             self.free.wait(120)
+            self.busy.clear()
             return []
 
     monkeypatch.setattr(loop, "_PROMPT_SECONDS", 0)
     append(log, probes(ports=[999]))
     with running(state, lambda model: scans_only(model, Slow()), follow=log) as rig:
-        rig.until(lambda: True)
+        rig.until(Slow.busy.is_set)
         append(log, probes())
         rig.until_found()
+        assert Slow.busy.is_set()
         Slow.free.set()
     assert statuses(state) == ["open"]
 
