@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tocsin.errors import TocsinError
 
+File = str | os.PathLike[str]  # As the Python API takes a path.
+
 _DATABASE = "tocsin.db"
 _BESIDE_DATABASE = {f"{_DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
 _BESIDE_DATABASE |= {"tocsin.lock", "tocsin.pid"}

@@ -11,11 +11,12 @@ from tocsin.adaptation.chronology import in_time_order
 from tocsin.adaptation.doubt import VennAbers, most_instructive
 from tocsin.adaptation.drift import worst_stretch
 from tocsin.adaptation.space import scaling
-from tocsin.api.models import File, load
+from tocsin.api.models import load
 from tocsin.errors import TocsinError
 from tocsin.features.flow_view import IDENTITY
 from tocsin.features.labels import BENIGN, Labelling
 from tocsin.features.user_data import Data, Names
+from tocsin.files import File
 from tocsin.learning.model import Model
 from tocsin.learning.scorers.corrected import margins
 from tocsin.learning.scorers.reference import REFERENCE, Reference

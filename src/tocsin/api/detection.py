@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tocsin.errors import TocsinError
-from tocsin.files import whole_file
+from tocsin.files import File, whole_file
 from tocsin.records.address import listed_networks
 from tocsin.records.detection import Detection
 from tocsin.runtime.pipeline import Pipeline
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from tocsin.learning.model import Model
-
-File = str | PathLike[str]
 
 
 def detect(

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tocsin.api.detection import File, plan
+from tocsin.api.detection import plan
+from tocsin.files import File
 from tocsin.records.explanation import Explanation
 from tocsin.runtime.explaining import explain_host
 from tocsin.runtime.pipeline import Pipeline

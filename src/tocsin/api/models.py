@@ -1,6 +1,5 @@
 """Training, opening and evaluating models."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from tocsin.errors import TocsinError
 from tocsin.features.kdd_flows import KDD
 from tocsin.features.labels import BENIGN, Labelling, check_benign
 from tocsin.features.user_data import Data, Names, reading_by, several
+from tocsin.files import File
 from tocsin.learning import archive, metrics
 from tocsin.learning.flow_model import FlowModel, benign_quantiles, meaning_of
 from tocsin.learning.model import CLASSIFIER, FLOWS, Model
@@ -23,8 +23,6 @@ from tocsin.triage.settings import Settings
 
 if TYPE_CHECKING:
     from tocsin.learning.training import Training
-
-File = str | os.PathLike[str]
 
 
 def train(

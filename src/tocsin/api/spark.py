@@ -5,8 +5,9 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tocsin.api.detection import File, plan
+from tocsin.api.detection import plan
 from tocsin.errors import TocsinError
+from tocsin.files import File
 from tocsin.outputs.terminal import remarks
 from tocsin.records.incident import Incident
 from tocsin.runtime.cluster.session import spark_context

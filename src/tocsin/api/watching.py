@@ -9,7 +9,8 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tocsin.api.detection import File, plan
+from tocsin.api.detection import plan
+from tocsin.files import File
 from tocsin.sensor.destinations import Destination, Syslog, Webhook
 from tocsin.sensor.loop import Signals
 from tocsin.sensor.opening import Origin, open_sockets

@@ -10,12 +10,11 @@ import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.features.user_data import Data
-from tocsin.files import refuse_to_replace, whole_file
+from tocsin.files import File, refuse_to_replace, whole_file
 from tocsin.learning import archive
 from tocsin.private import parcel
 from tocsin.private.ckks import LARGEST_RESULT, ROWS, KeyHolder, Scheme, new_secret_key
 from tocsin.private.form import Form
-from tocsin.private.server import File
 from tocsin.sources.format import Reading
 from tocsin.stored import require
 

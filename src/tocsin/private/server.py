@@ -1,17 +1,14 @@
 """The side that has the model. Nothing here can take a secret key."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
-from tocsin.files import refuse_to_replace, whole_file
+from tocsin.files import File, refuse_to_replace, whole_file
 from tocsin.learning import archive
 from tocsin.learning.model import Model
 from tocsin.private import parcel
 from tocsin.private.ckks import Scheme
 from tocsin.private.form import divide
-
-File = str | os.PathLike[str]
 
 
 def write_form(model: Model, output: File) -> None:
