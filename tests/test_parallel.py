@@ -16,13 +16,24 @@ def test_results_keep_their_order_and_few_items_are_drawn_ahead(threads):
 
     for taken, result in enumerate(in_parallel(lambda it: it * it, items(), threads)):
         assert result == taken * taken
-        assert len(drawn) <= taken + threads + 1
+        assert len(drawn) <= taken + 2 * threads + 3
     assert len(drawn) == 50
 
 
 def test_items_are_worked_on_at_once():
     meeting = threading.Barrier(2, timeout=30)
     assert sorted(in_parallel(lambda _: meeting.wait(), range(2), 2)) == [0, 1]
+
+
+def test_a_slow_item_does_not_stop_the_other_workers():
+    fifth_is_done = threading.Event()
+
+    def work(number):
+        if number == 4:
+            fifth_is_done.set()
+        return number > 0 or fifth_is_done.wait(30)
+
+    assert all(in_parallel(work, range(20), 2))
 
 
 def test_an_error_reaches_the_caller_and_leaves_no_thread():

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -34,7 +34,10 @@ def _pooled(
         for item in items:
             started.append(pool.submit(work, item))
             del item  # Or it would stay in memory while the next is made.
-            while started and (len(started) > max(workers, 2) or started[0].done()):
+            if len(unfinished := [it for it in started if not it.done()]) > max(workers, 2):
+                wait(unfinished, return_when=FIRST_COMPLETED)
+            # Results wait behind a slow item, up to a limit, so that the other workers go on.
+            while started and (started[0].done() or len(started) > 2 * (workers + 1)):
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()
