@@ -44,7 +44,10 @@ class Reader:
         _require_extras(code)
         for name in re.findall(r"""["']([\w+*./=-]+)["']""", code):
             self._supply(name)
-        exec(compile(code, "the snippet", "exec"), self._variables)
+        if "pyspark" in code:  # An earlier test's Java lives on, in that test's folder.
+            _shell(shlex.join([sys.executable, "-c", code]), os.environ)
+        else:
+            exec(compile(code, "the snippet", "exec"), self._variables)
 
     def _run_shell(self, lines):
         with ExitStack() as block:
