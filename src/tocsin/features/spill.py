@@ -41,8 +41,8 @@ class Spill:
         self._file.close()
 
     def write(self, rows: pl.DataFrame, shards: NDArray[np.uint8]) -> None:
-        """`shards` has the shard of each row."""
-        rows = self._narrowed(rows).rechunk()[shards.argsort(kind="stable")]
+        """Write rows that have been `narrowed`. `shards` has the shard of each."""
+        rows = rows[shards.argsort(kind="stable")]
         counts = np.bincount(shards, minlength=SHARDS)
         bounds = [0, *counts.cumsum().tolist()]
         width = SHARDS_IN_EARLY_PIECE if self._writes < _EARLY_WRITES else 1
@@ -65,12 +65,12 @@ class Spill:
         )
         return [pl.scan_ipc(group).cast(self._schema) for group in groups if group]
 
-    def _narrowed(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def narrowed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Most counts fit in a byte. Types only widen, so that most pieces share theirs."""
         narrow = pl.DataFrame([_narrowest(column) for column in rows])
         narrow = pl.concat([narrow, *self._widest], how="vertical_relaxed")
         self._widest = [narrow.clear()]
-        return narrow
+        return narrow.rechunk()
 
 
 def _narrowest(column: pl.Series) -> pl.Series:

@@ -51,7 +51,8 @@ class _Table:
                 self.recent = self.recent.vstack(rows)
                 return
             self.spill = self.spill or Spill(rows.schema)
-        self.spill.write(rows, self._shards_of(rows))
+        shards, rows = self._shards_of(rows), self.spill.narrowed(rows)  # Frees the wide rows.
+        self.spill.write(rows, shards)
 
     def sizes(self) -> NDArray[np.int64]:
         """The rows in each shard."""
