@@ -10,17 +10,22 @@ from tocsin.errors import TocsinError
 
 File = str | os.PathLike[str]  # As the Python API takes a path.
 
-_DATABASE = "tocsin.db"
-_BESIDE_DATABASE = {f"{_DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
-_BESIDE_DATABASE |= {"tocsin.lock", "tocsin.pid"}
+DATABASE, LOCK, WRITER = "tocsin.db", "tocsin.lock", "tocsin.pid"  # In a state directory.
+_BESIDE_DATABASE = {f"{DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
+_BESIDE_DATABASE |= {LOCK, WRITER}
 _SHELVES = {"flows", "models"}
+
+
+def is_special(path: Path) -> bool:
+    """Whether something other than a plain file is there, such as a pipe or a device."""
+    return path.exists() and not path.is_file()
 
 
 def is_state_file(path: Path) -> bool:
     """Whether a state directory keeps, or may come to keep, its own data under this name."""
     if path.parent.name in _SHELVES and is_state_file(path.parent):
         return True
-    return path.name in _BESIDE_DATABASE | _SHELVES and path.with_name(_DATABASE).exists()
+    return path.name in _BESIDE_DATABASE | _SHELVES and path.with_name(DATABASE).exists()
 
 
 def refuse_state_file(output: Path) -> None:
@@ -41,7 +46,7 @@ def whole_file(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block succeeds."""
     if path.is_dir():
         raise TocsinError(f"{path} is a folder. Name a file for the output.")
-    if path.exists() and not path.is_file():  # A pipe or a device must not be renamed over.
+    if is_special(path):  # A pipe or a device must not be renamed over.
         yield path
         return
     refuse_state_file(path)

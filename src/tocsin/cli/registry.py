@@ -106,7 +106,7 @@ def promote(
         model = state.models.load(name)  # A damaged file must not become active.
         state.models.promote(name, reason)
     say(f"Model {name} is active.")
-    if model.baseline is None and model.flows is None:
+    if not model.judges_traffic:
         say(f"Warning: `watch` and `detect` cannot use it. {model.unfit_for_traffic()}")
 
 

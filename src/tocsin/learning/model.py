@@ -108,6 +108,10 @@ class Model(Stored, kind="model"):
     def save(self, path: str | os.PathLike[str]) -> None:
         archive.write(self, Path(path))
 
+    @property
+    def judges_traffic(self) -> bool:
+        return self.baseline is not None or self.flows is not None
+
     def unfit_for_traffic(self) -> TocsinError:
         """Why a classifier that was trained on a table cannot run on flows."""
         features = [feature.name for feature in self.classifier.encoding.features]

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from tocsin.capture.community_id import with_community_ids
+from tocsin.files import is_special
 from tocsin.outputs.tables import table_writer
 from tocsin.outputs.text import printable
 from tocsin.parallel import in_parallel, in_turn
@@ -45,8 +46,7 @@ def write_flows(frames: Iterable[pl.DataFrame], path: Path | None, threads: int)
         for offset in range(0, max(len(frame), 1), _PIECE_ROWS)
     )
     # A pipe's reader may stall, and Ctrl-C can only stop a write that is on the main thread.
-    target = path or Path("/dev/stdout")
-    is_pipe = target.exists() and not target.is_file()
+    is_pipe = is_special(path or Path("/dev/stdout"))
     with table_writer(path, {column.name: column.meaning for column in FLOW.columns}) as write:
         in_turn(write, in_parallel(presented, pieces, threads), 1 if is_pipe else threads)
 

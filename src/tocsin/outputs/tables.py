@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.files import whole_file
+from tocsin.files import is_special, whole_file
 from tocsin.records.cell_text import protect
 
 MEANINGS_KEY = "tocsin.columns"
@@ -43,7 +43,7 @@ def table_writer(
 def _format_of(path: Path) -> str:
     if (suffix := path.suffix.lower()) in (".parquet", ".csv", ".jsonl"):
         return suffix
-    if path.exists() and not path.is_file():  # Pipes and devices are like standard output.
+    if is_special(path):  # Pipes and devices are like standard output.
         return ".csv"
     raise TocsinError(f"Cannot tell the format of {path}. End it in .parquet, .csv or .jsonl.")
 

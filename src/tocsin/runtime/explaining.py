@@ -13,7 +13,7 @@ from tocsin.features.messages import HOST_NAMES, QUERIES
 from tocsin.features.names import names_of
 from tocsin.features.site import Site, survey
 from tocsin.features.summary import Shard, Store, gather
-from tocsin.features.summary_store import LocalStore
+from tocsin.features.summary_store import summarised
 from tocsin.records.address import to_number, to_text
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
@@ -31,9 +31,7 @@ _SUMS = ("flows", "failed", "src_bytes", "dst_bytes")
 
 def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Explanation:
     """`host` is an address, or a name that DHCP or DNS gave to one."""
-    with LocalStore([*pipeline.summaries, CONTACTS, QUERIES]) as store:
-        for batch in batches:
-            store.add(batch)
+    with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches) as store:
         number = _address(store, host)
         address, contacts = to_text(number), _contacts(store, number)
         if contacts["first"].is_null().all():

@@ -35,7 +35,7 @@ def active_model(folder: str | PathLike[str]) -> "Model | None":
         if (name := state.models.active) is None:
             return None
         model = state.models.load(name)
-    if model.baseline is None and model.flows is None:
+    if not model.judges_traffic:
         raise TocsinError(f"Model {name} is active in {folder}. {model.unfit_for_traffic()}")
     _log.info(f"Judging with model {name}, which is active in {folder}.")
     return model

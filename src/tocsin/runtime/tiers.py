@@ -28,7 +28,7 @@ def learned_tiers(model: "Model | None", budget: float) -> list[Detector]:
     """They share the budget equally."""
     if model is None:
         return [Anomaly(budget)]
-    if model.baseline is None and model.flows is None:
+    if not model.judges_traffic:
         raise model.unfit_for_traffic()
     usual = model.baseline.usual if model.baseline else None
     if model.flows is None or not model.flows.raises_incidents:

@@ -16,7 +16,7 @@ from typing import BinaryIO, Protocol, TextIO
 from urllib.parse import unquote, urlsplit
 
 from tocsin.errors import TocsinError
-from tocsin.files import refuse_state_file
+from tocsin.files import is_special, refuse_state_file
 from tocsin.outputs.formats import write_incidents
 from tocsin.outputs.text import printable
 from tocsin.sensor.endpoints import host_and_port
@@ -101,7 +101,7 @@ class File:
             self._notes.put("file output", {"revision": revision})
 
     def _open(self) -> BinaryIO:
-        if self._path.exists() and not self._path.is_file():
+        if is_special(self._path):
             raise TocsinError(f"{self._path} is not a plain file. Leave out -o to write to a pipe.")
         return open(self._path, "a+b", opener=partial(os.open, mode=0o640))
 

@@ -11,6 +11,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from tocsin.errors import TocsinError
+from tocsin.files import DATABASE, LOCK, WRITER
 from tocsin.state.checkpoint import Checkpoint
 from tocsin.state.database import Database
 from tocsin.state.exceptions import Exceptions
@@ -21,8 +22,6 @@ from tocsin.state.notes import Notes, Runs
 from tocsin.state.outbox import Outbox
 from tocsin.state.schema import migrate, pending_migrations
 from tocsin.state.verdicts import Verdicts
-
-_DATABASE, _LOCK, _WRITER = "tocsin.db", "tocsin.lock", "tocsin.pid"
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class State:
                 f"{path} is not a state directory. "
                 "`tocsin detect --state` or `tocsin watch --state` makes one."
             )
-        self.database = Database(self.path / _DATABASE)
+        self.database = Database(self.path / DATABASE)
         if pending_migrations(self.database):
             with _locked(self.path):
                 migrate(self.database)
@@ -66,7 +65,7 @@ class State:
 
     @staticmethod
     def exists(path: str | os.PathLike[str]) -> bool:
-        return Path(path, _DATABASE).exists()
+        return Path(path, DATABASE).exists()
 
     @classmethod
     @contextmanager
@@ -77,15 +76,15 @@ class State:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if not any(folder.iterdir()):
                 folder.chmod(0o700)
-            (folder / _WRITER).touch(0o600)
+            (folder / WRITER).touch(0o600)
         except OSError as error:
             raise TocsinError(
                 f"Cannot keep state in {path}: {error.strerror}. Name a folder that you may write."
             ) from error
         with _locked(folder):
-            if not (folder / _DATABASE).exists():
-                (folder / _DATABASE).touch(0o600)
-            with closing(Database(folder / _DATABASE)) as database:
+            if not (folder / DATABASE).exists():
+                (folder / DATABASE).touch(0o600)
+            with closing(Database(folder / DATABASE)) as database:
                 migrate(database)
             with cls(folder) as state:
                 yield state
@@ -119,7 +118,7 @@ class State:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The system releases the lock when the process ends, however it ends."""
-    lock, writer = FileLock(folder / _LOCK, mode=0o600, thread_local=False), folder / _WRITER
+    lock, writer = FileLock(folder / LOCK, mode=0o600, thread_local=False), folder / WRITER
     try:
         held = lock.acquire(blocking=False)
     except Timeout:

@@ -9,10 +9,10 @@ from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 from tocsin.records.messages import HOST_NAME, QUERY
-from tocsin.records.schema import Record
 from tocsin.sensor.live.halves import Halves
 from tocsin.sensor.live.source import Source
 from tocsin.sources.format import Reading
+from tocsin.sources.tabular.assembly import conformed, conformed_with_origin
 from tocsin.sources.tabular.blocks import Block
 from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.layout import Layout, Records
@@ -78,9 +78,8 @@ class LogSource(Source):
         if flows is not None and flows.height:
             self._with_whole_flows.add(layout)
             flows = self._named(flows) if "link" in flows.columns and self._names.height else flows
-        names = HOST_NAME.empty() if records.host_names is None else records.host_names
-        flows, queries = conformed(flows, FLOW), conformed(queries, QUERY)
-        batches = [Batch(flows, queries, host_names=HOST_NAME.conform(names))]
+        flows, queries = conformed_with_origin(flows, FLOW), conformed_with_origin(queries, QUERY)
+        batches = [Batch(flows, queries, host_names=conformed(records.host_names, HOST_NAME))]
         if records.one_way is None:
             return batches
         if layout in self._with_whole_flows:  # Suricata can log each flow both ways.
@@ -108,8 +107,3 @@ class LogSource(Source):
         is_late = pl.col("time") < messages.select(pl.col("time").median() - _LONGEST_ANSWER).item()
         self._questions = waiting.remove(is_late)
         return pl.concat([settled, waiting.filter(is_late)])
-
-
-def conformed(rows: pl.DataFrame | None, record: Record) -> pl.DataFrame:
-    """It keeps the `origin`."""
-    return record.empty() if rows is None else record.conform(rows).with_columns(rows["origin"])

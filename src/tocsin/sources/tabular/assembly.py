@@ -41,13 +41,13 @@ class Assembler:
         if flows is not None and "link" in flows.columns:
             flows = self._names.attach(flows)
         if self._repeats and flows is not None:
-            flows = self._repeats.new_flows(_with_origin(flows, FLOW))
+            flows = self._repeats.new_flows(conformed_with_origin(flows, FLOW))
         if self._repeats and queries is not None:
-            queries = self._repeats.new_queries(_with_origin(queries, QUERY))
+            queries = self._repeats.new_queries(conformed_with_origin(queries, QUERY))
         return Batch(
-            flows=_conformed(flows, FLOW),
-            queries=_conformed(queries, QUERY),
-            host_names=_conformed(host_names, HOST_NAME),
+            flows=conformed(flows, FLOW),
+            queries=conformed(queries, QUERY),
+            host_names=conformed(host_names, HOST_NAME),
         )
 
     def finish(self) -> Iterator[Batch]:
@@ -61,9 +61,9 @@ class Assembler:
                 yield Batch(flows)
 
 
-def _with_origin(frame: pl.DataFrame, record: Record) -> pl.DataFrame:
-    return record.conform(frame).with_columns(frame["origin"])
+def conformed_with_origin(frame: pl.DataFrame | None, record: Record) -> pl.DataFrame:
+    return record.empty() if frame is None else record.conform(frame).with_columns(frame["origin"])
 
 
-def _conformed(frame: pl.DataFrame | None, record: Record) -> pl.DataFrame:
+def conformed(frame: pl.DataFrame | None, record: Record) -> pl.DataFrame:
     return record.empty() if frame is None else record.conform(frame)
