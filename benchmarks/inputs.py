@@ -31,6 +31,7 @@ class Input:
     yardstick: str
     command: Callable[[Path], Command]  # The yardstick's.
     is_piped: bool = False
+    has_flows: bool = True
 
 
 def _capture(shape: str, path: Path, size: int) -> None:
@@ -106,10 +107,8 @@ INPUTS = {
     "pcap-zip": Input(_zip, "zipfile", _python("-m", "zipfile", "-t")),
     "pcap-piped": Input(partial(_capture, "pcap"), "softflowd", _softflowd, is_piped=True),
     "small-captures": Input(_small_captures, "cat", lambda path: ["cat", *path.iterdir()]),
-    **{
-        name: Input(sample.write, "Polars", _polars(sample))
-        for name, sample in (SAMPLES | {"zeek-dns": ZEEK_DNS}).items()
-    },
+    **{name: Input(sample.write, "Polars", _polars(sample)) for name, sample in SAMPLES.items()},
+    "zeek-dns": Input(ZEEK_DNS.write, "Polars", _polars(ZEEK_DNS), has_flows=False),
     "zeek-gzip": Input(partial(_packed, "gzip", "zeek"), "Polars", _PARSE_ZEEK),
     "zeek-piped": Input(SAMPLES["zeek"].write, "Polars", _PARSE_ZEEK, is_piped=True),
     "zeek-folder": Input(_zeek_folder, "gzip", partial(_unpack, "gzip")),
@@ -153,9 +152,12 @@ def main() -> None:
             "flows": _tocsin(path, given.is_piped, "flows", "-o", "flows.parquet"),
             "detect": _tocsin(path, given.is_piped, "detect"),
         }
-        timings = time_side_by_side(commands, options.repeats)
-        seconds = " | ".join(f"{timing.seconds:.2f}" for timing in timings.values())
-        peak = max(timings[command].peak_megabytes for command in ("flows", "detect"))
+        possible = {job: it for job, it in commands.items() if job != "flows" or given.has_flows}
+        timings = time_side_by_side(possible, options.repeats)
+        seconds = " | ".join(
+            f"{timings[it].seconds:.2f}" if it in timings else "" for it in commands
+        )
+        peak = max(it.peak_megabytes for job, it in timings.items() if job != "yardstick")
         print(f"| {name} | {given.yardstick} | {seconds} | {peak:,.0f} |", flush=True)
 
 
