@@ -6,7 +6,7 @@ import polars as pl
 
 from tocsin.detectors.behaviours import behaviours
 from tocsin.records.address import to_number
-from tocsin.records.batch import Batch
+from tocsin.records.batch import Batch, resized
 from tocsin.records.flow import FLOW
 from tocsin.records.messages import ARP, HOST_NAME, QUERY
 from tocsin.runtime.pipeline import Pipeline
@@ -89,11 +89,11 @@ def batch(flows=(), queries=(), arps=(), names=()):
     return Batch(*(pl.DataFrame(list(rows), schema=record.schema) for rows, record in records))
 
 
-def detect(flows=(), queries=(), arps=(), names=(), **settings):
+def detect(flows=(), queries=(), arps=(), names=(), batch_rows=1 << 20, **settings):
     """Run the behaviour detectors."""
     chosen = Settings(**settings)
     pipeline = Pipeline(behaviours(chosen.bad_addresses, chosen.bad_domains), chosen)
-    return pipeline.run([batch(flows, queries, arps, names)])
+    return pipeline.run(resized([batch(flows, queries, arps, names)], batch_rows))
 
 
 def told(detection):

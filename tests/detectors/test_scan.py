@@ -168,14 +168,35 @@ def test_a_monitors_checks_of_several_ports_on_each_server_are_only_worth_knowin
 @pytest.mark.parametrize(
     ("port", "flags", "resets"), [(50_859, SYN | ACK, 1), (50_859, SYN | ACK, 0), (80, ACK, 0)]
 )
-def test_probes_that_pass_for_a_servers_replies(port, flags, resets):
+@pytest.mark.parametrize("batch_rows", [1_000, 500, 14])
+def test_probes_that_pass_for_a_servers_replies(port, flags, resets, batch_rows):
     seen = {"state": "OTH", "src_flags": RST * resets, "dst_flags": flags}
     flows = [
         flow(n / 999, SERVER, CLIENT, port, 40 * resets, 44, (resets, 1), src_port=7 * n, **seen)
         for n in range(1, 1_001)
     ]
-    (incident,) = detect(flows)
+    (incident,) = detect(flows, batch_rows=batch_rows)
     assert incident.summary.startswith(f"{CLIENT} tried 1,000 ports on {SERVER}")
+
+
+@pytest.mark.parametrize("batch_rows", [2_000, 100])
+def test_a_flood_of_syn_acks_from_many_ports_is_no_scan_by_its_victim(batch_rows):
+    seen = {"src_port": 8080, "state": "OTH", "src_flags": 0, "dst_flags": SYN | ACK}
+    flows = [flow(n / 999, SERVER, CLIENT, 2_000 + n, 0, 44, (0, 1), **seen) for n in range(2_000)]
+    (incident,) = detect(flows, batch_rows=batch_rows)
+    assert incident.summary.startswith(f"{CLIENT} sent 2,000 SYN-ACK packets to {SERVER} on TCP")
+
+
+def test_replies_from_others_stay_replies_beside_such_probes():
+    seen = {"state": "OTH", "src_flags": 0, "dst_flags": SYN | ACK}
+    probes = [flow(n / 9, SERVER, CLIENT, 80, 0, 44, (0, 1), src_port=n, **seen) for n in range(99)]
+    replies = [
+        flow(n / 999, SERVER, host, 80, 0, 44, (0, 1), src_port=40_000, **seen)
+        for n, host in enumerate(hosts(2_000))
+    ]
+    found = {it.kind: it for it in detect(probes + replies)}
+    assert found["scan"].summary.startswith(f"{CLIENT} tried 99 ports on {SERVER}")
+    assert found["flood"].summary.startswith("2,000 hosts sent 2,000 unasked replies")
 
 
 @pytest.mark.parametrize("size", [28, 68])

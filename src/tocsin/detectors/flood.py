@@ -16,7 +16,7 @@ from tocsin.features.summary import Shard, Store, frequent, gather
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.selector import WITH_PORTS
-from tocsin.records.wording import counted, lasting, probe_style, service, volume
+from tocsin.records.wording import counted, lasting, service, volume
 
 _LEAST_PRESSURE = 500
 _LEAST_RISE = 5  # Over a target's own steady level, where a long input shows one.
@@ -226,8 +226,7 @@ def _what_was_sent(traced: Trace, sent: int, reflected: bool) -> str:
         where = counted(traced.port_count, f"{protocol.upper()} port")
     if reflected:
         return f"{counted(sent, 'unasked reply')} from {where} to {traced.targets}"
-    flags = traced.totals["probe_flags"]
-    kind = f"{probe_style(flags)} packet" if flags else "packet"
+    kind = f"{traced.probe_style} packet" if traced.totals["probe_flags"] else "packet"
     return f"{counted(sent, kind)} to {traced.targets} on {where}"
 
 

@@ -16,7 +16,7 @@ from tocsin.features.summary import DAY, Shard, Store, frequent
 from tocsin.records.finding import Chart, Evidence, Finding, Severity
 from tocsin.records.flow import TcpFlag
 from tocsin.records.selector import WITH_PORTS
-from tocsin.records.wording import SERVICES, counted, lasting, probe_style
+from tocsin.records.wording import SERVICES, counted, lasting
 
 # If four in five of a scanner's first contacts miss and one in five of a client's, each miss
 # multiplies the odds of a scanner by 4 and each success divides them. So the test is on the
@@ -265,7 +265,7 @@ def _finding(traced: Trace, suspects: pl.DataFrame, teller: str, subject: str) -
         Evidence("conversations beside them", most_reached),
     ]
     if (flags := traced.totals["probe_flags"]) is not None:
-        evidence.append(Evidence("TCP probes", probe_style(flags)))
+        evidence.append(Evidence("TCP probes", traced.probe_style))
     inside = "T1046" if is_vertical or _finds_services(traced) else "T1018"
     dots = tuple((time, port if is_vertical else host) for time, host, port in traced.dots)
     return traced.finding(

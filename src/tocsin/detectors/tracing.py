@@ -15,7 +15,7 @@ from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
 from tocsin.records.finding import MOST_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.selector import WITH_PORTS, Selector
-from tocsin.records.wording import listed, service
+from tocsin.records.wording import listed, probe_style, service
 
 _TOTALS = (
     "first", "last", "flows", "failed", "refused", "empty", "dialogues", "lingering", "probe_flags",
@@ -54,6 +54,12 @@ class Trace:
     @property
     def seconds(self) -> float:
         return (self.end - self.start).total_seconds()
+
+    @property
+    def probe_style(self) -> str:
+        """For a story that has `probe_flags`."""
+        totals = self.totals
+        return probe_style(totals["probe_flags"], totals["src_packets"] == totals["flows"])
 
     def port_names(self) -> str:
         """`TCP port 22 (SSH), ICMP and 2 more`."""

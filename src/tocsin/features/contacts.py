@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from tocsin.features.disguises import with_probes_turned
 from tocsin.features.outcomes import is_icmp, is_one_way, is_tcp, sent_flag, spoke, with_outcomes
 from tocsin.features.summary import LEAST, MOST, SUM, UNION, Summary, minute_of
 from tocsin.records.batch import Batch
@@ -17,6 +16,9 @@ _REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_200, 8_000, (443, 8443)
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
 _MOST_PROBE_PACKETS = 30
 _BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
+_DOUBTFUL = 1 << 15  # The last bit of `outcome`.
+
+is_doubtful = pl.col("outcome") >= _DOUBTFUL
 
 
 def _arp_as_flows(arp: pl.DataFrame) -> pl.DataFrame:
@@ -66,8 +68,10 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     }
     counts = {name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()}
     traits = [*counts.values(), (size > _BULKY_SIZE).cast(pl.UInt32)]
-    flows = with_probes_turned(batch.flows)
-    flows = flows.vstack(_arp_as_flows(batch.arp)) if batch.arp.height else flows
+    outcome = pl.sum_horizontal(
+        *(it * 2**bit for bit, it in enumerate(traits)), pl.col("doubtful") * _DOUBTFUL
+    )
+    flows = batch.flows.vstack(_arp_as_flows(batch.arp)) if batch.arp.height else batch.flows
     return with_outcomes(flows.lazy()).select(
         "src_ip",
         "dst_ip",
@@ -80,7 +84,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
         last=end,
         seconds=pl.lit(_BITS).gather(start.dt.epoch("s") % 60),
         **counts,
-        outcome=pl.sum_horizontal(it * 2**bit for bit, it in enumerate(traits)).cast(pl.UInt16),
+        outcome=outcome.cast(pl.UInt16),
         probe_flags=pl.when("empty").then("src_flags"),
         src_packets="src_count",
         dst_packets="dst_count",

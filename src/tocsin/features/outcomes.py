@@ -9,6 +9,8 @@ _LEAST_EXCHANGE = 4  # Packets each way.
 _LEAST_PAYLOAD = 10  # Bytes. Less is what sequence numbers make of flags and keep-alives.
 _LEAST_ECHOES = 20
 _RESETS = (int(TcpFlag.RST), int(TcpFlag.RST | TcpFlag.ACK))
+_SYN_FIN_PSH = int(TcpFlag.SYN | TcpFlag.FIN | TcpFlag.PSH)
+_ACK_RST_PSH = int(TcpFlag.ACK | TcpFlag.RST | TcpFlag.PSH)
 _OTHER = pl.lit("other", PROTOCOL)
 
 is_tcp = pl.col("protocol") == "tcp"
@@ -19,6 +21,10 @@ family = (
     pl.when(pl.col("protocol").is_in(["tcp", "udp", "sctp", "icmp", "icmp6", "arp"]))
     .then("protocol")
     .otherwise(_OTHER)
+)
+# The called side sent ACKs or SYN-ACKs without data, and its caller did not open, close or push.
+has_a_replys_flags = (pl.col("src_flags").fill_null(0) & _SYN_FIN_PSH == 0) & (
+    pl.col("dst_flags") & _ACK_RST_PSH == int(TcpFlag.ACK)
 )
 # Of pings. A true echo is as large as its ping.
 has_changing_content = pl.col("echo_data") * 4 > pl.col("src_bytes")
@@ -100,5 +106,6 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
         "empty": empty,  # TCP that delivered no data.
         "dialogue": pl.when(is_tcp).then(exchanged).otherwise(heard_both),
         "unasked": unasked,  # Only replies were seen.
+        "doubtful": unasked & empty & has_a_replys_flags,  # They may be probes: see `disguises`.
     }
     return flows.with_columns(value.fill_null(False).alias(k) for k, value in outcomes.items())

@@ -6,7 +6,6 @@ by its rate, since one record may stand for an hour.
 
 import polars as pl
 
-from tocsin.features.disguises import with_probes_turned
 from tocsin.features.outcomes import (
     family,
     has_changing_content,
@@ -98,7 +97,8 @@ def _weight() -> pl.Expr:
     return weight.cast(pl.Int64).clip(1)
 
 
-def _rows(batch: Batch) -> pl.LazyFrame:
+def with_pressure(flows: pl.LazyFrame) -> pl.LazyFrame:
+    """The flows that press on a target, each with its `pressure` and the summary's keys."""
     # In a sample every packet looks unanswered, so only those that are odd in themselves count.
     sampled = pl.col("sampling_rate").fill_null(1) > 1
     is_syn = is_tcp & (pl.col("state") == "S0")
@@ -106,16 +106,18 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     presses = (pl.col("futile") | pl.col("by_silence")) & (~sampled | odd)
     weight = pl.col("weight")
     return (
-        _as_sent(with_outcomes(with_probes_turned(batch.flows).lazy()))
+        _as_sent(with_outcomes(flows))
         .filter(presses, pl.col("protocol") != "arp")
         .with_columns(weight=_weight())
-        .select(
-            *_KEYS[:-1],
+        .with_columns(
             minute=minute_of(pl.col("start")),
             pressure=pl.when(sampled).then(weight.clip(0, _MOST_PER_SAMPLE)).otherwise(weight),
         )
-        .pipe(PRESSURE.merge)
     )
+
+
+def _rows(batch: Batch) -> pl.LazyFrame:
+    return PRESSURE.merge(with_pressure(batch.flows.lazy()).select(*_KEYS, "pressure"))
 
 
 PRESSURE = Summary("pressure", _rows, _KEYS, {"pressure": SUM}, shard_by="target")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -87,6 +88,18 @@ class Store(Protocol):
     def map(self, work: Callable[[Shard], Result]) -> Iterable[Result]:
         """Apply `work` to groups of shards that cover them all, at least once, in any order."""
         ...
+
+
+@dataclass(frozen=True)
+class Amended:
+    """A store whose rows are what `load` makes of another's."""
+
+    store: Store
+    load: Callable[[Shard, Summary], pl.LazyFrame]
+
+    def map(self, work: Callable[[Shard], Result]) -> Iterable[Result]:
+        load = self.load  # A cluster sends the function below to its workers, but not the store.
+        return self.store.map(lambda shard: work(Shard(partial(load, shard))))
 
 
 def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """Learning a site's baseline from its summaries, without the attacks in them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from tocsin.errors import TocsinError
 from tocsin.features import profiles
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.site import Site, survey
-from tocsin.features.summary import Result, Shard, Store, Summary, gather
+from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.learning.baseline import Baseline
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.model import BASELINE, Model
@@ -39,7 +38,7 @@ def learn(store: Store, site: Site, settings: Settings) -> tuple[Baseline, pl.Ex
     habits = find_habits(stories, store, site)
     attacks = [story for story in stories if story not in habits]
     flagged = _any_of(attacks, site)
-    clean = Without(store, flagged)
+    clean = without(store, flagged)
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
     baseline = Baseline(
@@ -56,21 +55,11 @@ def _any_of(findings: Sequence[Finding], site: Site) -> pl.Expr:
     return pl.any_horizontal(pl.lit(False), *(belongs_to(finding, site) for finding in findings))
 
 
-@dataclass(frozen=True)
-class Without:
+def without(store: Store, unwanted: pl.Expr) -> Store:
     """A store without some of its contacts."""
 
-    store: Store
-    unwanted: pl.Expr
+    def load(shard: Shard, summary: Summary) -> pl.LazyFrame:
+        rows = shard.unmerged(summary)
+        return as_flows(rows).filter(~unwanted) if summary == CONTACTS else rows
 
-    def map(self, work: Callable[[Shard], Result]) -> Iterable[Result]:
-        unwanted = self.unwanted
-
-        def on_the_rest(shard: Shard) -> Result:
-            def load(summary: Summary) -> pl.LazyFrame:
-                rows = shard.unmerged(summary)
-                return as_flows(rows).filter(~unwanted) if summary == CONTACTS else rows
-
-            return work(Shard(load))
-
-        return self.store.map(on_the_rest)
+    return Amended(store, load)

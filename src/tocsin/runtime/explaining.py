@@ -9,6 +9,7 @@ import polars as pl
 from tocsin.detectors.detector import Detector, is_host
 from tocsin.errors import TocsinError
 from tocsin.features.contacts import CONTACTS, totals
+from tocsin.features.disguises import with_probes_turned
 from tocsin.features.messages import HOST_NAMES, QUERIES
 from tocsin.features.names import names_of
 from tocsin.features.site import Site, survey
@@ -116,7 +117,7 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
     unjudged = {name: why for _, reasons in results for name, why in reasons.items()}
     detection = pipeline.triage([f for found, _ in results for f in found], site, store, unjudged)
     able = [detector for detector in pipeline.detectors if detector.name not in unjudged]
-    approaches = _approaches(able, site, store, to_number(host))
+    approaches = _approaches(able, site, with_probes_turned(store), to_number(host))
     shown, opinions = {incident.id for incident in detection}, []
     for detector, (findings, _) in zip(pipeline.detectors, results, strict=True):
         name, accusing = detector.name, [f for f in findings if host in f.sources.addresses]

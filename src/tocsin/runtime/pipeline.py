@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tocsin.detectors.detector import CannotJudge, Detector
+from tocsin.features.disguises import DISGUISES, with_probes_turned
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
@@ -37,7 +38,7 @@ class Pipeline:
     @property
     def summaries(self) -> list[Summary]:
         read = [summary for detector in self.detectors for summary in detector.reads]
-        return list(dict.fromkeys([*SITE_SUMMARIES, HOST_NAMES, *read]))
+        return list(dict.fromkeys([*SITE_SUMMARIES, *DISGUISES, HOST_NAMES, *read]))
 
     def run(self, batches: Iterable[Batch]) -> Detection:
         with summarised(self.summaries, batches) as store:
@@ -78,6 +79,7 @@ def find(
     """Every detector's findings, and the reasons of those that could not judge."""
     unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
     able = [detector for detector in detectors if detector.name not in unjudged]
+    store = with_probes_turned(store)
 
     def screen(shard: Shard) -> list[pl.DataFrame]:
         shard = shard.in_memory()

@@ -14,7 +14,7 @@ from tocsin.learning.budget import CLEANED
 from tocsin.learning.usual import LEAST_HOURS, Levels, Usual
 from tocsin.records.address import Prefix
 from tocsin.records.incident import Incident
-from tocsin.runtime.baselining import Without
+from tocsin.runtime.baselining import without
 from tocsin.runtime.stored_traffic import belongs
 
 _MOST_RISE = 1  # Doublings, from one baseline to the next.
@@ -28,7 +28,7 @@ def refreshed(
     The routines stay as they were, since a new one could only be learned from flagged traffic.
     """
     site = survey(store, home)
-    clean = Without(store, pl.any_horizontal(pl.lit(False), *map(belongs, suspects)))
+    clean = without(store, pl.any_horizontal(pl.lit(False), *map(belongs, suspects)))
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
     if hours.height < LEAST_HOURS:
