@@ -10,6 +10,7 @@ from tocsin.errors import TocsinError
 
 ADDRESS = pl.UInt128()
 IPV4_BASE = 0xFFFF << 32
+_LAST_IPV4 = IPV4_BASE + 2**32 - 1
 _FEW_PREFIXES = 24  # Beyond this, a search is quicker than a comparison with each.
 
 Prefix = IPv4Network | IPv6Network
@@ -52,8 +53,7 @@ def within(address: pl.Expr, prefixes: Iterable[Prefix]) -> pl.Expr:
     """Whether each address lies in any of the prefixes."""
     ranges = sorted((to_number(prefix[0]), to_number(prefix[-1])) for prefix in prefixes)
     if len(ranges) <= _FEW_PREFIXES:
-        inside = (address.is_between(literal(first), literal(last)) for first, last in ranges)
-        return pl.any_horizontal(pl.lit(False), *inside)
+        return _compared(address, ranges)
     firsts, lasts = (pl.Series(bounds, dtype=ADDRESS) for bounds in zip(*ranges, strict=True))
 
     def search(addresses: pl.Series) -> pl.Series:
@@ -61,6 +61,27 @@ def within(address: pl.Expr, prefixes: Iterable[Prefix]) -> pl.Expr:
         return (after > 0) & (addresses <= lasts.cum_max().gather(after - 1))
 
     return address.map_batches(search, pl.Boolean, is_elementwise=True)
+
+
+def _compared(address: pl.Expr, ranges: list[tuple[int, int]]) -> pl.Expr:
+    """Most addresses are IPv4, whose 32 bits compare several times as fast as 128."""
+    wide = [address.is_between(literal(first), literal(last)) for first, last in ranges]
+    is_narrow = [first >= IPV4_BASE and last <= _LAST_IPV4 for first, last in ranges]
+    if sum(is_narrow) < 2:
+        return pl.any_horizontal(pl.lit(False), *wide)
+    low = address.cast(pl.UInt32, wrap_numerical=True)
+    as_ipv4 = (
+        low.is_between(max(first - IPV4_BASE, 0), min(last, _LAST_IPV4) - IPV4_BASE)
+        for first, last in ranges
+        if first <= _LAST_IPV4 and last >= IPV4_BASE
+    )
+    as_ipv6 = (test for test, narrow in zip(wide, is_narrow, strict=True) if not narrow)
+    is_ipv4 = address.is_between(literal(IPV4_BASE), literal(_LAST_IPV4))
+    return (
+        pl.when(is_ipv4)
+        .then(pl.any_horizontal(as_ipv4))
+        .otherwise(pl.any_horizontal(is_ipv4, *as_ipv6))
+    )
 
 
 def covering(least: int, most: int) -> Prefix | None:
