@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.log_samples import SAMPLES, connections
 from tocsin.errors import TocsinError
-from tocsin.features.summary import SUM, Summary
+from tocsin.features.merging import SUM
+from tocsin.features.summary import Summary
 from tocsin.features.summary_store import LocalStore
 from tocsin.parallel import in_parallel
 from tocsin.sources.format import Reading, Stream

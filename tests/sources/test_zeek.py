@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.log_samples import SAMPLES, connections
 from tests.sources.reading_tools import Result, zeek_log
+from tocsin.api.flows import read_flows
 from tocsin.errors import TocsinError
 from tocsin.sources.format import Reading
 from tocsin.sources.readers import zeek
@@ -102,6 +103,11 @@ def test_logs_joined_with_cat(save):
     assert result.flows["dst_port"].to_list() == [443, 53]
     assert result.flows["server_name"].to_list() == ["shop.example", "www.example.com"]
     assert (len(result.queries), result.tally.skipped) == (2, {})
+
+
+def test_a_dns_log_alone_has_no_flows_to_give(save):
+    with pytest.raises(TocsinError, match=r"found no flows\.$"):
+        read_flows(save(DNS))
 
 
 def test_other_logs_alone_are_no_all_clear(save):

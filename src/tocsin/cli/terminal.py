@@ -75,7 +75,7 @@ def reading_inputs(threads: int | None, **settings: Any) -> Iterator["Reading"]:
     from tocsin.sources.format import Reading
 
     with progress_bar("Reading") as progress:
-        reading = Reading(threads=threads or Reading.threads, progress=progress, **settings)
+        reading = Reading.of({"threads": threads, "progress": progress, **settings})
         yield reading
     for warning in reading.tally.warnings:
         say(f"Warning: {warning}")

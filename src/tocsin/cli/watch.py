@@ -136,7 +136,7 @@ def watch(
         from tocsin.sources.format import Reading
         from tocsin.sources.narrowing import Narrowing
 
-        reading = Reading(threads=given.threads or Reading.threads, **given.settings)
+        reading = Reading.of({"threads": given.threads, **given.settings})
         concerns = Narrowing.of(reading).concerns
         destinations = remote_destinations(delivery.webhook, delivery.syslog)
         plan, model = checked_plan(**judging.settings)

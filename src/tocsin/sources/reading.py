@@ -34,7 +34,10 @@ def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
         found = True
         yield batch
     if not found:
-        raise TocsinError(f"{opened.name}: found no traffic. {reading.tally.sentence()}")
+        # A log of DNS queries has traffic, which is not read where only flows are wanted.
+        wanted = "flows" if reading.flows_only else "traffic"
+        account = reading.tally.sentence() if reading.tally.skipped else ""
+        raise TocsinError(f"{opened.name}: found no {wanted}. {account}".rstrip())
 
 
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
