@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tocsin.features.summary import SUM, Summary, gather
+from tocsin.features.merging import SUM
+from tocsin.features.summary import Summary, gather
 from tocsin.features.summary_store import LocalStore
 from tocsin.parallel import in_parallel
 
@@ -42,7 +43,7 @@ def test_spilled_rows_come_back_whole_however_their_values_grow_and_shrink(threa
         groups = list(store.map(lambda shard: shard[AMOUNTS].collect()))
         assert gather(store, lambda it: it.unmerged(AMOUNTS).select(pl.len())).sum().item() == 9_000
     assert len(groups) > 10
-    expected = AMOUNTS.merge(pl.concat(parts).lazy()).collect()
+    expected = AMOUNTS.merge(pl.concat(parts))
     assert_frame_equal(pl.concat(groups), expected, check_row_order=False, check_exact=True)
 
 

@@ -51,6 +51,7 @@ def detect_with(
     state: File | None = None,
     spark: "SparkSession | str | None" = None,
 ) -> Detection:
+    pipeline = replace(pipeline, threads=reading.threads)
     if spark is None:
         detection = _read_and_run(pipeline, inputs, reading, state)
     else:

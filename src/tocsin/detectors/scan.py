@@ -6,9 +6,10 @@ import polars as pl
 
 from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS, Detector, closest, is_host, strength
 from tocsin.detectors.folding import SUBJECT, accused, subjects, with_subject
-from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
+from tocsin.detectors.tracing import SPAN, Trace, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS, of_hosts
 from tocsin.features.home import is_group, is_ipv4, subnet
+from tocsin.features.merging import MOST, SUM, merged
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer, relays
 from tocsin.features.site import Site
@@ -38,6 +39,7 @@ _TRACEROUTE_PORTS = (33434, 33700)
 _ICMP_QUESTIONS = {"icmp": [8, 13, 15, 17], "icmp6": [128]}
 
 _ON_PORT = ("src_ip", "protocol", "port")
+_TALLY = SPAN | {"missed": SUM, "reached": SUM}
 _port, _missed = pl.col("port"), pl.col("missed")
 _is_service_port = (_port < 1024) | _port.is_in(list(SERVICES))
 _is_web = _port.is_in([80, 443])
@@ -65,7 +67,7 @@ class Scan(Detector):
         return super().lacks(site) or NO_FATES
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        tries = _tries(_contacts(shard, site).filter(is_host(host)), DAY)
+        tries = _tries(_contacts(shard, site).filter(is_host(host)).collect(), DAY)
         by_port = {
             "hosts missed on one port in a day, less those reached": (_excess, _LEAST_HOSTS),
             "hosts missed in one /24": (pl.col("neighbours"), _LEAST_NEIGHBOURS),
@@ -74,7 +76,7 @@ class Scan(Detector):
             "service ports missed on one host": (pl.col("services"), _LEAST_SERVICE_PORTS),
             "ports missed on one host, less those reached": (_excess, _LEAST_PORTS),
         }
-        return closest(_by_port(tries), by_port) + closest(_by_host(tries), by_host)
+        return closest(_by_port(tries).lazy(), by_port) + closest(_by_host(tries).lazy(), by_host)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         contacts = _contacts(shard, site).collect()
@@ -90,11 +92,11 @@ class Scan(Detector):
         sharers = peer_to_peer(of_hosts(contacts.lazy(), hosts)).collect()["src_ip"].implode()
         # In an input no longer than the short window, the day's is the only one.
         windows = _WINDOWS[: 1 + (site.observed_seconds > 60 * _WINDOWS[1])]
-        found = _scans(on_ports.lazy(), on_hosts.lazy(), windows, pl.col("src_ip").is_in(sharers))
+        found = _scans(on_ports, on_hosts, windows, pl.col("src_ip").is_in(sharers))
         others = on_neighbours.filter(site.home.holds("src_ip")).join(found, "src_ip", "anti")
         if others.is_empty():
             return found.lazy()
-        return pl.concat([found.lazy(), _scattered(others.lazy(), windows[-1])], how="diagonal")
+        return pl.concat([found, _scattered(others, windows[-1])], how="diagonal").lazy()
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories = into_stories(with_subject(_without_relays(suspects, store), site), SUBJECT)
@@ -125,50 +127,46 @@ def _contacts(shard: Shard, site: Site) -> pl.LazyFrame:
     ).select(*CHANNEL, "minute", "dialogues", "probes", "unasked", "stray")
 
 
-def _tries(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
+def _tries(contacts: pl.DataFrame, window: int) -> pl.DataFrame:
     """A row for each port of each host that a source tried in a window, and whether it missed."""
+    rows = contacts.with_columns(window=pl.col("minute") // window, since="minute", until="minute")
+    values = SPAN | dict.fromkeys(("probes", "dialogues", "stray"), MOST)
     reached = pl.col("dialogues") > 0
-    return (
-        contacts.group_by(*CHANNEL, window=pl.col("minute") // window)
-        .agg(*active_minutes(), pl.max("probes", "dialogues", "stray"))
-        .with_columns(reached=reached, missed=(pl.col("probes") > 0) & ~reached)
-        .with_columns(pl.when(_missed).then(end).alias(end) for end in ("since", "until"))
+    missed = (pl.col("probes") > 0) & ~reached
+    return merged(rows, (*CHANNEL, "window"), values).with_columns(
+        *(pl.when(missed).then(end).alias(end) for end in SPAN),
+        reached=reached.cast(pl.UInt32),
+        missed=missed.cast(pl.UInt32),
     )
 
 
-def _tally() -> list[pl.Expr]:
-    return [pl.min("since"), pl.max("until"), pl.sum("missed", "reached")]
-
-
-def _by_port(tries: pl.LazyFrame) -> pl.LazyFrame:
+def _by_port(tries: pl.DataFrame) -> pl.DataFrame:
     keys = (*_ON_PORT, "window")
-    by_subnet = tries.group_by(*keys, subnet=subnet(pl.col("dst_ip"))).agg(_tally())
-    return by_subnet.group_by(keys).agg(*_tally(), neighbours=pl.max("missed"))
+    tries = tries.with_columns(subnet=subnet(pl.col("dst_ip")))
+    by_subnet = merged(tries, (*keys, "subnet"), _TALLY).with_columns(neighbours=_missed)
+    return merged(by_subnet, keys, _TALLY | {"neighbours": MOST})
 
 
-def _by_host(tries: pl.LazyFrame) -> pl.LazyFrame:
+def _by_host(tries: pl.DataFrame) -> pl.DataFrame:
     keys = ("src_ip", "dst_ip", "protocol", "window")
-    return tries.group_by(keys).agg(
-        *_tally(),
-        services=(_missed & _is_service_port).sum(),
-        strays=(_missed & pl.col("stray")).sum(),
-    )
+    kinds = {"services": _missed * _is_service_port, "strays": _missed * pl.col("stray")}
+    return merged(tries.with_columns(**kinds), keys, _TALLY | dict.fromkeys(kinds, SUM))
 
 
 def _scans(
-    on_ports: pl.LazyFrame, on_hosts: pl.LazyFrame, windows: Sequence[int], shares_files: pl.Expr
+    on_ports: pl.DataFrame, on_hosts: pl.DataFrame, windows: Sequence[int], shares_files: pl.Expr
 ) -> pl.DataFrame:
     """The sweeps, which have no `dst_ip`, and the port scans, which have no `port`."""
     found = []
     for window in windows:
-        sweeps = _by_port(_tries(on_ports, window)).filter(_is_sweep(shares_files)).collect()
-        port_scans = _by_host(_tries(on_hosts, window)).filter(_is_port_scan(shares_files))
-        found += [sweeps, port_scans.collect()]
-        on_ports = on_ports.join(sweeps.lazy(), on=_ON_PORT, how="anti", nulls_equal=True)
+        sweeps = _by_port(_tries(on_ports, window)).filter(_is_sweep(shares_files))
+        found += [sweeps, _by_host(_tries(on_hosts, window)).filter(_is_port_scan(shares_files))]
+        if window != windows[-1]:
+            on_ports = on_ports.join(sweeps, on=_ON_PORT, how="anti", nulls_equal=True)
     return pl.concat(found, how="diagonal")
 
 
-def _scattered(contacts: pl.LazyFrame, window: int) -> pl.LazyFrame:
+def _scattered(contacts: pl.DataFrame, window: int) -> pl.DataFrame:
     """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
     hosts = _by_host(_tries(contacts, window)).filter(
         _missed - pl.col("strays") >= _LEAST_SCATTERED_EACH

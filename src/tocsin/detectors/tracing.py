@@ -9,7 +9,8 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.dots import MOST_POINTS, as_dots, sampled
-from tocsin.features.contacts import CHANNEL, CONTACTS, totals
+from tocsin.features.contacts import CHANNEL, CONTACTS, merges
+from tocsin.features.merging import LEAST, MOST, identity, merged
 from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
@@ -17,13 +18,15 @@ from tocsin.records.finding import MOST_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.selector import WITH_PORTS, Selector
 from tocsin.records.wording import listed, probe_style, service
 
-_TOTALS = (
+_TOTALS = merges(
     "first", "last", "flows", "failed", "refused", "empty", "dialogues", "lingering", "probe_flags",
     "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares", "echo_data",
 )  # fmt: skip
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
+
+SPAN = {"since": LEAST, "until": MOST}  # How the first and last minutes of suspects merge.
 
 Rows = list[dict[str, Any]]
 
@@ -107,48 +110,24 @@ def into_stories(suspects: pl.DataFrame, subject: Sequence[str], lull: int = DAY
     return ordered.with_columns(story=(quiet > lull).fill_null(True).cum_sum())
 
 
-def _members_of(shard: Shard, members: Sequence[pl.DataFrame]) -> pl.LazyFrame:
-    """The contacts that match a member's keys between its `since` and `until`, with its `story`."""
-    contacts = shard.unmerged(CONTACTS).with_row_index().with_columns(family=family)
-    found = []
-    for member in members:
-        frame = member.with_columns(family=family) if "protocol" in member.columns else member
-        keys = [key for key in _MEMBER_KEYS if key in frame.columns]
-        # A story's rows are taken as one span, unless they are numbered as separate bursts.
-        spans = frame.group_by("story", *keys, pl.col("^burst$")).agg(
-            pl.min("since"), pl.max("until")
-        )
-        found.append(
-            contacts.join(spans.lazy(), on=keys, nulls_equal=True).filter(
-                pl.col("minute").is_between("since", "until")
-            )
-        )
-    return found[0] if len(found) == 1 else pl.concat(found).unique(["story", "index"])
-
-
 def trace(
     store: Store, members: Sequence[pl.DataFrame], where: pl.Expr | None = None, dots: bool = False
 ) -> dict[int, Trace]:
     """Add up each story's contacts, or those of them that meet `where`."""
-    members = [frame for frame in members if frame.height]
-    if not members:
+    spans = [_spans(frame) for frame in members if frame.height]
+    if not spans:
         return {}
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
-        rows = _members_of(shard, members).filter(True if where is None else where)
-        # A story's counts can outgrow the 32 bits that hold a minute's.
-        wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
-        rows = (
-            rows.select("story", *CHANNEL, "minute", *_TOTALS).with_columns(wide).collect().lazy()
-        )
-        return _collected(
-            minutes=rows.group_by("story", "minute").agg(totals(*_TOTALS)),
+        rows = _contacts_in(spans, shard, pl.lit(True) if where is None else where)
+        return {
+            "minutes": merged(rows, ("story", "minute"), _TOTALS),
             # No source spans two shards, so each can cut its own list.
-            sources=_ranked(_weighed(rows, "src_ip"), "src_ip"),
-            targets=_weighed(rows, "dst_ip"),
-            ports=_weighed(rows, "protocol", "port"),
-            dots=sampled(as_dots(rows if dots else rows.clear())),
-        )
+            "sources": _ranked(_weighed(rows, "src_ip"), "src_ip").collect(),
+            "targets": _weighed(rows, "dst_ip"),
+            "ports": _weighed(rows, "protocol", "port"),
+            "dots": sampled(as_dots((rows if dots else rows.clear()).lazy())).collect(),
+        }
 
     tables = _combined(store.map(reduce))
     by_story = {name: table.rows_by_key("story", named=True) for name, table in tables.items()}
@@ -158,8 +137,28 @@ def trace(
     }
 
 
-def _collected(**queries: pl.LazyFrame) -> dict[str, pl.DataFrame]:
-    return dict(zip(queries, pl.collect_all(queries.values()), strict=True))
+def _spans(members: pl.DataFrame) -> pl.DataFrame:
+    """A story's rows are taken as one span, unless they are numbered as separate bursts."""
+    if "protocol" in members.columns:
+        members = members.with_columns(family=family)
+    keys = [key for key in ("story", "burst", *_MEMBER_KEYS) if key in members.columns]
+    return merged(members, keys, SPAN)
+
+
+def _contacts_in(spans: Sequence[pl.DataFrame], shard: Shard, where: pl.Expr) -> pl.DataFrame:
+    """The contacts that match a span's keys between its `since` and `until`, with its `story`."""
+    contacts = shard.unmerged(CONTACTS).with_row_index().with_columns(family=family)
+    schema, found = contacts.collect_schema(), []
+    for frame in spans:
+        keys = pl.Schema({key: schema[key] for key in _MEMBER_KEYS if key in frame.columns})
+        # One narrow key joins several times as fast as three wide ones.
+        narrow = frame.lazy().cast(keys).select("story", *SPAN, key=identity(keys))
+        matched = contacts.with_columns(key=identity(keys)).join(narrow, on="key")
+        found.append(matched.filter(where, pl.col("minute").is_between("since", "until")))
+    rows = found[0] if len(found) == 1 else pl.concat(found).unique(["story", "index"])
+    # A story's counts can outgrow the 32 bits that hold a minute's.
+    wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
+    return rows.select("story", *CHANNEL, "minute", *_TOTALS).with_columns(wide).collect()
 
 
 def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
@@ -171,31 +170,35 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
         # Shards name the same targets over and over, so their lists are added up as they come.
         first, *later = targets = shares["targets"]
         if sum(map(len, later)) > max(first.height, _MOST_LOOSE_TARGETS):
-            shares["targets"] = [_weighed(pl.concat(targets).lazy(), "dst_ip").collect()]
-    parts = {name: pl.concat(tables).lazy() for name, tables in shares.items()}
-    minutes = parts["minutes"].group_by("story", "minute").agg(totals(*_TOTALS))
+            shares["targets"] = [_weighed(pl.concat(targets), "dst_ip")]
+    parts = {name: pl.concat(tables) for name, tables in shares.items()}
+    minutes = merged(parts["minutes"], ("story", "minute"), _TOTALS)
+    busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MOST_POINTS)
     protocols = pl.col("protocol").cast(pl.String).unique().sort()
-    return _collected(
-        totals=minutes.group_by("story").agg(totals(*_TOTALS)),
-        minutes=minutes.sort("flows", "minute").group_by("story").tail(MOST_POINTS).sort("minute"),
-        sources=_rejoined(parts["sources"]),
-        targets=_ranked(_weighed(parts["targets"], "dst_ip"), "dst_ip"),
-        ports=_ranked(_weighed(parts["ports"], "protocol", "port"), "protocol", "port"),
-        protocols=parts["ports"].group_by("story").agg(names=protocols),
-        dots=sampled(parts["dots"]).sort("second", "host", "port"),
-    )
+    queries = {
+        "minutes": busiest.sort("minute"),
+        "sources": _rejoined(parts["sources"].lazy()),
+        "targets": _ranked(_weighed(parts["targets"], "dst_ip"), "dst_ip"),
+        "ports": _ranked(_weighed(parts["ports"], "protocol", "port"), "protocol", "port"),
+        "protocols": parts["ports"].lazy().group_by("story").agg(names=protocols),
+        "dots": sampled(parts["dots"].lazy()).sort("second", "host", "port"),
+    }
+    return dict(zip(queries, pl.collect_all(queries.values()), strict=True)) | {
+        "totals": merged(minutes, ["story"], _TOTALS),
+    }
 
 
-def _weighed(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    return rows.group_by("story", *keys).agg(totals("flows", "src_packets"))
+def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    return merged(rows, ("story", *keys), merges("flows", "src_packets"))
 
 
-def _ranked(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.LazyFrame:
     """The busiest of each story, in order, each with the number and the range of them all."""
-    whole = weighed.group_by("story").agg(
+    rows = weighed.lazy()
+    whole = rows.group_by("story").agg(
         count=pl.len().cast(pl.Int64), least=pl.min(keys[-1]), most=pl.max(keys[-1])
     )
-    return _busiest(weighed, *keys).join(whole, on="story", maintain_order="left")
+    return _busiest(rows, *keys).join(whole, on="story", maintain_order="left")
 
 
 def _busiest(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:

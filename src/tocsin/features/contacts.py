@@ -2,8 +2,17 @@
 
 import polars as pl
 
-from tocsin.features.outcomes import is_icmp, is_one_way, is_tcp, sent_flag, spoke, with_outcomes
-from tocsin.features.summary import LEAST, MOST, SUM, UNION, Summary, minute_of
+from tocsin.features.merging import LEAST, MOST, SUM, UNION, Merge
+from tocsin.features.outcomes import (
+    is_icmp,
+    is_one_way,
+    is_tcp,
+    outcomes_of,
+    sent_flag,
+    spoke,
+    with_outcomes,
+)
+from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW, TcpFlag, end
 
@@ -37,6 +46,14 @@ def _arp_as_flows(arp: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rows(batch: Batch) -> pl.LazyFrame:
+    flows = outcomes_of(batch)
+    if batch.arp.height:
+        flows = flows.vstack(with_outcomes(_arp_as_flows(batch.arp)))
+    return as_contacts(flows)
+
+
+def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
+    """A row of the summary for each of the flows, which come `with_outcomes`."""
     dialogue, start = pl.col("dialogue"), pl.col("start")
     src_bytes, dst_bytes = (pl.col(name).fill_null(0) for name in ("src_bytes", "dst_bytes"))
     size = ((src_bytes + dst_bytes + 1).log(2) * SIZE_STEPS).cast(pl.Int64) * dialogue
@@ -71,8 +88,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     outcome = pl.sum_horizontal(
         *(it * 2**bit for bit, it in enumerate(traits)), pl.col("doubtful") * _DOUBTFUL
     )
-    flows = batch.flows.vstack(_arp_as_flows(batch.arp)) if batch.arp.height else batch.flows
-    return with_outcomes(flows.lazy()).select(
+    return flows.lazy().select(
         "src_ip",
         "dst_ip",
         "protocol",
@@ -117,9 +133,14 @@ CONTACTS = Summary(
 )
 
 
+def merges(*names: str) -> dict[str, Merge]:
+    """How the named values of contacts merge, for a coarser key."""
+    return {name: CONTACTS.values[name] for name in names}
+
+
 def totals(*names: str) -> list[pl.Expr]:
-    """Aggregations that merge the named values of contacts, for a coarser key."""
-    return [CONTACTS.values[name](pl.col(name)) for name in names]
+    """Their `merges` as aggregations."""
+    return [how(pl.col(name)) for name, how in merges(*names).items()]
 
 
 def of_hosts(rows: pl.LazyFrame, hosts: pl.Series) -> pl.LazyFrame:

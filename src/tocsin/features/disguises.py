@@ -12,10 +12,11 @@ from itertools import permutations
 
 import polars as pl
 
-from tocsin.features.contacts import CONTACTS, is_doubtful
-from tocsin.features.outcomes import has_a_replys_flags, with_outcomes
-from tocsin.features.pressure import PRESSURE, with_pressure
-from tocsin.features.summary import SUM, Amended, Shard, Store, Summary, gather
+from tocsin.features.contacts import CONTACTS, as_contacts, is_doubtful
+from tocsin.features.merging import SUM
+from tocsin.features.outcomes import outcomes_of, with_outcomes
+from tocsin.features.pressure import PRESSURE, pressing
+from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 
@@ -28,42 +29,45 @@ _TURNED = {
     for name in _SIDES
 }
 
-_Rows = Callable[[pl.DataFrame], pl.LazyFrame]
 
-
-def _of_doubtful_flows(rows: _Rows, batch: Batch) -> pl.LazyFrame:
-    # The flags alone rule out nearly every flow, and cost little.
-    flows = batch.flows.filter(has_a_replys_flags)
-    if flows.is_empty():
-        return _no_rows(rows).lazy()
-    return rows(with_outcomes(flows.lazy()).filter("doubtful").select(flows.columns).collect())
+def _rows(summarise: Callable[[Batch], pl.LazyFrame], batch: Batch) -> pl.LazyFrame:
+    """Most batches have no such flows, and need not pay for the queries."""
+    return summarise(batch) if outcomes_of(batch)["doubtful"].any() else _no_rows(summarise).lazy()
 
 
 @cache
-def _no_rows(rows: _Rows) -> pl.DataFrame:
-    return rows(Batch().flows).collect()
+def _no_rows(summarise: Callable[[Batch], pl.LazyFrame]) -> pl.DataFrame:
+    return summarise(Batch()).collect()
 
 
-def _contacts_as_probes(flows: pl.DataFrame) -> pl.LazyFrame:
-    return CONTACTS.rows(Batch(flows.with_columns(**_TURNED)))
+def _as_replies(batch: Batch) -> pl.DataFrame:
+    return outcomes_of(batch).filter("doubtful")
 
 
-def _pressure_as_probes(flows: pl.DataFrame) -> pl.LazyFrame:
+def _as_probes(batch: Batch) -> pl.DataFrame:
+    return with_outcomes(batch.derived(_as_replies).with_columns(**_TURNED))
+
+
+def _probes(batch: Batch) -> pl.LazyFrame:
+    return as_contacts(batch.derived(_as_probes))
+
+
+def _pressure_changes(batch: Batch) -> pl.LazyFrame:
     """What they weigh as probes, less what they have been given as replies."""
-    replies = flows.lazy().with_columns(sender="dst_ip", sender_port="dst_port")
-    as_replies = with_pressure(replies).with_columns(-pl.col("pressure"), to_services=False)
-    as_probes = with_pressure(replies.with_columns(**_TURNED)).with_columns(
-        to_services=pl.col("dst_port") < 1024
+    replies = pressing(batch.derived(_as_replies)).with_columns(
+        -pl.col("pressure"), sender="dst_ip", sender_port="dst_port", to_services=False
     )
-    return pl.concat([as_replies, as_probes]).select(
-        *_PRESSURE_CHANGES.keys, "pressure", pl.col("to_services").cast(pl.Int64)
+    probes = pressing(batch.derived(_as_probes)).with_columns(
+        sender="src_ip", sender_port="src_port", to_services=pl.col("dst_port") < 1024
     )
+    counts = pl.col("pressure", "to_services").cast(pl.Int64)
+    return pl.concat(rows.select(*_PRESSURE_CHANGES.keys, counts) for rows in (replies, probes))
 
 
-_PROBES = replace(CONTACTS, name="disguised", rows=partial(_of_doubtful_flows, _contacts_as_probes))
+_PROBES = replace(CONTACTS, name="disguised", rows=partial(_rows, _probes))
 _PRESSURE_CHANGES = Summary(
     "disguised_pressure",
-    partial(_of_doubtful_flows, _pressure_as_probes),
+    partial(_rows, _pressure_changes),
     keys=(*PRESSURE.keys, "sender", "sender_port"),
     values={"pressure": SUM, "to_services": SUM},
     shard_by="target",

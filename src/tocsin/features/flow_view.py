@@ -32,11 +32,15 @@ class View:
 
 def flow_rows(batch: Batch, *columns: str, **values: pl.Expr) -> pl.LazyFrame:
     """What every view keeps of a flow, and more. The rows stay in order, and have no label."""
-    return outcomes.with_outcomes(batch.flows.lazy()).select(
-        *IDENTITY,
-        *("state", "duration", "src_bytes", "dst_bytes", *columns),
-        port=pl.coalesce("dst_port", pl.col("icmp_type").cast(pl.UInt16)),
-        minute=minute_of(pl.col("start")),
-        last=end,
-        **values,
+    return (
+        outcomes.outcomes_of(batch)
+        .lazy()
+        .select(
+            *IDENTITY,
+            *("state", "duration", "src_bytes", "dst_bytes", *columns),
+            port=pl.coalesce("dst_port", pl.col("icmp_type").cast(pl.UInt16)),
+            minute=minute_of(pl.col("start")),
+            last=end,
+            **values,
+        )
     )

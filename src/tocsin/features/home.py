@@ -6,7 +6,8 @@ from ipaddress import ip_network
 
 import polars as pl
 
-from tocsin.features.summary import HOUR, LEAST, MOST, SUM, Store, Summary, gather, minute_of
+from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.summary import HOUR, Store, Summary, gather, minute_of
 from tocsin.records.address import Prefix, covering, literal, within
 from tocsin.records.batch import Batch
 

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from tocsin.features.summary import HOUR, LEAST, MOST, SUM, Summary, minute_of
+from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.summary import HOUR, Summary, minute_of
 from tocsin.records.batch import Batch
 
 NO_SUCH_NAME = 3

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from tocsin.records.batch import Batch
 from tocsin.records.flow import PROTOCOL, TcpFlag
 
 _LARGEST_EMPTY_PACKET = 80  # IPv6 and TCP headers with the usual options.
@@ -21,10 +22,6 @@ family = (
     pl.when(pl.col("protocol").is_in(["tcp", "udp", "sctp", "icmp", "icmp6", "arp"]))
     .then("protocol")
     .otherwise(_OTHER)
-)
-# The called side sent ACKs or SYN-ACKs without data, and its caller did not open, close or push.
-has_a_replys_flags = (pl.col("src_flags").fill_null(0) & _SYN_FIN_PSH == 0) & (
-    pl.col("dst_flags") & _ACK_RST_PSH == int(TcpFlag.ACK)
 )
 # Of pings. A true echo is as large as its ping.
 has_changing_content = pl.col("echo_data") * 4 > pl.col("src_bytes")
@@ -50,11 +47,6 @@ def packets(side: str) -> pl.Expr:
     return pl.coalesce(f"{side}_packets", share.otherwise(pl.col("packets")), spoke(side), 0)
 
 
-def with_counts(flows: pl.LazyFrame) -> pl.LazyFrame:
-    """Work out each side's `packets` once, for all the expressions below."""
-    return flows.with_columns(src_count=packets("src"), dst_count=packets("dst"))
-
-
 # A table may say no more than who called whom, and then no flow is known to have failed.
 is_fate_known = spoke("src").is_not_null() | pl.col("state").is_not_null()
 # Next to nothing came back, or only replies were seen.
@@ -74,9 +66,19 @@ def sent_data(side: str) -> pl.Expr:
     return pl.coalesce(measured, pushed | large, went_on) & spoke(side).fill_null(False)
 
 
-def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
-    """Add the counts, and a column of truth values for each outcome."""
-    flows = with_counts(flows).with_columns(
+def outcomes_of(batch: Batch) -> pl.DataFrame:
+    """A batch's flows `with_outcomes`."""
+    return batch.derived(_outcomes_of)
+
+
+def _outcomes_of(batch: Batch) -> pl.DataFrame:
+    return with_outcomes(batch.flows)
+
+
+def with_outcomes(flows: pl.DataFrame) -> pl.DataFrame:
+    """Add each side's count of `packets`, and a column of truth values for each outcome."""
+    counted = flows.lazy().with_columns(src_count=packets("src"), dst_count=packets("dst"))
+    counted = counted.with_columns(
         pl.col("protocol").fill_null(_OTHER), src_data=sent_data("src"), dst_data=sent_data("dst")
     )
     src_data, dst_data = pl.col("src_data"), pl.col("dst_data")
@@ -97,6 +99,9 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
     shook_hands = sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK)
     half_seen = shook_hands & src_data & ~spoke("dst") & (pl.col("src_count") >= _LEAST_EXCHANGE)
     exchanged = (dst_data & (src_data | unasked)) | half_seen
+    only_acknowledged = (pl.col("src_flags").fill_null(0) & _SYN_FIN_PSH == 0) & (
+        pl.col("dst_flags") & _ACK_RST_PSH == int(TcpFlag.ACK)
+    )
     outcomes = {
         "failed": refused | unanswered,  # It was refused, or nothing came back.
         "refused": refused,
@@ -106,6 +111,8 @@ def with_outcomes(flows: pl.LazyFrame) -> pl.LazyFrame:
         "empty": empty,  # TCP that delivered no data.
         "dialogue": pl.when(is_tcp).then(exchanged).otherwise(heard_both),
         "unasked": unasked,  # Only replies were seen.
-        "doubtful": unasked & empty & has_a_replys_flags,  # They may be probes: see `disguises`.
+        "doubtful": unasked & empty & only_acknowledged,  # They may be probes: see `disguises`.
     }
-    return flows.with_columns(value.fill_null(False).alias(k) for k, value in outcomes.items())
+    return counted.with_columns(
+        it.fill_null(False).alias(k) for k, it in outcomes.items()
+    ).collect()

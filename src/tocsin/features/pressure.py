@@ -6,6 +6,7 @@ by its rate, since one record may stand for an hour.
 
 import polars as pl
 
+from tocsin.features.merging import SUM
 from tocsin.features.outcomes import (
     family,
     has_changing_content,
@@ -14,10 +15,10 @@ from tocsin.features.outcomes import (
     is_one_way,
     is_tcp,
     is_udp,
+    outcomes_of,
     sent_flag,
-    with_outcomes,
 )
-from tocsin.features.summary import SUM, Summary, minute_of
+from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.flow import TcpFlag
 
@@ -97,8 +98,8 @@ def _weight() -> pl.Expr:
     return weight.cast(pl.Int64).clip(1)
 
 
-def with_pressure(flows: pl.LazyFrame) -> pl.LazyFrame:
-    """The flows that press on a target, each with its `pressure` and the summary's keys."""
+def pressing(flows: pl.DataFrame) -> pl.LazyFrame:
+    """Of flows `with_outcomes`, those that press on a target, with the summary's columns."""
     # In a sample every packet looks unanswered, so only those that are odd in themselves count.
     sampled = pl.col("sampling_rate").fill_null(1) > 1
     is_syn = is_tcp & (pl.col("state") == "S0")
@@ -106,7 +107,7 @@ def with_pressure(flows: pl.LazyFrame) -> pl.LazyFrame:
     presses = (pl.col("futile") | pl.col("by_silence")) & (~sampled | odd)
     weight = pl.col("weight")
     return (
-        _as_sent(with_outcomes(flows))
+        _as_sent(flows.lazy())
         .filter(presses, pl.col("protocol") != "arp")
         .with_columns(weight=_weight())
         .with_columns(
@@ -117,7 +118,7 @@ def with_pressure(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _rows(batch: Batch) -> pl.LazyFrame:
-    return PRESSURE.merge(with_pressure(batch.flows.lazy()).select(*_KEYS, "pressure"))
+    return pressing(outcomes_of(batch)).select(*_KEYS, "pressure")
 
 
 PRESSURE = Summary("pressure", _rows, _KEYS, {"pressure": SUM}, shard_by="target")

@@ -8,7 +8,8 @@ import polars as pl
 
 from tocsin.features import outcomes
 from tocsin.features.home import BLOCKS, Home, find_home
-from tocsin.features.summary import LEAST, MOST, SUM, Store, Summary, gather, minute_of
+from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.summary import Store, Summary, gather, minute_of
 from tocsin.records import flow
 from tocsin.records.address import Prefix
 from tocsin.records.batch import Batch
@@ -20,9 +21,7 @@ _COUNTS = (
 
 
 def _coverage_rows(batch: Batch) -> pl.LazyFrame:
-    def count(
-        frame: pl.DataFrame | pl.LazyFrame, start: str, end: pl.Expr, **counts: pl.Expr
-    ) -> pl.LazyFrame:
+    def count(frame: pl.DataFrame, start: str, end: pl.Expr, **counts: pl.Expr) -> pl.LazyFrame:
         return (
             frame.lazy()
             .group_by(minute=minute_of(pl.col(start)))
@@ -35,7 +34,7 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
     heard_both = outcomes.spoke("src") & outcomes.spoke("dst")
     parts = [
         count(
-            outcomes.with_counts(batch.flows.lazy()),
+            outcomes.outcomes_of(batch),
             "start",
             flow.end,
             flows=pl.len(),
@@ -43,7 +42,7 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
             fates=outcomes.is_fate_known.sum(),
             sampled=(pl.col("sampling_rate") > 1).sum(),
             two_way=(talking & heard_both).sum(),
-            one_way=(talking & ~heard_both.fill_null(False) & outcomes.sent_data("src")).sum(),
+            one_way=(talking & ~heard_both.fill_null(False) & pl.col("src_data")).sum(),
         ),
         count(batch.queries, "time", time, queries=pl.len(), responses=pl.count("response_code")),
         count(batch.arp, "time", time, arp=pl.len()),

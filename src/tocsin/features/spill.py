@@ -16,6 +16,14 @@ from tocsin.sources.temporary.frames import Extent, FrameFile
 _EARLY_WRITES, SHARDS_IN_EARLY_PIECE = 24, 4
 
 
+def by_shard(
+    rows: pl.DataFrame, shards: NDArray[np.uint8]
+) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+    """The rows in order of their `shards`, and where each shard begins and the last one ends."""
+    bounds = np.append(0, np.bincount(shards, minlength=SHARDS).cumsum())
+    return rows[shards.argsort(kind="stable")], bounds
+
+
 class _Piece(NamedTuple):
     shards: range
     extent: Extent
@@ -42,9 +50,7 @@ class Spill:
 
     def write(self, rows: pl.DataFrame, shards: NDArray[np.uint8]) -> None:
         """Write rows that have been `narrowed`. `shards` has the shard of each."""
-        rows = rows[shards.argsort(kind="stable")]
-        counts = np.bincount(shards, minlength=SHARDS)
-        bounds = [0, *counts.cumsum().tolist()]
+        rows, bounds = by_shard(rows, shards)
         width = SHARDS_IN_EARLY_PIECE if self._writes < _EARLY_WRITES else 1
         spans = (range(first, min(first + width, SHARDS)) for first in range(0, SHARDS, width))
         pieces = [
@@ -54,16 +60,18 @@ class Spill:
         ]
         with self._lock:
             self._pieces[tuple(rows.dtypes)] += pieces
-            self.sizes += counts
+            self.sizes += np.diff(bounds)
             self._writes += 1
 
-    def read(self, shards: range) -> list[pl.LazyFrame]:
-        """All the rows of these shards, and some of their neighbours'."""
-        groups = (
-            [self._file.read(piece.extent) for piece in pieces if piece.holds_any(shards)]
-            for pieces in self._pieces.values()
-        )
-        return [pl.scan_ipc(group).cast(self._schema) for group in groups if group]
+    def read(self, shards: range, shard: pl.Expr) -> list[pl.LazyFrame]:
+        """The rows of these shards. `shard` gives a row's."""
+        parts = []
+        for alike in self._pieces.values():
+            if pieces := [piece for piece in alike if piece.holds_any(shards)]:
+                rows = pl.scan_ipc([self._file.read(it.extent) for it in pieces]).cast(self._schema)
+                is_exact = all(set(it.shards).issubset(shards) for it in pieces)
+                parts.append(rows if is_exact else rows.filter(shard.is_in(shards)))
+        return parts
 
     def narrowed(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Most counts fit in a byte. Types only widen, so that most pieces share theirs."""

@@ -8,16 +8,10 @@ from typing import Protocol, TypeVar
 import numpy as np
 import polars as pl
 
+from tocsin.features.merging import Merge, identities, merged
 from tocsin.records.batch import Batch
 
 Result = TypeVar("Result")
-Merge = Callable[[pl.Expr], pl.Expr]
-
-# Floats are never summed: their total would depend on the order.
-SUM: Merge = pl.Expr.sum
-LEAST: Merge = pl.Expr.min
-MOST: Merge = pl.Expr.max
-UNION: Merge = pl.Expr.bitwise_or
 
 SHARDS = 127  # A prime, so that addresses assigned in steps still spread evenly.
 HOUR, DAY = 60, 24 * 60  # In minutes, the unit of every window.
@@ -40,13 +34,8 @@ class Summary:
     values: Mapping[str, Merge] = field(compare=False)  # With none, rows are kept as they are.
     shard_by: str  # Rows that agree in this integer key are judged together.
 
-    def merge(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        if not self.values:
-            return rows
-        merged = rows.group_by(self.keys).agg(
-            how(pl.col(name)) for name, how in self.values.items()
-        )
-        return merged.select(rows.collect_schema().names())
+    def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
 
     def shard(self) -> pl.Expr:
         low_bits = pl.col(self.shard_by).cast(pl.UInt32, wrap_numerical=True)
@@ -62,7 +51,7 @@ class Shard:
 
     def __getitem__(self, summary: Summary) -> pl.LazyFrame:
         """The merged table, with one row for each key."""
-        return self._keep(summary, lambda: summary.merge(self._load(summary)))
+        return self._keep(summary, lambda: summary.merge(self._load(summary).collect()).lazy())
 
     def in_memory(self) -> "Shard":
         """The same rows, each table read once, for work that asks many questions of them."""
@@ -78,7 +67,7 @@ class Shard:
 
     def _keep(self, key: object, make: Callable[[], pl.LazyFrame]) -> pl.LazyFrame:
         if key not in self._kept:
-            self._kept[key] = make().collect()
+            self._kept[key] = make().collect().rechunk()
         return self._kept[key].lazy()
 
 
@@ -108,7 +97,7 @@ def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) ->
     Keys share buckets, so it keeps some others too.
     """
     mask = 2 ** rows.height.bit_length() - 1
-    buckets = rows.select(keys).hash_rows().to_numpy().view(np.int64) & mask
+    buckets = identities(rows, keys).to_numpy().view(np.int64) & mask
     return rows.filter(np.bincount(buckets, rows[count].to_numpy())[buckets] >= least)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.spill import SHARDS_IN_EARLY_PIECE, Spill
+from tocsin.features.merging import identities
+from tocsin.features.spill import SHARDS_IN_EARLY_PIECE, Spill, by_shard
 from tocsin.features.summary import SHARDS, Result, Shard, Summary
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
@@ -31,6 +32,7 @@ class _Table:
         self.summary, self.recent = summary, empty
         self.spill: Spill | None = None
         self._lock = Lock()
+        self._bounds: NDArray[np.int64] | None = None  # Of each shard, while `recent` is in order.
 
     @property
     def height(self) -> int:
@@ -40,7 +42,7 @@ class _Table:
         if rows.height > _MANY_ROWS:  # Most repeats lie within a batch, where merging is cheapest.
             rows = self._merged_if_worthwhile(rows)
         with self._lock:
-            self.recent = self.recent.vstack(rows)
+            self.recent, self._bounds = self.recent.vstack(rows), None
             if self.recent.height <= most_rows:
                 return
             rows, self.recent = self.recent, self.recent.clear()
@@ -48,7 +50,7 @@ class _Table:
         rows = self._merged_if_worthwhile(rows)
         with self._lock:
             if rows.height <= most_rows // 2:
-                self.recent = self.recent.vstack(rows)
+                self.recent, self._bounds = self.recent.vstack(rows), None
                 return
             self.spill = self.spill or Spill(rows.schema)
         shards, rows = self._shards_of(rows), self.spill.narrowed(rows)  # Frees the wide rows.
@@ -56,24 +58,32 @@ class _Table:
 
     def sizes(self) -> NDArray[np.int64]:
         """The rows in each shard."""
-        recent = np.bincount(self._shards_of(self.recent), minlength=SHARDS)
+        recent = np.diff(self._put_in_order())
         return recent + self.spill.sizes if self.spill else recent
 
     def rows(self, shards: range) -> pl.LazyFrame:
-        rows = pl.concat([*(self.spill.read(shards) if self.spill else ()), self.recent.lazy()])
+        spilled = self.spill.read(shards, self.summary.shard()) if self.spill else []
         if shards == _ALL_SHARDS:
-            return rows
-        return rows.filter(self.summary.shard().is_between(shards[0], shards[-1]))
+            return pl.concat([*spilled, self.recent.lazy()])
+        bounds = self._put_in_order()
+        return pl.concat([*spilled, self.recent[bounds[shards.start] : bounds[shards.stop]].lazy()])
+
+    def _put_in_order(self) -> NDArray[np.int64]:
+        """Sort the recent rows by shard, so that every later pass takes slices of them."""
+        with self._lock:
+            if self._bounds is None:
+                self.recent, self._bounds = by_shard(self.recent, self._shards_of(self.recent))
+            return self._bounds
 
     def _merged_if_worthwhile(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Merging costs more than spilling, so the keys are counted first, roughly."""
         if not self.summary.values:
             return rows
-        keys = cast("int", rows.select(self.summary.keys).hash_rows().approx_n_unique())
-        return self.summary.merge(rows.lazy()).collect() if 2 * keys < rows.height else rows
+        keys = cast("int", identities(rows, self.summary.keys).approx_n_unique())
+        return self.summary.merge(rows) if 2 * keys < rows.height else rows
 
     def _shards_of(self, rows: pl.DataFrame) -> NDArray[np.uint8]:
-        return rows.select(self.summary.shard()).to_series().to_numpy()
+        return rows[[self.summary.shard_by]].select(self.summary.shard()).to_series().to_numpy()
 
 
 class LocalStore:
@@ -126,7 +136,7 @@ class LocalStore:
             count = math.ceil(count / self._threads) * self._threads
         if count == 1:
             return [_ALL_SHARDS]
-        reached = np.sum([table.sizes() for table in tables], axis=0).cumsum()
+        reached = np.sum(list(in_parallel(_Table.sizes, tables, self._threads)), axis=0).cumsum()
         # If groups are large, end them where spilled pieces end, so that no piece is read twice.
         step = SHARDS_IN_EARLY_PIECE if count * SHARDS_IN_EARLY_PIECE < SHARDS else 1
         ends = reached.searchsorted(np.arange(1, count) * rows / count) + 1
@@ -135,9 +145,11 @@ class LocalStore:
 
 
 @contextmanager
-def summarised(summaries: Iterable[Summary], batches: Iterable[Batch]) -> Iterator[LocalStore]:
+def summarised(
+    summaries: Iterable[Summary], batches: Iterable[Batch], threads: int
+) -> Iterator[LocalStore]:
     """A store of all the batches. They are summarised while this thread reads the next."""
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    threads = min(threads, _MOST_THREADS)
     with LocalStore(summaries, threads=threads) as store:
         for _ in in_parallel(store.add, batches, threads):
             pass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -26,6 +27,16 @@ class Batch:
     def rows(self) -> int:
         """Records of all kinds."""
         return sum(map(len, self.frames))
+
+    def derived(self, make: Callable[["Batch"], pl.DataFrame]) -> pl.DataFrame:
+        """A table that several summaries want, computed once."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
+
+    @cached_property
+    def _derived(self) -> dict[object, pl.DataFrame]:
+        return {}
 
     def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Batch":
         """The batch with the same change made to each frame."""

@@ -32,7 +32,7 @@ _SUMS = ("flows", "failed", "src_bytes", "dst_bytes")
 
 def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Explanation:
     """`host` is an address, or a name that DHCP or DNS gave to one."""
-    with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches) as store:
+    with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches, pipeline.threads) as store:
         number = _address(store, host)
         address, contacts = to_text(number), _contacts(store, number)
         if contacts["first"].is_null().all():

@@ -34,6 +34,7 @@ class Pipeline:
     detectors: Sequence[Detector]
     settings: Settings = field(default_factory=Settings)
     discount_routine: Callable[[list[Finding]], list[Finding]] = _unchanged  # From a baseline.
+    threads: int = field(default_factory=pl.thread_pool_size)
 
     @property
     def summaries(self) -> list[Summary]:
@@ -41,7 +42,7 @@ class Pipeline:
         return list(dict.fromkeys([*SITE_SUMMARIES, *DISGUISES, HOST_NAMES, *read]))
 
     def run(self, batches: Iterable[Batch]) -> Detection:
-        with summarised(self.summaries, batches) as store:
+        with summarised(self.summaries, batches, self.threads) as store:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:

@@ -118,9 +118,8 @@ def _newest_within(pieces: Sequence[Piece], minutes: float, rows: float) -> int:
 
 
 def _merged(summaries: Sequence[Summary], parts: list[Tables]) -> Tables:
-    merging = {
-        summary.name: summary.merge(pl.concat(tables).lazy())
+    return {
+        summary.name: summary.merge(pl.concat(tables))
         for summary in summaries
         if (tables := [part[summary.name] for part in parts if summary.name in part])
     }
-    return dict(zip(merging, pl.collect_all(merging.values()), strict=True))

@@ -7,7 +7,8 @@ from datetime import datetime
 
 import polars as pl
 
-from tocsin.features.summary import SUM, Summary
+from tocsin.features.merging import SUM
+from tocsin.features.summary import Summary
 from tocsin.records.batch import Batch, joined
 from tocsin.records.flow import end
 from tocsin.records.tally import Tally
@@ -84,7 +85,7 @@ class Intake:
         for summary in self.summaries:
             self.broken.add(summary)
             with self._health.guarding(f"summary {summary.name}"):
-                tables[summary.name] = summary.merge(summary.rows(batch)).collect()
+                tables[summary.name] = summary.merge(summary.rows(batch).collect())
                 self.broken.remove(summary)
         return tables
 

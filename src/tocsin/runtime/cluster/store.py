@@ -33,10 +33,10 @@ class Sharding:
 
     def summarise(self, batches: Iterable[Batch]) -> Iterator[Summarised]:
         """Many batches are merged at a time, since a small parcel costs as much as many rows."""
-        merged = (pl.collect_all(it.merge(it.rows(b)) for it in self.summaries) for b in batches)
+        merged = ([it.merge(it.rows(b).collect()) for it in self.summaries] for b in batches)
         for bundle in bundled(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
             for summary, parts in zip(self.summaries, zip(*bundle, strict=True), strict=True):
-                rows = summary.merge(pl.concat(parts).lazy()).collect()
+                rows = summary.merge(pl.concat(parts))
                 for partition, parcel in split(rows, low_bits(summary.shard_by), self.partitions):
                     yield partition, (summary.name, parcel)
 

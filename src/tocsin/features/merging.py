@@ -1,0 +1,85 @@
+"""Merging the rows that share a key, which is most of the work of summarising and screening.
+
+This takes about half the time of Polars' grouping by several wide keys, and stays on the calling
+thread, so that two threads can each merge a table without meeting.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Merge = Callable[[pl.Expr], pl.Expr]
+
+# Floats are never summed: their total would depend on the order.
+SUM: Merge = pl.Expr.sum
+LEAST: Merge = pl.Expr.min
+MOST: Merge = pl.Expr.max
+UNION: Merge = pl.Expr.bitwise_or
+
+_SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
+
+
+def identities(rows: pl.DataFrame, keys: Sequence[str]) -> pl.Series:
+    """A number that stands for each row's key, within this process.
+
+    The chance that any two of a million keys share one is 1 in 37 million.
+    """
+    return rows[list(keys)].hash_rows(_SEED)
+
+
+def identity(keys: Iterable[str]) -> pl.Expr:
+    """Such a number, for a query. Make it in the process that runs the query."""
+    return pl.struct(*keys).hash(_SEED)
+
+
+def merged(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge]) -> pl.DataFrame:
+    """A row for each key, in order of first appearance. Each value keeps its type."""
+    from tocsin.features.merge_kernels import number_groups  # Numba is slow to load.
+
+    groups, firsts = np.empty(rows.height, np.uint32), np.empty(rows.height, np.uint32)
+    slots = np.zeros(2 << rows.height.bit_length(), np.uint32)
+    count = number_groups(_read_only(identities(rows, keys)), slots, groups, firsts)
+    columns = [_merged_column(rows[name], how, groups, count) for name, how in values.items()]
+    distinct = rows[list(keys)]
+    return (distinct if count == rows.height else distinct[firsts[:count]]).hstack(columns)
+
+
+def _merged_column(
+    column: pl.Series, how: Merge, groups: NDArray[np.uint32], count: int
+) -> pl.Series:
+    from tocsin.features import merge_kernels as kernels
+
+    if how is SUM and column.has_nulls():
+        column = column.fill_null(0)
+    if count == len(column):
+        return column
+    codes = {SUM: kernels.SUM, LEAST: kernels.LEAST, MOST: kernels.MOST, UNION: kernels.UNION}
+    numbers = _in_64_bits(column) if how in codes else None
+    if numbers is None:
+        by_group = column.to_frame().group_by(group=pl.Series(groups), maintain_order=True)
+        return by_group.agg(how(pl.first())).to_series(1)
+    totals = np.full(count, kernels.NULL)
+    filled = numbers.fill_null(kernels.NULL) if numbers.has_nulls() else numbers
+    kernels.fold(codes[how], _read_only(filled), groups, totals)
+    result = pl.Series(column.name, totals)
+    if numbers.has_nulls():
+        result = result.zip_with(result != kernels.NULL, result.clear(1))
+    return result.cast(column.dtype, wrap_numerical=True)
+
+
+def _in_64_bits(column: pl.Series) -> pl.Series | None:
+    """None unless every value fits, as an address need not."""
+    if not (column.dtype.is_integer() or column.dtype in (pl.Boolean, pl.Datetime)):
+        return None
+    numbers = column.cast(pl.Int64, strict=False)
+    return numbers if numbers.null_count() == column.null_count() else None
+
+
+def _read_only(column: pl.Series) -> NDArray[np.int64]:
+    """Polars gives either kind of array, and each kind would be compiled for."""
+    numbers = column.to_numpy().view(np.int64)
+    numbers.flags.writeable = False
+    return numbers
