@@ -24,7 +24,7 @@ from tocsin.sources.stitching.connections import Connections, keyed
 from tocsin.sources.stitching.two_way import join_sides
 from tocsin.sources.temporary.frames import Extent, FrameFile
 
-HELD_RECORDS = 1 << 21  # More than these go to a temporary file.
+HELD_RECORDS = 1_500_000  # More than these go to a temporary file.
 _GROUP_RECORDS = 1 << 18  # Stitched at once. Arrays of this size stay in the processor's cache.
 _PARTS = 32  # Of a temporary file. One that is too large to hold is parted again,
 _LEVELS = 3  # up to this many times in all.
