@@ -9,6 +9,7 @@ from tests.traffic import (
     SERVER,
     SYN,
     arp,
+    batch,
     datagrams,
     detect,
     flow,
@@ -19,6 +20,9 @@ from tests.traffic import (
     talk,
     told,
 )
+from tocsin.detectors.behaviours import behaviours
+from tocsin.runtime.explaining import explain_host
+from tocsin.runtime.pipeline import Pipeline
 
 SCAN = [("scan", "medium", CLIENT)]
 LAN = [f"10.0.1.{n}" for n in range(1, 101)]
@@ -187,14 +191,39 @@ def test_a_flood_of_syn_acks_from_many_ports_is_no_scan_by_its_victim(batch_rows
     assert incident.summary.startswith(f"{CLIENT} sent 2,000 SYN-ACK packets to {SERVER} on TCP")
 
 
+def syn_acks(**more):
+    seen = {"state": "OTH", "src_flags": 0, "dst_flags": SYN | ACK, **more}
+    return [flow(n / 9, SERVER, CLIENT, 80, 0, 44, (0, 1), src_port=n, **seen) for n in range(99)]
+
+
+def test_such_probes_are_told_in_sampled_traffic_too():
+    assert told(detect(syn_acks(sampling_rate=9))) == SCAN
+
+
+def test_explaining_their_sender_agrees_with_the_incident():
+    found = explain_host(Pipeline(behaviours()), [batch(syn_acks())], CLIENT)
+    assert told(found.detection) == SCAN
+    assert found.called
+    assert not found.served
+
+
+def test_a_few_acks_among_syns_make_no_syn_ack_scan():
+    acks = [row | {"state": "OTH", "src_flags": ACK} for row in port_scan()[:9]]
+    probes = [row | {"src_packets": 1} for row in port_scan()[9:] + acks]
+    styles = [
+        next(it.value for it in incident.evidence if it.name == "TCP probes")
+        for (incident,) in (detect(probes), detect(syn_acks()))
+    ]
+    assert styles == ["SYN", "SYN-ACK"]
+
+
 def test_replies_from_others_stay_replies_beside_such_probes():
     seen = {"state": "OTH", "src_flags": 0, "dst_flags": SYN | ACK}
-    probes = [flow(n / 9, SERVER, CLIENT, 80, 0, 44, (0, 1), src_port=n, **seen) for n in range(99)]
     replies = [
         flow(n / 999, SERVER, host, 80, 0, 44, (0, 1), src_port=40_000, **seen)
         for n, host in enumerate(hosts(2_000))
     ]
-    found = {it.kind: it for it in detect(probes + replies)}
+    found = {it.kind: it for it in detect(syn_acks() + replies)}
     assert found["scan"].summary.startswith(f"{CLIENT} tried 99 ports on {SERVER}")
     assert found["flood"].summary.startswith("2,000 hosts sent 2,000 unasked replies")
 

@@ -18,6 +18,7 @@ KEYS = {
 }
 VALUES = {
     "count": (pl.UInt32, [None, 0, 1, 70_000], SUM),
+    "small": (pl.UInt8, [None, 200], SUM),
     "change": (pl.Int64, [None, -(2**40), 0, 2**55], SUM),
     "first": (pl.Datetime("us", "UTC"), [None, EARLY, LATE], LEAST),
     "last": (pl.Int32, [None, -5, 0, 7], MOST),

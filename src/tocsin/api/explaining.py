@@ -33,5 +33,6 @@ def explain(
 
 
 def explain_with(pipeline: Pipeline, host: str, inputs: Any, reading: Reading) -> Explanation:
+    pipeline = replace(pipeline, threads=reading.threads)
     found = explain_host(pipeline, read_batches(inputs, reading), host)
     return replace(found, detection=replace(found.detection, tally=reading.tally))

@@ -21,6 +21,7 @@ from tocsin.records.wording import listed, probe_style, service
 _TOTALS = merges(
     "first", "last", "flows", "failed", "refused", "empty", "dialogues", "lingering", "probe_flags",
     "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares", "echo_data",
+    "midstream",
 )  # fmt: skip
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
@@ -62,7 +63,8 @@ class Trace:
     def probe_style(self) -> str:
         """For a story that has `probe_flags`."""
         totals = self.totals
-        return probe_style(totals["probe_flags"], totals["src_packets"] == totals["flows"])
+        are_lone_openings = totals["src_packets"] == totals["flows"] and not totals["midstream"]
+        return probe_style(totals["probe_flags"], are_lone_openings)
 
     def port_names(self) -> str:
         """`TCP port 22 (SSH), ICMP and 2 more`."""

@@ -15,7 +15,7 @@ import polars as pl
 from tocsin.features.contacts import CONTACTS, as_contacts, is_doubtful
 from tocsin.features.merging import SUM
 from tocsin.features.outcomes import outcomes_of, with_outcomes
-from tocsin.features.pressure import PRESSURE, pressing
+from tocsin.features.pressure import PRESSURE, with_pressure
 from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
@@ -54,10 +54,10 @@ def _probes(batch: Batch) -> pl.LazyFrame:
 
 def _pressure_changes(batch: Batch) -> pl.LazyFrame:
     """What they weigh as probes, less what they have been given as replies."""
-    replies = pressing(batch.derived(_as_replies)).with_columns(
+    replies = with_pressure(batch.derived(_as_replies)).with_columns(
         -pl.col("pressure"), sender="dst_ip", sender_port="dst_port", to_services=False
     )
-    probes = pressing(batch.derived(_as_probes)).with_columns(
+    probes = with_pressure(batch.derived(_as_probes)).with_columns(
         sender="src_ip", sender_port="src_port", to_services=pl.col("dst_port") < 1024
     )
     counts = pl.col("pressure", "to_services").cast(pl.Int64)
@@ -76,7 +76,7 @@ DISGUISES = (_PROBES, _PRESSURE_CHANGES)
 
 
 def with_probes_turned(store: Store) -> Store:
-    """The same summaries, with the sender of such probes as their source."""
+    """The same summaries, with the sender of such probes as their source. Twice is as once."""
     pairs = gather(store, _probing_pairs)
     return store if pairs.is_empty() else Amended(store, partial(_turned_rows, pairs))
 
@@ -101,4 +101,4 @@ def _turned_rows(pairs: pl.DataFrame, shard: Shard, summary: Summary) -> pl.Lazy
     if summary == PRESSURE:
         changes = shard.unmerged(_PRESSURE_CHANGES).filter(is_probing(*_PAIR))
         return pl.concat([rows, changes.select(rows.collect_schema().names())])
-    return rows
+    return rows.clear() if summary in DISGUISES else rows

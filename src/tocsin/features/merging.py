@@ -19,6 +19,7 @@ LEAST: Merge = pl.Expr.min
 MOST: Merge = pl.Expr.max
 UNION: Merge = pl.Expr.bitwise_or
 
+_TOO_NARROW_TO_SUM = (pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16)
 _SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
 
 
@@ -36,7 +37,7 @@ def identity(keys: Iterable[str]) -> pl.Expr:
 
 
 def merged(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge]) -> pl.DataFrame:
-    """A row for each key, in order of first appearance. Each value keeps its type."""
+    """A row for each key, in order of first appearance. Only sums of narrow types widen."""
     from tocsin.features.merge_kernels import number_groups  # Numba is slow to load.
 
     groups, firsts = np.empty(rows.height, np.uint32), np.empty(rows.height, np.uint32)
@@ -52,6 +53,8 @@ def _merged_column(
 ) -> pl.Series:
     from tocsin.features import merge_kernels as kernels
 
+    if how is SUM and column.dtype in _TOO_NARROW_TO_SUM:
+        column = column.cast(pl.Int64)
     if how is SUM and column.has_nulls():
         column = column.fill_null(0)
     if count == len(column):

@@ -39,6 +39,13 @@ _MOST_PER_SAMPLE, _LARGE_REPLY = 10, 400
 _KEYS = ("target", "protocol", "unasked", "by_silence", "minute")
 _unasked, _sent, _size = pl.col("unasked"), pl.col("sent"), pl.col("size")
 _seconds = pl.col("duration").fill_null(0)
+# In a sample every packet looks unanswered, so only those that are odd in themselves count.
+_sampled = pl.col("sampling_rate").fill_null(1) > 1
+_is_syn = is_tcp & (pl.col("state") == "S0")
+_is_odd = is_icmp | _is_syn | (pl.col("is_reply") & (_size > _LARGE_REPLY * _sent))
+_presses = pl.all_horizontal(
+    pl.col("futile") | pl.col("by_silence"), ~_sampled | _is_odd, pl.col("protocol") != "arp"
+).fill_null(False)
 
 
 def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
@@ -98,27 +105,22 @@ def _weight() -> pl.Expr:
     return weight.cast(pl.Int64).clip(1)
 
 
-def pressing(flows: pl.DataFrame) -> pl.LazyFrame:
-    """Of flows `with_outcomes`, those that press on a target, with the summary's columns."""
-    # In a sample every packet looks unanswered, so only those that are odd in themselves count.
-    sampled = pl.col("sampling_rate").fill_null(1) > 1
-    is_syn = is_tcp & (pl.col("state") == "S0")
-    odd = is_icmp | is_syn | (pl.col("is_reply") & (_size > _LARGE_REPLY * _sent))
-    presses = (pl.col("futile") | pl.col("by_silence")) & (~sampled | odd)
+def with_pressure(flows: pl.DataFrame) -> pl.LazyFrame:
+    """Add the summary's columns to flows `with_outcomes`. Some have a `pressure` of 0."""
+    return _weighed(_as_sent(flows.lazy())).with_columns(pl.col("pressure") * _presses)
+
+
+def _weighed(flows: pl.LazyFrame) -> pl.LazyFrame:
     weight = pl.col("weight")
-    return (
-        _as_sent(flows.lazy())
-        .filter(presses, pl.col("protocol") != "arp")
-        .with_columns(weight=_weight())
-        .with_columns(
-            minute=minute_of(pl.col("start")),
-            pressure=pl.when(sampled).then(weight.clip(0, _MOST_PER_SAMPLE)).otherwise(weight),
-        )
+    return flows.with_columns(weight=_weight()).with_columns(
+        minute=minute_of(pl.col("start")),
+        pressure=pl.when(_sampled).then(weight.clip(0, _MOST_PER_SAMPLE)).otherwise(weight),
     )
 
 
 def _rows(batch: Batch) -> pl.LazyFrame:
-    return pressing(outcomes_of(batch)).select(*_KEYS, "pressure")
+    pressing = _as_sent(outcomes_of(batch).lazy()).filter(_presses)
+    return _weighed(pressing).select(*_KEYS, "pressure")
 
 
 PRESSURE = Summary("pressure", _rows, _KEYS, {"pressure": SUM}, shard_by="target")

@@ -80,7 +80,8 @@ def _compared(address: pl.Expr, ranges: list[tuple[int, int]]) -> pl.Expr:
     return (
         pl.when(is_ipv4)
         .then(pl.any_horizontal(as_ipv4))
-        .otherwise(pl.any_horizontal(is_ipv4, *as_ipv6))
+        .when(~is_ipv4)
+        .then(pl.any_horizontal(pl.lit(False), *as_ipv6))
     )
 
 

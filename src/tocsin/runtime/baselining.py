@@ -8,6 +8,7 @@ from tocsin.detectors.behaviours import behaviours
 from tocsin.errors import TocsinError
 from tocsin.features import profiles
 from tocsin.features.contacts import CONTACTS
+from tocsin.features.disguises import with_probes_turned
 from tocsin.features.site import Site, survey
 from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.learning.baseline import Baseline
@@ -33,6 +34,7 @@ def learn_baseline(store: Store, settings: Settings) -> Model:
 
 def learn(store: Store, site: Site, settings: Settings) -> tuple[Baseline, pl.Expr]:
     """The baseline, and a test for the flows that it was not learned from."""
+    store = with_probes_turned(store)
     findings, _ = find(behaviours(settings.bad_addresses, settings.bad_domains), site, store)
     stories = without_side_alerts(findings)
     habits = find_habits(stories, store, site)

@@ -32,7 +32,8 @@ _SUMS = ("flows", "failed", "src_bytes", "dst_bytes")
 
 def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Explanation:
     """`host` is an address, or a name that DHCP or DNS gave to one."""
-    with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches, pipeline.threads) as store:
+    with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches, pipeline.threads) as read:
+        store = with_probes_turned(read)
         number = _address(store, host)
         address, contacts = to_text(number), _contacts(store, number)
         if contacts["first"].is_null().all():
@@ -117,7 +118,7 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
     unjudged = {name: why for _, reasons in results for name, why in reasons.items()}
     detection = pipeline.triage([f for found, _ in results for f in found], site, store, unjudged)
     able = [detector for detector in pipeline.detectors if detector.name not in unjudged]
-    approaches = _approaches(able, site, with_probes_turned(store), to_number(host))
+    approaches = _approaches(able, site, store, to_number(host))
     shown, opinions = {incident.id for incident in detection}, []
     for detector, (findings, _) in zip(pipeline.detectors, results, strict=True):
         name, accusing = detector.name, [f for f in findings if host in f.sources.addresses]

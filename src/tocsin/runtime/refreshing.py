@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.features import profiles
+from tocsin.features.disguises import with_probes_turned
 from tocsin.features.site import survey
 from tocsin.features.summary import Store, gather
 from tocsin.learning.baseline import Baseline
@@ -28,7 +29,8 @@ def refreshed(
     The routines stay as they were, since a new one could only be learned from flagged traffic.
     """
     site = survey(store, home)
-    clean = without(store, pl.any_horizontal(pl.lit(False), *map(belongs, suspects)))
+    suspected = pl.any_horizontal(pl.lit(False), *map(belongs, suspects))
+    clean = without(with_probes_turned(store), suspected)
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
     if hours.height < LEAST_HOURS:
