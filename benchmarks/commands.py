@@ -138,15 +138,14 @@ def main() -> None:
     if not all(case.found.exists() for case in cases):
         build(*cases)
     jobs = {name: job for name, job in JOBS.items() if options.only in name}
-    # The commands come first, since a child's peak memory is never less than its parent's.
-    timings = {name: [as_command(text, it) for it in cases] for name, (text, _) in jobs.items()}
     tocsin.detect(cases[0].capture)
     print("| Seconds | Small | In Python | Large | In Python | Large, CPU | Large, peak MB |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, (_, call) in jobs.items():
-        both = zip(timings[name], cases, strict=True)
+    for name, (text, call) in jobs.items():
+        timings = [as_command(text, case) for case in cases]
+        both = zip(timings, cases, strict=True)
         cells = [f"{timing.seconds:.2f} | {as_call(call, case)}" for timing, case in both]
-        large = timings[name][-1]
+        large = timings[-1]
         cost = f"{large.cpu_seconds:.2f} | {large.peak_megabytes:,.0f}"
         print(f"| {name} | {' | '.join(cells)} | {cost} |", flush=True)
 

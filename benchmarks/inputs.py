@@ -12,7 +12,6 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -144,8 +143,7 @@ def main() -> None:
     print("| Input | Yardstick | Seconds | `flows` | `detect` | Peak MB |")
     print("|---|---|--:|--:|--:|--:|")
     for name in options.inputs:
-        with ProcessPoolExecutor(1) as builder:  # Or its memory would count for what is timed.
-            path = builder.submit(built, name, options.folder.resolve(), options.size).result()
+        path = built(name, options.folder.resolve(), options.size)
         given = INPUTS[name]
         commands = {
             "yardstick": given.command(path),

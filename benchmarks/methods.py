@@ -9,7 +9,6 @@ import argparse
 import tempfile
 import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -73,17 +72,14 @@ def main():
     parser.add_argument("--method", action="append", help="Repeatable. By default, all.")
     parser.add_argument("--rows", type=int, nargs=2, default=(2000, 100_000), help="Small, large.")
     arguments = parser.parse_args()
-    limit_threads(1)
-    # Libraries load in another process, since a command's peak memory starts from this one's.
-    with ProcessPoolExecutor(1) as worker, tempfile.TemporaryDirectory() as folder:
+    limit_threads(1)  # Before the libraries load, which is why they are imported late.
+    with tempfile.TemporaryDirectory() as folder:
         *tables, model = (Path(folder, name) for name in ("small.csv", "large.csv", "model"))
-        small, large = worker.submit(
-            write_samples, arguments.table, arguments.rows, tables
-        ).result()
+        small, large = write_samples(arguments.table, arguments.rows, tables)
         print(f"Small is {small:,} rows, and large {large:,}.\n\n{HEADER}")
-        for method in arguments.method or worker.submit(method_names).result():
+        for method in arguments.method or method_names():
             timings = commands(method, tables, model)
-            seconds, rate = worker.submit(calls, method, tables, model).result()
+            seconds, rate = calls(method, tables, model)
             cells = (
                 *(f"{timing.cpu_seconds:.1f}" for timing in timings),
                 f"{max(timing.peak_megabytes for timing in timings):,.0f}",

@@ -24,13 +24,10 @@ from benchmarks.timing import (
     time_once,
     time_side_by_side,
 )
+from tocsin.simulation.scenario import write_office
 
 HERE = Path(__file__).resolve().parent
 COUNTERS = ("softflowd", "nfpcapd")
-WRITE_OFFICE = (
-    "import pathlib, sys; from tocsin.simulation.scenario import write_office;"
-    "write_office(pathlib.Path(sys.argv[1]), ['port_scan', 'beacon'])"
-)
 READ_FILE = (
     "import sys; file, buffer = open(sys.argv[1], 'rb', 0), bytearray(1 << 19)\n"
     "while file.readinto(buffer): pass"
@@ -38,7 +35,6 @@ READ_FILE = (
 
 
 def build_input(kind: str, folder: Path, tiles: Path | None, packets: int) -> Path:
-    """Inputs are built by another process, whose memory would otherwise count in every timing."""
     path = folder / f"{kind}.pcap"
     if not path.exists():
         if kind == "mixed" and tiles is None:
@@ -110,7 +106,7 @@ def compare(capture: Path, repeats: int) -> list[Target]:
 def start_up(repeats: int) -> list[Target]:
     with tempfile.TemporaryDirectory() as folder:
         small = Path(folder, "office.pcap")
-        time_once([sys.executable, "-c", WRITE_OFFICE, small])
+        write_office(small, ["port_scan", "beacon"])
         own = own_commands(small)
         time_side_by_side(own, repeats=1)
         warm = time_side_by_side({"--help": [*TOCSIN, "--help"], **own}, repeats)

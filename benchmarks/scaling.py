@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.log_samples import SAMPLES
 from benchmarks.timing import (
     TOCSIN,
     Command,
@@ -21,10 +22,6 @@ from benchmarks.timing import (
     time_side_by_side,
 )
 
-WRITE_LOG = (
-    "import sys, pathlib; from benchmarks.log_samples import SAMPLES;"
-    "SAMPLES['zeek'].write(pathlib.Path(sys.argv[1]), int(sys.argv[2]))"
-)
 PARSE_LOG = (
     "import sys, polars; polars.read_csv("
     "sys.argv[1], separator='\\t', has_header=False, comment_prefix='#', null_values='-')"
@@ -55,7 +52,7 @@ def growth(name: str, small: Path, large: Path, repeats: int, **others: Command)
 def zeek(folder: Path, flows: int, repeats: int) -> list[Target]:
     small, large = folder / "small.log", folder / "conn.log"
     for path, rows in ((small, flows // 10), (large, flows)):
-        subprocess.run([sys.executable, "-c", WRITE_LOG, path, str(rows)], check=True)
+        SAMPLES["zeek"].write(path, rows)
     parse = [sys.executable, "-c", PARSE_LOG, large]
     return growth(f"{flows:,} Zeek flows", small, large, repeats, Polars=parse)
 

@@ -5,7 +5,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,38 +12,31 @@ from pathlib import Path
 Command = Sequence[str | Path]
 
 TOCSIN = (sys.executable, "-m", "tocsin")
+_LAUNCHER = (sys.executable, "-IS", Path(__file__).resolve().with_name("launcher.py"))
 
 
 @dataclass(frozen=True, order=True)
 class Timing:
     seconds: float
     cpu_seconds: float
-    peak_megabytes: float  # Resident. Never less than that of the process which measures.
+    peak_megabytes: float  # Resident.
 
 
 def time_once(command: Command, environment: Mapping[str, str] | None = None) -> Timing:
     """Run a command in a new, empty folder, which takes whatever it writes. A failure is fatal."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command,
+    with tempfile.TemporaryDirectory() as folder:
+        run = subprocess.run(
+            [*_LAUNCHER, *command],
             cwd=folder,
             env={**os.environ, **(environment or {})},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
+            capture_output=True,
+            check=False,
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            errors.seek(0)
-            said = errors.read().decode(errors="replace")[-2000:]
-            raise SystemExit(
-                f"Status {process.returncode}: {shlex.join(map(str, command))}\n{said}"
-            )
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6)
+    if run.returncode:
+        said = run.stderr.decode(errors="replace")[-2000:]
+        raise SystemExit(f"Status {run.returncode}: {shlex.join(map(str, command))}\n{said}")
+    return Timing(*map(float, run.stdout.split()))
 
 
 def time_side_by_side(commands: Mapping[str, Command], repeats: int = 3) -> dict[str, Timing]:
