@@ -36,7 +36,7 @@ def test_spilled_rows_come_back_whole_however_their_values_grow_and_shrink(threa
         part(2**128 - 300, -(2**62), share=1e-300),
         part(0, None),
         part(0, 127),
-    ] * 5  # Enough for the pieces of single shards.
+    ] * 5
     parts = [rows.with_columns(pl.col("amount") // 8) for rows in parts]
     with LocalStore([AMOUNTS], rows_in_memory=250, threads=threads) as store:
         list(in_parallel(lambda rows: store.add_rows(AMOUNTS, rows), parts, threads))
@@ -54,3 +54,18 @@ def test_rows_that_repeat_are_merged_and_never_spill():
         (rows,) = store.map(lambda shard: shard.unmerged(AMOUNTS).collect())
     assert rows.height <= 1_000
     assert rows["amount"].sum() == 50 * 300
+
+
+@pytest.mark.parametrize("hosts", [[7], [0, 126, 127, 2**64 + 5], [2**128 - 1]])
+def test_work_on_a_few_hosts_sees_all_their_rows_and_skips_most_others(hosts):
+    parts = [part(0, 1), part(2**64, 2), part(2**128 - 300, 3), part(0, 4).head(200)]
+    only = pl.Series(hosts, dtype=pl.UInt128)
+    with LocalStore([AMOUNTS], rows_in_memory=250) as store:
+        for rows in parts:
+            store.add_rows(AMOUNTS, rows)
+        seen = pl.concat(store.map(lambda shard: shard.unmerged(AMOUNTS).collect(), only))
+    is_wanted = pl.col("host").is_in(only.implode())
+    assert_frame_equal(
+        seen.filter(is_wanted), pl.concat(parts).filter(is_wanted), check_row_order=False
+    )
+    assert seen.height < 100

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from tocsin.capture import spools, table
+from tocsin.capture import recycling, spools, table
 from tocsin.capture.clock import JUMP, LONGEST_STEP, NO_TIME
 from tocsin.capture.packets import Block
 from tocsin.capture.routing import Routed, Router
@@ -58,6 +58,7 @@ class Meter:
     def __exit__(self, *_: object) -> None:
         for lane in self._lanes.values():
             lane.shutdown()
+        recycling.release()
 
     @property
     def evicted(self) -> int:

@@ -28,3 +28,9 @@ def empty(length: int, dtype: DTypeLike) -> Rows:
     array = np.frombuffer(memory, dtype, length)
     weakref.finalize(array, _unused[size].append, memory)
     return array
+
+
+def release() -> None:
+    """Give the unused memory back to the system."""
+    for unused in list(_unused.values()):
+        unused.clear()

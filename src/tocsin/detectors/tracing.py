@@ -131,7 +131,7 @@ def trace(
             "dots": sampled(as_dots((rows if dots else rows.clear()).lazy())).collect(),
         }
 
-    tables = _combined(store.map(reduce))
+    tables = _combined(store.map(reduce, only=_sources(spans)))
     by_story = {name: table.rows_by_key("story", named=True) for name, table in tables.items()}
     return {
         story: _traced({name: rows.get(story, []) for name, rows in by_story.items()})
@@ -145,6 +145,13 @@ def _spans(members: pl.DataFrame) -> pl.DataFrame:
         members = members.with_columns(family=family)
     keys = [key for key in ("story", "burst", *_MEMBER_KEYS) if key in members.columns]
     return merged(members, keys, SPAN)
+
+
+def _sources(spans: Sequence[pl.DataFrame]) -> pl.Series | None:
+    """None if some story takes in contacts from any source."""
+    if all("src_ip" in frame.columns for frame in spans):
+        return pl.concat(frame["src_ip"].cast(pl.UInt128) for frame in spans)
+    return None
 
 
 def _contacts_in(spans: Sequence[pl.DataFrame], shard: Shard, where: pl.Expr) -> pl.DataFrame:

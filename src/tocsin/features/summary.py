@@ -21,6 +21,10 @@ def minute_of(time: pl.Expr) -> pl.Expr:
     return (time.dt.epoch("us") // 60_000_000).cast(pl.Int32)
 
 
+def shard_of(key: pl.Expr) -> pl.Expr:
+    return (key.cast(pl.UInt32, wrap_numerical=True) % SHARDS).cast(pl.UInt8)
+
+
 @dataclass(frozen=True)
 class Summary:
     """How to summarise a batch, and how to merge the results.
@@ -38,8 +42,7 @@ class Summary:
         return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
 
     def shard(self) -> pl.Expr:
-        low_bits = pl.col(self.shard_by).cast(pl.UInt32, wrap_numerical=True)
-        return (low_bits % SHARDS).cast(pl.UInt8)
+        return shard_of(pl.col(self.shard_by))
 
 
 class Shard:
@@ -74,8 +77,13 @@ class Shard:
 class Store(Protocol):
     """Where summaries wait to be judged: memory and disk, a sensor's state, or a cluster."""
 
-    def map(self, work: Callable[[Shard], Result]) -> Iterable[Result]:
-        """Apply `work` to groups of shards that cover them all, at least once, in any order."""
+    def map(
+        self, work: Callable[[Shard], Result], only: pl.Series | None = None
+    ) -> Iterable[Result]:
+        """Apply `work` to groups of shards that cover them all, at least once, in any order.
+
+        With `only`, which holds `shard_by` keys, shards that have none of them may be left out.
+        """
         ...
 
 
@@ -86,9 +94,11 @@ class Amended:
     store: Store
     load: Callable[[Shard, Summary], pl.LazyFrame]
 
-    def map(self, work: Callable[[Shard], Result]) -> Iterable[Result]:
+    def map(
+        self, work: Callable[[Shard], Result], only: pl.Series | None = None
+    ) -> Iterable[Result]:
         load = self.load  # A cluster sends the function below to its workers, but not the store.
-        return self.store.map(lambda shard: work(Shard(partial(load, shard))))
+        return self.store.map(lambda shard: work(Shard(partial(load, shard))), only)
 
 
 def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) -> pl.DataFrame:

@@ -13,8 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.features.merging import identities
-from tocsin.features.spill import SHARDS_IN_EARLY_PIECE, Spill, by_shard
-from tocsin.features.summary import SHARDS, Result, Shard, Summary
+from tocsin.features.spill import Spill, by_shard
+from tocsin.features.summary import SHARDS, Result, Shard, Summary, shard_of
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
@@ -62,7 +62,7 @@ class _Table:
         return recent + self.spill.sizes if self.spill else recent
 
     def rows(self, shards: range) -> pl.LazyFrame:
-        spilled = self.spill.read(shards, self.summary.shard()) if self.spill else []
+        spilled = self.spill.read(shards) if self.spill else []
         if shards == _ALL_SHARDS:
             return pl.concat([*spilled, self.recent.lazy()])
         bounds = self._put_in_order()
@@ -117,9 +117,16 @@ class LocalStore:
     def add_rows(self, summary: Summary, rows: pl.DataFrame) -> None:
         self._tables[summary].add(rows, self._rows_in_memory)
 
-    def map(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
+    def map(
+        self, work: Callable[[Shard], Result], only: pl.Series | None = None
+    ) -> Iterator[Result]:
         """The results come in the order of the shards."""
-        return in_parallel(lambda it: work(self._shard(it)), self._groups(), self._threads)
+        groups = self._groups()
+        if only is not None and only.count() and len(groups) > 1:
+            wanted = set(only.to_frame().select(shard_of(pl.first()).unique()).to_series())
+            shares = filter(None, (wanted.intersection(group) for group in groups))
+            groups = [range(min(share), max(share) + 1) for share in shares]
+        return in_parallel(lambda it: work(self._shard(it)), groups, self._threads)
 
     def _summarise(self, batch: Batch) -> list[pl.DataFrame]:
         return pl.collect_all(summary.rows(batch) for summary in self._summaries)
@@ -137,10 +144,8 @@ class LocalStore:
         if count == 1:
             return [_ALL_SHARDS]
         reached = np.sum(list(in_parallel(_Table.sizes, tables, self._threads)), axis=0).cumsum()
-        # If groups are large, end them where spilled pieces end, so that no piece is read twice.
-        step = SHARDS_IN_EARLY_PIECE if count * SHARDS_IN_EARLY_PIECE < SHARDS else 1
         ends = reached.searchsorted(np.arange(1, count) * rows / count) + 1
-        bounds = {0, SHARDS, *((ends + step // 2) // step * step).clip(max=SHARDS).tolist()}
+        bounds = {0, SHARDS, *ends.clip(max=SHARDS).tolist()}
         return [range(*span) for span in pairwise(sorted(bounds))]
 
 

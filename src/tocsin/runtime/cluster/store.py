@@ -63,7 +63,9 @@ class SparkStore:
     def __exit__(self, *error: object) -> None:
         self._groups.unpersist()
 
-    def map(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
+    def map(
+        self, work: Callable[[Shard], Result], only: pl.Series | None = None
+    ) -> Iterator[Result]:
         results = self._groups.map(partial(_worked, work)).collect()
         return (pickle.loads(zlib.decompress(result)) for result in results)
 

@@ -130,7 +130,7 @@ class _Overflow:
 
     def read(self) -> Iterator[pl.DataFrame]:
         for extents in filter(None, self._parts):
-            frames = (pl.read_ipc(self.file.read(extent)) for extent in extents)
+            frames = map(self.file.read, extents)
             if sum(it.rows for it in extents) <= HELD_RECORDS or self._level + 1 == _LEVELS:
                 yield _concatenate(list(frames))
                 continue

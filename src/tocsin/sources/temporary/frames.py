@@ -29,17 +29,18 @@ class FrameFile:
             self._file = TemporaryFile()  # noqa: SIM115
 
     def append(self, frame: pl.DataFrame) -> Extent:
-        encoded = frame.write_ipc(None, compression="lz4").getbuffer()
+        # A stream is made on this thread. Arrow's file format costs a small frame twice as much.
+        encoded = frame.write_ipc_stream(None, compression="lz4").getbuffer()
         with self._lock, room_to_keep(self._what):
             extent = Extent(self._file.seek(0, os.SEEK_END), self._file.write(encoded), len(frame))
             self._file.flush()
         return extent
 
-    def read(self, extent: Extent) -> bytes:
-        """The frame, for `pl.read_ipc` or `pl.scan_ipc`."""
+    def read(self, extent: Extent) -> pl.DataFrame:
         with self._lock:
             self._file.seek(extent.offset)
-            return self._file.read(extent.size)
+            encoded = self._file.read(extent.size)
+        return pl.read_ipc_stream(encoded)
 
     def close(self) -> None:
         with suppress(OSError):  # Closing tries again to write what found no room.
