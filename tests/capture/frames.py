@@ -185,7 +185,7 @@ def metered(content, block_bytes=1 << 22, **settings):
     """Feed a meter directly. Returns the records and the meter."""
     with Meter(Tally(), **settings) as meter:
         batches = [batch for block in blocks(content, block_bytes) for batch in meter.feed(block)]
-        return joined(batches + meter.finish()), meter
+        return joined([*batches, *meter.finish()]), meter
 
 
 def flows(packets, *columns, **options):

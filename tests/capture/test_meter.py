@@ -62,6 +62,17 @@ def test_a_live_query_waits_for_its_response_but_not_for_ever(meter):
     assert codes(31) == [None]
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("ended_at_once", [1, 100])
+def test_a_table_ended_in_turns_gives_the_same_records(monkeypatch, threads, ended_at_once):
+    content = pcap(in_turn(*(udp((CLIENT[0], 40_000 + n), SERVER) for n in range(300))))
+    expected, _ = metered(content)
+    monkeypatch.setattr("tocsin.capture.meter._ENDED_AT_ONCE", ended_at_once)
+    monkeypatch.setattr("tocsin.capture.meter._WORTH_A_THREAD", 1)
+    assert endings([expected]) == [("udp", "end_of_input")] * 300
+    assert same(metered(content, threads=threads, batch_rows=160)[0], expected)
+
+
 def test_snapshots_and_advances_change_no_record(meter):
     packets, batches = traffic(2, 300), []
     for at in range(0, len(packets), 50):
@@ -69,7 +80,7 @@ def test_snapshots_and_advances_change_no_record(meter):
         batches += feed(meter, part)
         assert set(joined(meter.snapshot()).flows["end_reason"]) == {"open"}
         batches += meter.advance(microseconds(part[-1][0]))
-    assert same(joined(batches + meter.finish()), metered(pcap(packets))[0])
+    assert same(joined([*batches, *meter.finish()]), metered(pcap(packets))[0])
 
 
 def test_a_snapshot_shows_a_flow_as_it_stands(meter):
@@ -83,7 +94,7 @@ def test_a_buffer_may_be_reused_after_wait(meter):
     (block,) = blocks(pcap([*in_turn(udp(CLIENT, SERVER)), (100, tcp(CLIENT, SERVER, "S"))]))
     batches = meter.feed(block) + meter.wait()
     block.data[:] = 0
-    assert endings(batches + meter.finish()) == [("udp", "idle"), ("tcp", "end_of_input")]
+    assert endings([*batches, *meter.finish()]) == [("udp", "idle"), ("tcp", "end_of_input")]
 
 
 def spoofed(count, answered=False):

@@ -1,7 +1,7 @@
 """The flow meter: blocks of packets in, batches of records out."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -20,6 +20,7 @@ from tocsin.records.tally import Tally
 
 _BLOCKS_IN_FLIGHT = 4
 _WORTH_A_THREAD = 2048  # Packets in a block, or flows in the table.
+_ENDED_AT_ONCE = 1 << 17  # The frames of a whole table would take as much memory again.
 _EVERYTHING = spools.Wanted()
 
 Work = Callable[[int, int], list[Batch]]  # On the shards from one number up to another.
@@ -102,20 +103,23 @@ class Meter:
         table.report_all(self._shards, self._router.now, True)
         return self._take(None, 0, SHARDS)
 
-    def restart(self) -> list[Batch]:
+    def restart(self) -> Iterator[Batch]:
         """End every flow, because the packets that follow belong to an unrelated capture."""
         self._catch_up()
         self._track_held(self._router.now + LONGEST_STEP)
-        self._start(partial(self._end_all, self._router.now), self._shards["count"].sum())
+        count = int(self._shards["count"].sum())
+        turns = 1 + count // _ENDED_AT_ONCE
+        for turn in range(turns):
+            self._start(partial(self._end_some, self._router.now, turn, turns), count)
+            yield from self.wait()
         self._router.restart()
         self._last_time = NO_TIME
-        return self.wait()
 
-    def finish(self) -> list[Batch]:
+    def finish(self) -> Iterator[Batch]:
         """End every flow, and give up every record."""
-        self._ready = self.restart()
+        yield from self.restart()
         self._start(partial(self._take, self._router.now), self._shards["finished"]["count"].sum())
-        return self.wait()
+        yield from self.wait()
 
     def _route(self, block: Block, following: int) -> None:
         routed = self._router.route(block, following, self._tally)
@@ -156,8 +160,8 @@ class Meter:
     def _take(self, clock: int | None, first: int, end: int) -> list[Batch]:
         return [spools.take(self._shards[first:end], self._wanted, clock)]
 
-    def _end_all(self, clock: int, first: int, end: int) -> list[Batch]:
-        shards = self._shards[first:end]
+    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> list[Batch]:
+        shards = np.array_split(self._shards[first:end], turns)[turn]
         table.report_all(shards, clock, False)
         full = np.flatnonzero(shards["is_full"])
         return [spools.take(shards[at : at + 1], self._wanted) for at in full]

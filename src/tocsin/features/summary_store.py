@@ -115,7 +115,10 @@ class LocalStore:
             self.add_rows(summary, rows)
 
     def add_rows(self, summary: Summary, rows: pl.DataFrame) -> None:
-        self._tables[summary].add(rows, self._rows_in_memory)
+        table, most = self._tables[summary], self._rows_in_memory
+        # DNS fills three tables at once. Then each has half the room.
+        others = sum(it.recent.height for it in self._tables.values() if it is not table)
+        table.add(rows, min(max(2 * most - 3 * others // 2, most // 2), most))
 
     def map(
         self, work: Callable[[Shard], Result], only: pl.Series | None = None

@@ -68,7 +68,8 @@ class _Packets(Source):
         self._stopping.set()
         while not self.ended:
             yield from self.take()
-        yield from self.take() + self._meter.finish()
+        yield from self.take()
+        yield from self._meter.finish()
 
     def metrics(self) -> dict[str, float]:
         return {"evicted_flows_total": self._meter.evicted}
