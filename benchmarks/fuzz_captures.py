@@ -39,7 +39,7 @@ def main() -> None:
                     file = BytesIO(hostile_file(number))
                     for block in read_blocks(file.readinto, "fuzz", tally, block_bytes=999):
                         meter.feed(block)
-                meter.finish()
+                list(meter.finish())
         except Exception as error:
             error.add_note(f"Repeat it with --seed {seed}.")
             raise

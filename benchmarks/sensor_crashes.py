@@ -1,10 +1,10 @@
 """Kills a sensor again and again while its log grows and rotates, then compares it with `detect`.
 
-python -m benchmarks.sensor_crashes [KILLS]
+python -m benchmarks.sensor_crashes [--kills N]
 """
 
+import argparse
 import gzip
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -79,9 +79,11 @@ def survive(folder: Path, rows: list[str], kills: int, seed: int = 0) -> list[Ta
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as name:
         write_office(capture := Path(name, "office.pcap"), ATTACKS)
-        kills = int(sys.argv[1]) if sys.argv[1:] else 50
         print_targets(survive(Path(name), zeek_rows(capture), kills))
 
 

@@ -1,14 +1,14 @@
 """A live interface: how soon a real scan is reported, and what is dropped beside Suricata.
 
-    python -m benchmarks.sensor_live [scan] [drops CAPTURE]
+    python -m benchmarks.sensor_live [--drops CAPTURE]
 
 It needs root, nmap, tcpreplay and Suricata. All packets stay between two namespaces of its own.
 """
 
+import argparse
 import json
 import re
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -108,18 +108,17 @@ def suricata_drops(folder: Path, capture: Path) -> tuple[float, int, int]:
 
 
 def main() -> None:
-    chosen, targets = sys.argv[1:] or ["scan"], []
-    if "scan" in chosen:
-        with tempfile.TemporaryDirectory() as folder:
-            targets.append(
-                Target("Seconds to report nmap", seconds_to_report_a_scan(Path(folder)), 10)
-            )
-    if "drops" in chosen:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drops", type=Path, metavar="CAPTURE", help="also replay this capture")
+    capture, targets = parser.parse_args().drops, []
+    with tempfile.TemporaryDirectory() as folder:
+        targets.append(Target("Seconds to report nmap", seconds_to_report_a_scan(Path(folder)), 10))
+    if capture:
         print("| Sensor | Packets a second | Dropped | Share |\n|---|--:|--:|--:|")
         shares = []
         for name, measure in (("Tocsin", our_drops), ("Suricata, no rules", suricata_drops)):
             with tempfile.TemporaryDirectory() as folder:
-                rate, sent, dropped = measure(Path(folder), Path(chosen[-1]).absolute())
+                rate, sent, dropped = measure(Path(folder), capture.absolute())
             shares.append(100 * dropped / sent)
             print(f"| {name} | {rate:,.0f} | {dropped:,} | {shares[-1]:.2f}% |")
         targets.append(Target("Percent dropped, at most Suricata's", *shares))

@@ -1,10 +1,10 @@
 """The sensor's memory over a week of traffic, and under a flood from forged sources.
 
-python -m benchmarks.sensor_memory [week] [flood]
+python -m benchmarks.sensor_memory [--only week | flood]
 """
 
+import argparse
 import struct
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -83,7 +83,10 @@ def replay(
 
 
 def main() -> None:
-    chosen, targets = sys.argv[1:] or ["week", "flood"], []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = ["week", "flood"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    chosen, targets = parser.parse_args().only, []
     if "week" in chosen:
         with tempfile.TemporaryDirectory() as folder:
             memory, incidents = replay("A week", Path(folder), week(Path(folder)))
