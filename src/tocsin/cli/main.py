@@ -66,7 +66,8 @@ def _tune_process() -> None:
     # Idle BLAS threads spin while NumPy loads, which takes a core from the real work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Polars' threads share one heap, so that what one of them frees the next can use.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:5000")
+    # A value that is there already is Polars' own, left by a parent process that imported it.
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:5000"
     # Searching the libraries' objects for cycles, as they load and at exit, takes a quarter second.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
