@@ -7,6 +7,7 @@ takes editcap and ten times its size on disk.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,7 @@ def detect(path: Path) -> Command:
 
 def growth(name: str, small: Path, large: Path, repeats: int, **others: Command) -> list[Target]:
     commands = {"detect, a tenth": detect(small), "detect": detect(large), **others}
+    os.sync()  # Or the first command would share the cores with the writing of its input.
     timings = time_side_by_side(commands, repeats)
     print_timings(name, timings)
     ours = timings.pop("detect")
@@ -57,13 +59,13 @@ def zeek(folder: Path, flows: int, repeats: int) -> list[Target]:
     return growth(f"{flows:,} Zeek flows", small, large, repeats, Polars=parse)
 
 
-def repeated(folder: Path, capture: Path) -> list[Target]:
+def repeated(folder: Path, capture: Path, repeats: int) -> list[Target]:
     ring = folder / "ring"
     ring.mkdir()
     for copy in range(10):
         shift = ["-F", "pcap", "-t", str(copy * COPY_SECONDS)]
         subprocess.run(["editcap", *shift, capture, ring / f"{copy}.pcap"], check=True)
-    return growth(f"Ten times {capture.name}", ring / "0.pcap", ring, repeats=1)
+    return growth(f"Ten times {capture.name}", ring / "0.pcap", ring, repeats)
 
 
 def main() -> int:
@@ -76,7 +78,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=options.work.resolve()) as folder:
         targets = zeek(Path(folder), options.flows, options.repeats) if options.flows else []
         if options.capture:
-            targets += repeated(Path(folder), options.capture)
+            targets += repeated(Path(folder), options.capture, options.repeats)
     print_targets(targets)
     return int(not all(target.met for target in targets))
 
