@@ -21,10 +21,6 @@ def minute_of(time: pl.Expr) -> pl.Expr:
     return (time.dt.epoch("us") // 60_000_000).cast(pl.Int32)
 
 
-def shard_of(key: pl.Expr) -> pl.Expr:
-    return (key.cast(pl.UInt32, wrap_numerical=True) % SHARDS).cast(pl.UInt8)
-
-
 @dataclass(frozen=True)
 class Summary:
     """How to summarise a batch, and how to merge the results.
@@ -40,9 +36,6 @@ class Summary:
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
         return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
-
-    def shard(self) -> pl.Expr:
-        return shard_of(pl.col(self.shard_by))
 
 
 class Shard:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tocsin.features.merging import identities
 from tocsin.features.spill import Spill, by_shard
-from tocsin.features.summary import SHARDS, Result, Shard, Summary, shard_of
+from tocsin.features.summary import SHARDS, Result, Shard, Summary
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
@@ -23,6 +23,11 @@ _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
 _MOST_THREADS = 2
 _ALL_SHARDS = range(SHARDS)
+
+
+def _shards_of(keys: pl.Series) -> NDArray[np.uint8]:
+    low_bits = keys.cast(pl.UInt32, wrap_numerical=True)
+    return (low_bits % SHARDS).cast(pl.UInt8).to_numpy()
 
 
 class _Table:
@@ -53,7 +58,8 @@ class _Table:
                 self.recent, self._bounds = self.recent.vstack(rows), None
                 return
             self.spill = self.spill or Spill(rows.schema)
-        shards, rows = self._shards_of(rows), self.spill.narrowed(rows)  # Frees the wide rows.
+        shards = _shards_of(rows[self.summary.shard_by])
+        rows = self.spill.narrowed(rows)  # Frees the wide rows.
         self.spill.write(rows, shards)
 
     def sizes(self) -> NDArray[np.int64]:
@@ -72,7 +78,8 @@ class _Table:
         """Sort the recent rows by shard, so that every later pass takes slices of them."""
         with self._lock:
             if self._bounds is None:
-                self.recent, self._bounds = by_shard(self.recent, self._shards_of(self.recent))
+                shards = _shards_of(self.recent[self.summary.shard_by])
+                self.recent, self._bounds = by_shard(self.recent, shards)
             return self._bounds
 
     def _merged_if_worthwhile(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -81,9 +88,6 @@ class _Table:
             return rows
         keys = cast("int", identities(rows, self.summary.keys).approx_n_unique())
         return self.summary.merge(rows) if 2 * keys < rows.height else rows
-
-    def _shards_of(self, rows: pl.DataFrame) -> NDArray[np.uint8]:
-        return rows[[self.summary.shard_by]].select(self.summary.shard()).to_series().to_numpy()
 
 
 class LocalStore:
@@ -126,7 +130,7 @@ class LocalStore:
         """The results come in the order of the shards."""
         groups = self._groups()
         if only is not None and only.count() and len(groups) > 1:
-            wanted = set(only.to_frame().select(shard_of(pl.first()).unique()).to_series())
+            wanted = set(np.unique(_shards_of(only.drop_nulls())).tolist())
             shares = filter(None, (wanted.intersection(group) for group in groups))
             groups = [range(min(share), max(share) + 1) for share in shares]
         return in_parallel(lambda it: work(self._shard(it)), groups, self._threads)
