@@ -9,12 +9,12 @@ take 6.4 GB. They are built in the work folder, unless it has them from an earli
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from benchmarks.tile_capture import write_manyflows, write_mixed
 from benchmarks.timing import (
     TOCSIN,
     Command,
@@ -37,12 +37,13 @@ READ_FILE = (
 def build_input(kind: str, folder: Path, tiles: Path | None, packets: int) -> Path:
     path = folder / f"{kind}.pcap"
     if not path.exists():
-        if kind == "mixed" and tiles is None:
-            raise SystemExit(f"To build {path}, name a folder of captures with --tile.")
-        sources = sorted(tiles.iterdir()) if tiles and kind == "mixed" else []
         draft = path.with_suffix(".part")
-        command = [sys.executable, HERE / "tile_capture.py", kind, draft, *sources]
-        subprocess.run([*command, f"--packets={packets}"], stdout=sys.stderr, check=True)
+        if kind == "manyflows":
+            write_manyflows(draft, packets)
+        elif tiles:
+            write_mixed(draft, sorted(tiles.iterdir()), packets)
+        else:
+            raise SystemExit(f"To build {path}, name a folder of captures with --tile.")
         draft.rename(path)
     return path
 
