@@ -40,7 +40,7 @@ class Repeats:
         flows, queries = self.new_flows(batch.flows), self.new_queries(batch.queries)
         identity = ("sender_ip", "sender_mac", "target_ip", "is_reply")
         arp = self._new(batch.arp, "repeated_arp", *identity)
-        return Batch(flows, queries, arp, batch.host_names)
+        return replace(batch, flows=flows, queries=queries, arp=arp)
 
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
         is_one_tool = self._slack == SAME_TOOL_SLACK

@@ -1,0 +1,22 @@
+"""The `login` event."""
+
+import polars as pl
+
+from tocsin.records.events.event_type import EventType
+from tocsin.records.schema import Column
+
+LOGIN = EventType(
+    "login",
+    "An attempt to log in, or to get a Kerberos ticket. No secret is kept.",
+    Column("protocol", pl.String(), "`kerberos`, `ntlm`, `ssh`, `ftp`, `http`, `mysql`, ..."),
+    Column("user", pl.String(), "The account, without its domain."),
+    Column("domain", pl.String(), "Its domain or realm."),
+    Column("success", pl.Boolean(), "Null where the outcome cannot be told."),
+    Column("method", pl.String(), "`AS` or `TGS` for Kerberos; `basic`, `ntlmv2`, `plain`, ..."),
+    Column("service", pl.String(), "The service that a Kerberos ticket is for."),
+    Column("cipher", pl.String(), "That of the ticket, such as `rc4-hmac`."),
+    Column("error", pl.String(), "The protocol's name or code for the failure."),
+    Column("workstation", pl.String(), "The name that the client gives for itself."),
+    Column("client_software", pl.String(), "The client's banner."),
+    Column("server_software", pl.String(), "The server's banner."),
+)
