@@ -13,6 +13,7 @@ from tocsin.features.summary import Store, Summary, gather, minute_of
 from tocsin.records import flow
 from tocsin.records.address import Prefix
 from tocsin.records.batch import Batch
+from tocsin.verdict.tuning import Tuning
 
 _LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
 _COUNTS = (
@@ -76,9 +77,10 @@ class Site:
     has_arp: bool
     is_sampled: bool  # Most flows come from sampled packets.
     hears_replies: bool  # False where the sensor sees one direction, so silence means nothing.
+    tuning: Tuning
 
 
-def survey(store: Store, home: Sequence[Prefix] = ()) -> Site:
+def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = None) -> Site:
     minutes = gather(store, lambda shard: shard[COVERAGE]).sort("minute")
     reach = pl.col("last").cum_max()
     lulls = (pl.col("first") - reach.shift()).dt.total_seconds(fractional=True)
@@ -103,4 +105,5 @@ def survey(store: Store, home: Sequence[Prefix] = ()) -> Site:
         has_arp=total["arp"] > 0,
         is_sampled=is_sampled,
         hears_replies=not is_sampled and total["one_way"] <= 10 + total["two_way"],
+        tuning=tuning or Tuning(),
     )

@@ -43,7 +43,9 @@ def blind_spots(detection: Detection) -> list[str]:
 
 
 def described(evidence: Evidence) -> str:
-    """`ports tried: 1,021 (usual: 1 to 3)`."""
+    """`ports tried: 1,021 (usual: 1 to 3)`, or for a signal `+2.1 no look-up led to it`."""
+    if evidence.weight is not None:
+        return f"{evidence.weight:+.1f} {evidence.value}"
     usual = "" if evidence.usual is None else f" (usual: {quantity(evidence.usual, evidence.unit)})"
     return f"{evidence.name}: {quantity(evidence.value, evidence.unit)}{usual}"
 

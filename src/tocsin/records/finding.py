@@ -28,6 +28,7 @@ class Evidence:
     value: float | str
     unit: str = ""
     usual: float | str | None = None
+    weight: float | None = None  # For a signal: the log-odds that it added to the verdict.
 
 
 @dataclass(frozen=True)
@@ -82,3 +83,5 @@ class Finding:
     chart: Chart | None = None
     packets: int | None = None  # That the accused sent, where that is the attack.
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
+    log_odds: float | None = None  # Of a scorecard's verdict,
+    signals: tuple[tuple[str, float], ...] = ()  # with the level of each signal that holds.

@@ -33,6 +33,8 @@ class Incident:
     names: dict[str, str] = field(default_factory=dict)  # Of hosts, from DHCP and DNS.
     packets: int | None = None  # That the accused sent, where that is the attack.
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
+    log_odds: float | None = None  # Of a scorecard's verdict,
+    signals: dict[str, float] = field(default_factory=dict)  # with the level of each signal.
 
     @property
     def level(self) -> Severity:

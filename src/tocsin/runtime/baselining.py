@@ -24,7 +24,7 @@ from tocsin.triage.stories import without_side_alerts
 
 def learn_baseline(store: Store, settings: Settings) -> Model:
     """From a store with the summaries of the pipeline that these settings give without a model."""
-    site = survey(store, settings.home)
+    site = survey(store, settings.home, settings.tuning)
     baseline, _ = learn(store, site, settings)
     if baseline.usual is None:
         raise TocsinError("There is too little traffic to learn a baseline from.")

@@ -113,7 +113,7 @@ def _services(store: Store, channels: pl.DataFrame, own: str, other: str) -> lis
 
 
 def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, list[Opinion], Site]:
-    site = survey(store, pipeline.settings.home)
+    site = survey(store, pipeline.settings.home, pipeline.settings.tuning)
     results = [find([detector], site, store) for detector in pipeline.detectors]
     unjudged = {name: why for _, reasons in results for name, why in reasons.items()}
     detection = pipeline.triage([f for found, _ in results for f in found], site, store, unjudged)

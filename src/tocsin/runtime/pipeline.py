@@ -46,7 +46,7 @@ class Pipeline:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:
-        site = survey(store, self.settings.home)
+        site = survey(store, self.settings.home, self.settings.tuning)
         findings, unjudged = find(self.detectors, site, store)
         return self.triage(findings, site, store, unjudged)
 

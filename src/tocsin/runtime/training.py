@@ -72,7 +72,7 @@ def train_on_traffic(batches: Iterable[Batch], how: TrafficTraining) -> dict[str
             everything.add(batch)
             is_attack = (types != BENIGN).fill_null(False)
             without_attacks.add(replace(batch, flows=batch.flows.filter(~is_attack)))
-        site = survey(everything, how.settings.home)
+        site = survey(everything, how.settings.home, how.settings.tuning)
         _check_labels(found, site, how)
         baseline, flagged = learn(without_attacks, site, how.settings)
         flows = _Flows(everything, view, site, bool(found - {BENIGN}), flagged)

@@ -53,7 +53,7 @@ def judge(pipeline: Pipeline, view: View) -> Judgement:
 
 
 def _failures(pipeline: Pipeline, store: Store) -> dict[str, str]:
-    site, failures = survey(store, pipeline.settings.home), {}
+    site, failures = survey(store, pipeline.settings.home, pipeline.settings.tuning), {}
     for detector in pipeline.detectors:
         try:
             find([detector], site, store)

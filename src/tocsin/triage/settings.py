@@ -2,13 +2,14 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tocsin.errors import TocsinError
 from tocsin.records.address import Prefix, parse_networks
 from tocsin.triage.allow_list import Allowance, plain_domain
+from tocsin.verdict.tuning import Tuning
 
 _TYPE_NAMES = {list: "a list", dict: "a table", str: "text in quotes", int: "a whole number"}
 _ALLOWANCE = dict.fromkeys(Allowance.__dataclass_fields__, str) | {"port": int}
@@ -20,6 +21,7 @@ class Settings:
     allow: tuple[Allowance, ...] = ()
     bad_addresses: tuple[Prefix, ...] = ()
     bad_domains: tuple[str, ...] = ()
+    tuning: Tuning = field(default_factory=Tuning)
 
 
 def read_settings(path: Path) -> Settings:

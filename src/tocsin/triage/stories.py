@@ -62,6 +62,8 @@ def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
         chart=finding.chart,
         packets=finding.packets,
         probe_flags=finding.probe_flags,
+        log_odds=finding.log_odds,
+        signals=dict(finding.signals),
         names={host: names[host] for host in hosts if host in names},
     )
 

@@ -1,0 +1,90 @@
+"""An additive model of log-odds: each signal that holds adds its weight."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from tocsin.records.finding import Evidence, Severity
+from tocsin.verdict.tuning import Option, Tuning
+
+LOG_ODDS = "log_odds"  # The column of the verdict. From 0, a subject is `medium`.
+LOW_FROM = Option("verdict.low_from", -2.0, "The log-odds from which a subject is `low`.")
+_MAX_REASONS, _MIN_WEIGHT_SHOWN = 8, 0.05
+
+
+def ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
+    """0 at `start` and 1 at `full`, straight between them and level beyond. May fall."""
+    return ((value.cast(pl.Float64) - start) / (full - start)).clip(0, 1)
+
+
+def log_ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
+    """A ramp on which each doubling counts the same. Both ends are above 0."""
+    return ramp(value.cast(pl.Float64).log(), math.log(start), math.log(full))
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A named reason to suspect a subject or, with a negative weight, to trust it."""
+
+    name: str
+    prior: float  # Its weight before any fitting, in log-odds. Fitting keeps the sign.
+    level: pl.Expr  # Of measurements: true or false, or from 0 to 1. Null adds nothing.
+    sentence: str  # The reason in plain words. It may name measurements: "{calls:,} calls".
+
+
+@dataclass(frozen=True, eq=False)
+class Scorecard:
+    """The signals for one sort of subject. A weight's full name is `scorecard.signal`."""
+
+    name: str
+    bias: float  # The log-odds of a subject with no signal.
+    signals: tuple[Signal, ...]
+
+    @property
+    def priors(self) -> dict[str, float]:
+        own = {f"{self.name}.{signal.name}": signal.prior for signal in self.signals}
+        return {f"{self.name}.bias": self.bias, **own}
+
+    def weights(self, tuning: Tuning) -> dict[str, float]:
+        return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}
+
+    def scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
+        """Add each signal's level, in a column with its weight's name, and the `log_odds`."""
+        levels = {
+            f"{self.name}.{it.name}": it.level.cast(pl.Float64).fill_nan(0).fill_null(0)
+            for it in self.signals
+        }
+        weights = self.weights(tuning)
+        total = pl.sum_horizontal(pl.col(name) * weights[name] for name in levels)
+        # Rounded, so that the order of a sum cannot decide a verdict.
+        log_odds = (total + weights[f"{self.name}.bias"]).round(6).alias(LOG_ODDS)
+        return measurements.lazy().with_columns(**levels).with_columns(log_odds).collect()
+
+    def reasons(self, row: Mapping[str, Any], tuning: Tuning) -> tuple[Evidence, ...]:
+        """The largest terms of a scored row, those that accuse first."""
+        weights = self.weights(tuning)
+        terms = [
+            (row[name] * weights[name], signal)
+            for signal in self.signals
+            if abs(row[name := f"{self.name}.{signal.name}"] * weights[name]) >= _MIN_WEIGHT_SHOWN
+        ]
+        largest = sorted(terms, key=lambda term: -abs(term[0]))[:_MAX_REASONS]
+        return tuple(
+            Evidence(it.name.replace("_", " "), it.sentence.format_map(row), weight=round(term, 2))
+            for term, it in sorted(largest, key=lambda term: -term[0])
+        )
+
+    def verdict(self, row: Mapping[str, Any], tuning: Tuning, *facts: Evidence) -> dict[str, Any]:
+        """The fields of a `Finding` that a scored row decides. `facts` follow its reasons."""
+        log_odds = row[LOG_ODDS]
+        excess = log_odds if log_odds >= 0 else max(log_odds - tuning[LOW_FROM], 0)
+        return {
+            "severity": Severity.MEDIUM if log_odds >= 0 else Severity.LOW,
+            "strength": excess / (excess + 4),
+            "evidence": (*self.reasons(row, tuning), *facts),
+            "log_odds": round(log_odds, 3),
+            "signals": tuple((n, round(row[n], 3)) for n in self.priors if row.get(n)),
+        }

@@ -1,0 +1,42 @@
+"""All that can be changed about a verdict: weights, named options, and lists of known things."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Option:
+    """A number that is set by hand, and that the settings file can change."""
+
+    name: str
+    default: float
+    meaning: str
+
+
+@cache
+def shipped(name: str) -> dict[str, Any]:
+    """One of the TOML files beside this one."""
+    return tomllib.loads(files(__package__).joinpath(name).read_text(encoding="utf-8"))
+
+
+def shipped_weights() -> dict[str, float]:
+    cards = shipped("weights.toml").get("weights", {})
+    return {f"{card}.{name}": value for card, own in cards.items() for name, value in own.items()}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    weights: Mapping[str, float] = field(default_factory=shipped_weights)  # Or else the prior.
+    options: Mapping[str, float] = field(default_factory=dict)
+    knowledge: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # Added to each list.
+
+    def __getitem__(self, option: Option) -> float:
+        return self.options.get(option.name, option.default)
+
+    def known(self, name: str) -> list[Any]:
+        """A list of `knowledge.toml`, such as `vendor_domains`, with the user's additions."""
+        return [*shipped("knowledge.toml")[name], *self.knowledge.get(name, ())]
