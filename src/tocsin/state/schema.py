@@ -65,14 +65,31 @@ CREATE TABLE promotions (
 )
 """
 
+# `level` is the worst severity that a destination has been sent, or 0. `deferred` orders retries.
+_DELIVERIES = """
+CREATE TABLE deliveries (
+    incident TEXT REFERENCES incidents (id) ON DELETE CASCADE, destination TEXT,
+    level INTEGER NOT NULL DEFAULT 0, deferred INTEGER, PRIMARY KEY (incident, destination)
+) WITHOUT ROWID;
+CREATE INDEX deferred_deliveries ON deliveries (destination, deferred) WHERE deferred IS NOT NULL;
+INSERT INTO deliveries (incident, destination, level)
+    SELECT id, destination, min(CAST(score AS INTEGER), 4)
+    FROM incidents JOIN outbox ON revision <= delivered
+"""
+
 
 def _create(database: Database) -> None:
     for statement in _FIRST_TABLES.split(";"):
         database.rows(statement)
 
 
+def _to_version_2(database: Database) -> None:
+    for statement in _DELIVERIES.split(";"):
+        database.rows(statement)
+
+
 # Step n takes a directory from version n to n + 1. Add steps; never edit one that was released.
-MIGRATIONS: list[Callable[[Database], None]] = [_create]
+MIGRATIONS: list[Callable[[Database], None]] = [_create, _to_version_2]
 
 
 def pending_migrations(database: Database) -> range:
