@@ -10,10 +10,14 @@ ANNOUNCEMENT = EventType(
     "announcement",
     "A host's word on who is who. Here `src_ip` is the host that says it.",
     Column("protocol", pl.String(), "`dhcp`, `dhcpv6`, `nbns`, `llmnr`, `mdns` or `ndp`."),
-    Column("message", pl.String(), "`offer`, `ack`, `answer`, `registration`, `router`, ..."),
+    Column(
+        "message", pl.String(), "`offer`, `ack`, `answer`, `registration`, `router`, `neighbor`."
+    ),
     Column("name", pl.String(), "The name that it answers for, in lower case."),
     Column("address", ADDRESS, "The address that it gives for that name, or leases."),
     Column("mac", pl.UInt64(), "The hardware address that goes with `address`."),
     Column("router", ADDRESS, "The router that it names."),
     Column("resolver", ADDRESS, "The first DNS server that it names."),
+    Column("server", ADDRESS, "The DHCP server's identifier, which a relay passes on."),
+    Column("lifetime", pl.UInt32(), "Seconds for which it holds. A router with 0 offers no route."),
 )

@@ -9,14 +9,20 @@ LOGIN = EventType(
     "login",
     "An attempt to log in, or to get a Kerberos ticket. No secret is kept.",
     Column("protocol", pl.String(), "`kerberos`, `ntlm`, `ssh`, `ftp`, `http`, `mysql`, ..."),
-    Column("user", pl.String(), "The account, without its domain."),
+    Column("user", pl.String(), "The account, without its domain. Empty if anonymous."),
     Column("domain", pl.String(), "Its domain or realm."),
     Column("success", pl.Boolean(), "Null where the outcome cannot be told."),
     Column("method", pl.String(), "`AS` or `TGS` for Kerberos; `basic`, `ntlmv2`, `plain`, ..."),
-    Column("service", pl.String(), "The service that a Kerberos ticket is for."),
+    Column("service", pl.String(), "What a Kerberos ticket or NTLMv2 response is for: `cifs/fs1`."),
     Column("cipher", pl.String(), "That of the ticket, such as `rc4-hmac`."),
-    Column("error", pl.String(), "The protocol's name or code for the failure."),
+    Column("error", pl.String(), "The failure: `KDC_ERR_PREAUTH_FAILED`, `LOGON_FAILURE`, `530`."),
     Column("workstation", pl.String(), "The name that the client gives for itself."),
     Column("client_software", pl.String(), "The client's banner."),
     Column("server_software", pl.String(), "The server's banner."),
+    Column("carrier", pl.String(), "What carried NTLM: `smb`, `rpc`, `ldap`, `http`, `mssql`."),
+    Column(
+        "server", pl.String(), "The NetBIOS name of the server whose NTLM challenge it answers."
+    ),
+    Column("offered_ciphers", pl.String(), "Those that a Kerberos client accepts, with commas."),
+    Column("preauthenticated", pl.Boolean(), "A Kerberos `AS` request held proof of the key."),
 )

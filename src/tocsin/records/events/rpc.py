@@ -11,4 +11,6 @@ RPC = EventType(
     Column("interface", pl.String(), "Its usual name, such as `svcctl`, or else its UUID."),
     Column("operation", pl.String(), "Its usual name, such as `CreateServiceW`, or its number."),
     Column("pipe", pl.String(), "The named pipe that carried it."),
+    Column("auth_level", pl.UInt8(), "1 is none at this layer, 2 connect, 5 signed, 6 encrypted."),
+    Column("anomaly", pl.String(), "`weak_challenge`: a Netlogon challenge of one repeated byte."),
 )
