@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from tocsin.errors import TocsinError
-from tocsin.outputs.guidance import KINDS
+from tocsin.kinds import declared
 from tocsin.records.finding import Severity
 from tocsin.sources.narrowing import parse_moment
 from tocsin.state.directory import State
@@ -60,7 +60,7 @@ def wanted(
 
 def kinds(state: State) -> list[str]:
     """The built-in ones, and those that plugged-in detectors have stored."""
-    return list(dict.fromkeys([*KINDS, *state.incidents.kinds()]))
+    return list(dict.fromkeys([*declared(), *state.incidents.kinds()]))
 
 
 def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:

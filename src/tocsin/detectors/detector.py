@@ -49,6 +49,11 @@ class Detector(ABC):
     name: str
     reads: tuple[Summary, ...]
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds that it reports. The sensor runs it at once if all of them are urgent."""
+        return (self.name,)
+
     def lacks(self, site: Site) -> str | None:
         """Why this input cannot be judged, if it cannot."""
         return None if site.flows else "the input has no flows"

@@ -37,6 +37,7 @@ def _sure_stories(stories: pl.DataFrame, site: Site, store: Store) -> set[int]:
 
 class Exhaustion(Detector):
     name = "slow flood"
+    kinds = ("flood",)
     reads = (CONTACTS,)
 
     def lacks(self, site: Site) -> str | None:

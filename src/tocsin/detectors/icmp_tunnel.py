@@ -29,6 +29,7 @@ _is_echo = is_icmp & pl.col("port").is_in([0, 8, 128, 129])
 
 class IcmpTunnel(Detector):
     name = "ICMP tunnel"
+    kinds = ("exfiltration",)
     reads = (CONTACTS,)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:

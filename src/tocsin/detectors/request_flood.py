@@ -32,6 +32,7 @@ _connections, _packets = pl.col("dialogues"), pl.col("src_packets")
 
 class RequestFlood(Detector):
     name = "request flood"
+    kinds = ("flood",)
     reads = (CONTACTS,)
 
     def lacks(self, site: Site) -> str | None:

@@ -75,6 +75,7 @@ class ListedHosts(Detector):
 
 class ListedDomains(Detector):
     name = "watchlist of domains"
+    kinds = ("watchlist",)
     reads = (QUERIES,)
 
     def __init__(self, domains: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, TextIO
 
 import tocsin
+from tocsin.kinds import kind_of
 from tocsin.outputs.ends import ends, protocol
 from tocsin.outputs.guidance import next_steps, technique_name, title
 from tocsin.outputs.json_lines import write_events
@@ -23,7 +24,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 def _finding(incident: Incident) -> dict[str, Any]:
     start, end = _milliseconds(incident.start), _milliseconds(incident.end)
-    is_learned = incident.kind in ("anomaly", "classified")
+    is_learned = kind_of(incident.kind).is_learned
     return {
         "activity_id": _CREATE,
         "activity_name": "Create",

@@ -9,6 +9,7 @@ from itertools import groupby
 
 import polars as pl
 
+from tocsin.kinds import kind_of
 from tocsin.outputs.eve import PRIORITIES
 from tocsin.outputs.false_alerts import false_alerts
 from tocsin.outputs.guidance import title
@@ -22,12 +23,6 @@ from tocsin.records.wording import counted
 
 _SIDS = range(1_000_000_000, 2_000_000_000)  # Far above those of published rule sets.
 _LONGEST_LIST = 3_000  # Characters. Suricata reads no more than 8,192 of a rule.
-_CLASSES = {
-    "scan": "network-scan",
-    "flood": "attempted-dos",
-    "brute_force": "attempted-user",
-    **dict.fromkeys(("beacon", "dga", "dns_tunnel"), "trojan-activity"),
-}
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,7 @@ def _rule(signature: Signature, incident: Incident, alerts: int) -> Rule:
     facts = [("tocsin_id", incident.id), *(("mitre_technique_id", t) for t in incident.techniques)]
     text = (
         f'{_detection(signature)} msg:"{_plain(message)}"; '
-        f"classtype:{_CLASSES.get(incident.kind, 'bad-unknown')}; "
+        f"classtype:{kind_of(incident.kind).rule.classtype}; "
         f"priority:{PRIORITIES[incident.severity]}; "
         f"metadata:{', '.join(f'{key} {_plain(value)}' for key, value in facts)}; "
         f"sid:{sid}; rev:1;)"

@@ -8,15 +8,13 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from tocsin.features.home import PRIVATE
+from tocsin.kinds import kind_of
 from tocsin.outputs.ends import REFLECTION
 from tocsin.records.flow import TcpFlag
 from tocsin.records.incident import Incident
 from tocsin.records.selector import name_pattern, under
 
 _WINDOWS = (60, 600, 3_600, 86_400)
-# The least and the most matches that a threshold asks for.
-_COUNTS = {"scan": (10, 100), "flood": (250, 5_000), "brute_force": (5, 50), "dga": (10, 50)}
-_OTHER_COUNTS = (3, 1_000)
 _SYN_FLOODS = {"T1499.001", "T1499.002"}
 _NAME_BUFFERS = {"dns": "dns.query", "tls": "tls.sni", "http": "http.host"}
 _PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)
@@ -59,13 +57,13 @@ class Signature:
 
 def signatures(incident: Incident) -> list[Signature]:
     """One for each protocol or name. None for ARP, which Suricata's rules do not see."""
-    selector = incident.selector
+    selector, template = incident.selector, kind_of(incident.kind).rule
     if domains := [name for name in selector.domains if not re.fullmatch(r"[\d.:]+", name)]:
         protocols = ["dns"] if selector.names_in == "dns" else list(_NAME_BUFFERS)
         named = [_by_name(protocol, domain) for domain in domains for protocol in protocols]
-        plain = filter(_PLAIN_NAME.fullmatch, domains if incident.kind == "dns_tunnel" else ())
+        plain = filter(_PLAIN_NAME.fullmatch, domains if template.match == "tunnel" else ())
         return named + list(map(_joined_late, plain))
-    if incident.kind == "dga":
+    if template.match == "nxdomain":
         answers = Signature("udp", _NO_SUCH_NAME, (), (53,), selector.sources, track="dst")
         return [_with_threshold(answers, incident, incident.flows)]
     protocols = list(selector.protocols or ("tcp", "udp", "icmp"))
@@ -98,28 +96,27 @@ def _joined_late(domain: str) -> Signature:
 
 
 def _by_behaviour(incident: Incident, protocol: str, protocols: int) -> Signature:
-    kind, selector = incident.kind, incident.selector
+    selector, template = incident.selector, kind_of(incident.kind).rule
     opening = _SYN if protocol == "tcp" else _ANY
     seen = Signature(protocol, opening, selector.sources, (), selector.targets, selector.ports)
     events = incident.flows
-    if kind == "beacon":
+    if template.match == "server":
         return replace(seen, senders=()) if _is_outside(selector.targets) else seen
-    if kind == "watchlist":
+    if template.match == "contact":
         return seen
-    if kind == "exfiltration":
+    if template.match == "upload":
         is_ping = protocol.startswith("icmp")
         return replace(seen, count=20) if is_ping else replace(seen, match=_LARGE, count=500)
-    if kind == "flood":
+    if template.match == "flood":
         seen = _flood(seen, incident)
         events = incident.packets or events
         events //= 1 if protocol == "tcp" else _FRAGMENTS
     flags = incident.probe_flags
     if protocol == "tcp" and flags is not None and not flags & TcpFlag.SYN:
         seen = replace(seen, match=_PROBE)
-    # Whoever does this to these ports of these hosts next is as unwelcome.
-    if kind in ("flood", "brute_force") and selector.ports and selector.targets:
+    if template.any_sender and selector.ports and selector.targets:
         seen = replace(seen, senders=())
-    if kind == "flood" or incident.source_count > incident.target_count:
+    if template.match == "flood" or incident.source_count > incident.target_count:
         seen = replace(seen, track="dst")
     hosts = incident.target_count if seen.track == "dst" else incident.source_count
     return _with_threshold(seen, incident, events / protocols / max(hosts, 1))
@@ -133,7 +130,7 @@ def _flood(seen: Signature, incident: Incident) -> Signature:
 
 def _with_threshold(seen: Signature, incident: Incident, events: float) -> Signature:
     """Half of what the incident's busiest window must have held, in the shortest that serves."""
-    least, most = _COUNTS.get(incident.kind, _OTHER_COUNTS)
+    least, most = kind_of(incident.kind).rule.counts
     lasted = (incident.end - incident.start).total_seconds()
     halves = {seconds: int(events / (lasted // seconds + 1) / 2) for seconds in _WINDOWS}
     needed = min(least, halves[_WINDOWS[-1]])

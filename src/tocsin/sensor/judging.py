@@ -2,30 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tocsin.detectors.arp_spoofing import ArpSpoofing
-from tocsin.detectors.brute_force import BruteForce
-from tocsin.detectors.exhaustion import Exhaustion
-from tocsin.detectors.flood import Flood
-from tocsin.detectors.request_flood import RequestFlood
-from tocsin.detectors.scan import Scan
-from tocsin.detectors.watchlist import ListedDomains, ListedHosts
 from tocsin.features.site import survey
 from tocsin.features.summary import Store
+from tocsin.kinds import kind_of
 from tocsin.records.detection import Detection
 from tocsin.runtime.pipeline import Pipeline, find
 from tocsin.sensor.history import View
-
-# These cannot wait, and need no more than the last minutes to be right.
-URGENT = (
-    Scan,
-    Flood,
-    RequestFlood,
-    Exhaustion,
-    BruteForce,
-    ArpSpoofing,
-    ListedHosts,
-    ListedDomains,
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +17,9 @@ class Judgement:
 
 
 def urgent_part(pipeline: Pipeline) -> Pipeline:
-    return replace(pipeline, detectors=[it for it in pipeline.detectors if isinstance(it, URGENT)])
+    """The detectors that cannot wait, and need no more than the last minutes to be right."""
+    urgent = [it for it in pipeline.detectors if all(kind_of(kind).is_urgent for kind in it.kinds)]
+    return replace(pipeline, detectors=urgent)
 
 
 def judge(pipeline: Pipeline, view: View) -> Judgement:

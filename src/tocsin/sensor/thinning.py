@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from tocsin.features.summary import minute_of
+from tocsin.kinds import kind_of
 from tocsin.records.address import ADDRESS
 from tocsin.records.finding import MOST_HOSTS_LISTED, Evidence
 from tocsin.records.incident import Incident
@@ -63,7 +64,9 @@ class Thinner:
     def qualified(self, incident: Incident) -> Incident:
         """Say so if a flood had more sources than were kept."""
         first, last = (moment.timestamp() // 3600 for moment in (incident.start, incident.end))
-        is_wide_flood = incident.kind == "flood" and incident.source_count > MOST_HOSTS_LISTED
+        is_wide_flood = (
+            kind_of(incident.kind).is_volumetric and incident.source_count > MOST_HOSTS_LISTED
+        )
         if not (is_wide_flood and any(first <= hour <= last for hour in self.hours)):
             return incident
         note = Evidence("sources kept", "a sample, as so many were used once and probably forged")

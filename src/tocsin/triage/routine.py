@@ -11,6 +11,7 @@ from tocsin.features.contacts import CONTACTS
 from tocsin.features.profiles import is_call
 from tocsin.features.site import COVERAGE, Site
 from tocsin.features.summary import HOUR, Shard, Store, gather
+from tocsin.kinds import kind_of
 from tocsin.learning.baseline import Baseline, Channels, Habit
 from tocsin.records.address import to_number
 from tocsin.records.address_text import to_words
@@ -23,7 +24,6 @@ _MOST_OF = 0.6
 _LEAST_DAYS = 3  # On which a nightly job must have run.
 _CHANNEL_HOURS, _MOST_CHANNELS = 4, 200  # The second is for each host.
 _MOST_GROWTH = 4  # Beyond this many times the flows of training, it is something else.
-_NEVER_ROUTINE = ("watchlist", "anomaly", "classified")  # The last two have had their own say.
 
 
 def belongs_to(finding: Finding, site: Site) -> pl.Expr:
@@ -52,7 +52,7 @@ def find_habits(findings: Sequence[Finding], store: Store, site: Site) -> dict[F
     lasting = [
         finding
         for finding in findings
-        if finding.kind not in _NEVER_ROUTINE
+        if kind_of(finding.kind).can_be_routine
         and _seconds(finding) >= _MOST_OF * period
         and _is_lone(finding, firm)
     ]
@@ -147,18 +147,19 @@ def _habit(finding: Finding, hours: int) -> Habit:
 
 def _routine_hours(finding: Finding, baseline: Baseline) -> int:
     """In how many hours of training the same was seen, if in enough."""
-    if finding.kind in _NEVER_ROUTINE:
+    if not kind_of(finding.kind).can_be_routine:
         return 0
     if hours := [habit.hours for habit in baseline.habits if _continues(finding, habit)]:
         return max(hours)
     # A known channel explains regular calls, but not guessing or an upload over it.
-    return _channel_hours(finding, baseline.channels) if finding.kind == "beacon" else 0
+    return _channel_hours(finding, baseline.channels) if kind_of(finding.kind).is_channel else 0
 
 
 def _continues(finding: Finding, habit: Habit) -> bool:
     ports, domains = finding.selector.ports, finding.selector.domains
     # A beacon grows surer merely by going on. Anything else that is worse than it was has changed.
-    is_worse = finding.severity > Severity.LOW and not habit.was_medium and finding.kind != "beacon"
+    has_risen = finding.severity > Severity.LOW and not habit.was_medium
+    is_worse = has_risen and not kind_of(finding.kind).is_channel
     return (
         finding.kind == habit.finding_kind
         and not is_worse

@@ -9,6 +9,7 @@ from typing import Any
 from tocsin.errors import TocsinError
 from tocsin.records.address import Prefix, parse_networks
 from tocsin.triage.allow_list import Allowance, plain_domain
+from tocsin.triage.tuning_settings import TUNING_SECTIONS, read_tuning
 from tocsin.verdict.tuning import Tuning
 
 _TYPE_NAMES = {list: "a list", dict: "a table", str: "text in quotes", int: "a whole number"}
@@ -27,7 +28,8 @@ class Settings:
 def read_settings(path: Path) -> Settings:
     try:
         top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        _check(top, "the file", {"home": list, "allow": list, "watchlist": dict})
+        sections = dict.fromkeys(("watchlist", *TUNING_SECTIONS), dict)
+        _check(top, "the file", {"home": list, "allow": list, **sections})
         watchlist = top.get("watchlist", {})
         _check(watchlist, "[watchlist]", {"addresses": list, "domains": list})
         for rule in top.get("allow", ()):
@@ -37,6 +39,7 @@ def read_settings(path: Path) -> Settings:
             allow=tuple(Allowance(**rule) for rule in top.get("allow", ())),
             bad_addresses=parse_networks(watchlist.get("addresses", ())),
             bad_domains=tuple(plain_domain(str(name)) for name in watchlist.get("domains", ())),
+            tuning=read_tuning(top),
         )
     except OSError as error:
         raise TocsinError(f"{path}: {error.strerror}.") from error

@@ -6,35 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 
+from tocsin.kinds import kind_of
 from tocsin.records.finding import Evidence, Finding, Hosts, Severity
 from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
 from tocsin.records.wording import listed
 
-LEARNED = frozenset({"anomaly", "classified"})
-# What each kind of attack also looks like, between the same hosts.
-_SIDE_ALERTS = {
-    "scan": {"beacon"},
-    "flood": {"scan", "beacon", "exfiltration", "brute_force"},
-    "brute_force": {"beacon"},
-    "dns_tunnel": {"beacon", "exfiltration", "dga", "flood"},
-    "dga": {"beacon"},
-}
-_ANSWERED = ("scan", "flood")  # The kinds whose victims send much in reply.
 _MOST_REPLIES = 3  # Packets, for each that was sent.
 _REFLECTION = "T1498.002"
-_STAGES = {
-    "scan": "discovery",
-    "brute_force": "credential access",
-    "arp_spoofing": "credential access",
-    "beacon": "command and control",
-    "dga": "command and control",
-    "dns_tunnel": "command and control",
-    "watchlist": "command and control",
-    "exfiltration": "exfiltration",
-    "flood": "impact",
-}
-_OFTEN_INNOCENT = ("beacon", "dns_tunnel", "exfiltration")  # When they are low.
 _MOST_TOLD_APART, _MOST_FAINT_APART = 5, 3
 _SAME_TIME, _SAME_ATTACK = timedelta(minutes=2), timedelta(days=1)
 
@@ -82,7 +61,7 @@ def without_side_alerts(findings: Iterable[Finding]) -> list[Finding]:
 
     def is_explained(side: Finding) -> bool:
         on_source = accusing(side.sources, of_kind.keys() - {side.kind})
-        on_target = accusing(side.targets, of_kind.keys() & _ANSWERED)
+        on_target = accusing(side.targets, (it for it in of_kind if kind_of(it).provokes_replies))
         return any(_is_echo(side, main) for main in on_source) or any(
             _is_reply(side, main) for main in on_target
         )
@@ -133,13 +112,14 @@ def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
 def _attacker(finding: Finding) -> str:
     """Whose list a finding joins. A botnet's floods and look-ups share one, as do faint ones."""
     is_lone = finding.sources.count == 1
-    if _is_faint(finding) or finding.kind == "dga" or (finding.kind == "flood" and not is_lone):
+    kind = kind_of(finding.kind)
+    if _is_faint(finding) or kind.folds_across_hosts or (kind.is_volumetric and not is_lone):
         return "many hosts"
     return str(finding.sources) if is_lone else finding.subject
 
 
 def _is_faint(finding: Finding) -> bool:
-    return finding.kind in _OFTEN_INNOCENT and finding.severity == Severity.LOW
+    return kind_of(finding.kind).folds_when_low and finding.severity == Severity.LOW
 
 
 def _as_one(findings: list[Finding]) -> Finding:
@@ -182,13 +162,14 @@ def _is_echo(side: Finding, main: Finding) -> bool:
     if not _near(main, side, _SAME_TIME):
         return False
     hit = set(main.targets.addresses)
-    if side.kind in LEARNED:
+    if kind_of(side.kind).is_learned:
         same_targets = not main.targets.complete or bool(hit & set(side.targets.addresses))
-        return main.kind != "anomaly" and main.severity >= side.severity and same_targets
+        is_specific = not kind_of(main.kind).is_unspecific
+        return is_specific and main.severity >= side.severity and same_targets
     ports = set(main.selector.ports)
-    are_same_requests = side.kind == "brute_force" and side.severity == Severity.LOW
+    are_same_requests = kind_of(side.kind).absorbed_when_low and side.severity == Severity.LOW
     return (
-        side.kind in _SIDE_ALERTS.get(main.kind, ())
+        side.kind in kind_of(main.kind).absorbs
         and (main.severity >= Severity.MEDIUM or are_same_requests)
         and (not ports or ports.issuperset(side.selector.ports or [None]))
         and hit.issuperset(side.targets.addresses[:1])
@@ -201,10 +182,10 @@ def _is_reply(side: Finding, main: Finding) -> bool:
     if not _near(main, side, _SAME_TIME):
         return False
     from_victim = not set(main.targets.addresses).isdisjoint(side.sources.addresses)
-    if side.kind in LEARNED:
+    if kind_of(side.kind).is_learned:
         return from_victim and main.severity >= side.severity
-    if side.kind == "scan":  # Some of a flood from random ports looks as if it ran the other way.
-        return main.kind == "flood" and from_victim and 2 * side.flows < main.flows
+    if side.kind in kind_of(main.kind).mirrors:
+        return from_victim and 2 * side.flows < main.flows
     could_answer = _is_icmp(side) or set(side.selector.protocols) <= set(main.selector.protocols)
     is_in_proportion = (side.packets or 0) <= _MOST_REPLIES * (main.packets or main.flows)
     return _is_backscatter(side) and not _is_backscatter(main) and could_answer and is_in_proportion
@@ -216,7 +197,8 @@ def _is_icmp(finding: Finding) -> bool:
 
 def _is_backscatter(finding: Finding) -> bool:
     """A flood of what hosts send when provoked: unasked replies, or ICMP."""
-    return finding.kind == "flood" and (_is_icmp(finding) or _REFLECTION in finding.techniques)
+    is_provoked = _is_icmp(finding) or _REFLECTION in finding.techniques
+    return kind_of(finding.kind).is_volumetric and is_provoked
 
 
 def _raised(finding: Finding, on_host: list[Finding]) -> Finding:
@@ -225,11 +207,11 @@ def _raised(finding: Finding, on_host: list[Finding]) -> Finding:
     kinds = sorted({other.kind for other in near} - {finding.kind})
     if not kinds:
         return finding
-    stages = {_STAGES[other.kind] for other in firm if other.kind in _STAGES}
+    stages = {kind_of(other.kind).tactic for other in firm} - {None}
     severity = finding.severity
     if severity >= Severity.MEDIUM and len(stages) >= 2:
         severity = Severity.CRITICAL if len(stages) >= 3 else max(severity, Severity.HIGH)
-    elif finding.kind in LEARNED and any(other.kind != finding.kind for other in firm):
+    elif kind_of(finding.kind).is_learned and any(other.kind != finding.kind for other in firm):
         severity = max(severity, Severity.MEDIUM)
     return replace(
         finding,

@@ -17,6 +17,7 @@ from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import survey
 from tocsin.features.summary import gather
 from tocsin.files import whole_file
+from tocsin.kinds import kind_of
 from tocsin.lab.traffic import cases
 from tocsin.lab.traffic.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Corpus, halves
 from tocsin.learning.model import Model
@@ -27,7 +28,6 @@ from tocsin.records.batch import Batch
 from tocsin.records.finding import Finding
 from tocsin.runtime.pipeline import find
 from tocsin.runtime.tiers import assemble, learned_tiers
-from tocsin.triage.stories import LEARNED
 
 BUDGETS = (1, 5, 20, 100, 500)
 _RATES_MARKED = (0, 1, 10, 100, 1000)
@@ -71,7 +71,7 @@ class Alarms:
                 for tier, suspects in zip(learned_tiers(model, budget), screened, strict=True):
                     odd += tier.judge(suspects, site, store)
                 incidents = pipeline.triage(named + odd, site, store, {})
-                self.counts[index] += sum(incident.kind in LEARNED for incident in incidents)
+                self.counts[index] += sum(kind_of(it.kind).is_learned for it in incidents)
         self.days += site.observed_seconds / 86_400
 
     def rates(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tocsin.detectors.behaviours import behaviours
+from tocsin.kinds import kind_of
 from tocsin.lab.traffic import cases
 from tocsin.lab.traffic.cases import BUDGET, CAMPUS, FAMILIES, Case, Corpus
 from tocsin.outputs.sheets import Table
@@ -68,6 +69,6 @@ def _is_found(case: Case, incidents: Sequence[Incident]) -> bool:
     names_a_host = {case.source, case.target} != {"-"}
     return any(
         case.is_met_by(it)
-        or (it.kind in ("anomaly", "classified") and names_a_host and case.names_hosts_of(it))
+        or (kind_of(it.kind).is_learned and names_a_host and case.names_hosts_of(it))
         for it in incidents
     )
