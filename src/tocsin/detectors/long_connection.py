@@ -36,6 +36,7 @@ _open, _end = pl.col("open"), minute_of(pl.col("last"))
 
 class LongConnection(Detector):
     name = "long connection"
+    kinds = ("beacon",)
     reads = (CONTACTS, QUERIES)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
