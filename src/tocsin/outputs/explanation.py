@@ -6,10 +6,10 @@ from datetime import datetime
 from textwrap import fill
 
 from tocsin.outputs.guidance import title
-from tocsin.outputs.phrases import period, quantity
+from tocsin.outputs.phrases import described, period, quantity
 from tocsin.outputs.sheets import Table, as_text
 from tocsin.outputs.text import printable
-from tocsin.records.explanation import Explanation, Opinion, Service
+from tocsin.records.explanation import Explanation, Opinion, Service, Subject
 from tocsin.records.finding import Evidence
 from tocsin.records.wording import counted, volume
 
@@ -20,9 +20,9 @@ _OUTCOMES = {
     "could not judge": "could not judge ({}).",
     "no finding": "no finding.",
 }
-_THRESHOLDS = (
-    "A threshold is not the whole test. A detector also weighs other signs, and excuses roles "
-    "such as resolver, proxy or file sharer."
+_LEGEND = (
+    "A score is a sum of log-odds, and from 0 it is medium. What is under a detector's first cut "
+    "is too small for detect to score."
 )
 
 
@@ -47,7 +47,7 @@ def as_words(found: Explanation) -> str:
             if services
         ),
         "\n".join(["How each detector scored it", *map(_opinion, found.opinions)]),
-        _paragraph(_THRESHOLDS),
+        _paragraph(_LEGEND),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -78,7 +78,14 @@ def _table(heading: str, services: list[Service]) -> Table:
 def _opinion(opinion: Opinion) -> str:
     outcome = _OUTCOMES[opinion.outcome].format(opinion.reason)
     lines = [_paragraph(f"{title(opinion.detector)}: {outcome}", 2)]
-    return "\n".join(lines + [_paragraph(_measure(item), 6) for item in opinion.evidence])
+    lines += [_paragraph(_measure(item), 6) for item in opinion.evidence]
+    return "\n".join([*lines, *map(_subject, opinion.subjects)])
+
+
+def _subject(it: Subject) -> str:
+    heading = f"{it.about}: {it.log_odds:+.1f}, {it.verdict}"
+    terms = [f"{it.bias:+.1f} before any signal", *map(described, it.evidence)]
+    return "\n".join([_paragraph(heading, 6), *(_paragraph(term, 10) for term in terms)])
 
 
 def _measure(item: Evidence) -> str:

@@ -24,10 +24,13 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
     incidents = list(incidents)
     width = shutil.get_terminal_size().columns if file.isatty() else _FILE_WIDTH
     paragraph = TextWrapper(width, _INDENT, _INDENT, break_on_hyphens=False).fill
+    listing = TextWrapper(width, _INDENT + "  ", _INDENT + " " * 7, break_on_hyphens=False).fill
     paint = _painter(file)
     file.write(paint(verdict(incidents), _BOLD) + "\n")
     for rank, incident in enumerate(incidents, 1):
         lines = [_heading(rank, incident, paint), paragraph(printable(incident.summary))]
+        reasons = [described(item) for item in incident.evidence if item.weight is not None]
+        lines += [listing(printable(reason)) for reason in reasons]
         if details := _details(incident):
             lines.append(paint(paragraph(printable(details)), _DIM))
         file.write("\n" + "\n".join(lines) + "\n")
@@ -59,7 +62,7 @@ def _details(incident: Incident) -> str:
     names = [
         f"{host} is {name}" for host, name in incident.names.items() if host in incident.summary
     ]
-    details = [*names, *map(described, incident.evidence)]
+    details = [*names, *(described(item) for item in incident.evidence if item.weight is None)]
     if incident.techniques:
         details.append(f"ATT&CK {', '.join(incident.techniques)}")
     return "; ".join(details)

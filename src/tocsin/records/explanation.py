@@ -9,6 +9,18 @@ from tocsin.records.finding import Evidence
 
 # "allowed" and "absorbed" are findings that triage did not show as incidents of their own.
 Outcome = Literal["incident", "allowed", "absorbed", "no finding", "could not judge"]
+Verdict = Literal["medium", "low", "no finding", "under the first cut"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A row of a detector's scored table. Triage may raise or lower its verdict afterwards."""
+
+    about: str
+    verdict: Verdict
+    log_odds: float
+    bias: float  # The log-odds before any signal.
+    evidence: tuple[Evidence, ...]  # The largest terms.
 
 
 @dataclass(frozen=True)
@@ -16,7 +28,8 @@ class Opinion:
     detector: str
     outcome: Outcome
     reason: str  # Why it could not judge, or what it found.
-    evidence: tuple[Evidence, ...]  # The host's closest approach, with thresholds as `usual`.
+    evidence: tuple[Evidence, ...]  # What a detector without a scorecard measured.
+    subjects: tuple[Subject, ...] = ()  # The host's closest, from a detector with one.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from ipaddress import ip_network
 import polars as pl
 
 from tocsin.detectors.detector import Detector, is_host
+from tocsin.detectors.scored import ScoredDetector
+from tocsin.detectors.screening import screened
 from tocsin.errors import TocsinError
 from tocsin.features.contacts import CONTACTS, totals
 from tocsin.features.disguises import with_probes_turned
@@ -119,6 +121,11 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
     detection = pipeline.triage([f for found, _ in results for f in found], site, store, unjudged)
     able = [detector for detector in pipeline.detectors if detector.name not in unjudged]
     approaches = _approaches(able, site, store, to_number(host))
+    scored = [detector for detector in able if isinstance(detector, ScoredDetector)]
+    subjects = {
+        detector.name: detector.closest(suspects, site, store, to_number(host))
+        for detector, suspects in zip(scored, screened(scored, site, store), strict=True)
+    }
     shown, opinions = {incident.id for incident in detection}, []
     for detector, (findings, _) in zip(pipeline.detectors, results, strict=True):
         name, accusing = detector.name, [f for f in findings if host in f.sources.addresses]
@@ -126,7 +133,8 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
         reason = unjudged.get(name, "")
         if accusing:
             outcome, reason = _fate(accusing, shown, pipeline, store)
-        opinions.append(Opinion(name, outcome, reason, approaches.get(name, ())))
+        measured = approaches.get(name, ()), subjects.get(name, ())
+        opinions.append(Opinion(name, outcome, reason, *measured))
     concerning = filter(Narrowing(hosts=(ip_network(host),)).concerns, detection)
     return replace(detection, incidents=list(concerning)), opinions, site
 

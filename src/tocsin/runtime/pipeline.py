@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from tocsin.detectors.detector import CannotJudge, Detector
+from tocsin.detectors.screening import screened
 from tocsin.features.disguises import DISGUISES, with_probes_turned
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
-from tocsin.features.summary import Shard, Store, Summary
+from tocsin.features.summary import Store, Summary
 from tocsin.features.summary_store import summarised
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
@@ -81,16 +82,10 @@ def find(
     unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
     able = [detector for detector in detectors if detector.name not in unjudged]
     store = with_probes_turned(store)
-
-    def screen(shard: Shard) -> list[pl.DataFrame]:
-        shard = shard.in_memory()
-        return [detector.screen(shard, site).collect() for detector in able]
-
     findings: list[Finding] = []
-    for detector, parts in zip(able, zip(*store.map(screen), strict=True), strict=True):
-        suspects = [part for part in parts if part.width]
+    for detector, suspects in zip(able, screened(able, site, store), strict=True):
         try:
-            findings += detector.judge(pl.concat(suspects), site, store) if suspects else []
+            findings += detector.judge(suspects, site, store) if suspects.width else []
         except CannotJudge as reason:
             unjudged[detector.name] = str(reason)
     return findings, unjudged

@@ -15,6 +15,7 @@ class Option:
     name: str
     default: float
     meaning: str
+    is_first_cut: bool = False  # A screen's minimum count, which `explain` lowers to 1.
 
 
 @cache
@@ -33,8 +34,11 @@ class Tuning:
     weights: Mapping[str, float] = field(default_factory=shipped_weights)  # Or else the prior.
     options: Mapping[str, float] = field(default_factory=dict)
     knowledge: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # Added to each list.
+    has_first_cut: bool = True
 
     def __getitem__(self, option: Option) -> float:
+        if option.is_first_cut and not self.has_first_cut:
+            return 1
         return self.options.get(option.name, option.default)
 
     def known(self, name: str) -> list[Any]:
