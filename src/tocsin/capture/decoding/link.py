@@ -13,11 +13,11 @@ MPLS, MPLS_MULTICAST, PPP, PPPOE = 0x8847, 0x8848, 0x880B, 0x8864
 ERSPAN_2, ERSPAN_3, FABRIC_PATH, VN_TAG, BACKBONE_BRIDGE = 0x88BE, 0x22EB, 0x8903, 0x8926, 0x88E7
 VLAN_TAGS = (0x8100, 0x88A8, 0x9100, 0x9200)
 LONGEST_802_3 = 1500  # An EtherType up to this is a length, and LLC follows.
-ANY_IP, GRE, VXLAN, GENEVE, GTP = range(0x10000, 0x10005)
+ANY_IP, GRE, VXLAN, GENEVE, GTP, VXLAN_GPE, TZSP, CAPWAP = range(0x10000, 0x10008)
 LINK = 0x20000
 
 LINK_ETHERNET, LINK_WIFI, LINK_SLL, LINK_SLL2, LINK_NFLOG = 1, 105, 113, 276, 239
-LINK_PPPOE, LINK_CISCO_HDLC, LINK_RADIOTAP, LINK_PPI = 51, 104, 127, 192
+LINK_PPPOE, LINK_CISCO_HDLC, LINK_RADIOTAP, LINK_PPI, LINK_PFLOG = 51, 104, 127, 192, 117
 LINKS_LOOPBACK, LINKS_PPP, LINKS_RAW = (0, 108), (9, 50), (12, 14, 101, 228, 229)
 
 CUT, OTHER = -TRUNCATED_LINK, -NOT_IP
@@ -76,6 +76,8 @@ def _link_header(link: int, data: Bytes, at: int, end: int) -> Step:
         return PPPOE, at
     if link == LINK_NFLOG:
         return _nflog(data, at, end)
+    if link == LINK_PFLOG:  # The header states its length without the padding.
+        return ANY_IP, at + max(4, (byte(data, at) + 3) & ~3)
     if link == LINK_WIFI:
         return _wifi(data, at, end)
     if link == LINK_RADIOTAP:
@@ -181,6 +183,28 @@ def _tunnel(layer: int, data: Bytes, at: int, end: int) -> Step:
         return be16(data, at + 2), at + 8 + 4 * (first & 0x3F)
     if layer == GTP and first >> 4 == 3 and byte(data, at + 1) == 0xFF:
         return _gtp(data, at, end)
+    if layer == VXLAN_GPE and first & 0x38 == 0x08 and byte(data, at + 3) <= 3:
+        return ANY_IP if byte(data, at + 3) in (1, 2) else ETHERNET, at + 8
+    if layer == TZSP and be16(data, at) in (0x0100, 0x0101):  # Version 1, with a packet.
+        return _tzsp(data, at, end)
+    if layer == CAPWAP and first == 0 and byte(data, at + 3) & 0x88 == 0:
+        # In clear, and neither a fragment nor a keep-alive. A flag tells 802.11 from Ethernet.
+        inner = LINK + LINK_WIFI if byte(data, at + 2) & 1 else ETHERNET
+        return inner, at + 4 * (byte(data, at + 1) >> 3)
+    return OTHER, at
+
+
+@subroutine
+def _tzsp(data: Bytes, at: int, end: int) -> Step:
+    """Tags come before the frame. Tag 0 is padding, 1 is the last, and others have a length."""
+    medium = be16(data, at + 2)
+    inner = ETHERNET if medium == 1 else LINK + LINK_WIFI if medium == 18 else OTHER
+    at += 4
+    while at + 2 <= end:
+        tag = byte(data, at)
+        if tag == 1:
+            return inner, at + 1
+        at += 1 if tag == 0 else 2 + byte(data, at + 1)
     return OTHER, at
 
 

@@ -37,6 +37,7 @@ DONE = link.OTHER
 _HOP_BY_HOP, _ROUTING, _FRAGMENT, _AUTHENTICATION, _DESTINATION = 0, 43, 44, 51, 60
 _IP_IN_IP, _IPV6_IN_IP, _GRE, _MPLS_IN_IP = 4, 41, 47, 137
 _VXLAN_PORTS, _GENEVE_PORT, _GTP_PORT = (4789, 8472), 6081, 2152
+_VXLAN_GPE_PORT, _GRE_PORT, _TZSP_PORT, _CAPWAP_PORT = 4790, 4754, 37008, 5247
 
 
 def _counterparts(*pairs: tuple[int, int]) -> np.ndarray:
@@ -166,6 +167,14 @@ def _udp(data: Bytes, header: Row) -> int:
         return link.VXLAN
     if header.dst_port == _GENEVE_PORT:
         return link.GENEVE
+    if header.dst_port == _VXLAN_GPE_PORT:
+        return link.VXLAN_GPE
+    if header.dst_port == _TZSP_PORT:
+        return link.TZSP
+    if header.dst_port == _GRE_PORT:
+        return link.GRE
+    if header.dst_port == _CAPWAP_PORT or header.src_port == _CAPWAP_PORT:
+        return link.CAPWAP
     return link.GTP if header.dst_port == _GTP_PORT or header.src_port == _GTP_PORT else DONE
 
 
