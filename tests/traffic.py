@@ -7,8 +7,10 @@ import polars as pl
 from tocsin.detectors.behaviours import behaviours
 from tocsin.records.address import to_number
 from tocsin.records.batch import Batch, resized
+from tocsin.records.events.arp import ARP
+from tocsin.records.events.dns import DNS
+from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import FLOW
-from tocsin.records.messages import ARP, HOST_NAME, QUERY
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.triage.settings import Settings
 
@@ -84,16 +86,18 @@ def named(address, name):
     return {"time": START, "address": to_number(address), "name": name, "origin": "dns"}
 
 
-def batch(flows=(), queries=(), arps=(), names=()):
-    records = zip((flows, queries, arps, names), (FLOW, QUERY, ARP, HOST_NAME), strict=True)
-    return Batch(*(pl.DataFrame(list(rows), schema=record.schema) for rows, record in records))
+def batch(flows=(), queries=(), arps=(), names=(), events=()):
+    """`events` maps other types to their rows."""
+    rows = {DNS: queries, ARP: arps, HOST_NAME: names, **dict(events)}
+    frames = {type: pl.DataFrame(list(rows[type]), schema=type.schema) for type in rows}
+    return Batch(pl.DataFrame(list(flows), schema=FLOW.schema), frames)
 
 
-def detect(flows=(), queries=(), arps=(), names=(), batch_rows=1 << 20, **settings):
+def detect(flows=(), queries=(), arps=(), names=(), events=(), batch_rows=1 << 20, **settings):
     """Run the behaviour detectors."""
     chosen = Settings(**settings)
     pipeline = Pipeline(behaviours(chosen.bad_addresses, chosen.bad_domains), chosen)
-    return pipeline.run(resized([batch(flows, queries, arps, names)], batch_rows))
+    return pipeline.run(resized([batch(flows, queries, arps, names, events)], batch_rows))
 
 
 def told(detection):

@@ -162,7 +162,8 @@ def joined(batches):
 
 
 def same(one, other):
-    return all(map(pl.DataFrame.equals, one.frames, other.frames))
+    types = {type for it in (one, other) for type, rows in it.events.items() if rows.height}
+    return one.flows.equals(other.flows) and all(one[t].equals(other[t]) for t in types)
 
 
 def read(*contents, **settings):

@@ -1,8 +1,6 @@
 import struct
-from dataclasses import replace
 from itertools import permutations
 
-import polars as pl
 import pytest
 
 from tests.capture.frames import (
@@ -12,6 +10,7 @@ from tests.capture.frames import (
     dialogue,
     ethernet,
     in_turn,
+    joined,
     pcap,
     pcapng,
     pcapng_block,
@@ -21,6 +20,7 @@ from tests.capture.frames import (
 )
 from tests.capture.samples import traffic
 from tocsin.capture.container import is_capture
+from tocsin.records.events.host_name import HOST_NAME
 
 PACKETS = traffic(1, 60)
 
@@ -107,7 +107,7 @@ def test_the_same_packets_in_another_container_count_once(threads):
         [pcapng(PACKETS), pcap(PACKETS, order=">")],
     ):
         together, tally = read(pcap(PACKETS), *copies, threads=threads, batch_rows=64)
-        assert same(replace(together, host_names=alone.host_names), alone)
+        assert same(together.with_events({HOST_NAME: alone.host_names}), alone)
         assert tally.skipped["repeated_flow"] or tally.skipped["repeated_packet"] >= len(PACKETS)
 
 
@@ -134,8 +134,7 @@ def test_an_excerpt_or_one_direction_does_not_stand_for_the_whole():
 def test_overlapping_and_unrelated_captures_each_come_out_as_they_do_alone(other):
     one = pcap(PACKETS)
     together, *alone = (read(*files)[0] for files in ((one, other), (one,), (other,)))
-    for name, frame in vars(together).items():
-        assert frame.equals(pl.concat(getattr(each, name) for each in alone).sort(pl.all()))
+    assert same(together, joined(alone))
 
 
 @pytest.mark.parametrize("lag", [-0.3, 0.3])

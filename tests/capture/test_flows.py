@@ -218,6 +218,6 @@ def test_batches_have_exactly_the_schemas_of_their_records():
     frames = [ethernet(packet) for packet in (query, answer, icmp("::1", "::2", 128))]
     content = pcap(in_turn(*frames, arp(1, CLIENT[0], SERVER[0])), 1)
     (batch,) = captures.read([Stream("x", content, lambda: io.BytesIO(content))], Reading())
-    for name, empty in vars(Batch()).items():
-        assert getattr(batch, name).schema == empty.schema
-        assert getattr(batch, name).height
+    assert batch.flows.schema == Batch().flows.schema
+    assert all(rows.schema == type.schema for type, rows in batch.events.items())
+    assert all(map(len, (batch.flows, batch.queries, batch.arp, batch.host_names)))

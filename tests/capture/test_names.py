@@ -92,7 +92,7 @@ def test_each_query_gets_its_own_response():
         udp(RESOLVER, CLIENT, dns(b"One.org", 1, answers=answers)),
     )
     records, _ = read(pcap(packets))
-    assert records.queries.drop("time").rows() == [
+    assert records.queries.drop("time", "src_port", "transport", "answers").rows() == [
         (CLIENT[0], *RESOLVER, "one.org", 1, 0, 23),
         (CLIENT[0], *RESOLVER, "two.org", 16, 3, 0),
         (CLIENT[0], *RESOLVER, "three.org", 1, None, None),

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
+from operator import methodcaller
 from random import Random
 
 import polars as pl
@@ -25,7 +26,6 @@ from tests.traffic import (
 )
 from tocsin.api.detection import plan
 from tocsin.features.summary_store import LocalStore
-from tocsin.records.batch import Batch
 from tocsin.records.flow import STATES
 
 FLAGS = ("src_flags", "dst_flags")
@@ -130,9 +130,8 @@ def test_random_traffic_gives_the_same_sound_incidents_shuffled_and_spilled(seed
         assert incident.start <= incident.end
         assert "None" not in json.dumps(incident.to_dict(), allow_nan=False)
 
-    tables = (whole.flows, whole.queries, whole.arp)
-    shuffled = [table.sample(fraction=1, shuffle=True, seed=seed) for table in tables]
+    shuffled = whole.map(lambda table: table.sample(fraction=1, shuffle=True, seed=seed))
     with LocalStore(pipeline.summaries, rows_in_memory=1_500) as store:
         for piece in range(3):
-            store.add(Batch(*(table.gather_every(3, piece) for table in shuffled)))
+            store.add(shuffled.map(methodcaller("gather_every", 3, piece)))
         assert pipeline.judge(store).incidents == incidents

@@ -3,7 +3,8 @@ import operator
 import os
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import replace
+from operator import methodcaller
 
 import polars as pl
 import pytest
@@ -13,13 +14,11 @@ from tocsin.api.detection import plan
 from tocsin.features.site import survey
 from tocsin.features.summary_store import LocalStore
 from tocsin.records.address import to_number
-from tocsin.records.batch import Batch
+from tocsin.records.batch import joined
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
-
-PARTS = [field.name for field in fields(Batch)]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +26,7 @@ def office(tmp_path_factory):
     path = tmp_path_factory.mktemp("office") / "office.pcap"
     truths = write_office(path, ATTACKS)
     batches = list(read_batches(path, Reading()))
-    whole = Batch(*(pl.concat(getattr(batch, part) for batch in batches) for part in PARTS))
+    whole = joined(batches)
     return path, truths, whole, tocsin.detect(path).incidents
 
 
@@ -47,13 +46,11 @@ def test_a_quiet_office_raises_nothing_that_needs_a_look(tmp_path):
 @pytest.mark.parametrize(("pieces", "rows_in_memory"), [(1, 10**6), (7, 10**6), (5, 3_000)])
 def test_row_order_batch_size_and_spilling_change_nothing(office, pieces, rows_in_memory):
     *_, whole, incidents = office
-    shuffled = [
-        getattr(whole, part).sample(fraction=1, shuffle=True, seed=pieces) for part in PARTS
-    ]
+    shuffled = whole.map(lambda frame: frame.sample(fraction=1, shuffle=True, seed=pieces))
     pipeline = plan()
     with LocalStore(pipeline.summaries, rows_in_memory) as store:
         for piece in range(pieces):
-            store.add(Batch(*(frame.gather_every(pieces, piece) for frame in shuffled)))
+            store.add(shuffled.map(methodcaller("gather_every", pieces, piece)))
         assert pipeline.judge(store).incidents == incidents
 
 

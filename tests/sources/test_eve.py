@@ -98,7 +98,7 @@ def test_a_query_and_its_response_are_one_query(exchange, block_bytes, save, mon
         "dns", type="request", id=8, rcode="NOERROR", rrname="b.example", rrtype="TXT"
     )
     result = Result(save(lines(exchange[0], unanswered, exchange[1])))
-    assert result.queries.drop("time", "dst_ip").rows() == [
+    assert result.queries.drop("time", "dst_ip", "src_port", "transport", "answers").rows() == [
         ("10.0.0.1", 53, "a.example", 1, 0, 4),
         ("10.0.0.1", 53, "b.example", 16, None, None),
     ]

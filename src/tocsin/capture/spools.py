@@ -17,8 +17,10 @@ from tocsin.capture.shard import OPEN_QUERIES
 from tocsin.capture.wire import Row, Rows
 from tocsin.records.address_text import from_words
 from tocsin.records.batch import Batch
+from tocsin.records.events.arp import ARP
+from tocsin.records.events.dns import DNS
+from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, TIME
-from tocsin.records.messages import ARP, HOST_NAME, QUERY
 from tocsin.records.schema import Record
 
 _ECHO_TYPES = {ICMP: (ECHO_REQUEST, 0), ICMP6: (ECHO_REQUEST_6, 129)}
@@ -58,9 +60,11 @@ def take(shards: Rows, wanted: Wanted, clock: int | None = None) -> Batch:
     asked = _Taken(shards["queries"], [_settled_queries(shard, clock) for shard in shards])
     batch = Batch(
         wanted.frame(flows, _flows, FLOW),
-        wanted.frame(asked, _queries, QUERY),
-        wanted.frame(arp, _arp, ARP),
-        wanted.frame(host_names, _host_names, HOST_NAME),
+        {
+            DNS: wanted.frame(asked, _queries, DNS),
+            ARP: wanted.frame(arp, _arp, ARP),
+            HOST_NAME: wanted.frame(host_names, _host_names, HOST_NAME),
+        },
     )
     for taken in (flows, host_names, arp, asked):
         taken.remove()
@@ -193,13 +197,14 @@ def _queries(taken: _Taken) -> pl.DataFrame:
         "time": pl.Series(taken["time"]).cast(TIME),
         "src_ip": taken.address("src_"),
         "dst_ip": taken.address("dst_"),
+        "src_port": pl.Series(taken["src_port"]),
         "dst_port": pl.Series(taken["dst_port"]),
         "name": taken.names(),
         "query_type": pl.Series(taken["query_type"]),
         "response_code": _where(is_answered, taken["response_code"]),
         "answer_bytes": _where(is_answered & (answer_bytes != queries.UNKNOWN_SIZE), answer_bytes),
     }
-    return _frame(QUERY, taken.height, columns)
+    return _frame(DNS, taken.height, columns)
 
 
 def _arp(taken: _Taken) -> pl.DataFrame:

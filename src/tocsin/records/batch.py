@@ -7,19 +7,18 @@ from operator import methodcaller
 
 import polars as pl
 
+from tocsin.records.events.arp import ARP
+from tocsin.records.events.dns import DNS
 from tocsin.records.events.event_type import EventType
+from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import FLOW
-from tocsin.records.messages import ARP, HOST_NAME, QUERY
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some records, in no particular order. Each frame has exactly its record's schema."""
+    """Flows and events, in no particular order. Each frame has exactly its record's schema."""
 
     flows: pl.DataFrame = field(default_factory=FLOW.empty)
-    queries: pl.DataFrame = field(default_factory=QUERY.empty)
-    arp: pl.DataFrame = field(default_factory=ARP.empty)
-    host_names: pl.DataFrame = field(default_factory=HOST_NAME.empty)
     events: Mapping[EventType, pl.DataFrame] = field(default_factory=dict)
 
     def __getitem__(self, type: EventType) -> pl.DataFrame:
@@ -30,13 +29,36 @@ class Batch:
         return replace(self, events={**self.events, **events})
 
     @property
+    def queries(self) -> pl.DataFrame:
+        return self[DNS]
+
+    @property
+    def arp(self) -> pl.DataFrame:
+        return self[ARP]
+
+    @property
+    def host_names(self) -> pl.DataFrame:
+        return self[HOST_NAME]
+
+    @property
     def frames(self) -> tuple[pl.DataFrame, ...]:
-        return self.flows, self.queries, self.arp, self.host_names
+        return self.flows, *self.events.values()
 
     @property
     def rows(self) -> int:
         """Records of all kinds."""
-        return sum(map(len, (*self.frames, *self.events.values())))
+        return sum(map(len, self.frames))
+
+    @property
+    def traffic(self) -> dict[EventType, pl.DataFrame]:
+        """The events that show activity at their time, of the types that have any."""
+        return {type: rows for type, rows in self.events.items() if type.is_traffic and len(rows)}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Records by plural noun, for a tally."""
+        events = {type.noun: len(rows) for type, rows in self.events.items() if type.noun}
+        return {"flows": len(self.flows)} | events
 
     def derived(self, make: Callable[["Batch"], pl.DataFrame]) -> pl.DataFrame:
         """A table that several summaries want, computed once."""
@@ -50,19 +72,21 @@ class Batch:
 
     def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Batch":
         """The batch with the same change made to each frame."""
-        flows, queries, arp, host_names = map(change, self.frames)
-        events = {type: change(frame) for type, frame in self.events.items()}
-        return Batch(flows, queries, arp, host_names, events)
+        return Batch(change(self.flows), {type: change(it) for type, it in self.events.items()})
 
 
 def joined(batches: Iterable[Batch]) -> Batch:
     """All their records in one batch, without copying."""
     parts = list(batches)
     types = dict.fromkeys(type for batch in parts for type in batch.events)
-    whole = Batch(*map(pl.concat, zip(*(batch.frames for batch in parts), strict=True)))
-    return whole.with_events(
-        {t: pl.concat(batch[t] for batch in parts if t in batch.events) for t in types}
+    return Batch(
+        _stacked([batch.flows for batch in parts] or [FLOW.empty()]),
+        {t: _stacked([batch[t] for batch in parts if t in batch.events]) for t in types},
     )
+
+
+def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat([frame for frame in frames if frame.height] or frames[:1])
 
 
 def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
@@ -84,4 +108,4 @@ def _cut(batch: Batch, rows: int) -> Iterator[Batch]:
 
 
 def _height(batch: Batch) -> int:
-    return max(map(len, (*batch.frames, *batch.events.values())))
+    return max(map(len, batch.frames))

@@ -1,6 +1,7 @@
 """A table's columns, each with its type and meaning."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
@@ -11,6 +12,8 @@ class Column:
     name: str
     dtype: pl.DataType
     meaning: str
+    shown_as: str = ""  # Its name for users, if that differs.
+    words: Mapping[str, int] = field(default_factory=dict, compare=False)  # Shown for its numbers.
 
 
 class Record:

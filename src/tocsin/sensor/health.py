@@ -18,7 +18,7 @@ METRICS = {
     "healthy": "1 if the sensor has no problem.",
     "failing": "1 while a part of the sensor fails.",
     "failures_total": "Failures of each part.",
-    "read_total": "Packets, lines, datagrams, flows and DNS queries read.",
+    "read_total": "Packets, lines, datagrams, flows and events read.",
     "skipped_total": "Input that was left out, by reason.",
     "dropped_packets_total": "Packets or datagrams that the kernel had no room for.",
     "evicted_flows_total": "Flows ended early because too many were open.",

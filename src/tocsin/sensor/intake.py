@@ -93,9 +93,10 @@ class Intake:
         gathered, self._gathered = self._gathered, []
         if rows_in(gathered):
             batch = joined(gathered)
-            self._tally.read.update({"flows": len(batch.flows), "DNS queries": len(batch.queries)})
+            self._tally.read.update(batch.counts)
             batch = self._wanted(batch, self._tally)
-            self.clock.see(pl.concat([batch.flows.select(end).to_series(), batch.queries["time"]]))
+            times = (rows["time"] for type, rows in batch.traffic.items() if type.has_connection)
+            self.clock.see(pl.concat([batch.flows.select(end).to_series(), *times]))
             thinned = self.thinner.thinned(batch.flows, is_final=True)
             self._health.count("thinned_flows_total", thinned.left_out)
             self._flows += [thinned.whole, thinned.sample]

@@ -24,18 +24,17 @@ class Rerun:
         return self._without_stored(flows, pl.lit(True))
 
     def unsummarised(self, batch: Batch, tally: Tally) -> Batch:
-        """Queries and ARP are not stored, so they go by their minute, while every flow repeats."""
+        """Events go by their minute, while every flow repeats."""
         flows = self._without_stored(batch.flows, self._in_horizon("start"))
         tally.skip("repeated_flow", batch.flows.height - flows.height)
         self._has_repeated |= flows.height < batch.flows.height
         self._has_differed |= not flows.filter(self._in_horizon("start")).is_empty()
         if self._has_differed or not self._has_repeated:
             return replace(batch, flows=flows)
-        queries, arp = (
-            rows.remove(self._in_horizon("time")) for rows in (batch.queries, batch.arp)
-        )
-        tally.skip("repeated_query", batch.queries.height - queries.height)
-        return replace(batch, flows=flows, queries=queries, arp=arp)
+        events = {t: rows.remove(self._in_horizon("time")) for t, rows in batch.traffic.items()}
+        for type, rows in events.items():
+            tally.skip(type.duplicates_as, batch[type].height - rows.height)
+        return replace(batch, flows=flows).with_events(events)
 
     def _in_horizon(self, time: str) -> pl.Expr:
         return (pl.col(time).dt.epoch("s") // 60).is_in(self._minutes)

@@ -133,6 +133,12 @@ def answer_bytes() -> pl.Expr:
     )
 
 
+def joined_answers() -> pl.Expr:
+    """A list of `answers` as the text that a DNS event has."""
+    text = pl.col("answers").list.join(",").fill_null("")
+    return pl.when(pl.col("response_code").is_not_null()).then(text).alias("answers")
+
+
 def resolved_names(answers: pl.DataFrame) -> pl.DataFrame:
     """Host names, from rows with a `time`, the `name` asked for and a list of `answers`."""
     each = answers.select("time", "name", "answers").drop_nulls().explode("answers")

@@ -36,7 +36,7 @@ class Reading:
     columns: Mapping[str, str] = field(default_factory=dict)  # Flow column to the table's own.
     threads: int = os.cpu_count() or 1
     batch_rows: int = 1 << 18  # A size to aim for. No result depends on it.
-    flows_only: bool = False  # Queries, ARP and host names are not wanted, so may be left out.
+    flows_only: bool = False  # Events are not wanted, so may be left out.
     tally: Tally = field(default_factory=Tally)
     since: datetime | str | None = None  # Keep only the traffic from this time on,
     until: datetime | str | None = None  # before this time,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from ipaddress import ip_network
 from typing import Self
@@ -67,17 +67,17 @@ class Narrowing:
 
     def matches(self, batch: Batch) -> bool:
         part = self._part(batch)
-        return bool(part.flows.height or part.queries.height or part.arp.height)
+        return bool(part.flows.height or part.traffic)
 
     def _part(self, batch: Batch) -> Batch:
         """Hosts keep the names that they were given at any time."""
         start, time = pl.col("start"), pl.col("time")
-        return replace(
-            batch,
-            flows=batch.flows.filter(self.keeps(start, flow.end, "src_ip", "dst_ip")),
-            queries=batch.queries.filter(self.keeps(time, time, "src_ip", "dst_ip")),
-            arp=batch.arp.filter(self.keeps(time, time, "sender_ip", "target_ip")),
-        )
+        flows = batch.flows.filter(self.keeps(start, flow.end, "src_ip", "dst_ip"))
+        events = {
+            type: rows.filter(self.keeps(time, time, *type.hosts))
+            for type, rows in batch.traffic.items()
+        }
+        return Batch(flows, {**batch.events, **events})
 
     def narrowed(self, batches: Iterable[Batch], tally: Tally) -> Iterator[Batch]:
         for batch in batches:

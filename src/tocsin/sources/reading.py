@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import polars as pl
+
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch, resized
 from tocsin.records.tally import Tally
@@ -15,7 +17,8 @@ from tocsin.sources.readers.known import rank
 from tocsin.sources.recognition import Opened, count_strays, open_inputs
 from tocsin.sources.repeats.files import distinct_streams
 from tocsin.sources.repeats.labels import Labels
-from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats, with_origin, without_origins
+from tocsin.sources.repeats.merging import EventMerger
+from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.logs import NoRows, read_tables
 from tocsin.sources.tabular.table import Table
@@ -43,8 +46,7 @@ def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
     """The batches in the size that was asked for, each added to the tally."""
     for batch in resized(batches, reading.batch_rows):
-        counts = {"flows": batch.flows.height, "DNS queries": batch.queries.height}
-        reading.tally.read.update(counts)
+        reading.tally.read.update(batch.counts)
         yield batch
 
 
@@ -61,14 +63,22 @@ def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
     for layout in formats[1:]:
         if isinstance(layout, Layout):
             tables[layout] = _gather_labels(tables[layout], labels, reading)
-    repeats = Repeats(reading.tally, OTHER_TOOL_SLACK)
+    repeats, merger = Repeats(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
     for origin, known in enumerate(formats):
         if isinstance(known, Layout):
             batches = _read_tables(tables[known], opened, reading)
         else:
             batches = _read_streams(known, opened.streams[known], reading)
         for batch in batches:
-            yield _without_repeats(batch, origin, repeats, labels) if len(formats) > 1 else batch
+            if len(formats) > 1:
+                flows = repeats.new_flows(
+                    batch.flows.with_columns(origin=pl.lit(origin, pl.UInt32))
+                )
+                batch = merger.hold(
+                    Batch(labels.attach(flows.drop("origin")), batch.events), origin
+                )
+            yield batch
+    yield from merger.release()
 
 
 def _read_streams(format_: Format, streams: list[Stream], reading: Reading) -> Iterator[Batch]:
@@ -97,8 +107,3 @@ def _gather_labels(tables: list[Table], labels: Labels, reading: Reading) -> lis
             for batch in read_tables(labelled, replace(reading, tally=Tally(), flows_only=True)):
                 labels.add(batch.flows)
     return tables
-
-
-def _without_repeats(batch: Batch, origin: int, repeats: Repeats, labels: Labels) -> Batch:
-    new = without_origins(repeats.new(with_origin(batch, origin)))
-    return replace(new, flows=labels.attach(new.flows))

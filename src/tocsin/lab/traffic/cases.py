@@ -90,7 +90,8 @@ class Corpus:
 
 def without_host(batch: Batch, host: str) -> Batch:
     spared = pl.all_horizontal(pl.col("src_ip", "dst_ip") != literal(to_number(host)))
-    return Batch(batch.flows.filter(spared), batch.queries.filter(spared))
+    events = {t: rows.filter(spared) for t, rows in batch.events.items() if t.has_connection}
+    return Batch(batch.flows.filter(spared), events)
 
 
 def period(batch: Batch) -> tuple[datetime, datetime]:

@@ -20,4 +20,7 @@ ANNOUNCEMENT = EventType(
     Column("resolver", ADDRESS, "The first DNS server that it names."),
     Column("server", ADDRESS, "The DHCP server's identifier, which a relay passes on."),
     Column("lifetime", pl.UInt32(), "Seconds for which it holds. A router with 0 offers no route."),
+    noun="announcements",
+    identity=("protocol", "message", "address"),
+    tolerance=5,
 )

@@ -13,4 +13,5 @@ LDAP = EventType(
     Column("filter", pl.String(), "As in RFC 4515. Values that may be secrets are masked."),
     Column("attributes", pl.String(), "Those asked for, joined by commas."),
     Column("results", pl.Int64(), "Entries returned."),
+    noun="LDAP queries",
 )

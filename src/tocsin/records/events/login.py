@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.records.events.event_type import EventType
+from tocsin.records.events.event_type import ENDPOINTS, EventType
 from tocsin.records.schema import Column
 
 LOGIN = EventType(
@@ -25,4 +25,6 @@ LOGIN = EventType(
     ),
     Column("offered_ciphers", pl.String(), "Those that a Kerberos client accepts, with commas."),
     Column("preauthenticated", pl.Boolean(), "A Kerberos `AS` request held proof of the key."),
+    noun="logins",
+    identity=(*ENDPOINTS, "protocol"),
 )

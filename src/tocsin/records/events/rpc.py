@@ -13,4 +13,5 @@ RPC = EventType(
     Column("pipe", pl.String(), "The named pipe that carried it."),
     Column("auth_level", pl.UInt8(), "1 is none at this layer, 2 connect, 5 signed, 6 encrypted."),
     Column("anomaly", pl.String(), "`weak_challenge`: a Netlogon challenge of one repeated byte."),
+    noun="remote calls",
 )

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.content import CONTENT
-from tocsin.records.events.event_type import EventType
+from tocsin.records.events.event_type import ENDPOINTS, EventType
 from tocsin.records.schema import Column
 
 SMB = EventType(
@@ -27,4 +27,6 @@ SMB = EventType(
         "What no ordinary SMB 1 client sends: `mixed_transaction` (continued as another kind), "
         "`oversized_transaction`, `reserved_subcommand`, or `pipe_probe` (a peek at no pipe).",
     ),
+    noun="SMB actions",
+    identity=(*ENDPOINTS, "action", pl.col("path").str.extract(r"[^\\]*$", 0).fill_null("")),
 )

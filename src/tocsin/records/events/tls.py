@@ -20,4 +20,5 @@ TLS = EventType(
     Column("not_after", TIME, "When it expires."),
     Column("self_signed", pl.Boolean(), "Its issuer is its subject."),
     Column("covers_name", pl.Boolean(), "It is valid for `server_name`."),
+    noun="TLS handshakes",
 )

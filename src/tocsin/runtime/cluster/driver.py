@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
+from tocsin.records.events.event_type import EventType
 from tocsin.runtime.cluster import files, frames
 from tocsin.runtime.cluster.accounts import Accounts, Reader
 from tocsin.runtime.cluster.parcels import bundled, pack, unpack
@@ -25,7 +26,7 @@ from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.recognition import Opened, count_strays
 from tocsin.sources.tabular.times import check_zone
 
-_Shipment = list[list[bytes]]  # Each batch's frames.
+_Shipment = list[tuple[bytes, dict[EventType, bytes]]]  # Each batch's flows and events.
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ class SparkPipeline(Pipeline):
         with ExitStack() as stack:
             shipments, flows = [], 0
             for some in bundled(batches, attrgetter("rows"), self.sizes.rows_in_memory):
-                packed = [[pack(frame) for frame in batch.frames] for batch in some]
+                packed = [
+                    (pack(batch.flows), {type: pack(rows) for type, rows in batch.events.items()})
+                    for batch in some
+                ]
                 shipments.append(self.context.broadcast(packed))
                 stack.callback(shipments[-1].destroy)
                 flows += sum(batch.rows for batch in some)
@@ -116,7 +120,10 @@ class SparkPipeline(Pipeline):
 
 
 def _shipped(sharding: Sharding, shipment: Broadcast[_Shipment], _: None) -> Iterator[Summarised]:
-    batches = (Batch(*(unpack(it).collect() for it in parcels)) for parcels in shipment.value)
+    batches = (
+        Batch(unpack(flows).collect(), {type: unpack(it).collect() for type, it in events.items()})
+        for flows, events in shipment.value
+    )
     return sharding.summarise(batches)
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
 from tocsin.runtime.cluster.accounts import task_number
 from tocsin.runtime.cluster.parcels import bundled, low_bits, split, unpack
 from tocsin.runtime.cluster.store import Sharding
@@ -33,8 +35,9 @@ from tocsin.sources.tabular.table import Table, table_blocks
 _SEPARABLE = (flow_tables.LAYOUT, zeek.LAYOUT)
 _BYTES_PER_FLOW = 30  # A low guess, as for a compressed log. No result depends on it.
 
-# The partition, the task and the place in its output, then a field of `Records` and its rows.
-Parsed = tuple[tuple[int, int, int], tuple[str, bytes]]
+_Part = str | EventType  # A field of `Records`, or a type among its events.
+# The partition, the task and the place in its output, then a part of the records and its rows.
+Parsed = tuple[tuple[int, int, int], tuple[_Part, bytes]]
 
 
 @dataclass(frozen=True)
@@ -93,11 +96,11 @@ def split_by_pair(
     sharding: Sharding, pieces: Iterable[Piece], reading: Reading
 ) -> Iterator[Parsed]:
     """Each task must have a run of the pieces, and the tasks be numbered in their order."""
-    pair = low_bits("src_ip") + low_bits("dst_ip")  # The same both ways.
     records = (records for piece in pieces for records in piece.records(reading))
     for number, joined in enumerate(_joined(records, sharding.rows_in_memory)):
         for field, frame in _frames(joined).items():
-            key = low_bits("address") if field == "host_names" else pair
+            hosts = field.hosts if isinstance(field, EventType) else ("src_ip", "dst_ip")
+            key = pl.sum_horizontal(map(low_bits, hosts))  # The same both ways.
             for partition, parcel in split(frame, key, sharding.partitions):
                 yield (partition, task_number(), number), (field, parcel)
 
@@ -105,7 +108,7 @@ def split_by_pair(
 def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Batch]:
     """The parcels must come in order of their keys."""
     records = (
-        Records(**{field: unpack(parcel).collect() for _, (field, parcel) in parcels})
+        _records({field: unpack(parcel).collect() for _, (field, parcel) in parcels})
         for _, parcels in groupby(partition, itemgetter(0))
     )
     return map(Assembler(reading, may_repeat=True).batch, _joined(records, reading.batch_rows))
@@ -113,8 +116,8 @@ def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Ba
 
 def _joined(records: Iterable[Records], least_rows: int) -> Iterator[Records]:
     for bundle in bundled(map(_frames, records), lambda it: sum(map(len, it.values())), least_rows):
-        yield Records(
-            **{
+        yield _records(
+            {
                 field: pl.concat(
                     (it[field] for it in bundle if field in it), how="vertical_relaxed"
                 )
@@ -123,5 +126,12 @@ def _joined(records: Iterable[Records], least_rows: int) -> Iterator[Records]:
         )
 
 
-def _frames(records: Records) -> dict[str, pl.DataFrame]:
-    return {field: frame for field, frame in vars(records).items() if frame is not None}
+def _frames(records: Records) -> dict[_Part, pl.DataFrame]:
+    tables = {field: it for field, it in vars(records).items() if isinstance(it, pl.DataFrame)}
+    return dict([*tables.items(), *records.events.items()])
+
+
+def _records(frames: dict[_Part, pl.DataFrame]) -> Records:
+    events = {part: frame for part, frame in frames.items() if isinstance(part, EventType)}
+    tables: dict[str, Any] = {part: it for part, it in frames.items() if isinstance(part, str)}
+    return Records(events=events, **tables)

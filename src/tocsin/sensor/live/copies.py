@@ -5,12 +5,13 @@ there is a sign of copies: logs of two tools, or a log that begins with the same
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 import polars as pl
 
 from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats, without_origins
@@ -30,7 +31,6 @@ _FLOW_COLUMNS = (
     "icmp_type",
     "icmp_code",
 )
-_QUERY_COLUMNS = ("time", "src_ip", "dst_ip", "name", "query_type")
 
 
 class _Recent:
@@ -54,13 +54,14 @@ class Copies:
     def __init__(self, files: LogFiles, stored: Flows, tally: Tally) -> None:
         self._files, self._stored, self._tally = files, stored, tally
         self._flows = _Recent(Batch().flows.select(_FLOW_COLUMNS))
-        self._queries = _Recent(Batch().queries.select(_QUERY_COLUMNS))
+        self._events: dict[EventType, _Recent] = {}
 
     def new(self, batch: Batch) -> Batch:
         """Without the records that another log has given. Several logs in it must all be new."""
         batch = self._unrepeated(batch, self._tally)
         self._flows.add(batch.flows)
-        self._queries.add(batch.queries)
+        for type, rows in _keyed(batch).items():
+            self._events.setdefault(type, _Recent(rows.select("time", "_key").clear())).add(rows)
         return without_origins(batch)
 
     def preview(self, batch: Batch) -> Batch:
@@ -68,7 +69,7 @@ class Copies:
         return without_origins(self._unrepeated(batch, Tally()))
 
     def _unrepeated(self, batch: Batch, tally: Tally) -> Batch:
-        flows, queries = _with_origin(batch.flows), _with_origin(batch.queries)
+        flows, events = _with_origin(batch.flows), dict(batch.events)
         is_mixed = self._files.are_of_several_tools
         repeats = Repeats(tally, OTHER_TOOL_SLACK if is_mixed else SAME_TOOL_SLACK)
         if flows.height:
@@ -76,9 +77,11 @@ class Copies:
             if self._begins_like_another(flows) or is_mixed:
                 earlier = earlier.vstack(self._stored_near(flows))
             flows = _beyond(earlier, flows, repeats.new_flows)
-        if queries.height:
-            queries = _beyond(self._queries.like(queries), queries, repeats.new_queries)
-        return replace(batch, flows=flows, queries=queries)
+        for type, rows in _keyed(batch).items():
+            earlier = self._events[type].like(rows) if type in self._events else rows.clear()
+            new = partial(repeats.new_by_key, key=pl.col("_key"), reason=type.duplicates_as)
+            events[type] = _beyond(earlier, rows, new).drop("_key")
+        return Batch(flows, events)
 
     def _begins_like_another(self, flows: pl.DataFrame) -> bool:
         firsts = flows.select("origin", *IDENTITY).filter(pl.col("origin").is_first_distinct())
@@ -91,6 +94,15 @@ class Copies:
         stored = self._stored.find(since=since, until=until, where=near, limit=_MOST_STORED)
         recent = self._flows.rows.filter(near)
         return stored.select(_FLOW_COLUMNS).join(recent, IDENTITY, "anti", nulls_equal=True)
+
+
+def _keyed(batch: Batch) -> dict[EventType, pl.DataFrame]:
+    """The events that may have duplicates, each with a hash of its identity."""
+    return {
+        type: _with_origin(rows).with_columns(_key=type.key)
+        for type, rows in batch.events.items()
+        if type.identity and rows.height
+    }
 
 
 def _about_then(rows: pl.DataFrame, time: str) -> pl.Expr:

@@ -7,12 +7,11 @@ import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.records.flow import FLOW
-from tocsin.records.messages import HOST_NAME, QUERY
+from tocsin.records.events.dns import DNS
 from tocsin.sensor.live.halves import Halves
 from tocsin.sensor.live.source import Source
 from tocsin.sources.format import Reading
-from tocsin.sources.tabular.assembly import conformed, conformed_with_origin
+from tocsin.sources.tabular.assembly import with_origins
 from tocsin.sources.tabular.blocks import Block
 from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.layout import Layout, Records
@@ -53,10 +52,12 @@ class LogSource(Source):
         return batches
 
     def _unanswered(self) -> Batch:
-        return Batch(queries=QUERY.conform(self._questions))
+        return (
+            Batch(events={DNS: DNS.conform(self._questions)}) if self._questions.height else Batch()
+        )
 
     def _parsed(self, layout: Layout, blocks: Iterable[Block]) -> list[Batch]:
-        """The flows and queries have an `origin`."""
+        """The flows and events have an `origin`."""
         batches, tally = [], self._reading.tally
         parser = self._parsers.setdefault(layout, Parser(layout, self._reading))
         for block in blocks:
@@ -69,17 +70,16 @@ class LogSource(Source):
         return batches
 
     def _assembled(self, records: Records, layout: Layout) -> list[Batch]:
-        flows, queries = records.flows, records.queries
+        flows, events = records.flows, dict(records.events)
         if records.server_names is not None:
             names = records.server_names.select("link", "start", "server_name").drop_nulls()
             self._names = pl.concat([self._names, names], how="diagonal").tail(_MOST_NAMES)
         if records.dns_messages is not None and records.dns_messages.height:
-            queries = self._answered(records.dns_messages)
+            events[DNS] = self._answered(records.dns_messages)
         if flows is not None and flows.height:
             self._with_whole_flows.add(layout)
             flows = self._named(flows) if "link" in flows.columns and self._names.height else flows
-        flows, queries = conformed_with_origin(flows, FLOW), conformed_with_origin(queries, QUERY)
-        batches = [Batch(flows, queries, host_names=conformed(records.host_names, HOST_NAME))]
+        batches = [with_origins(flows, events)]
         if records.one_way is None:
             return batches
         if layout in self._with_whole_flows:  # Suricata can log each flow both ways.

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.records.flow import FLOW
-from tocsin.records.messages import QUERY
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.copies import Copies
 from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import PATIENCE
 from tocsin.sources.format import Reading
-from tocsin.sources.tabular.assembly import conformed_with_origin
+from tocsin.sources.tabular.assembly import with_origins
 from tocsin.sources.tabular.blocks import Block, gathered
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.parser import Parser
@@ -74,8 +72,7 @@ class Logs(LogSource):
             for block in gathered(blocks):
                 with suppress(TocsinError):
                     records = parser.parse(block)
-                    flows = conformed_with_origin(records.flows, FLOW)
-                    yield Batch(flows, conformed_with_origin(records.queries, QUERY))
+                    yield with_origins(records.flows, records.events)
 
     def _read(self) -> list[Batch]:
         """New logs that are written alike are parsed together, since a call to Polars is dear."""

@@ -4,6 +4,8 @@ import re
 
 import polars as pl
 
+from tocsin.records.events.dns import QUERY_TYPES, RESPONSE_CODES
+from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, TcpFlag
 from tocsin.sources import derived
 from tocsin.sources.tabular import values
@@ -13,16 +15,6 @@ from tocsin.sources.tabular.times import DATE
 
 _SERVICES = {"tls": "ssl", "krb5": "krb", "dcerpc": "dce_rpc", "failed": None, "unknown": None}
 _END_REASONS = {"timeout": "idle", "forced": "evicted", "shutdown": "end_of_input"}
-_QUERY_TYPES = {
-    "A": 1, "NS": 2, "CNAME": 5, "SOA": 6, "NULL": 10, "PTR": 12, "HINFO": 13, "MX": 15, "TXT": 16,
-    "KEY": 25, "AAAA": 28, "SRV": 33, "NAPTR": 35, "DS": 43, "SSHFP": 44, "RRSIG": 46, "NSEC": 47,
-    "DNSKEY": 48, "TLSA": 52, "SVCB": 64, "HTTPS": 65, "SPF": 99, "TKEY": 249, "TSIG": 250,
-    "IXFR": 251, "AXFR": 252, "ANY": 255, "URI": 256, "CAA": 257,
-}  # fmt: skip
-_RESPONSE_CODES = {
-    "NOERROR": 0, "FORMERR": 1, "SERVFAIL": 2, "NXDOMAIN": 3, "NOTIMP": 4, "REFUSED": 5,
-    "YXDOMAIN": 6, "YXRRSET": 7, "NXRRSET": 8, "NOTAUTH": 9, "NOTZONE": 10,
-}  # fmt: skip
 _RESOURCES = pl.List(pl.Struct(dict.fromkeys(("rrname", "rrtype", "rdata"), pl.String())))
 
 
@@ -53,8 +45,8 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     return Records(
         flows=_flows(rows.filter(is_flow)),
         one_way=_one_way(rows.filter(_of_type("netflow"))),
-        dns_messages=messages,
-        host_names=derived.resolved_names(messages),
+        dns_messages=messages.with_columns(derived.joined_answers()),
+        events={HOST_NAME: derived.resolved_names(messages)},
         server_names=pl.concat(names),
     )
 
@@ -109,13 +101,15 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
         is_response=is_response.fill_null(False),
         src_ip=pl.when(from_server).then("dst_ip").otherwise("src_ip"),
         dst_ip=pl.when(from_server).then("src_ip").otherwise("dst_ip"),
+        transport="protocol",
+        src_port=pl.when(from_server).then("dst_port").otherwise("src_port"),
         dst_port=pl.when(from_server).then("src_port").otherwise("dst_port"),
         name=derived.domain(pl.coalesce("query", question.field("rrname"))),
         query_type=pl.coalesce("query_type", question.field("rrtype")),
         answers=pl.coalesce(data, pl.concat_list("resource")).list.drop_nulls(),
     ).drop_nulls("name")
     types = values.translate(
-        messages["query_type"], lambda word: _numbered(_QUERY_TYPES, word), pl.UInt16()
+        messages["query_type"], lambda word: _numbered(QUERY_TYPES, word), pl.UInt16()
     )
     return messages.with_columns(types).with_columns(derived.answer_bytes())
 
@@ -186,7 +180,7 @@ LAYOUT = Layout(
         "query_type": Field(values.TEXT, "dns/rrtype"),
         "response_code": Field(
             values.words(
-                lambda word: _numbered(_RESPONSE_CODES, word), pl.UInt16(), may_be_null=True
+                lambda word: _numbered(RESPONSE_CODES, word), pl.UInt16(), may_be_null=True
             ),
             "dns/rcode",
         ),

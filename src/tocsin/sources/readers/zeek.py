@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tocsin.records.events.dns import DNS
+from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import PROTOCOL as PROTOCOL_TYPE
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
@@ -67,8 +69,10 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     )
     return Records(
         flows=_flows(flows) if flows.height else None,
-        queries=queries,
-        host_names=pl.concat([derived.resolved_names(queries), leases]),
+        events={
+            DNS: queries.with_columns(derived.joined_answers(), transport="protocol"),
+            HOST_NAME: pl.concat([derived.resolved_names(queries), leases]),
+        },
         server_names=others.select("link", "start", "src_ip", "dst_ip", server_name=name),
     )
 

@@ -1,13 +1,13 @@
-"""Leaves out the flows, queries and ARP messages that an earlier input had too."""
+"""Leaves out the flows and events that an earlier input had too."""
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 
 import polars as pl
 
 from tocsin.records import flow
 from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
 from tocsin.records.selector import WITH_PORTS
 from tocsin.records.tally import Tally
 from tocsin.sources.derived import is_shared, total_packets
@@ -37,10 +37,9 @@ class Repeats:
         self._origins: set[int] = set()
 
     def new(self, batch: Batch) -> Batch:
-        flows, queries = self.new_flows(batch.flows), self.new_queries(batch.queries)
-        identity = ("sender_ip", "sender_mac", "target_ip", "is_reply")
-        arp = self._new(batch.arp, "repeated_arp", *identity)
-        return replace(batch, flows=flows, queries=queries, arp=arp)
+        """Events without an `origin` pass."""
+        events = {type: self.new_events(type, rows) for type, rows in batch.events.items()}
+        return Batch(self.new_flows(batch.flows), events)
 
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
         is_one_tool = self._slack == SAME_TOOL_SLACK
@@ -59,12 +58,14 @@ class Repeats:
         new = _without(flows, copies["row"])
         return pl.concat([new, _scaled(flows[parts["row"]], parts)]) if parts.height else new
 
-    def new_queries(self, queries: pl.DataFrame) -> pl.DataFrame:
-        return self._new(queries, "repeated_query", "src_ip", "dst_ip", "name", "query_type")
+    def new_events(self, type: EventType, rows: pl.DataFrame) -> pl.DataFrame:
+        if not type.identity or "origin" not in rows:
+            return rows
+        return self.new_by_key(rows, type.key, type.duplicates_as)
 
-    def _new(self, rows: pl.DataFrame, reason: str, *identity: str) -> pl.DataFrame:
+    def new_by_key(self, rows: pl.DataFrame, key: pl.Expr, reason: str) -> pl.DataFrame:
         time = pl.col("time").to_physical()
-        spans = {"key": pl.struct(identity).hash(), "first": time, "end": time}
+        spans = {"key": key, "first": time, "end": time}
         if (copies := self._copies(rows, reason, spans)) is None:
             return rows
         self._tally.skip(reason, copies.height)
@@ -92,15 +93,13 @@ class Repeats:
         return _overlapping(shared).drop_nulls("row") if shared.height else None
 
 
-def with_origin(batch: Batch, origin: int) -> Batch:
-    marked = batch.map(lambda frame: frame.with_columns(origin=pl.lit(origin, pl.UInt32)))
-    return replace(marked, host_names=batch.host_names)
-
-
 def without_origins(batch: Batch) -> Batch:
-    """A host name's `origin` is another thing: a column of its record, which stays."""
-    bare = batch.map(lambda frame: frame.drop("origin", strict=False))
-    return replace(bare, host_names=batch.host_names)
+    """A type that has no duplicates has no such mark, and may have a column of that name."""
+    events = {
+        type: rows.drop("origin", strict=False) if type.identity else rows
+        for type, rows in batch.events.items()
+    }
+    return Batch(batch.flows.drop("origin", strict=False), events)
 
 
 def flow_spans() -> dict[str, pl.Expr]:

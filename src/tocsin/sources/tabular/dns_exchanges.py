@@ -4,11 +4,11 @@ import polars as pl
 
 MAX_WAITING = 1 << 16  # Older queries are given up as unanswered.
 
-_ANSWER = ("response_code", "answer_bytes")
+_ANSWER = ("response_code", "answers", "answer_bytes")
 
 
 class DnsExchanges:
-    """Messages have Query's columns, `is_response`, and an `exchange` that a pair shares."""
+    """Messages are DNS events with `is_response`, and an `exchange` that a pair shares."""
 
     def __init__(self) -> None:
         self._waiting: pl.DataFrame | None = None
@@ -16,7 +16,6 @@ class DnsExchanges:
 
     def add(self, messages: pl.DataFrame) -> pl.DataFrame:
         """Give the queries that are settled. A response with no query stands for one."""
-        messages = messages.drop("answers")
         asked = messages.filter(~pl.col("is_response"))
         if self._waiting is not None:
             asked = pl.concat([self._waiting, asked])
@@ -44,9 +43,10 @@ class DnsExchanges:
             lines = lines.join(earlier, on=earlier.columns, how="anti", maintain_order="left")
         if not lines["exchange"].is_duplicated().any():
             return lines
-        size = pl.col("answer_bytes")
+        size, answers = pl.col("answer_bytes"), pl.col("answers")
         lines = lines.with_columns(
-            pl.when(size.is_not_null()).then(size.sum().over("exchange", "time"))
+            pl.when(size.is_not_null()).then(size.sum().over("exchange", "time")),
+            answers.filter(answers != "").str.join(",").over("exchange", "time"),
         )
         return lines.unique("exchange", keep="first", maintain_order=True)
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 import polars as pl
 
 from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
 from tocsin.sources.format import Stream
 from tocsin.sources.tabular.header import (
     PATH_MARK,
@@ -40,9 +41,8 @@ class Records:
 
     flows: pl.DataFrame | None = None  # With a `link`, a flow gets the name that has the same.
     one_way: pl.DataFrame | None = None  # Records for the stitcher.
-    queries: pl.DataFrame | None = None
+    events: Mapping[EventType, pl.DataFrame] = field(default_factory=dict)
     dns_messages: pl.DataFrame | None = None  # Queries and responses, yet to be paired.
-    host_names: pl.DataFrame | None = None
     server_names: pl.DataFrame | None = None  # `link`, `start` and `server_name`.
 
 
