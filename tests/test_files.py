@@ -22,3 +22,13 @@ def test_other_names_in_it_are_free(tmp_path):
     with State.writing(tmp_path), whole_file(tmp_path / "found.jsonl") as draft:
         draft.write_bytes(b"{}")
     assert (tmp_path / "found.jsonl").read_bytes() == b"{}"
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 0o600), (0o644, 0o600), (0o640, 0o640)])
+def test_a_private_file_is_never_readable_by_everyone(tmp_path, before, after):
+    path = tmp_path / "site.model"
+    if before:
+        path.touch(before)
+    with whole_file(path, private=True) as draft:
+        assert draft.stat().st_mode & 0o777 == after
+    assert path.stat().st_mode & 0o777 == after

@@ -42,8 +42,11 @@ def refuse_to_replace(output: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+def whole_file(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds.
+
+    A `private` file is its owner's alone, unless it replaces one that was shared with just a group.
+    """
     if path.is_dir():
         raise TocsinError(f"{path} is a folder. Name a file for the output.")
     if is_special(path):  # A pipe or a device must not be renamed over.
@@ -53,6 +56,8 @@ def whole_file(path: Path) -> Iterator[Path]:
     target = path.resolve()
     draft = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
+    if private and mode & 0o007:
+        mode = 0o600
     try:
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode))
     except OSError as error:

@@ -9,6 +9,7 @@ from tocsin.detectors.anomaly import Anomaly
 from tocsin.features.site import survey
 from tocsin.features.summary_store import LocalStore
 from tocsin.learning.budget import CLEANED, RAW, Rarity
+from tocsin.outputs.ends import ends
 from tocsin.records.address import to_number
 from tocsin.runtime.pipeline import Pipeline
 
@@ -42,6 +43,7 @@ def test_a_desk_that_starts_to_serve_is_accused_and_its_clients_are_not():
     (incident,) = anomalies(ordinary(6) + clients(4, DESKS[3]))
     assert (incident.sources, incident.target_count) == ([DESKS[3]], 9)
     assert "served 9 clients" in incident.summary
+    assert ends(incident)[1].address == DESKS[3]
 
 
 def test_a_host_that_always_does_it_is_excused_by_its_past():

@@ -23,6 +23,10 @@ def folder(tmp_path_factory):
     return folder
 
 
+def test_only_its_owner_can_read_a_model(folder):
+    assert (folder / "model").stat().st_mode & 0o077 == 0
+
+
 def test_score_writes_a_row_for_each_row_in_order(folder):
     scored = pl.read_csv(run("score", folder / "model", folder / "test.csv").stdout_bytes)
     labels = pl.read_csv(folder / "test.csv")["label"]

@@ -19,11 +19,13 @@ from tests.manual import services
 from tests.manual.inputs import office
 from tests.manual.pages import ROOT, command_of
 from tocsin.cli.main import app
+from tocsin.errors import TocsinError
 
 _ELSEWHERE = re.compile(r"""(?<=[\s"'])(~/|/(?=(data|etc|home|opt|srv|var)/))""")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>$`]|^(?!tocsin )")
 _OUTPUT_OPTIONS = ("-o", "--output", "--out", "--report", "--drawing", ">")
 _EXTRAS = {"--spark": "pyspark", "pyspark": "pyspark", "private": "tenseal", "serve": "fastapi"}
+_MISSING_EXTRA = re.compile(r'needs the "\w+" extra')
 
 
 class Reader:
@@ -32,6 +34,14 @@ class Reader:
         self._variables = {"tocsin": tocsin}
 
     def follow(self, block):
+        try:
+            self._follow(block)
+        except (TocsinError, AssertionError) as error:  # The second holds what a shell printed.
+            if missing := _MISSING_EXTRA.search(str(error)):
+                pytest.skip(f"the page {missing[0]}")
+            raise
+
+    def _follow(self, block):
         if block.language == "python":
             with services.confined(block.text, self._tool):
                 self._run_python(_moved_here(block.text))

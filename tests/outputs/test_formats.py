@@ -49,6 +49,19 @@ def test_the_port_of_a_reflected_flood_is_its_sources():
     assert (event["src_port"], event.get("dest_port")) == (123, None)
 
 
+def test_an_accused_server_stays_the_server():
+    called = Selector(("10.0.0.0/24",), ("10.0.0.1",), ("tcp",), (22,))
+    served = incident(source="10.0.0.1", target="10.0.0.7", kind="anomaly", selector=called)
+    ((eve,), (ecs,), (ocsf,)) = (events([served], form) for form in ("eve", "ecs", "ocsf"))
+    assert (eve["src_ip"], eve["dest_ip"], eve["dest_port"]) == ("10.0.0.7", "10.0.0.1", 22)
+    assert (ecs["source"], ecs["destination"]) == (
+        {"ip": "10.0.0.7"},
+        {"ip": "10.0.0.1", "port": 22},
+    )
+    assert ocsf["evidences"][0]["dst_endpoint"] == {"ip": "10.0.0.1", "port": 22}
+    assert [it["value"] for it in ocsf["observables"]] == ["10.0.0.7", "10.0.0.1"]
+
+
 def test_ocsf_meets_the_published_schema(found):
     jsonschema, ocsf = pytest.importorskip("jsonschema"), pytest.importorskip("ocsf_json_schema")
     findings = events([*found, BARE, CRITICAL], "ocsf")

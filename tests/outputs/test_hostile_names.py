@@ -19,6 +19,7 @@ from tocsin.api.rules import make_rules
 from tocsin.outputs.explanation import as_json, as_words
 from tocsin.outputs.formats import FORMATS
 from tocsin.records.finding import Evidence
+from tocsin.records.selector import name_pattern
 from tocsin.simulation.office import ROUTER, WORKSTATIONS, look_up, remote
 from tocsin.simulation.packets import write_pcap
 from tocsin.simulation.wire import Wire
@@ -110,3 +111,22 @@ def test_rules_find_a_hostile_name(detection, capture, tool):
     tool("suricata")
     named = [of_kind(detection, kind) for kind in ("beacon", "dns_tunnel")]
     assert set(alerted_incidents(make_rules(named), capture)) == {it.id for it in named}
+
+
+@pytest.mark.parametrize("label", ["$$$", "*", "\xff\xfe", ";", "\x01"])
+def test_a_domain_of_odd_characters_matches_no_ordinary_name(label, tool, tmp_path):
+    wire, bot = Wire(Random(0)), WORKSTATIONS[0]
+    for count in range(60):
+        wire.dns(START + count, (bot, ROUTER), f"{count:060}.{label}.com", b"data")
+    write_pcap(odd := tmp_path / "odd.pcap", wire.frames)
+    wire = Wire(Random(0))
+    wire.dns(START, (bot, ROUTER), "www.ordinary.com", ROUTER)
+    write_pcap(ordinary := tmp_path / "ordinary.pcap", wire.frames)
+    tunnel = of_kind(tocsin.detect(odd), "dns_tunnel")
+    assert not re.search(name_pattern(tunnel.selector.domains), "www.ordinary.com")
+    if label in ("$$$", "\xff\xfe"):  # The tools are slow to start.
+        tool("tshark")
+        tool("suricata")
+        assert (len(shown(odd, tunnel.filter)), len(shown(ordinary, tunnel.filter))) == (120, 0)
+        assert set(alerted_incidents(make_rules([tunnel]), odd)) == {tunnel.id}
+        assert not alerted_incidents(make_rules([tunnel]), ordinary)

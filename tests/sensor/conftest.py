@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.sensor_rig import can_isolate, detected, zeek_rows
+from tests.sensor.receivers import Receiver
 from tocsin.sensor import delivery, loop, stories
 from tocsin.sensor.live import collector, log_files, logs
 from tocsin.simulation.scenario import write_office
@@ -12,6 +13,7 @@ def brisk(monkeypatch):
     monkeypatch.setattr(loop, "ROUND_SECONDS", 0.02)
     monkeypatch.setattr(loop, "_REST", 0)
     monkeypatch.setattr(stories, "GROWTH_SECONDS", 0)
+    monkeypatch.setattr(delivery, "_FIRST_RETRY_SECONDS", 0.01)
     monkeypatch.setattr(delivery, "_LAST_RETRY_SECONDS", 0.05)
     monkeypatch.setattr(log_files, "_SCAN_SECONDS", 0)
     for source in (logs, collector):
@@ -22,6 +24,12 @@ def brisk(monkeypatch):
 def state(tmp_path):
     with State.writing(tmp_path / "state") as opened:
         yield opened
+
+
+@pytest.fixture
+def hook():
+    with Receiver() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

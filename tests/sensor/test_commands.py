@@ -107,7 +107,7 @@ def test_a_scan_is_found_during_a_flood_that_is_thinned(tmp_path, monkeypatch):
     assert (scan.sources, scan.flows) == ([SCANNER], 1000)
     assert flood.flows == pytest.approx(100_000, rel=0.01)
     assert flood.summary.startswith("At least")
-    assert State(tmp_path / "flood.state").notes.get("health")["metrics"]["summary_rows"] < 20_000
+    assert State(tmp_path / "flood.state").notes.get("health")["metrics"]["horizon_rows"] < 20_000
 
 
 def test_leaving_the_python_loop_stops_the_sensor_and_the_rest_comes_next_time(tmp_path):
@@ -151,6 +151,43 @@ def test_a_real_scan_is_reported_by_a_sensor_without_privileges(namespaces, tool
         sensor.wait_until(lambda: not final_states(sensor.lines()))
         assert sensor.stop() == 0
     assert sensor.health()["metrics"]["dropped_packets_total"] == 0
+
+
+@pytest.mark.parametrize(
+    ("capture_filter", "sources"), [("vlan 10", [10]), ("not vlan 10", [0, 20])]
+)
+def test_a_filter_sees_the_vlan_tag_that_the_kernel_strips(namespaces, capture_filter, sources):
+    script = """if True:
+        import socket, sys, time
+        from threading import Event
+        from tocsin.sensor.live.ring import ring_blocks
+        from tocsin.sensor.live.tap import Tap
+
+        tap, stopped = Tap("near", sys.argv[1]), Event()
+        far = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        for vlan in (0, 10, 20):
+            tag = bytes([0x81, 0, 0, vlan]) if vlan else b""
+            far.sendto(bytes([2] * 11 + [vlan]) + tag + b"\\x88\\xb5" + bytes(50), ("far", 0))
+        stopped.set()
+        for block in ring_blocks(tap, stopped):
+            frames = (block.data[at:][:12] for at in block.packets["offset"])
+            print(*(frame[11] for frame in frames if frame[0] == 2))
+    """
+    wire = "ip link add near type veth peer name far; ip link set near up; ip link set far up"
+    command = ["unshare", "--net", "sh", "-c", f'{wire}; exec "$@"', "sh", sys.executable, "-c"]
+    done = subprocess.run([*command, script, capture_filter], capture_output=True, text=True)
+    assert list(map(int, done.stdout.split())) == sources, done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_reload_while_it_starts_does_not_stop_it(tmp_path):
+    log = append(tmp_path / "conn.log", probes())
+    with Watcher(tmp_path, "--follow", log) as sensor:
+        hangup = 1 << signal.SIGHUP - 1
+        sensor.wait_until(lambda: int(sensor.status("SigIgn"), 16) & hangup)
+        sensor.process.send_signal(signal.SIGHUP)
+        sensor.wait_until(lambda: sensor.output.exists() and sensor.lines())
+        assert sensor.stop() == 0
 
 
 def test_a_full_disk_loses_nothing_and_shows(namespaces, tmp_path):

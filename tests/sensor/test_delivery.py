@@ -2,21 +2,20 @@ import json
 import socket
 import ssl
 import subprocess
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import StringIO
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from tests.sensor.receivers import answering
 from tests.sensor.rig import append, probes, running
 from tests.state.samples import incident
 from tocsin import TocsinError
 from tocsin.outputs.formats import FORMATS
-from tocsin.sensor.background import in_background
-from tocsin.sensor.destinations import File, Stream, Syslog, Webhook
+from tocsin.sensor.destinations import File, Stream, Syslog
 from tocsin.sensor.endpoints import name_of
+from tocsin.sensor.webhook import Webhook
 
 get = build_opener(ProxyHandler({})).open
 
@@ -25,36 +24,6 @@ get = build_opener(ProxyHandler({})).open
 def entries(state):
     state.incidents.put([incident(n, summary=f"Name \x1b[2J\n{n}") for n in range(3)], "open")
     return state.incidents.page()
-
-
-class Hook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.posts.append((self.path, self.headers, body))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
-        self.end_headers()
-
-    def log_message(self, *message):
-        pass
-
-
-@pytest.fixture
-def hook():
-    """It holds its port, but refuses connections until it is `answering`."""
-    with HTTPServer(("127.0.0.1", 0), Hook, bind_and_activate=False) as server:
-        server.server_bind()
-        server.posts, server.statuses = [], []
-        yield server
-
-
-@contextmanager
-def answering(hook):
-    hook.server_activate()
-    in_background("hook", lambda: hook.serve_forever(0.02))
-    try:
-        yield
-    finally:
-        hook.shutdown()
 
 
 def test_an_https_webhook_must_have_a_trusted_certificate(
@@ -84,14 +53,15 @@ def test_a_dead_webhook_loses_nothing_holds_up_nothing_and_shows(state, tmp_path
         address = name_of(rig.opened.metrics)
         assert address.startswith("127.0.0.1:")
         with get(f"http://{address}/metrics") as answer:
-            assert 'tocsin_outbox_waiting{destination="webhook"} 2\n' in answer.read().decode()
+            assert 'tocsin_outbox_waiting{destination="webhook"} 2.0\n' in answer.read().decode()
         with pytest.raises(HTTPError, match="503") as refusal:
             get(f"http://{address}/health")
         with refusal.value:
             assert "webhook" in json.load(refusal.value)["problems"][0]
     assert "s3cret" not in caplog.text + json.dumps(state.notes.get("health"))
 
-    hook.statuses = [301, 500]
+    statuses = [301, 500]
+    hook.answer = lambda body: statuses.pop(0) if statuses else 204
     with answering(hook), running(state, None, [webhook], "0", follow=log) as rig:
         rig.until(
             lambda: (

@@ -66,12 +66,26 @@ def copy_and_truncate(log):
     log.write_text(ZEEK_HEADER)
 
 
+def copy_and_empty(log):
+    """The writer never notices, so it writes no new header."""
+    shutil.copy(log, log.with_name("conn.log.1"))
+    log.write_text("")
+
+
+def copy_and_leave_a_hole(log):
+    """Zeek does not append: it goes on writing where it was."""
+    shutil.copy(log, log.with_name("conn.log.1"))
+    log.write_bytes(bytes(log.stat().st_size))
+
+
 def compress(log):
     log.with_name("conn.log-20250304.gz").write_bytes(gzip.compress(log.read_bytes()))
     log.unlink()
 
 
-@pytest.mark.parametrize("rotate", [rename, copy_and_truncate, compress])
+@pytest.mark.parametrize(
+    "rotate", [rename, copy_and_truncate, copy_and_empty, copy_and_leave_a_hole, compress]
+)
 @pytest.mark.parametrize("whole_folder", [True, False])
 def test_rotation(follow, log, rotate, whole_folder):
     follower = follow(log.parent if whole_folder else log)
@@ -82,6 +96,57 @@ def test_rotation(follow, log, rotate, whole_folder):
     follower.read()
     assert follower.ports() == list(range(1, 90))
     assert not follower.reading.tally.skipped
+
+
+@pytest.mark.parametrize("hole", [0, 200_000])
+def test_a_log_without_its_header_can_be_rotated_in_turn(follow, log, hole):
+    follower = follow(log)
+    follower.read()
+    copy_and_empty(log)
+    log.write_bytes(bytes(hole))
+    append(log, probes(ports=range(10, 20)))
+    follower.read()
+    append(log, probes(ports=range(20, 30)))
+    log.with_name("conn.log.2.gz").write_bytes(gzip.compress(log.read_bytes()))
+    log.write_bytes(bytes(hole and log.stat().st_size))
+    append(log, ["\t44\t1\t40\n", *probes(ports=range(30, 40))])
+    follower.read()
+    assert follower.ports() == list(range(1, 40))
+    assert sum(follower.reading.tally.skipped.values()) == 1  # The half line.
+
+
+@pytest.mark.parametrize("followed", ["current", "current/conn.log"])
+def test_what_zeekctl_archives_is_read_but_not_its_past(follow, tmp_path, followed):
+    def archive(log, name):
+        (path := tmp_path / "logs" / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(gzip.compress(log.read_bytes()))
+        log.unlink()
+
+    for folder in ("logs", "spool"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "logs" / "current").symlink_to(tmp_path / "spool")
+    log = tmp_path / "spool" / "conn.log"
+    archive(append(log, probes(ports=[99])), "2025-03-04/conn.22:00:00-23:00:00.log.gz")
+    append(log, probes(ports=[1]))
+    follower = follow(tmp_path / "logs" / followed)
+    follower.read()
+    archive(append(log, probes(ports=[2])), "2025-03-04/conn.23:00:00-00:00:00.log.gz")
+    archive(append(log, probes(ports=[3])), "2025-03-05/conn.00:00:00-01:00:00.log.gz")
+    append(log, probes(ports=[4]))
+    follower.read()
+    assert follower.ports() == [1, 2, 3, 4]
+    assert not follower.reading.tally.skipped
+
+
+def test_a_log_rotated_out_of_sight_while_it_was_down_is_reported(state, log, tmp_path):
+    follower = Follower(log.parent, state, restarts=True)
+    follower.read()
+    log.rename(tmp_path / "elsewhere")
+    append(log, probes(ports=[10]))
+    for _ in range(2):
+        follower.read()
+    follower.source.__exit__()
+    assert follower.reading.tally.skipped == {"vanished_log": 1}
 
 
 def labelled_copy(log, path):

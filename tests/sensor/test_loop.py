@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from random import Random
 from threading import Event
 
 import pytest
@@ -12,10 +13,12 @@ from tocsin.api.detection import plan
 from tocsin.detectors.detector import Detector
 from tocsin.detectors.scan import Scan
 from tocsin.features.summary import Summary
+from tocsin.records.finding import Severity
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sensor import chores, history, loop
 from tocsin.sensor.running import adopt
 from tocsin.state.directory import State
+from tocsin.state.incidents import Filter
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.settings import Settings
 
@@ -180,6 +183,25 @@ def test_it_learns_a_baseline_and_changes_over_to_it(state, log, rows, monkeypat
     state.models.promote(name)
     adopt(given, state)
     assert state.models.active == name
+
+
+def test_its_own_baseline_makes_no_accusation_routine(state, log):
+    def row(second, host, server, port, sent):
+        ends = f"10.0.0.{host}\t{40_000 + second % 9000}\t{server}\t{port}"
+        sizes = f"{sent}\t900\tSF\t9\t{sent + 400}\t9\t1300"
+        return f"{MORNING + second}\tC{second}-{host}\t{ends}\ttcp\t-\t1\t{sizes}\n"
+
+    random = Random(0)
+    append(log, [row(second, 99, "203.0.113.9", 4444, 200) for second in range(0, DAY, 60)])
+    for host in range(10, 30):
+        times = random.sample(range(DAY), 100)
+        append(log, [row(t, host, f"198.51.100.{t % 200}", 443, t % 5000) for t in times])
+    with running(state, follow=log) as rig:
+        (before,) = rig.until(lambda: state.incidents.page(Filter(host="203.0.113.9")))
+        chores.learn_first_baseline(state, plan())
+    model = state.models.load(state.models.active)
+    assert (model.baseline.habits, len(model.baseline.channels.ports)) == ((), 0)
+    assert detected(log, model=model)[before.id].level == before.level >= Severity.MEDIUM
 
 
 def test_chores_run_beside_the_loop(state, log, monkeypatch):

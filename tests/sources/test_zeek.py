@@ -44,6 +44,21 @@ def test_payload_cannot_exceed_what_was_sent(save):
     assert Result(save(zeek_log(CONN, row))).flow("src_payload", "dst_payload") == (100, 900)
 
 
+def test_data_that_offload_hid_from_the_ip_count_is_counted_with_a_warning(save):
+    row = WEB.replace(" 100 900 ", " 2000000 900 ").replace(" 5 300 ", " 500 20000 ")
+    result = Result(save(zeek_log(CONN, row)))
+    assert result.flow("src_payload", "src_bytes", "dst_bytes") == (2_000_000, 2_020_000, 1060)
+    assert "disagree" in result.tally.warnings[0]
+
+
+def test_data_that_zeek_missed_is_not_counted_but_is_mentioned(save):
+    row = WEB.replace(" 100 900 ", " 200100 900 ") + " 200000"
+    result = Result(save(zeek_log(f"{CONN} missed_bytes", row)))
+    assert result.flow("src_payload", "src_bytes") == (100, 300)
+    assert "disagree" in result.tally.warnings[0]
+    assert not Result(save(zeek_log(CONN, WEB))).tally.warnings
+
+
 def test_a_lone_syn_has_no_duration_and_no_payload(save):
     row = "1.0 C1 10.0.0.1 50000 192.0.2.1 23 tcp - - - S0 S 1 60 0 0"
     found = Result(save(zeek_log(CONN, row))).flow(

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tocsin.api.detection import plan
 from tocsin.files import File
-from tocsin.sensor.destinations import Destination, Syslog, Webhook
+from tocsin.sensor.destinations import Destination, Syslog
 from tocsin.sensor.loop import Signals
 from tocsin.sensor.opening import Origin, open_sockets
 from tocsin.sensor.planning import Plan
 from tocsin.sensor.running import adopt, run
+from tocsin.sensor.webhook import Webhook
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import Retention, State

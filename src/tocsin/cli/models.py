@@ -71,7 +71,7 @@ def train(
     given: InputOptions,
 ) -> None:
     """Learn from labelled traffic or tables, or learn what is usual from those without labels."""
-    with whole_file(output) as draft, given.reading() as reading:
+    with whole_file(output, private=True) as draft, given.reading() as reading:
         from tocsin.api import models
         from tocsin.outputs.evaluation import training_lines
         from tocsin.sources.inputs import input_files

@@ -91,7 +91,7 @@ def export(
     with open_state(folder) as state:
         path = state.models.path(_chosen(name, state.models.active))
     refuse_to_replace(output, folder.rglob("*"))
-    with whole_file(output) as draft:
+    with whole_file(output, private=True) as draft:
         draft.write_bytes(path.read_bytes())
 
 

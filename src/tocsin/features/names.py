@@ -10,6 +10,9 @@ from tocsin.features.summary import Store, gather
 from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.records.selector import under
 
+# Responses to queries for services and for reverse names carry addresses too, as extra records.
+IS_HOST_NAME = ~pl.col("name").str.contains(r"^$|(^|\.)_|(^|\.)(in-addr|ip6)\.arpa$|^[\d.]+$")
+
 
 def given_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
     """Each `address` with every `name` of it: DHCP's first, then the most often resolved."""
@@ -18,7 +21,7 @@ def given_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
         store,
         lambda shard: (
             shard.unmerged(HOST_NAMES)
-            .filter(pl.col("address").is_in(wanted), pl.col("name").is_not_null())
+            .filter(pl.col("address").is_in(wanted), IS_HOST_NAME)
             .group_by("address", "name", "origin")
             .agg(pl.sum("count"))
         ),

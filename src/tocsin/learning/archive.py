@@ -32,7 +32,7 @@ Content = TypeVar("Content", bound=Stored)
 
 def write(content: Stored, path: Path) -> None:
     """Equal content gives equal bytes."""
-    with whole_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with whole_file(path, private=True) as draft, zipfile.ZipFile(draft, "w") as archive:
 
         def keep(array: Array) -> str:
             name = f"arrays/{len(archive.filelist)}.npy"

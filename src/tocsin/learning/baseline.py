@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from ipaddress import ip_network
+from typing import Self
+
+import numpy as np
 
 from tocsin.learning.usual import Usual
 from tocsin.stored import Doubles, Integers, Stored, Words, require
@@ -38,6 +41,11 @@ class Channels(Stored, kind="channels"):
     def __post_init__(self) -> None:
         shapes = {self.ports.shape, self.hours.shape, self.hourly_flows.shape, self.ends.shape[1:]}
         require(len(shapes) == 1 and self.ends.shape == (4, len(self.ports)), "bad channels")
+
+    @classmethod
+    def none(cls) -> Self:
+        empty = np.empty(0, np.int64)
+        return cls(np.empty((4, 0), np.uint64), empty, empty, np.empty(0))
 
 
 @dataclass(frozen=True)

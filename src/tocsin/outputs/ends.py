@@ -13,13 +13,21 @@ class End(NamedTuple):
     name: str | None
 
 
+def sides(incident: Incident) -> tuple[list[str], list[str]]:
+    """The clients and the servers. The accused are the servers if it was they who were called."""
+    accused, selector = set(incident.sources), incident.selector
+    if accused and accused <= set(selector.targets) and accused.isdisjoint(selector.sources):
+        return incident.targets, incident.sources
+    return incident.sources, incident.targets
+
+
 def ends(incident: Incident) -> tuple[End, End]:
-    """The busiest source and target, and the port if there was only one."""
-    source, target = (next(iter(side), None) for side in (incident.sources, incident.targets))
+    """The busiest client and server, and the port if there was only one."""
+    client, server = (next(iter(side), None) for side in sides(incident))
     is_reflected = REFLECTION in incident.techniques
     return (
-        End(source, incident.port if is_reflected else None, incident.names.get(source or "")),
-        End(target, None if is_reflected else incident.port, incident.names.get(target or "")),
+        End(client, incident.port if is_reflected else None, incident.names.get(client or "")),
+        End(server, None if is_reflected else incident.port, incident.names.get(server or "")),
     )
 
 

@@ -39,6 +39,7 @@ def as_words(found: Explanation) -> str:
             f"{who} is {'at home' if found.is_home else 'outside'}. "
             f"From {period(found.start, found.end)} it opened "
             f"{counted(found.flows_opened, 'flow')} and was called in {found.flows_received:,}."
+            + _upload(found.largest_upload)
         ),
         "\n".join(_incidents(found)),
         as_text(
@@ -50,6 +51,13 @@ def as_words(found: Explanation) -> str:
         _paragraph(_LEGEND),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _upload(upload: Service | None) -> str:
+    if upload is None:
+        return ""
+    peer = _named(upload.busiest_peer, upload.busiest_peer_name)
+    return f" It sent most to {peer}: {volume(upload.sent)} on {upload.name}."
 
 
 def _incidents(found: Explanation) -> list[str]:

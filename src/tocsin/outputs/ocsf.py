@@ -7,13 +7,15 @@ from typing import Any, TextIO
 
 import tocsin
 from tocsin.kinds import kind_of
-from tocsin.outputs.ends import ends, protocol
+from tocsin.outputs.ends import ends, protocol, sides
 from tocsin.outputs.guidance import next_steps, technique_name, title
 from tocsin.outputs.json_lines import write_events
 from tocsin.records.incident import Incident
 
 VERSION = "1.3.0"
-_FINDINGS, _DETECTION_FINDING, _CREATE = 2, 2004, 1
+_FINDINGS, _DETECTION_FINDING = 2, 2004
+_ACTIVITIES = {"Create": 1, "Update": 2, "Close": 3}
+_SUPPRESSED = {"status_id": 3, "status": "Suppressed"}
 _BEHAVIOURAL, _LEARNING = 2, 4
 _IP_ADDRESS, _UNKNOWN_DIRECTION = 2, 0
 
@@ -22,18 +24,28 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
     write_events(map(_finding, incidents), file)
 
 
-def _finding(incident: Incident) -> dict[str, Any]:
+def write_changes(changes: Iterable[tuple[Incident, str, bool]], file: TextIO) -> None:
+    """Each is an incident, its status in the sensor, and whether it has been written before."""
+    for incident, status, is_known in changes:
+        if is_known:
+            finding = _finding(incident, "Update" if status == "open" else "Close")
+            write_events([finding | (_SUPPRESSED if status == "withdrawn" else {})], file)
+        elif status != "withdrawn":
+            write([incident], file)
+
+
+def _finding(incident: Incident, activity: str = "Create") -> dict[str, Any]:
     start, end = _milliseconds(incident.start), _milliseconds(incident.end)
     is_learned = kind_of(incident.kind).is_learned
     return {
-        "activity_id": _CREATE,
-        "activity_name": "Create",
+        "activity_id": _ACTIVITIES[activity],
+        "activity_name": activity,
         "category_uid": _FINDINGS,
         "category_name": "Findings",
         "class_uid": _DETECTION_FINDING,
         "class_name": "Detection Finding",
-        "type_uid": 100 * _DETECTION_FINDING + _CREATE,
-        "time": start,
+        "type_uid": 100 * _DETECTION_FINDING + _ACTIVITIES[activity],
+        "time": start if activity == "Create" else end,
         "start_time": start,
         "end_time": end,
         "severity_id": incident.level + 1,  # Its 1 is "Informational".
@@ -59,7 +71,7 @@ def _finding(incident: Incident) -> dict[str, Any]:
         "evidences": [_evidence(incident)],
         "observables": [
             {"name": f"evidences.{side}_endpoint.ip", "type_id": _IP_ADDRESS, "value": address}
-            for side, addresses in (("src", incident.sources), ("dst", incident.targets))
+            for side, addresses in zip(("src", "dst"), sides(incident), strict=True)
             for address in addresses
         ],
         "remediation": {"desc": " ".join(next_steps(incident))},

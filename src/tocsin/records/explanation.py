@@ -53,8 +53,9 @@ class Explanation:
     is_home: bool
     start: datetime
     end: datetime
-    called: list[Service]  # The busiest first, and cut short.
+    called: list[Service]  # The busiest first. The last may stand for all the small ones.
     served: list[Service]
+    largest_upload: Service | None  # The one peer and port to which it sent most as a client.
     flows_opened: int
     flows_received: int
     opinions: list[Opinion]

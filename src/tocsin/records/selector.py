@@ -21,7 +21,10 @@ _SIDES = {
     "ipv6": ("ipv6.src", "ipv6.dst"),
     "arp": ("arp.src.proto_ipv4", "arp.dst.proto_ipv4"),
 }
-_ODD_CHARACTERS = re.compile(r"(?:\\x[0-9a-f]{2}|[^\w.-])+", re.ASCII)
+_PUNCTUATION = ".!#$%&()*+,:<=>@{}~"  # Every tool spells these alike, and takes them in brackets.
+_ODD_CHARACTERS = re.compile(rf"(?:\\x[0-9a-f]{{2}}|[^\w{_PUNCTUATION}-])+", re.ASCII)
+_ODD_RUN = "[^-.0-9A-Z_a-z][^.]*"
+_BRACKETED = str.maketrans({character: f"[{character}]" for character in _PUNCTUATION})
 
 
 @dataclass(frozen=True)
@@ -144,10 +147,11 @@ def under(name: pl.Expr, domains: Sequence[str]) -> pl.Expr:
 def name_pattern(domains: Iterable[str]) -> str:
     """A regular expression for `under` that is safe between quotes.
 
-    Tools spell odd bytes each in its own way, so a run of them stands for any part of a label.
+    Tools spell odd bytes each in its own way, so a run of them stands for any part of a label that
+    begins with an odd character. No ordinary name has one.
     """
     patterns = [
-        "[^.]+".join(part.replace(".", "[.]") for part in _ODD_CHARACTERS.split(domain))
+        _ODD_RUN.join(part.translate(_BRACKETED) for part in _ODD_CHARACTERS.split(domain))
         for domain in domains
     ]
     return f"(^|[.])({'|'.join(patterns)})$"

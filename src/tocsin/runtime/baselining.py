@@ -11,7 +11,7 @@ from tocsin.features.contacts import CONTACTS
 from tocsin.features.disguises import with_probes_turned
 from tocsin.features.site import Site, survey
 from tocsin.features.summary import Amended, Shard, Store, Summary, gather
-from tocsin.learning.baseline import Baseline
+from tocsin.learning.baseline import Baseline, Channels
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.model import BASELINE, Model
 from tocsin.learning.usual import LEAST_HOURS, Usual
@@ -22,31 +22,37 @@ from tocsin.triage.settings import Settings
 from tocsin.triage.stories import without_side_alerts
 
 
-def learn_baseline(store: Store, settings: Settings) -> Model:
+def learn_baseline(store: Store, settings: Settings, suspected: pl.Expr | None = None) -> Model:
     """From a store with the summaries of the pipeline that these settings give without a model."""
     site = survey(store, settings.home, settings.tuning)
-    baseline, _ = learn(store, site, settings)
+    baseline, _ = learn(store, site, settings, suspected)
     if baseline.usual is None:
         raise TocsinError("There is too little traffic to learn a baseline from.")
     read = f"{site.flows:,} flows from {site.start:%F %R} to {site.end:%F %R} UTC."
     return Model.made_now({BASELINE: baseline}, read=read)
 
 
-def learn(store: Store, site: Site, settings: Settings) -> tuple[Baseline, pl.Expr]:
-    """The baseline, and a test for the flows that it was not learned from."""
+def learn(
+    store: Store, site: Site, settings: Settings, suspected: pl.Expr | None = None
+) -> tuple[Baseline, pl.Expr]:
+    """The baseline, and a test for the flows that it was not learned from.
+
+    For a period that nobody chose as normal, `suspected` selects the contacts of its stored
+    incidents. They are left out too, and nothing is taken for routine.
+    """
     store = with_probes_turned(store)
     findings, _ = find(behaviours(settings.bad_addresses, settings.bad_domains), site, store)
     stories = without_side_alerts(findings)
-    habits = find_habits(stories, store, site)
+    habits = find_habits(stories, store, site) if suspected is None else {}
     attacks = [story for story in stories if story not in habits]
-    flagged = _any_of(attacks, site)
+    flagged = _any_of(attacks, site) | (False if suspected is None else suspected)
     clean = without(store, flagged)
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
     baseline = Baseline(
         usual=Usual.fit(hours, CLEANED) if hours.height >= LEAST_HOURS else None,
         habits=tuple(sorted(habits.values(), key=lambda habit: habit.summary)),
-        channels=find_channels(clean, site),
+        channels=find_channels(clean, site) if suspected is None else Channels.none(),
         observed_seconds=site.observed_seconds,
         left_out=len(attacks),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from ipaddress import ip_network
+from typing import Any
 
 import polars as pl
 
@@ -22,13 +23,14 @@ from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.explanation import Explanation, Opinion, Outcome, Service
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import listed, service
+from tocsin.records.wording import counted, listed, service
 from tocsin.runtime.pipeline import Pipeline, find
 from tocsin.sources.narrowing import Narrowing
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.stories import as_incident
 
-MOST_SERVICES = 8
+_MAX_SHOWN = {"flows": 6, "src_bytes": 3, "dst_bytes": 3}  # Services with the most of each.
+_SERVICE = ["protocol", "port"]
 _SUMS = ("flows", "failed", "src_bytes", "dst_bytes")
 
 
@@ -52,6 +54,7 @@ def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Exp
             last,
             called=_services(store, called, "src", "dst"),
             served=_services(store, served, "dst", "src"),
+            largest_upload=_largest_upload(store, called),
             flows_opened=int(called["flows"].sum()),
             flows_received=int(served["flows"].sum()),
             opinions=opinions,
@@ -91,17 +94,47 @@ def _contacts(store: Store, host: int) -> pl.DataFrame:
 
 
 def _services(store: Store, channels: pl.DataFrame, own: str, other: str) -> list[Service]:
-    busiest = (
-        channels.sort("flows", f"{other}_ip", descending=[True, False])
-        .group_by("protocol", "port")
-        .agg(*totals(*_SUMS), peers=pl.len(), peer=pl.first(f"{other}_ip"))
-        .sort("flows", f"{own}_bytes", "port", "protocol", descending=[True, True, False, False])
-        .head(MOST_SERVICES)
+    """Those with the most flows or bytes, then all the others as one."""
+    each = channels.group_by(_SERVICE).agg(totals(*_SUMS)).sort(_SERVICE)
+    is_shown = pl.any_horizontal(
+        pl.col(name).rank("ordinal", descending=True) <= most for name, most in _MAX_SHOWN.items()
     )
-    names = names_of(store, map(to_text, busiest["peer"]))
+    shown = each.filter(is_shown | (pl.len() <= sum(_MAX_SHOWN.values())))
+    top = _totalled(channels.join(shown, _SERVICE, "semi", nulls_equal=True), _SERVICE, other)
+    top = top.sort("flows", f"{own}_bytes", *_SERVICE, descending=[True, True, False, False])
+    rows = [(service(it["protocol"], it["port"]), it) for it in top.iter_rows(named=True)]
+    if more := each.height - shown.height:
+        rest = channels.join(shown, _SERVICE, "anti", nulls_equal=True).with_columns(all=True)
+        rows.append((counted(more, "other service"), _totalled(rest, ["all"], other).to_dicts()[0]))
+    return _named(store, rows, own, other)
+
+
+def _largest_upload(store: Store, called: pl.DataFrame) -> Service | None:
+    """A service's busiest peer need not be the one that it sent most to."""
+    largest = called.filter(pl.col("src_bytes") > 0).sort(-pl.col("src_bytes"), "dst_ip", *_SERVICE)
+    rows = _totalled(largest.head(1), _SERVICE, "dst").to_dicts()
+    named = _named(store, [(service(it["protocol"], it["port"]), it) for it in rows], "src", "dst")
+    return next(iter(named), None)
+
+
+def _totalled(channels: pl.DataFrame, by: list[str], other: str) -> pl.DataFrame:
+    peer = f"{other}_ip"
+    return (
+        channels.group_by(*by, peer)
+        .agg(totals(*_SUMS))
+        .sort("flows", peer, descending=[True, False])
+        .group_by(by)
+        .agg(*totals(*_SUMS), peers=pl.len(), peer=pl.first(peer))
+    )
+
+
+def _named(
+    store: Store, rows: list[tuple[str, dict[str, Any]]], own: str, other: str
+) -> list[Service]:
+    names = names_of(store, (to_text(row["peer"]) for _, row in rows))
     return [
         Service(
-            service(row["protocol"], row["port"]),
+            name,
             row["flows"],
             row["failed"],
             row["peers"],
@@ -110,7 +143,7 @@ def _services(store: Store, channels: pl.DataFrame, own: str, other: str) -> lis
             busiest_peer=to_text(row["peer"]),
             busiest_peer_name=names.get(to_text(row["peer"])),
         )
-        for row in busiest.iter_rows(named=True)
+        for name, row in rows
     ]
 
 

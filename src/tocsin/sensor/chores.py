@@ -3,7 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from threading import Event
+
+import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.features.summary import DAY
@@ -27,9 +30,13 @@ def learn_first_baseline(state: State, pipeline: Pipeline) -> None:
     minutes, rows = sum(len(it.minutes) for it in pieces), sum(it.rows for it in pieces)
     if state.models.history() or (minutes < LEARNING_MINUTES and rows < HORIZON_ROWS):
         return
-    model = None
+    from tocsin.runtime.stored_traffic import belongs, suspect_incidents
+
+    first = min((minute for piece in pieces for minute in piece.minutes), default=0)
+    suspects = suspect_incidents(state, datetime.fromtimestamp(60 * first, UTC))
+    model, suspected = None, pl.any_horizontal(pl.lit(False), *map(belongs, suspects))
     with stored_summaries(state, pipeline.summaries) as store, suppress(TocsinError):
-        model = learn_baseline(store, pipeline.settings)  # It may find too little as yet.
+        model = learn_baseline(store, pipeline.settings, suspected)  # It may find too little.
     if model:
         name = state.models.add(model, "learned by the sensor")
         state.models.promote(name, "the first baseline")

@@ -1,22 +1,20 @@
 """The places that incidents are sent to. Each either takes all that it is given or raises."""
 
-import http.client
+import errno
 import json
 import os
 import socket
 import sys
-from base64 import b64encode
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from io import StringIO
 from pathlib import Path
-from typing import BinaryIO, Protocol, TextIO
-from urllib.parse import unquote, urlsplit
+from typing import Any, BinaryIO, Protocol, TextIO
 
 from tocsin.errors import TocsinError
 from tocsin.files import is_special, refuse_state_file
+from tocsin.outputs import ocsf
 from tocsin.outputs.formats import write_incidents
 from tocsin.outputs.text import printable
 from tocsin.sensor.endpoints import host_and_port
@@ -26,41 +24,63 @@ from tocsin.state.notes import Notes
 _TIMEOUT = 10
 _DAEMON_FACILITY = 3
 _SYSLOG_LEVELS = {"low": 5, "medium": 4, "high": 3, "critical": 2}
-_SYSLOG_FIELDS = (
+_BRIEF_FIELDS = (
     "id", "revision", "status", "kind", "severity", "start", "end", "source_count", "target_count",
     "flows", "summary",
 )  # fmt: skip
-_SYSLOG_HOSTS = 10
+_BRIEF_HOSTS = 10
+
+
+class Refused(Exception):
+    """The receiver was reached and did not take a message, so it may yet take the next one."""
+
+    def __init__(self, cause: str, is_final: bool = False, retry_after: float | None = None):
+        """`is_final` if the same message would fail again. `retry_after` is in seconds."""
+        super().__init__(cause)
+        self.is_final, self.retry_after = is_final, retry_after
 
 
 class Destination(Protocol):
     name: str  # Its place in the outbox, which a corrected address keeps.
-    at_once: int
+    at_once: int  # 1 if it may raise `Refused`.
+    is_for_people: bool
 
-    def send(self, entries: Sequence[Entry]) -> None: ...
+    def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
+        """`known` are the ids that it has been sent before."""
 
 
-def as_text(entries: Sequence[Entry], form: str, is_first: bool) -> str:
+def brief(entry: Entry) -> dict[str, Any]:
+    """The main fields, for a receiver that takes only small messages."""
+    whole = entry.to_dict()
+    hosts = {side: whole[side][:_BRIEF_HOSTS] for side in ("sources", "targets")}
+    return {name: whole[name] for name in _BRIEF_FIELDS} | hosts
+
+
+def as_text(entries: Sequence[Entry], known: Collection[str], form: str, is_first: bool) -> str:
     if form == "text":
         return "".join(
             f"{it.end:%Y-%m-%d %H:%M:%S} {it.id} {it.status:9} {it.severity:8} {it.kind}: "
             f"{printable(it.summary)}\n"
             for it in entries
         )
+    text = StringIO()
+    if form == "ocsf":
+        ocsf.write_changes(((it, it.status, it.id in known) for it in entries), text)
+        return text.getvalue()
     if form != "jsonl":  # In a format that has no status, a withdrawal would read as an alert.
         entries = [entry for entry in entries if entry.status != "withdrawn"]
-    write_incidents(entries, form, text := StringIO())
+    write_incidents(entries, form, text)
     return text.getvalue().partition("\n")[2] if form == "csv" and not is_first else text.getvalue()
 
 
 class Stream:
-    name, at_once = "standard output", 100
+    name, at_once, is_for_people = "standard output", 100, False
 
     def __init__(self, file: TextIO, form: str) -> None:
         self._file, self._form, self._is_first = file, form, True
 
-    def send(self, entries: Sequence[Entry]) -> None:
-        self._file.write(as_text(entries, self._form, self._is_first))
+    def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
+        self._file.write(as_text(entries, known, self._form, self._is_first))
         self._file.flush()
         self._is_first = False
 
@@ -71,7 +91,7 @@ class File:
     The file is opened anew each time, so it may be rotated without a signal.
     """
 
-    name, at_once = "file", 100
+    name, at_once, is_for_people = "file", 100, False
 
     def __init__(self, path: Path, form: str, notes: Notes) -> None:
         self._path, self._form, self._notes = path, form, notes
@@ -81,12 +101,12 @@ class File:
         except OSError as error:
             raise TocsinError(f"Cannot write {path}: {error.strerror}.") from error
 
-    def send(self, entries: Sequence[Entry]) -> None:
+    def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
         intent = self._notes.get("file output", {"revision": 0})
         self._carry_out(**intent)
         if entries := [entry for entry in entries if entry.revision > intent["revision"]]:
             offset = self._path.stat().st_size if self._path.exists() else 0
-            text = as_text(entries, self._form, is_first=not offset)
+            text = as_text(entries, known, self._form, is_first=not offset)
             intent = {"revision": entries[-1].revision, "offset": offset, "text": text}
             self._notes.put("file output", intent)
             self._carry_out(**intent)
@@ -109,7 +129,7 @@ class File:
 class Syslog:
     """To `udp://HOST[:PORT]` or `tcp://HOST[:PORT]`, or to a local socket such as /dev/log."""
 
-    name, at_once = "syslog", 1
+    name, at_once, is_for_people = "syslog", 1, False
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -119,11 +139,9 @@ class Syslog:
         is_path = address.startswith("/") and sys.platform != "win32"
         self._remote = None if is_path else host_and_port(rest, 514)
 
-    def send(self, entries: Sequence[Entry]) -> None:
+    def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
         (entry,) = entries
-        whole = entry.to_dict()
-        hosts = {side: whole[side][:_SYSLOG_HOSTS] for side in ("sources", "targets")}
-        text = json.dumps({name: whole[name] for name in _SYSLOG_FIELDS} | hosts)
+        text = json.dumps(brief(entry))
         priority = f"<{8 * _DAEMON_FACILITY + _SYSLOG_LEVELS[entry.severity]}>"
         kind = socket.SOCK_STREAM if self._scheme == "tcp" else socket.SOCK_DGRAM
         family: socket.AddressFamily
@@ -136,33 +154,9 @@ class Syslog:
         with socket.socket(family, kind) as connection:
             connection.settimeout(_TIMEOUT)
             connection.connect(address if self._remote else self._address)
-            connection.sendall(line.encode())
-
-
-class Webhook:
-    """Posts each change as JSON. Its address may hold a secret, so no message repeats it."""
-
-    name, at_once = "webhook", 1
-
-    def __init__(self, url: str) -> None:
-        with suppress(ValueError):
-            self._url = urlsplit(url)
-            is_plain = url.isascii() and url.isprintable() and " " not in url
-            if is_plain and self._url.scheme in ("http", "https") and self._url.hostname:
-                self._host, self._port = self._url.hostname, self._url.port
-                return
-        raise TocsinError("The webhook is not an http:// or https:// address.")
-
-    def send(self, entries: Sequence[Entry]) -> None:
-        (entry,), url = entries, self._url
-        key = f"{entry.id}-{entry.revision}"
-        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-        if url.username:
-            login = unquote(f"{url.username}:{url.password or ''}").encode()
-            headers["Authorization"] = f"Basic {b64encode(login).decode()}"
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        with closing(kind(self._host, self._port or kind.default_port, timeout=_TIMEOUT)) as server:
-            path = (url.path or "/") + (f"?{url.query}" if url.query else "")
-            server.request("POST", path, json.dumps(entry.to_dict()).encode(), headers)
-            if not 200 <= (status := server.getresponse().status) < 300:
-                raise OSError(f"it answered with status {status}")
+            try:
+                connection.sendall(line.encode())
+            except OSError as error:
+                if error.errno == errno.EMSGSIZE:
+                    raise Refused("it is too long for a datagram", is_final=True) from error
+                raise

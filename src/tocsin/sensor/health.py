@@ -1,4 +1,4 @@
-"""How the sensor is doing: its problems in words, and its metrics for Prometheus."""
+"""How the sensor is doing: its problems in words, and the values of its metrics."""
 
 import json
 import logging
@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
@@ -14,27 +14,18 @@ from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING, Status
 
 STALLED_SECONDS = 300
-METRICS = {
-    "healthy": "1 if the sensor has no problem.",
-    "failing": "1 while a part of the sensor fails.",
-    "failures_total": "Failures of each part.",
-    "read_total": "Packets, lines, datagrams, flows and events read.",
-    "skipped_total": "Input that was left out, by reason.",
-    "dropped_packets_total": "Packets or datagrams that the kernel had no room for.",
-    "evicted_flows_total": "Flows ended early because too many were open.",
-    "thinned_flows_total": "Flows from one-off sources that a sample stands for.",
-    "unstored_flows_total": "Flows judged, but not kept, because the disk was nearly full.",
-    "incidents": "Stored incidents, by status.",
-    "outbox_waiting": "Incidents that a destination has yet to be told of.",
-    "delivered_total": "Changes of incidents that a destination has accepted.",
-    "summary_rows": "Rows of summaries within the horizon.",
-    "horizon_minutes": "Minutes of traffic within the horizon.",
-    "judgement_seconds": "How long the latest judgement of the whole horizon took.",
-    "last_round_timestamp_seconds": "When the loop last came round.",
-    "disk_free_bytes": "Room on the state directory's disk.",
-}
+_LAST_ROUND = "last_round_timestamp_seconds"
 
 _log = logging.getLogger(__name__)
+
+
+class Series(NamedTuple):
+    name: str  # One of those in `metrics.METRICS`.
+    labels: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        pairs = ",".join(f"{k}={json.dumps(value, ensure_ascii=False)}" for k, value in self.labels)
+        return f"{self.name}{{{pairs}}}" if pairs else self.name
 
 
 class Health:
@@ -45,13 +36,14 @@ class Health:
         self.model: str | None = None
         self._logged: list[str] = []
         self._problems: dict[str, str] = {}
-        self._values: dict[str, float] = {"last_round_timestamp_seconds": time.time()}
+        self._values: dict[Series, float] = {Series(_LAST_ROUND): time.time()}
 
     def set(self, name: str, value: float, **labels: str) -> None:
-        self._values[_series(name, labels)] = value
+        self._values[Series(name, tuple(labels.items()))] = value
 
     def count(self, name: str, more: float = 1, **labels: str) -> None:
-        self.set(name, self._values.get(_series(name, labels), 0) + more, **labels)
+        series = Series(name, tuple(labels.items()))
+        self._values[series] = self._values.get(series, 0) + more
 
     def report(self, part: str, problem: str | None) -> None:
         """Each problem is logged when it begins and when it ends."""
@@ -61,7 +53,7 @@ class Health:
         if not problem and part in self._problems:
             del self._problems[part]
             _log.info(f"Recovered: {part}.")
-        self.set("failing", bool(problem), part=part)
+        self.set("failing", int(bool(problem)), part=part)
         self.count("failures_total", bool(problem), part=part)
 
     def is_failing(self, part: str) -> bool:
@@ -96,18 +88,26 @@ class Health:
 
     def measure(self, state: State, of_source: dict[str, float]) -> None:
         pieces, counts = state.checkpoint.pieces(), state.incidents.counts("status", EVERYTHING)
-        self._values |= of_source
-        self.set("summary_rows", sum(piece.rows for piece in pieces))
-        self.set("horizon_minutes", sum(len(piece.minutes) for piece in pieces))
-        self.set("last_round_timestamp_seconds", time.time())
+        for name, value in of_source.items():
+            self.set(name, value)
+        self.set("horizon_rows", sum(piece.rows for piece in pieces))
+        self.set("horizon_seconds", 60 * sum(len(piece.minutes) for piece in pieces))
+        self.set(_LAST_ROUND, time.time())
         self.set("disk_free_bytes", shutil.disk_usage(state.path).free)
         for status in get_args(Status):
             self.set("incidents", counts.get(status, 0), status=status)
 
-    def account(self, running: bool = True) -> dict[str, Any]:
-        problems, metrics = list(self._problems.copy().values()), self._values.copy()
-        if time.time() - metrics["last_round_timestamp_seconds"] > STALLED_SECONDS:
+    def problems(self) -> list[str]:
+        problems = list(self._problems.copy().values())
+        if time.time() - self._values[Series(_LAST_ROUND)] > STALLED_SECONDS:
             problems.append("The sensor's loop has stalled.")
+        return problems
+
+    def samples(self) -> dict[Series, float]:
+        return self._values.copy() | {Series("healthy"): int(not self.problems())}
+
+    def account(self, running: bool = True) -> dict[str, Any]:
+        problems = self.problems()
         return {
             "updated": time.time(),
             "running": running,
@@ -115,20 +115,5 @@ class Health:
             "healthy": not problems,
             "problems": problems,
             "model": self.model,
-            "metrics": metrics | {"healthy": int(not problems)},
+            "metrics": {str(series): value for series, value in self.samples().items()},
         }
-
-    def exposition(self) -> str:
-        """Prometheus's text format."""
-        lines, values = [], self.account()["metrics"]
-        for name, meaning in METRICS.items():
-            kind = "counter" if name.endswith("_total") else "gauge"
-            lines += [f"# HELP tocsin_{name} {meaning}", f"# TYPE tocsin_{name} {kind}"]
-            own = (series for series in sorted(values) if series.partition("{")[0] == name)
-            lines += (f"tocsin_{series} {values[series]:.15g}" for series in own)
-        return "\n".join(lines) + "\n"
-
-
-def _series(name: str, labels: dict[str, str]) -> str:
-    pairs = ",".join(f"{k}={json.dumps(value, ensure_ascii=False)}" for k, value in labels.items())
-    return f"{name}{{{pairs}}}" if pairs else name

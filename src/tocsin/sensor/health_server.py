@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
 from tocsin.sensor.background import in_background
 from tocsin.sensor.endpoints import name_of
 from tocsin.sensor.health import Health
 from tocsin.sensor.live.source import PATIENCE
+from tocsin.sensor.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 
@@ -26,18 +29,18 @@ def serving(health: Health, listener: socket.socket) -> Iterator[None]:
             del account["metrics"]
             match self.path.partition("?")[0]:
                 case "/metrics":
-                    self._answer(200, "text/plain; version=0.0.4", health.exposition())
+                    self._answer(200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(Metrics(health)))
                 case "/health":
                     status = 200 if account["healthy"] else 503
-                    self._answer(status, "application/json", json.dumps(account) + "\n")
+                    self._answer(status, "application/json", f"{json.dumps(account)}\n".encode())
                 case _:
                     self.send_error(404, "There are /metrics and /health")
 
-        def _answer(self, status: int, kind: str, text: str) -> None:
+        def _answer(self, status: int, kind: str, body: bytes) -> None:
             self.send_response(status)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("Content-Type", kind)
             self.end_headers()
-            self.wfile.write(text.encode())
+            self.wfile.write(body)
 
         def log_message(self, *message: Any) -> None:
             pass

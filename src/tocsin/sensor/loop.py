@@ -21,11 +21,12 @@ from tocsin.runtime.recording import to_store
 from tocsin.sensor.background import in_background
 from tocsin.sensor.health import Health
 from tocsin.sensor.history import View
+from tocsin.sensor.input_monitor import InputMonitor
 from tocsin.sensor.intake import Intake
 from tocsin.sensor.judging import Judgement, judge, urgent_part
 from tocsin.sensor.live.source import PATIENCE, Source
 from tocsin.sensor.planning import Plan, Planner
-from tocsin.sensor.stories import QUIET, Stories
+from tocsin.sensor.stories import Stories
 from tocsin.sources.format import Reading
 from tocsin.state.checkpoint import Piece
 from tocsin.state.directory import State
@@ -67,7 +68,7 @@ class Sensor:
         self._review: _Review | None = None
         self._needs_review = True
         self._next_review = self._next_upkeep = 0.0
-        self._read, self._read_at = 0, time.monotonic()
+        self._monitor = InputMonitor(source.name)
         self._run: int | None = None
         self.detection = Detection([], "", {}, None, None, 0)  # The latest of the whole horizon.
 
@@ -129,14 +130,11 @@ class Sensor:
         self._publish(running=True)
 
     def _saw_traffic(self) -> bool:
-        counts = self._tally.read.copy()
-        read, before = counts["packets"] + counts["lines"] + counts["datagrams"], self._read
-        if read > before:
-            self._read, self._read_at = read, time.monotonic()
-        is_silent = time.monotonic() - self._read_at > QUIET.total_seconds()
-        silence = f"Nothing has come from {self.name} for {QUIET.seconds // 60} minutes."
-        self._health.report("source", silence if is_silent else None)
-        return read > before
+        monitor, health = self._monitor, self._health
+        has_read = monitor.update(self._tally_so_far(), self._source.metrics())
+        health.set("unusable_total", monitor.unusable)
+        health.report("source", self._source.problem() or monitor.problem())
+        return has_read
 
     def _save(self) -> None:
         with self._health.guarding("checkpoint"):
@@ -239,4 +237,5 @@ class Sensor:
         self._end_review(now, patient=False)
         self._stories.close_quiet(now)
         self._upkeep()
+        self._saw_traffic()
         self._publish(running=False)

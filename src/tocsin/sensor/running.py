@@ -6,8 +6,9 @@ from threading import Event
 from typing import TYPE_CHECKING
 
 from tocsin.records.address import parse_networks
+from tocsin.records.finding import Severity
 from tocsin.sensor.chores import doing_chores
-from tocsin.sensor.delivery import Courier
+from tocsin.sensor.delivery import Courier, Subscription
 from tocsin.sensor.destinations import Destination
 from tocsin.sensor.health import Health
 from tocsin.sensor.health_server import serving
@@ -30,9 +31,10 @@ def run(
     state: State,
     destinations: Sequence[Destination],
     signals: Signals,
+    min_severity: Severity | None = None,
 ) -> Generator[Sensor, None, None]:
     """Yield the sensor after each of its rounds."""
-    concerns = Narrowing.of(reading).concerns
+    wanted = Subscription(Narrowing.of(reading).concerns, min_severity)
     with ExitStack() as running:
         if not (source := _source(opened, reading, state, signals.stop, running)):
             return
@@ -40,7 +42,7 @@ def run(
         if opened.metrics:
             running.enter_context(serving(health, opened.metrics))
         couriers = [
-            running.enter_context(Courier(it, state, health, concerns)) for it in destinations
+            running.enter_context(Courier(it, state, health, wanted)) for it in destinations
         ]
         sensor = Sensor(source, plan, state, health, reading)
         running.enter_context(doing_chores(state, lambda: sensor.pipeline, health))

@@ -32,7 +32,8 @@ class Outbox:
     def next_deferred(self, destination: str) -> Entry | None:
         """The one that has waited longest since it was last tried."""
         first = f"id = ({_DEFERRED} AND {_NOT_HIDDEN} ORDER BY deferred LIMIT 1)"
-        return next(iter(self._incidents.where(first, destination)), None)
+        unchanged = f"{first} AND NOT ({_WAITING})"  # Or it takes its turn among the changes.
+        return next(iter(self._incidents.where(unchanged, destination, destination)), None)
 
     def backlog(self, destination: str) -> int:
         waiting = f"SELECT id FROM incidents WHERE {_WAITING}"

@@ -6,13 +6,11 @@ renamed, copied and truncated, or compressed, and whether or not the sensor ran 
 
 import hashlib
 import os
-import re
 import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
@@ -20,40 +18,45 @@ from zlib import crc32
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.sensor.live.lines import Mark, is_whole_record, log_layouts, log_table
+from tocsin.sensor.live.lines import Mark, log_layouts
+from tocsin.sensor.live.log_paths import LogPaths
+from tocsin.sensor.live.log_starts import LogStarts
 from tocsin.sensor.live.open_log import OpenLog, is_quiet
-from tocsin.sources.format import HEAD_BYTES, Reading, Stream
-from tocsin.sources.inputs import files_named
+from tocsin.sources.format import Reading
 from tocsin.sources.opening.streams import Opening
 from tocsin.sources.readers import captures
 from tocsin.sources.tabular.blocks import Block
+from tocsin.state.checkpoint import Tables
 
 _MOST_OPEN = 64
 _MAY_STAY_OPEN = sys.platform != "win32"  # There, nobody could rotate a file that is open here.
 _SCAN_SECONDS = 0.5
 _LINGER_SECONDS = 60  # A writer may go on for a while after its file was moved away.
 _REMEMBERED_DAYS = 30  # After a log was last seen.
-_FIRST_ROW = re.compile(rb"(?m)^[^#\s].*\n")
-_MARKS = {"identity": pl.String} | dict.fromkeys(Mark.__dataclass_fields__, pl.Int64)
+_MARKS, _PLACES, _HEADERS, _ARCHIVE = "logs/marks", "logs/places", "logs/headers", "logs/archive"
+_PLACE_COLUMNS = {"path_hash": pl.Int64, "identity": pl.String}
+_MARK_COLUMNS = {"identity": pl.String} | dict.fromkeys(Mark.__dataclass_fields__, pl.Int64)
 
 
 class _Look(NamedTuple):
     """What a path held when it was last looked at."""
 
     version: tuple[int, ...] = ()
-    identity: str = ""  # Empty if it was no log.
+    identity: str = ""  # Empty if it was no log, or none yet.
+    is_other: bool = False  # It held something other than a log.
+    problem: str | None = None  # Why it could not be read.
 
 
 class LogFiles:
-    """The logs in a folder and below it, or one log with the files that it is rotated to."""
-
-    def __init__(self, path: Path, reading: Reading, marks: pl.DataFrame | None) -> None:
+    def __init__(self, path: Path, reading: Reading, bookmark: Tables) -> None:
         if not path.exists():
             raise TocsinError(f"{path}: no such file or folder.")
         if not (path.is_dir() or path.is_file()):
             raise TocsinError(f"{path} is neither a plain file nor a folder.")
-        self._path, self._reading, self._is_folder = path, reading, path.is_dir()
-        self._layouts = log_layouts(reading)
+        self._path, self._reading, marks = path, reading, bookmark.get(_MARKS)
+        self._paths = LogPaths(path, bookmark[_ARCHIVE].item() if _ARCHIVE in bookmark else None)
+        self._starts = LogStarts(log_layouts(reading), bookmark.get(_HEADERS))
+        self._at_last_stop = dict(bookmark[_PLACES].rows() if _PLACES in bookmark else ())
         self._marks = {row[0]: Mark(*row[1:]) for row in (() if marks is None else marks.rows())}
         self._open: dict[str, OpenLog] = {}
         self._unended: dict[str, OpenLog] = {}  # Closed, with a last line that has no line feed.
@@ -62,7 +65,7 @@ class LogFiles:
         self._first_flows = Counter(mark.first_flow for mark in self._marks.values())
         self._formats_of_flows: set[str] = set()
         self._next_scan = 0.0
-        self._skips_rotated = not self._is_folder and marks is None
+        self._skips_rotated = not self._paths.is_folder and marks is None
         self._scan()
         self._open_changed()
         self._skips_rotated = False
@@ -108,9 +111,23 @@ class LogFiles:
     def look_again(self) -> None:
         self._next_scan = 0
 
-    def marks(self) -> pl.DataFrame:
-        rows = [(identity, *vars(mark).values()) for identity, mark in self._marks.items()]
-        return pl.DataFrame(rows, _MARKS, orient="row")
+    def bookmark(self) -> Tables:
+        marks = [(identity, *vars(mark).values()) for identity, mark in self._marks.items()]
+        places = {_path_hash(log.path): key for key, log in self._open.items() if log.is_plain}
+        return {
+            _MARKS: pl.DataFrame(marks, _MARK_COLUMNS, orient="row"),
+            _PLACES: pl.DataFrame(list(places.items()), _PLACE_COLUMNS, orient="row"),
+            _HEADERS: self._starts.headers(),
+            _ARCHIVE: pl.DataFrame({"after": [self._paths.archived_after]}),
+        }
+
+    def problem(self) -> str | None:
+        looks = self._looked_at.values()
+        if problem := self._paths.error or next((it.problem for it in looks if it.problem), None):
+            return problem
+        if any(it.is_other for it in looks) and not any(it.identity for it in looks):
+            return f"No file in {self._path} is a log of a kind that Tocsin knows."
+        return None
 
     def close(self) -> None:
         for log in self._open.values():
@@ -132,22 +149,13 @@ class LogFiles:
                 self._open.pop(identity).close()
                 self._next_scan = 0
 
-    def _files(self) -> dict[Path, os.stat_result]:
-        files, paths = {}, []
-        try:
-            paths = files_named(self._path) if self._is_folder else list(_rotations(self._path))
-        except (TocsinError, FileNotFoundError):
-            pass  # The folder is empty, or is being made anew.
-        except OSError as error:
-            self._reading.tally.warn(f"Cannot follow {error.filename}: {error.strerror}.")
-        for path in paths:
-            with suppress(OSError):
-                files[path] = path.stat()
-        return files
-
     def _scan(self) -> None:
         """Queue the files that have changed, oldest first, and forget logs that are long gone."""
-        began, files = time.monotonic(), self._files()
+        if self._looked_at and not self.is_behind:
+            self._paths.leave_old_archives()
+        began, files = time.monotonic(), self._paths.files()
+        if self._paths.error:
+            self._reading.tally.warn(self._paths.error)
         self._looked_at = {path: look for path, look in self._looked_at.items() if path in files}
         self._changed = deque(
             path
@@ -167,44 +175,58 @@ class LogFiles:
         while self._changed and len(self._open) < _MOST_OPEN:
             path = self._changed.popleft()
             with suppress(OSError):  # It has gone.
-                version = _version(status := path.stat())
+                status = path.stat()
                 try:
-                    if (identity := self._look_at(path, status)) is not None:
-                        self._looked_at[path] = _Look(version, identity)
+                    if look := self._look_at(path, status):
+                        self._looked_at[path] = look
                 except (TocsinError, OSError) as error:
                     if path.exists():
-                        self._looked_at[path] = _Look(version)
-                        self._reading.tally.warn(f"Cannot follow {path}: {error}")
+                        self._give_up_on(path, status, f"Cannot follow {path}: {error}")
+        if self._at_last_stop and not self._changed:
+            self._report_vanished()
 
-    def _look_at(self, path: Path, status: os.stat_result) -> str | None:
-        """Open the file if it may have unread lines, and return its identity.
+    def _give_up_on(self, path: Path, status: os.stat_result, problem: str) -> None:
+        tally, is_known = self._reading.tally, self._looked_at.get(path, _Look()).problem
+        tally.skip("unreadable_file", not is_known, str(path))
+        tally.warn(problem)
+        self._looked_at[path] = _Look(_version(status), problem=problem)
 
-        That is "" if it is no log, or none yet, and None while a copy of it is being read.
-        """
+    def _report_vanished(self) -> None:
+        """Logs that were rotated out of sight while the sensor was down, with any new lines."""
+        present = {look.identity for look in self._looked_at.values()}
+        for path, look in self._looked_at.items():
+            earlier = self._at_last_stop.get(_path_hash(path))
+            if earlier and earlier not in present and not look.problem:
+                self._reading.tally.skip("vanished_log", where=str(path))
+                self._reading.tally.warn(
+                    f"{path} was rotated out of sight while the sensor was down, so its last lines "
+                    "may be unread. Follow a folder that holds the rotated logs too."
+                )
+        self._at_last_stop = {}
+
+    def _look_at(self, path: Path, status: os.stat_result) -> _Look | None:
+        """Open the file if it may have unread lines. None while a copy of it is being read."""
+        version = _version(status)
         for identity, log in self._open.items():
             if log.is_plain and os.path.samestat(log.status, status) and not log.was_overwritten:
                 log.path = path
-                return identity
+                return _Look(version, identity)
         # A file that is being compressed looks damaged, and is looked at again when it has grown.
         stream = next(Opening(Reading()).streams(path), None)
         if stream and captures.recognises(stream.head, self._reading):
             raise TocsinError("it is a capture. Pass its packets on standard input, as -.")
         if stream is None:
-            return ""
-        stream = self._with_last_line(stream, is_quiet(status))
-        head = stream.head
-        if stream.name != str(path) or not (table := log_table(stream, self._layouts)):
-            if _FIRST_ROW.search(head):
-                if path == self._path:
-                    raise TocsinError("it is not a log of a kind that Tocsin knows.")
-                self._reading.tally.skip(
-                    "unrecognised_file", path not in self._looked_at, str(path)
-                )
-            return ""
-        if not (first_row := _FIRST_ROW.search(head, table.start.offset)):
-            return ""
-        opening = head[: first_row.end()]
-        identity = hashlib.sha256(opening).hexdigest()[:24]
+            return _Look(version)
+        start = stream.name == str(path) and self._starts.find(path, stream, is_quiet(status))
+        if start is True:
+            return _Look(version)
+        if start is False:
+            if path == self._path or self._looked_at.get(path, _Look()).identity:
+                raise TocsinError("it is not a log of a kind that Tocsin knows.")
+            before = self._looked_at.get(path, _Look())
+            self._reading.tally.skip("unrecognised_file", not before.is_other, str(path))
+            return _Look(version, is_other=True, problem=before.problem)
+        table, identity = start.table, hashlib.sha256(start.opening).hexdigest()[:24]
         if identity not in self._marks:
             self._reading.tally.formats[table.layout.name] += 1
             is_history = self._skips_rotated and path != self._path
@@ -219,32 +241,18 @@ class LogFiles:
                     return None
                 self._open.pop(identity).close()
             self._unended.pop(identity, None)
-            self._open[identity] = OpenLog(path, table, opening, mark)
-        return identity
-
-    def _with_last_line(self, stream: Stream, has_ended: bool) -> Stream:
-        """A log is known by its first row, which may also be its last and lack a line feed."""
-        last_line = stream.head.rpartition(b"\n")[2]
-        if last_line and len(stream.head) < HEAD_BYTES:
-            ended = replace(stream, head=stream.head + b"\n")
-            table = log_table(ended, self._layouts)
-            if table and is_whole_record(last_line, header := table.start.header):
-                return ended if has_ended or header.syntax == "json" else stream
-        return stream
+            self._open[identity] = OpenLog(path, start, mark)
+        return _Look(version, identity)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
-    """A file is looked at once more when it falls quiet, for its last line."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, is_quiet(status)
+    """A file is looked at again when its permissions change, and when it falls quiet."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, is_quiet(status)
 
 
 def _today() -> int:
     return int(time.time() // 86_400)
 
 
-def _rotations(path: Path) -> Iterator[Path]:
-    """eve.json, eve.json.1, eve.json-20240102.gz, eve-2024-01-02.json, and so on."""
-    names = re.compile(
-        rf"{re.escape(path.stem)}([._-][\d._:T-]+)?{re.escape(path.suffix)}([._-]\d.*|\.\w\w\w?)?"
-    )
-    return (other for other in path.parent.iterdir() if names.fullmatch(other.name))
+def _path_hash(path: Path) -> int:
+    return crc32(os.fsencode(path.absolute()))

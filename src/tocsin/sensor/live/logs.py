@@ -23,7 +23,6 @@ from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
 
 _LAST_CALL_SECONDS = 5
-_MARKS = "logs/marks"
 
 
 class Logs(LogSource):
@@ -32,7 +31,7 @@ class Logs(LogSource):
     def __init__(self, path: Path, reading: Reading, state: State) -> None:
         super().__init__(reading, bookmark := state.checkpoint.bookmark())
         self.name = f"the logs at {path}"
-        self._files = LogFiles(path, reading, bookmark.get(_MARKS))
+        self._files = LogFiles(path, reading, bookmark)
         self._copies = Copies(self._files, state.flows, reading.tally)
 
     def __exit__(self, *error: object) -> None:
@@ -60,7 +59,10 @@ class Logs(LogSource):
             yield from self._read()
 
     def bookmark(self) -> Tables:
-        return self._waiting() | {_MARKS: self._files.marks()}
+        return self._waiting() | self._files.bookmark()
+
+    def problem(self) -> str | None:
+        return self._files.problem()
 
     def _last_lines(self) -> Iterator[Batch]:
         """Without a line feed they are judged as they stand, and read again when more has come."""

@@ -9,8 +9,8 @@ from zlib import crc32
 
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.lines import Lines, Mark
+from tocsin.sensor.live.log_starts import LogStart
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
-from tocsin.sources.tabular.table import Table
 
 _QUIET_SECONDS = 3600
 
@@ -21,8 +21,8 @@ def is_quiet(status: os.stat_result) -> bool:
 
 
 class OpenLog(Lines):
-    def __init__(self, path: Path, table: Table, opening: bytes, mark: Mark) -> None:
-        """`opening` is the text up to the end of its first row."""
+    def __init__(self, path: Path, start: LogStart, mark: Mark) -> None:
+        table, opening, self._opening_offset = start.table, start.opening, start.opening_offset
         super().__init__(table, mark, origin=crc32(opening) | 1)  # `Copies` has the even ones.
         self.path, self._opening = path, opening.removesuffix(b"\n")
         self.at_end = False
@@ -43,7 +43,7 @@ class OpenLog(Lines):
             return False
         file = cast(BufferedReader, self._file).raw  # The buffer may hold what is gone.
         place = file.tell()
-        file.seek(0, os.SEEK_SET)
+        file.seek(self._opening_offset, os.SEEK_SET)
         opening = file.read(len(self._opening))
         file.seek(place, os.SEEK_SET)
         return opening != self._opening

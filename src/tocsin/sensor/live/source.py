@@ -42,6 +42,10 @@ class Source(ABC):
     def metrics(self) -> dict[str, float]:
         return {}
 
+    def problem(self) -> str | None:
+        """A sentence, while there is input that the source cannot read at all."""
+        return None
+
 
 def rows_in(batches: Iterable[Batch]) -> int:
     return sum(batch.rows for batch in batches)

@@ -1,6 +1,5 @@
 """Opens an interface as a Linux packet ring, with the standard library alone."""
 
-import ctypes
 import mmap
 import select
 import socket
@@ -9,18 +8,17 @@ import sys
 from contextlib import ExitStack
 
 from tocsin.errors import TocsinError
+from tocsin.sensor.live.capture_filter import ETHERNET, RAW_IP, attach_filter
 
 BLOCK_BYTES, BLOCKS = 1 << 20, 96
 _BLOCK_MILLISECONDS = 200  # The kernel hands over a block that is not full after this long.
-_LARGEST_PACKET = 1 << 18
 
 # From linux/if_packet.h, linux/if_arp.h and pcap's list of link types.
-_SOL_PACKET, _ALL_PROTOCOLS, _SO_ATTACH_FILTER = 263, 3, 26
+_SOL_PACKET, _ALL_PROTOCOLS = 263, 3
 _ADD_MEMBERSHIP, _RX_RING, _STATISTICS, _VERSION, _IGNORE_OUTGOING = 1, 5, 6, 10, 23
 _TPACKET_V3, _PROMISCUOUS = 2, 1
 _LOOPBACK = 772
-_ETHERNET, _RAW_IP, _DLT_RAW = 1, 101, 12
-_LINK_TYPES = {1: _ETHERNET, _LOOPBACK: _ETHERNET, 803: 127}  # Others are taken as bare IP.
+_LINK_TYPES = {1: ETHERNET, _LOOPBACK: ETHERNET, 803: 127}  # Others are taken as bare IP.
 
 
 class Tap:
@@ -54,9 +52,9 @@ class Tap:
         tap = self.socket
         tap.bind((self.interface, 0))  # Receives nothing yet, but tells the kind of hardware.
         hardware = tap.getsockname()[3]
-        self.link_type = _LINK_TYPES.get(hardware, _RAW_IP)
+        self.link_type = _LINK_TYPES.get(hardware, RAW_IP)
         if capture_filter:
-            _attach_filter(tap, capture_filter, self.link_type)
+            attach_filter(tap, capture_filter, self.interface, self.link_type)
         if hardware == _LOOPBACK:  # Each packet passes it twice.
             tap.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
         tap.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
@@ -90,28 +88,3 @@ def _index_of(interface: str) -> int:
     if interface not in indexes:
         raise TocsinError(f'There is no interface "{interface}". There are: {", ".join(indexes)}.')
     return indexes[interface]
-
-
-class _Program(ctypes.Structure):
-    _fields_ = (("length", ctypes.c_uint), ("instructions", ctypes.c_void_p))
-
-
-def _attach_filter(tap: socket.socket, expression: str, link_type: int) -> None:
-    """libpcap compiles the filter, and the kernel runs it."""
-    from ctypes.util import find_library
-
-    if not (library := find_library("pcap")):
-        raise TocsinError("--filter needs libpcap. Install it, as with: apt install libpcap0.8")
-    pcap, program = ctypes.CDLL(library), _Program()
-    pcap.pcap_open_dead.restype, pcap.pcap_geterr.restype = ctypes.c_void_p, ctypes.c_char_p
-    link = _DLT_RAW if link_type == _RAW_IP else link_type
-    handle = ctypes.c_void_p(pcap.pcap_open_dead(link, _LARGEST_PACKET))
-    try:
-        if pcap.pcap_compile(handle, ctypes.byref(program), expression.encode(), 1, -1):
-            cause = pcap.pcap_geterr(handle).decode(errors="replace")
-            raise TocsinError(f'"{expression}" is not a capture filter: {cause}.')
-        compiled = struct.pack("HP", program.length, program.instructions)
-        tap.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, compiled)
-    finally:
-        pcap.pcap_freecode(ctypes.byref(program))
-        pcap.pcap_close(handle)

@@ -1,6 +1,7 @@
 """Zeek's logs, as TSV, JSON or CSV. A row's fields say which log it is from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from tocsin.records.flow import PROTOCOL as PROTOCOL_TYPE
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
 from tocsin.sources.format import HEAD_BYTES, Stream
+from tocsin.sources.readers import zeek_bytes
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Field, Layout, Records
@@ -54,7 +56,7 @@ _IS_DHCP = _has("host_name") & _has("assigned", "client")
 
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
     if (is_conn := rows.select(_IS_CONN).to_series()).all():
-        return Records(_flows(rows))
+        return _with_warnings(Records(_flows(rows)))
     flows, others = rows.filter(is_conn), rows.filter(~is_conn)
     others = others.with_columns(time="start", name=derived.domain(pl.col("query")))
     queries = _queries(others.filter(_IS_DNS))
@@ -67,7 +69,7 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     name = pl.coalesce(
         derived.domain(pl.col("server_name")), derived.host_of(pl.col("host")), "name"
     )
-    return Records(
+    records = Records(
         flows=_flows(flows) if flows.height else None,
         events={
             DNS: queries.with_columns(derived.joined_answers(), transport="protocol"),
@@ -75,6 +77,12 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
         },
         server_names=others.select("link", "start", "src_ip", "dst_ip", server_name=name),
     )
+    return _with_warnings(records)
+
+
+def _with_warnings(records: Records) -> Records:
+    disagrees = records.flows is not None and records.flows["counts_disagree"].any()
+    return replace(records, warnings=(zeek_bytes.DISAGREEMENT,)) if disagrees else records
 
 
 def _flows(rows: pl.DataFrame) -> pl.DataFrame:
@@ -97,6 +105,10 @@ def _flows(rows: pl.DataFrame) -> pl.DataFrame:
             direction_known=pl.when(is_tcp)
             .then(saw_syn)
             .otherwise(history.fill_null(0) < _FLIPPED),
+        )
+        .with_columns(
+            *map(zeek_bytes.ip_bytes, derived.SIDES),
+            counts_disagree=pl.any_horizontal(map(zeek_bytes.disagrees, derived.SIDES)),
         )
         .with_columns(
             derived.real_ports(),
@@ -185,6 +197,7 @@ LAYOUT = Layout(
         "duration": Field(values.SECONDS, "duration"),
         "src_payload": Field(values.NUMBER, "orig_bytes"),
         "dst_payload": Field(values.NUMBER, "resp_bytes"),
+        "missed_bytes": Field(values.NUMBER, "missed_bytes"),
         "state": Field(values.STATE, "conn_state"),
         "src_local": Field(values.BOOLEAN, "local_orig"),
         "dst_local": Field(values.BOOLEAN, "local_resp"),

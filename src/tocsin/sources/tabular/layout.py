@@ -44,6 +44,7 @@ class Records:
     events: Mapping[EventType, pl.DataFrame] = field(default_factory=dict)
     dns_messages: pl.DataFrame | None = None  # Queries and responses, yet to be paired.
     server_names: pl.DataFrame | None = None  # `link`, `start` and `server_name`.
+    warnings: tuple[str, ...] = ()  # Whole sentences.
 
 
 @dataclass(frozen=True)

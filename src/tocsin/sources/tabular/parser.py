@@ -52,6 +52,8 @@ class Parser:
         self.rows += rows.sound
         if rows.clock.day_first is not None:
             self.day_first = rows.clock.day_first
+        for sentence in records.warnings:
+            self.reading.tally.warn(sentence)
         for skip in rows.skips:
             self.reading.tally.skip(skip.reason, skip.count, skip.where)
             if skip.fault and not self.first_fault:

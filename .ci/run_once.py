@@ -1,0 +1,21 @@
+"""A pytest plug-in by which several runs share the tests: each leaves out those that have run."""
+
+import os
+from pathlib import Path
+
+_DONE = Path(os.environ.pop("TESTS_DONE"))
+# These are meant for this process, not for those that the tests start.
+for name in ("PYTEST_PLUGINS", "PYTHONPATH", "PYTHONWARNDEFAULTENCODING"):
+    os.environ.pop(name, None)
+
+
+def pytest_collection_modifyitems(config, items):
+    done = set(_DONE.read_text(encoding="utf-8").split("\n"))
+    config.hook.pytest_deselected(items=[item for item in items if item.nodeid in done])
+    items[:] = [item for item in items if item.nodeid not in done]
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call" and not report.skipped:
+        with _DONE.open("a", encoding="utf-8") as file:
+            print(report.nodeid, file=file)
