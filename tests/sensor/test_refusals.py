@@ -55,7 +55,7 @@ def test_a_message_that_fails_lets_the_others_pass_and_is_not_lost(
     state, hook, sending, status, monkeypatch
 ):
     (health, until), mended = sending, Event()
-    monkeypatch.setattr(webhook, "_ANSWER_SECONDS", 0.3 if status is None else 60)
+    monkeypatch.setattr(webhook, "ANSWER_SECONDS", 0.3 if status is None else 60)
 
     def answer(body):
         if body["id"] != FIRST.id or mended.is_set():
@@ -74,8 +74,8 @@ def test_a_message_that_fails_lets_the_others_pass_and_is_not_lost(
 
 
 def test_a_receiver_may_take_longer_to_answer_than_to_connect(state, hook, sending, monkeypatch):
-    assert webhook._ANSWER_SECONDS >= 60
-    monkeypatch.setattr(webhook, "_CONNECT_SECONDS", 0.2)
+    assert webhook.ANSWER_SECONDS >= 60
+    monkeypatch.setattr(webhook, "CONNECT_SECONDS", 0.2)
     hook.answer = lambda body: time.sleep(0.5) or 204
     state.incidents.put([FIRST])
     sending[1]()

@@ -1,7 +1,7 @@
 """`tocsin.watch`."""
 
 import atexit
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
@@ -10,13 +10,15 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tocsin.api.detection import plan
+from tocsin.api.queue import SEVERITIES, one_of
 from tocsin.files import File
-from tocsin.sensor.destinations import Destination, Syslog
+from tocsin.records.finding import Severity
+from tocsin.sensor.delivery import Subscription
 from tocsin.sensor.loop import Signals
 from tocsin.sensor.opening import Origin, open_sockets
 from tocsin.sensor.planning import Plan
+from tocsin.sensor.remotes import Remotes
 from tocsin.sensor.running import adopt, run
-from tocsin.sensor.webhook import Webhook
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import Retention, State
@@ -42,6 +44,9 @@ def watch(
     budget: float = 5,
     config: File | None = None,
     webhook: str | None = None,
+    webhook_headers: Mapping[str, str] | None = None,
+    notify: str | Iterable[str] = (),
+    min_severity: str | None = None,
     syslog: str | None = None,
     metrics: str | int | None = None,
     retention: Retention | None = None,
@@ -57,8 +62,12 @@ def watch(
     allowed = (exporters,) if isinstance(exporters, str) else tuple(exporters)
     pipe, logs = stream.fileno() if stream else None, Path(follow) if follow else None
     origin = Origin(interface, logs, listen, pipe, capture_filter, allowed)
-    reading, destinations = Reading.of(options), remote_destinations(webhook, syslog)
-    concerns = Narrowing.of(reading).concerns
+    headers = [f"{name}: {value}" for name, value in (webhook_headers or {}).items()]
+    remotes = Remotes.read(
+        webhook, headers, syslog, [notify] if isinstance(notify, str) else notify
+    )
+    reading, destinations = Reading.of(options), remotes.destinations()
+    wanted = Subscription(Narrowing.of(reading).concerns, severity(min_severity))
     planned, given = checked_plan(model, home, budget, config)
     with ExitStack() as resources:
         opened = open_sockets(origin, None if metrics is None else str(metrics), resources)
@@ -67,13 +76,19 @@ def watch(
         if given:
             adopt(given, kept)
         kept.outbox.subscribe(_CALLER)
-        rounds = run(opened, reading, planned, kept, destinations, Signals(stop or Event()))
+        signals = Signals(stop or Event())
+        rounds = run(opened, reading, planned, kept, destinations, signals, wanted.min_severity)
         atexit.register(rounds.close)  # While the threads that it waits for still run.
         resources.callback(atexit.unregister, rounds.close)
         for _ in resources.enter_context(closing(rounds)):
             while entries := kept.outbox.waiting(_CALLER, 1):
-                kept.outbox.delivered(_CALLER, entries[0].revision)
-                yield from filter(concerns, entries)
+                (entry,) = entries
+                is_wanted = wanted.wants(entry, kept.outbox.level_sent(_CALLER, entry.id))
+                with kept.database.transaction():
+                    kept.outbox.delivered(_CALLER, entry.revision)
+                    kept.outbox.note_sent(_CALLER, entries if is_wanted else ())
+                if is_wanted:
+                    yield entry
 
 
 def checked_plan(
@@ -90,5 +105,5 @@ def checked_plan(
     return planned, model
 
 
-def remote_destinations(webhook: str | None, syslog: str | None) -> list[Destination]:
-    return [kind(address) for kind, address in ((Webhook, webhook), (Syslog, syslog)) if address]
+def severity(name: str | None) -> Severity | None:
+    return Severity[one_of("severity", name, SEVERITIES).upper()] if name else None

@@ -1,5 +1,6 @@
 """`tocsin watch`."""
 
+import os
 import signal
 import sys
 from collections import deque
@@ -22,6 +23,7 @@ from tocsin.outputs.formats import BY_SUFFIX
 if TYPE_CHECKING:
     from tocsin.sensor.destinations import Destination
     from tocsin.sensor.opening import Origin
+    from tocsin.sensor.remotes import Remotes
     from tocsin.state.directory import State
 
 app = typer.Typer()
@@ -87,7 +89,27 @@ class DeliveryOptions:
     ] = None
     report: Annotated[Path | None, _delivery("FILE.html", "On stopping, write a report.")] = None
     webhook: Annotated[
-        str | None, _delivery("URL", "Post incidents here.", envvar="TOCSIN_WEBHOOK")
+        str | None, _delivery("URL|@FILE", "Post incidents here.", envvar="TOCSIN_WEBHOOK")
+    ] = None
+    webhook_header: Annotated[
+        list[str] | None,
+        _delivery("HEADER|@FILE", '"Name: value". Repeatable. Or lines in TOCSIN_WEBHOOK_HEADER.'),
+    ] = None
+    notify: Annotated[
+        list[str] | None,
+        _delivery(
+            "URL|@FILE",
+            "Tell people, at an address of Apprise. Repeatable.",
+            envvar="TOCSIN_NOTIFY",
+        ),
+    ] = None
+    min_severity: Annotated[
+        options.Level | None,
+        _delivery(
+            "SEVERITY",
+            "Deliver nothing milder. For --notify, medium by default.",
+            case_sensitive=False,
+        ),
     ] = None
     syslog: Annotated[
         str | None, _delivery("ADDRESS", "udp://HOST:PORT, tcp://HOST:PORT or /dev/log.")
@@ -95,6 +117,13 @@ class DeliveryOptions:
     metrics: Annotated[
         str | None, _delivery("[HOST:]PORT", "Serve /metrics and /health, on loopback by default.")
     ] = None
+
+    def remotes(self) -> "Remotes":
+        from tocsin.sensor.remotes import Remotes
+
+        in_environment = os.environ.get("TOCSIN_WEBHOOK_HEADER", "") if self.webhook else ""
+        headers = self.webhook_header or in_environment.strip().splitlines()
+        return Remotes.read(self.webhook, headers, self.syslog, self.notify or ())
 
     def local_destination(self, state: "State", read: list[Path]) -> "Destination":
         from tocsin.sensor.destinations import File, Stream
@@ -123,12 +152,13 @@ def watch(
     with ExitStack() as resources:
         stop, reload = _events_for_signals(resources)
         opened = open_sockets(source.origin(), delivery.metrics, resources)
+        remotes = delivery.remotes()  # Files of secrets may be root's alone.
         if source.interface or source.listen or source.user:
             drop_privileges(source.user)
         limit_threads(given.threads)
         # These start threads as they load, so they must wait until the privileges are gone.
         from tocsin.api.detection import report_page
-        from tocsin.api.watching import checked_plan, remote_destinations
+        from tocsin.api.watching import checked_plan, severity
         from tocsin.outputs.terminal import remarks
         from tocsin.records.finding import Severity
         from tocsin.sensor.loop import Signals
@@ -138,7 +168,7 @@ def watch(
 
         reading = Reading.of({"threads": given.threads, **given.settings})
         concerns = Narrowing.of(reading).concerns
-        destinations = remote_destinations(delivery.webhook, delivery.syslog)
+        destinations = remotes.destinations()
         plan, model = checked_plan(**judging.settings)
         state, read = keeping.open(resources), [*judging.files, *filter(None, [source.follow])]
         destinations.append(delivery.local_destination(state, read))
@@ -147,7 +177,8 @@ def watch(
         if model:
             adopt(model, state)
         changes = state.incidents.changes
-        rounds = run(opened, reading, plan, state, destinations, Signals(stop, reload))
+        signals, min_severity = Signals(stop, reload), severity(delivery.min_severity)
+        rounds = run(opened, reading, plan, state, destinations, signals, min_severity)
         if not (last := deque(rounds, 1)):
             raise TocsinError("Stopped before anything had come on standard input.")
         (sensor,) = last

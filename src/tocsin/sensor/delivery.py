@@ -30,10 +30,10 @@ class Subscription:
     concerns: Callable[[Incident], bool]
     min_severity: Severity | None = None  # The default is medium for people, and low for programs.
 
-    def wants(self, destination: Destination, entry: Entry, level_sent: int) -> bool:
+    def wants(self, entry: Entry, level_sent: int, is_for_people: bool = False) -> bool:
         if not self.concerns(entry):
             return False
-        if destination.is_for_people:
+        if is_for_people:
             is_news = entry.level > level_sent and entry.status != "withdrawn"
             return is_news and entry.level >= (self.min_severity or Severity.MEDIUM)
         # A program that has been told of an incident must learn how it ends.
@@ -119,8 +119,9 @@ class Courier:
 
     def _send(self, entries: Sequence[Entry], is_deferred: bool) -> _Receipt:
         levels = {it.id: self._state.outbox.level_sent(self.name, it.id) for it in entries}
-        wants, self._must_wait = self._subscription.wants, False
-        if not (wanted := [it for it in entries if wants(self._destination, it, levels[it.id])]):
+        wants, is_for_people = self._subscription.wants, self._destination.is_for_people
+        self._must_wait = False
+        if not (wanted := [it for it in entries if wants(it, levels[it.id], is_for_people)]):
             return _Receipt(entries)
         try:
             self._destination.send(wanted, {id for id, level in levels.items() if level})

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from io import StringIO
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TextIO
+from typing import Any, BinaryIO, Protocol, Self, TextIO
 
 from tocsin.errors import TocsinError
 from tocsin.files import is_special, refuse_state_file
@@ -21,7 +21,9 @@ from tocsin.sensor.endpoints import host_and_port
 from tocsin.state.incidents import Entry
 from tocsin.state.notes import Notes
 
-_TIMEOUT = 10
+CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
+_ABOUT_THE_MESSAGE = (400, 413, 422)  # Other statuses may pass, or be mended at the far end.
+_TOO_MANY_REQUESTS = 429
 _DAEMON_FACILITY = 3
 _SYSLOG_LEVELS = {"low": 5, "medium": 4, "high": 3, "critical": 2}
 _BRIEF_FIELDS = (
@@ -38,6 +40,12 @@ class Refused(Exception):
         """`is_final` if the same message would fail again. `retry_after` is in seconds."""
         super().__init__(cause)
         self.is_final, self.retry_after = is_final, retry_after
+
+    @classmethod
+    def with_status(cls, status: int, retry_after: float | None) -> Self:
+        if status == _TOO_MANY_REQUESTS:
+            retry_after = retry_after or 0
+        return cls(f"it answered with status {status}", status in _ABOUT_THE_MESSAGE, retry_after)
 
 
 class Destination(Protocol):
@@ -152,7 +160,7 @@ class Syslog:
         elif sys.platform != "win32":  # Local daemons expect the older form, without the time.
             family, line = socket.AF_UNIX, f"{priority}tocsin[{os.getpid()}]: {text}\n"
         with socket.socket(family, kind) as connection:
-            connection.settimeout(_TIMEOUT)
+            connection.settimeout(CONNECT_SECONDS)
             connection.connect(address if self._remote else self._address)
             try:
                 connection.sendall(line.encode())

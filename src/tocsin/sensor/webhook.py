@@ -13,12 +13,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tocsin.errors import TocsinError
-from tocsin.sensor.destinations import Refused, brief
+from tocsin.sensor.destinations import ANSWER_SECONDS, CONNECT_SECONDS, Refused, brief
 from tocsin.state.incidents import Entry
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 60
-_TOO_LARGE = 413
-_ABOUT_THE_MESSAGE = (400, _TOO_LARGE, 422)  # Other statuses may pass, or be mended at the far end.
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)  # RFC 9110, section 5.
 
 
@@ -50,13 +47,10 @@ class Webhook:
         (entry,) = entries
         key = f"{entry.id}-{entry.revision}"
         status, retry_after = self._post(entry.to_dict(), key)
-        if status == _TOO_LARGE:
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             status, retry_after = self._post(brief(entry), f"{key}-brief")
-        if status == HTTPStatus.TOO_MANY_REQUESTS:
-            retry_after = retry_after or 0
         if not 200 <= status < 300:
-            cause = f"it answered with status {status}"
-            raise Refused(cause, status in _ABOUT_THE_MESSAGE, retry_after)
+            raise Refused.with_status(status, retry_after)
 
     def _post(self, body: dict[str, Any], key: str) -> tuple[int, float | None]:
         """The status, and the seconds that the receiver asks to be left alone."""
@@ -65,9 +59,9 @@ class Webhook:
         headers = self._headers | {"Idempotency-Key": key}
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         port = self._port or kind.default_port
-        with closing(kind(self._host, port, timeout=_CONNECT_SECONDS)) as server:
+        with closing(kind(self._host, port, timeout=CONNECT_SECONDS)) as server:
             server.connect()
-            server.sock.settimeout(_ANSWER_SECONDS)
+            server.sock.settimeout(ANSWER_SECONDS)
             try:
                 with suppress(BrokenPipeError, ConnectionResetError):  # It may have answered early.
                     server.request("POST", path, json.dumps(body).encode(), headers)

@@ -1,0 +1,193 @@
+"""`--notify`, against local stand-ins that refuse what the real services document as too long."""
+
+import email
+import email.policy
+import json
+import re
+import socketserver
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+from tests.sensor.receivers import answering, delivering
+from tests.sensor.rig import append, probes
+from tests.state.samples import incident
+from tocsin import TocsinError, watch
+from tocsin.cli.main import app
+from tocsin.cli.watch import DeliveryOptions
+from tocsin.outputs.messages import inert
+from tocsin.records.finding import Evidence, Severity
+from tocsin.sensor import notifier
+from tocsin.sensor.background import in_background
+from tocsin.sensor.notifier import notifiers
+
+HOSTILE = (
+    "@everyone <!channel> <@U1> <at>Ann</at> [pay](http://evil.example) <http://evil.example|x> "
+    "www.evil.example evil\u3002example *bold* _it_ ~no~ `code` ||hid|| :fire: #general\n# Title "
+)
+SLACK, DISCORD = "slack://T1/B2/s3cret", f"discord://{'1' * 18}/{'s3cret' * 11}"
+TEAMS = "workflows://teams.example:443/abc123/s3cret"
+
+
+def texts(value):
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in texts(item)]
+    return [value] if isinstance(value, str) else []
+
+
+def slack(body):
+    return (200, {}, "ok") if max(map(len, texts(body))) <= 3000 else 400
+
+
+def discord(body):
+    return 204 if len(body["content"]) <= 2000 and "allow_mentions" not in body else 400
+
+
+def teams(body):
+    return 202 if len(json.dumps(body).encode()) <= 28_000 else 413
+
+
+@pytest.fixture
+def chat(hook, monkeypatch):
+    """Whatever service a request is meant for, the stand-in gets it."""
+    send = requests.Session.send
+
+    def locally(session, request, **options):
+        request.url = f"http://{hook.address}{urlsplit(request.url).path}"
+        return send(session, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(requests.Session, "send", locally)
+    monkeypatch.setattr("apprise.url.URLBase.throttle", lambda *given, **named: None)
+    with answering(hook):
+        yield hook
+
+
+def hostile(state):
+    evidence = [Evidence(HOSTILE, HOSTILE * 100)] * 10
+    state.incidents.put([incident(summary=f"10.0.0.1 asked {HOSTILE * 100}", evidence=evidence)])
+    return state.incidents.page()
+
+
+def assert_inert(text):
+    assert not re.search(r"[@<>*_~`|#]|://|evil\.|evil\u3002|www\.|:fire:|\]\(", text), text
+
+
+@pytest.mark.parametrize(("url", "service"), [(SLACK, slack), (DISCORD, discord), (TEAMS, teams)])
+def test_a_chat_gets_a_readable_message_that_traffic_cannot_abuse(state, chat, url, service):
+    chat.answer, entries = service, hostile(state)
+    notifiers([url])[0].send(entries)
+    (body,) = chat.accepted
+    (text,) = (it for it in texts(body) if "evil" in it)
+    assert_inert(text)
+    assert "10.0.0.1 asked (at)everyone" in text.replace("\\", "")
+    assert entries[0].id in text
+    assert "MEDIUM" in json.dumps(body)
+
+
+class Mailbox(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for command in self.rfile:
+            if command.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                self.server.mails.append(b"".join(iter(self.rfile.readline, b".\r\n")))
+            self.wfile.write(b"221 bye\r\n" if command.upper()[:4] == b"QUIT" else b"250 ok\r\n")
+
+
+def test_mail(state):
+    with socketserver.TCPServer(("127.0.0.1", 0), Mailbox) as server:
+        server.mails, port = [], server.server_address[1]
+        served = in_background("mail", server.handle_request)
+        url = f"mailto://127.0.0.1:{port}?smtp=127.0.0.1&from=ids@a.example&to=soc@a.example"
+        notifiers([url])[0].send(hostile(state))
+        served.result(60)
+    (raw,) = server.mails
+    assert max(map(len, raw.splitlines())) <= 998  # RFC 5321.
+    mail = email.message_from_bytes(raw, policy=email.policy.default)
+    assert mail["Subject"].startswith("Tocsin: MEDIUM")
+    assert_inert(re.sub(r"<br\s*/?>", "", mail.get_body().get_content()))
+
+
+@given(st.lists(st.sampled_from([*"[]().:/!<>@*_`\\&#-1a ", "http", "com", "\n"])).map("".join))
+def test_inert_text_is_one_plain_paragraph_in_markdown(text):
+    _, inline, _ = MarkdownIt().enable("strikethrough").parse(f"x {inert(text)}")
+    assert {token.type for token in inline.children} == {"text"}
+
+
+def test_addresses_times_and_networks_can_still_be_copied():
+    text = "10.0.0.1 and 2001:db8::1 tried 10.1.0.0/16 at 09:30:00, 1,024 ports (99.5%): no"
+    assert inert(text) == text
+
+
+@pytest.mark.parametrize(
+    ("least", "expected"), [(None, ["MEDIUM", "now HIGH"]), ("HIGH", ["HIGH"])]
+)
+def test_people_are_told_only_when_an_incident_is_new_or_worse(state, chat, least, expected):
+    chat.answer = slack
+    changes = [
+        ("low", "open"), ("medium", "open"), ("medium", "closed"), ("medium", "open"),
+        ("high", "open"), ("medium", "open"), ("high", "closed"), ("critical", "withdrawn"),
+    ]  # fmt: skip
+    (destination,) = notifiers([SLACK])
+    for flows, (severity, status) in enumerate(changes):
+        with delivering(destination, state, least and Severity[least]) as (_, until):
+            state.incidents.put([incident(severity=severity, flows=flows)], status)
+            until()
+    titles = [body["attachments"][0]["title"] for body in chat.accepted]
+    assert [re.search(r"(now )?[A-Z]{3,}", title)[0] for title in titles] == expected
+
+
+def test_a_rate_limit_delays_a_message_and_shows_no_secret(state, chat, caplog, monkeypatch):
+    monkeypatch.setattr(notifier, "_RATE_LIMIT_SECONDS", 0.2)
+    chat.answer = lambda body: 429 if len(chat.posts) == 1 else slack(body)
+    with delivering(*notifiers([SLACK]), state) as (_, until):
+        state.incidents.put([incident(0), incident(1)])
+        until()
+    assert (len(chat.posts), len(chat.accepted)) == (3, 2)
+    assert "Slack notifier will be retried: it answered with status 429" in caplog.text
+    assert "s3cret" not in caplog.text
+
+
+def test_secrets_come_from_a_file_or_the_environment(tmp_path, monkeypatch):
+    (file := tmp_path / "addresses").write_text(f"\ufeff# Ours\r\n{SLACK}\r\n\r\n{SLACK}2\r\n")
+    monkeypatch.setenv("TOCSIN_WEBHOOK_HEADER", "Authorization: Bearer a b\nX-Site: 1\n")
+    remotes = DeliveryOptions(webhook="http://127.0.0.1/", notify=[f"@{file}"]).remotes()
+    assert remotes.webhook_headers == {"Authorization": "Bearer a b", "X-Site": "1"}
+    names = [destination.name for destination in remotes.destinations()]
+    assert names == ["webhook", "Slack notifier", "Slack notifier 2"]
+
+
+@pytest.mark.parametrize(
+    ("options", "environment", "cause"),
+    [
+        ("", "nochat://s3cret", "address 1 is not one"),
+        ("--notify @absent", "", "Cannot read absent"),
+        ("--webhook-header A:s3cret", "", "only to --webhook"),
+        ("--webhook http://127.0.0.1/ --webhook-header s3cret", "", "Name: value"),
+    ],
+)
+def test_bad_addresses_are_refused_but_not_shown(
+    tmp_path, monkeypatch, options, environment, cause
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOCSIN_NOTIFY", environment)
+    arguments = ["watch", "--follow", ".", "--state", "s", *options.split()]
+    with pytest.raises(TocsinError, match=cause) as refusal:
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("least", "count"), [(None, 1), ("high", 0)])
+def test_a_sensor_notifies_and_its_minimum_holds_for_every_destination(
+    chat, tmp_path, least, count
+):
+    chat.answer = slack
+    with append(tmp_path / "conn.log", probes()).open("rb") as log:
+        changes = list(watch(log, state=tmp_path / "state", notify=SLACK, min_severity=least))
+    assert len({it.id for it in changes}) == len(chat.accepted) == count
