@@ -72,6 +72,12 @@ def test_the_rate_shrinks_with_the_odds_only_where_they_favour_benign():
     np.testing.assert_array_equal(grid > unlikely.threshold(0.01, log_odds=True), expected)
 
 
+def test_a_score_above_benign_ones_that_all_tie_is_surprising():
+    for tied in np.linspace(0.001, 0.1, 50):
+        surprise = Calibration.fit(np.full(70, tied)).surprise(np.array([tied + 1]))
+        assert surprise == pytest.approx(np.log(71) + 1)
+
+
 def test_the_study_holds_out_each_type_whole_and_each_benign_row_once():
     table = connections(normal=40, neptune=30, satan=20, novel=10).with_row_index()
     rows = hybrid_study.Rows(table.drop("label"), table["label"].replace("normal", "benign"))

@@ -16,8 +16,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import tocsin
 from tests.learning.tables import connections
+from tocsin.features.labels import Labelling
 from tocsin.learning.estimator import TocsinClassifier
 from tocsin.learning.methods import all_methods
+from tocsin.learning.training import Training, fit_table
+from tocsin.records.tally import Tally
 
 METHODS = [n for n, m in all_methods().items() if find_spec("torch") or not getattr(m, "deep", 0)]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -68,14 +71,14 @@ def test_it_learns_from_a_table_with_gaps_and_a_single_attack(method):
     table = connections(normal=60, neptune=1).with_columns(
         pl.when(pl.int_range(pl.len()) % 7 > 0).then(pl.col("src_bytes", "service")), constant=1
     )
-    model = tocsin.train(table, method=method, max_fpr=0.1)
+    model = fit_table(table, Labelling("label"), Training(method, max_fpr=0.1), Tally())
     assert model.score(table)["score"].is_finite().all()
 
 
 @every_method
 def test_it_learns_from_rows_that_are_all_alike(method):
     table = pl.DataFrame({"size": 1, "label": ["normal", "normal", "satan"] * 15})
-    model = tocsin.train(table, method=method, max_fpr=0.1)
+    model = fit_table(table, Labelling("label"), Training(method, max_fpr=0.1), Tally())
     assert set(model.score(table)["verdict"]) == {"benign"}
 
 
@@ -116,6 +119,16 @@ def test_the_estimator_answers_in_the_labels_that_it_was_given(attacks):
     positions = (decisions > 0).astype(int) if len(attacks) == 1 else decisions.argmax(axis=1)
     np.testing.assert_array_equal(estimator.classes_[positions], predicted)
     assert estimator.feature_names_in_.tolist() == table.columns[:-1].tolist()
+
+
+@pytest.mark.parametrize("method", ["svm", "logistic", "boosted-trees", "cart", "distance"])
+def test_the_estimator_answers_with_each_of_14_classes(method):
+    random = np.random.default_rng(0)
+    labels = np.repeat(np.arange(14), [600, *[40] * 13])
+    rows, later = (10 * np.eye(14)[labels] + random.random((len(labels), 14)) for _ in range(2))
+    predicted = TocsinClassifier(method).fit(rows, labels).predict(later)
+    assert set(predicted) == set(range(14))
+    assert (predicted == labels).mean() > 0.97
 
 
 def test_calibrated_probabilities_name_each_of_several_classes():

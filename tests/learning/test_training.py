@@ -5,7 +5,10 @@ from polars.testing import assert_frame_equal
 import tocsin
 from tests.learning.tables import connections
 from tocsin import TocsinError
+from tocsin.features.leaks import leak
+from tocsin.outputs.evaluation import training_lines
 from tocsin.sources.format import Reading
+from tocsin.sources.plain.tables import read_table
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +107,52 @@ def test_bad_input_says_what_to_do(table, options, message):
 def test_evaluating_needs_labels(hybrid):
     with pytest.raises(TocsinError, match="no label column"):
         tocsin.evaluate(hybrid, connections().drop("label"))
+
+
+def test_training_reports_recall_on_attacks_that_it_held_out():
+    """Half of the attacks are just like benign rows, and a full tree learns them by heart."""
+    hidden = connections(2, normal=60).with_columns(label=pl.lit("spy"))
+    table = pl.concat([connections(normal=4000, neptune=60), hidden])
+    model = tocsin.train(table, method="cart")
+    assert (model.classifier.held_out_attacks, model.classifier.recall) == (12, 0.5)
+    assert "its recall is 0.500, on 12 held-out attacks." in "\n".join(training_lines(model))
+
+
+def test_a_model_that_flags_no_attack_is_not_handed_over():
+    table = pl.DataFrame({"size": 1, "label": ["normal", "normal", "satan"] * 200})
+    with pytest.raises(TocsinError, match=r"flags 0\.0% of the labelled attacks.*no model"):
+        tocsin.train(table, method="small-tree")
+
+
+def test_a_model_that_misses_most_attacks_says_so(caplog):
+    hidden = connections(2, normal=300).with_columns(label=pl.lit("spy"))
+    tocsin.train(pl.concat([connections(normal=4000, neptune=60), hidden]), method="logistic")
+    assert "misses most attacks" in caplog.text
+
+
+def test_a_small_tree_works_where_nearly_all_rows_are_attacks(real_data):
+    table = real_data / "tables" / "nf-bot-iot"
+    result = tocsin.evaluate(tocsin.train(table, method="small-tree"), table)
+    assert result["recall"] > 0.9 and result["fpr"] < 0.02
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_addresses_are_no_numbers_with_thousands_points(separator, mark, tmp_path):
+    peer = pl.format("192.168.100.{}", 140 + pl.col("label").str.len_chars())
+    table = connections().with_columns(pl.col("error_rate").round(3) + 1, peer=peer, load=0.25)
+    table.write_csv(path := tmp_path / "rows.csv", separator=separator, decimal_comma=mark == ",")
+    assert_frame_equal(read_table(path, Reading()), table)
+    assert tocsin.train(path, method="cart").classifier.left_out == {"peer": "an address"}
+
+
+@pytest.mark.parametrize(
+    "address", ["10.0.0.1:443", "10.0.0.0/24", "::ffff:10.0.0.1", "fe80::1", "0A-1B-2C-3D-4E-5F"]
+)
+def test_addresses_are_left_out_however_they_are_written(address):
+    assert leak(pl.Series("peer", [address] * 3)) == "an address"
+
+
+def test_a_second_label_is_left_out_though_the_two_disagree_on_some_rows():
+    table = connections().with_columns(remark="label")
+    table = table.with_columns(table["label"].clone().scatter(range(20), "normal"))
+    assert tocsin.train(table, method="cart").classifier.left_out == {"remark": "another label"}

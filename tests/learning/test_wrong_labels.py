@@ -4,6 +4,7 @@ import pytest
 
 import tocsin
 from tests.learning.tables import connections
+from tocsin.features.encoding import Feature
 from tocsin.learning.examples import Examples
 from tocsin.learning.hardening.cleaning import trusted_labels
 
@@ -24,6 +25,33 @@ def test_attacks_labelled_benign_do_not_lift_the_threshold(method, every, caplog
     assert "rows labelled benign but scoring like attacks" in caplog.text
 
 
+def with_wrong_rows(kind, count):
+    is_kind = pl.col("label") == kind
+    label = pl.when(is_kind & (is_kind.cum_sum() <= count)).then(pl.lit("normal"))
+    return connections(**ROWS).with_columns(kind="label", label=label.otherwise("label"))
+
+
+@pytest.mark.parametrize("labels", ["types", "two classes", "two classes beside the true types"])
+def test_wrong_labels_within_one_type_are_found(labels, caplog):
+    table = with_wrong_rows("satan", 100)
+    if labels != "types":
+        table = table.with_columns(pl.col("label") != "normal")
+    table = table.rename({"kind": "category"}) if "beside" in labels else table.drop("kind")
+    model = tocsin.train(table, method="logistic", threads=1)
+    assert len(model.classifier.encoding.features) == 4
+    left_out = 3100 - model.classifier.trained_on["benign"]
+    assert (50 if labels == "two classes" else 90) <= left_out < 120  # Types help to find them.
+    flagged = model.score(connections(1, satan=200))["verdict"] == "attack"
+    assert flagged.mean() > 0.99
+    assert "cannot be trusted" not in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "count"), [("neptune", 500), ("satan", 330)])
+def test_many_wrong_labels_or_most_of_a_type_are_said_to_be_untrustworthy(kind, count, caplog):
+    tocsin.train(with_wrong_rows(kind, count).drop("kind"), method="logistic", threads=1)
+    assert "the labels cannot be trusted" in caplog.text
+
+
 def test_nor_that_of_an_adapted_model():
     start = tocsin.train(connections(), method="boosted-trees", threads=1)
     model = tocsin.train(relabelled(20), start=start, threads=1)
@@ -35,7 +63,7 @@ def overlapping(distance, attacks):
     random = np.random.default_rng(0)
     is_attack = random.random(6000) < attacks
     matrix = random.normal(size=(6000, 4)) + is_attack[:, None] * distance / 2
-    return Examples.of_two_classes(matrix, is_attack)
+    return Examples.of_two_classes(matrix, is_attack, tuple(map(Feature, "abcd")))
 
 
 @pytest.mark.parametrize("distance", [0, 1, 2, 3, 4])

@@ -13,12 +13,11 @@ from tocsin.features.encoding import Encoding, Feature
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration, hold_out
 from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
-from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.cleaning import trusted_labels
 from tocsin.learning.hybrid.invention import anomalies
+from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.corrected import MAX_MARKS, Blank, Corrected, Marks, margins
 from tocsin.learning.scorers.trees import Trees
-from tocsin.learning.training import LEAST_BENIGN_ROWS, MAX_TYPES, Training
+from tocsin.learning.training import LEAST_BENIGN_ROWS, MAX_TYPES, Training, trusted_rows
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Doubles, Flags, Floats
@@ -58,6 +57,8 @@ def corrected(
     benign = (types == BENIGN).to_numpy()
     if (held_out & benign).sum() < LEAST_BENIGN_ROWS or held_out.all():
         raise TocsinError(f"{benign.sum():,} benign rows are too few to adapt a model. Label more.")
+    if weights is None:
+        held_out = held_out | hold_out_attacks(types, training.seed)
     fitted, taught = table.filter(~held_out), types.filter(~held_out)
     encoding = _extended(start.encoding, fitted)
     matrix, is_attack = encoding.matrix(fitted), ~benign[~held_out]
@@ -80,7 +81,7 @@ def corrected(
     scorer = Corrected(start, marks, trees, *naming, is_provisional=weights is not None)
     calibrating = encoding.matrix(table.filter(held_out & benign))
     counts = Counter(start.trained_on) + Counter(dict(types.rename("type").value_counts().rows()))
-    return replace(
+    adapted = replace(
         start,
         method=start.method.partition(HARDENED)[0],  # The correction has no defences.
         encoding=encoding,
@@ -89,6 +90,7 @@ def corrected(
         max_fpr=training.max_fpr,
         trained_on=dict(sorted(counts.items(), key=lambda it: (-it[1], it[0]))),
     )
+    return with_recall(adapted, table, types, held_out, training.threads)
 
 
 def adapted_to_table(
@@ -100,9 +102,7 @@ def adapted_to_table(
 ) -> Classifier:
     if labelling:
         table, types = labelling.labelled(table, tally)
-        matrix, is_attack = start.encoding.matrix(table), (types != BENIGN).to_numpy()
-        examples = Examples.of_two_classes(matrix, is_attack, seed=training.seed)
-        trusted = trusted_labels(examples, training.max_fpr)
+        trusted = trusted_rows(start.encoding.matrix(table), start.encoding, types, training)
         table, types = table.filter(trusted), types.filter(trusted)
     elif start.labelling:
         raise TocsinError(
@@ -113,7 +113,10 @@ def adapted_to_table(
         types = pl.repeat(BENIGN, table.height, eager=True)
     held_out = hold_out((types == BENIGN).to_numpy(), training.max_fpr, training.seed)
     adapted = replace(corrected(start, table, types, held_out, training), labelling=labelling)
-    return adapted if adapted.promised_fpr == training.max_fpr else at_even_odds(adapted, 0.5)
+    if adapted.promised_fpr == training.max_fpr:
+        return adapted
+    attacks = hold_out_attacks(types, training.seed)
+    return with_recall(at_even_odds(adapted, 0.5), table, types, attacks, training.threads)
 
 
 def at_even_odds(classifier: Classifier, most_fpr: float) -> Classifier:

@@ -53,6 +53,8 @@ def train(
     `harden` names defences against evasion and wrong labels. Other options are `read_flows`'s.
     """
     from tocsin.learning.hardening.defences import defences_named
+    from tocsin.learning.methods import method_named
+    from tocsin.learning.recall import check_recall
     from tocsin.learning.training import Training
     from tocsin.runtime.training import TrafficTraining, train_on_traffic
 
@@ -84,7 +86,10 @@ def train(
             check_benign(table, found, benign)
             table = _computable(table, found) if for_traffic else table
             parts = _fitted_parts(table, found, training, reading.tally, keep, start)
-    return Model.made_now(parts, read=reading.tally.sentence(), seed=str(seed))
+    model = Model.made_now(parts, read=reading.tally.sentence(), seed=str(seed))
+    if CLASSIFIER in parts:
+        check_recall(model.classifier, method is not None and method_named(method).one_class)
+    return model
 
 
 def load(path: File) -> Model:

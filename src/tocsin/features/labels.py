@@ -23,6 +23,8 @@ _BENIGN = {"good", "clean", "legit"}
 _ATTACK = {ATTACK, "bad", "anomaly", "anomalous", "abnormal", "malicious"}
 _NO, _YES = {"0", "false", "no", "negative"}, {"1", "true", "yes", "positive"}
 _UNLABELLED = {"", "outlier", "unlabelled", "unlabeled", "unknown", "nan", "na", "null"}
+_SAYS_BENIGN = r"(?i)^\W*(normal|benign)\W*$"
+_MIN_AGREEMENT = 0.7  # Of two columns of labels, on the benign rows and on the attacks.
 _MOST_LABELS = 500  # A column of more varied values is not read as labels.
 
 
@@ -93,7 +95,10 @@ def restates(column: pl.Series, types: pl.Series) -> bool:
         return False
     if key(column.name) in _TYPE_NAMES and _names_attacks(column, types):
         return True
-    return _meanings(column).ne_missing(BENIGN).equals(is_attack) and not is_attack.all()
+    meanings = _meanings(column)
+    if column.cast(pl.String).str.contains(_SAYS_BENIGN).any():
+        return _mostly_agree(meanings, types)
+    return meanings.ne_missing(BENIGN).equals(is_attack) and not is_attack.all()
 
 
 def _meanings(labels: pl.Series, benign: tuple[str, ...] = ()) -> pl.Series:
@@ -140,7 +145,7 @@ def _label_column(table: pl.DataFrame, benign: tuple[str, ...]) -> str | None:
             if BENIGN in meanings and (column.dtype == pl.String or meanings <= {BENIGN, ATTACK}):
                 return column.name
     for column in reversed(flat):
-        if column.dtype == pl.String and column.str.contains(r"(?i)^\W*(normal|benign)\W*$").any():
+        if column.dtype == pl.String and column.str.contains(_SAYS_BENIGN).any():
             return column.name
     return None
 
@@ -157,10 +162,19 @@ def _type_column(table: pl.DataFrame, types: pl.Series) -> str | None:
 
 
 def _names_attacks(column: pl.Series, types: pl.Series) -> bool:
-    """Whether it has names for the attacks, none of which it gives to a benign row."""
+    """Whether it has names for the attacks, which it gives to no benign row but a wrong one."""
     meanings = _meanings(column)
     of_attacks = set(meanings.filter(types != BENIGN).unique()) - {None, ATTACK}
-    return bool(of_attacks) and of_attacks.isdisjoint(meanings.filter(types == BENIGN).unique())
+    of_benign = meanings.filter(types == BENIGN)
+    disjoint = of_attacks.isdisjoint(of_benign.unique())
+    return bool(of_attacks) and (disjoint or _mostly_agree(meanings.fill_null(BENIGN), types))
+
+
+def _mostly_agree(meanings: pl.Series, types: pl.Series) -> bool:
+    """Whether both call the same rows benign, allowing for wrong labels in either."""
+    agree = meanings.eq_missing(BENIGN) == (types == BENIGN)
+    sides = (agree.filter(types == BENIGN), agree.filter(types != BENIGN))
+    return all(len(side) and side.sum() >= _MIN_AGREEMENT * len(side) for side in sides)
 
 
 def _is_text(column: pl.Series) -> bool:

@@ -37,7 +37,8 @@ class Calibration(Stored, kind="calibration"):
     def surprise(self, scores: Doubles) -> Doubles:
         """Negative log p-values. Past the highest known score, an exponential tail is fitted."""
         tail = self.scores[-(len(self.scores) // 20 + 2) :]
-        beyond = np.maximum(scores - tail[-1], 0) / (tail.mean() - tail[0] or 1)
+        scale = (tail - tail[0]).mean() or 1  # Subtracted first, so that ties give exactly 0.
+        beyond = np.maximum(scores - tail[-1], 0) / scale
         return np.asarray(beyond - np.log(self.p_values(scores)))
 
     def threshold(self, rate: float, log_odds: bool = False) -> float:

@@ -30,6 +30,8 @@ class Classifier(Stored, kind="classifier"):
     trained_on: dict[str, int]  # Rows of `benign` and of each attack type.
     left_out: dict[str, str]  # Columns that are no features, and why.
     labelling: Labelling | None = None
+    recall: float | None = None  # At the threshold, on the attacks held out of training.
+    held_out_attacks: int = 0  # If none could be spared, `recall` is on those that it learned from.
 
     def __post_init__(self) -> None:
         require(0 < self.max_fpr < 1, "the false-positive rate is out of range")

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from tocsin.errors import TocsinError
 from tocsin.features.labels import BENIGN, Labelling
 from tocsin.features.tables import as_frame
+from tocsin.learning.naming import Namer
 from tocsin.learning.training import Training, fit
 from tocsin.stored import Array
 
@@ -20,8 +21,8 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Works in `Pipeline`, `cross_val_score` and `GridSearchCV`. Every column is a feature.
 
     `benign` is the label of benign rows, needed only if it is not a usual one such as 0 or
-    "normal". An attack that the method cannot name gets the commonest attack label. A one-class
-    method needs no `y`, and if it has seen no attack it predicts 0 for benign and 1 for an attack.
+    "normal". A method of two classes names attacks by one model for each label against the other
+    attacks. A one-class method needs no `y`, and then predicts 0 for benign and 1 for an attack.
     """
 
     def __init__(
@@ -39,11 +40,15 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(table.columns, object)
         types = self._types(None if y is None else column_or_1d(y, warn=True))
         check_consistent_length(table, types)
-        self.classifier_ = fit(table, types, Training(self.method, self.max_fpr, self.seed))
+        training = Training(self.method, self.max_fpr, self.seed)
+        self.classifier_ = fit(table, types, training)
+        self.namer_ = (
+            Namer(("1",)) if types is None else Namer.fit(self.classifier_, table, types, training)
+        )
         return self
 
     def predict(self, X: Any) -> Array:
-        return np.asarray(self.classes_[self._positions(self._scored(X))])
+        return np.asarray(self.classes_[self._positions(*self._scored(X))])
 
     def decision_function(self, X: Any) -> Array:
         """The distance from the threshold, in scikit-learn's shapes.
@@ -51,9 +56,9 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         With two classes it is positive for the second. With more there is a column for each, and
         only that of the predicted class is positive.
         """
-        scored = self._scored(X)
+        table, scored = self._scored(X)
         distance = np.abs(scored["score"].to_numpy() - self.classifier_.threshold)[:, None]
-        is_predicted = self._positions(scored)[:, None] == np.arange(len(self.classes_))
+        is_predicted = self._positions(table, scored)[:, None] == np.arange(len(self.classes_))
         signed = np.where(is_predicted, distance, -distance)
         return np.asarray(signed[:, 1] if len(self.classes_) == 2 else signed)
 
@@ -69,13 +74,12 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.classes_, codes = np.unique(labels, return_inverse=True)
             self.benign_index_ = self._benign_index()
         if labels is None or len(self.classes_) == 1:
-            self.classes_, self.benign_index_, self.commonest_attack_ = np.arange(2), 0, 1
+            self.classes_, self.benign_index_ = np.arange(2), 0
             return None
-        self.commonest_attack_ = int(np.bincount(codes[codes != self.benign_index_]).argmax())
         names = [BENIGN if i == self.benign_index_ else str(i) for i in range(len(self.classes_))]
         return pl.Series(names).gather(codes)
 
-    def _scored(self, X: Any) -> pl.DataFrame:
+    def _scored(self, X: Any) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Columns are found by name if both tables have names, and otherwise by position."""
         check_is_fitted(self)
         table = as_frame(X := _dense(X))
@@ -84,12 +88,13 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if table.width != len(names):
                 raise TocsinError(f"X has {table.width} columns, and training had {len(names)}.")
             table = table.rename(dict(zip(table.columns, names, strict=True)))
-        return self.classifier_.score(table, Training.threads)
+        return table, self.classifier_.score(table, Training.threads)
 
-    def _positions(self, scored: pl.DataFrame) -> Array:
+    def _positions(self, table: pl.DataFrame, scored: pl.DataFrame) -> Array:
         """Of each row's class, among `classes_`."""
-        categories = scored["category"].replace(BENIGN, str(self.benign_index_))
-        return categories.cast(pl.Int64, strict=False).fill_null(self.commonest_attack_).to_numpy()
+        shares = self.namer_.shares(self.classifier_.encoding.matrix(table))
+        named = np.array(self.namer_.types, np.int64)[shares.argmax(axis=1)]
+        return np.where(scored["verdict"] == BENIGN, self.benign_index_, named)
 
     def _benign_index(self) -> int:
         if self.benign is None:

@@ -11,6 +11,7 @@ from tocsin.features.labels import BENIGN
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.classifier import Classifier, in_chunks
 from tocsin.learning.examples import Examples
+from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.base import Chain
 from tocsin.learning.scorers.cascade import Cascade, Sequences
 from tocsin.learning.stages.networks import Recurrence
@@ -30,7 +31,8 @@ def with_second_look(
     steps = tuple(Feature(name) for name in SEQUENCES.meanings if name not in CONTEXT.meanings)
     matrix, is_attack = Encoding(steps).matrix(rows), (rows["type"] != BENIGN).to_numpy()
     examples = Examples.of_two_classes(matrix, is_attack, steps, training.seed)
-    examples = examples.rows(~held_out).at_most(_MOST_ROWS)
+    attacks = hold_out_attacks(rows["type"], training.seed)
+    examples = examples.rows(~held_out & ~attacks).at_most(_MOST_ROWS)
     width = len(steps) // STEPS
     latest = replace(examples, matrix=examples.matrix[:, -width:], features=steps[-width:])
     folding = Sequences(STEPS, replace(standardise(latest), imputes=False))
@@ -41,10 +43,11 @@ def with_second_look(
     scorer = Cascade(first, len(features), Chain((folding, lstm)), low, high, first.categories)
     encoding = Encoding((*features, *steps))
     scores = in_chunks(scorer.score, encoding.matrix(rows.filter(held_out)), training.threads)
-    return replace(
+    cascade = replace(
         classifier,
         method=f"{classifier.method} with an LSTM",
         encoding=encoding,
         scorer=scorer,
         calibration=Calibration.fit(scores),
     )
+    return with_recall(cascade, rows, rows["type"], attacks, training.threads)

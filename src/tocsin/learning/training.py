@@ -21,9 +21,10 @@ from tocsin.learning.examples import Examples
 from tocsin.learning.hardening.cleaning import trusted_labels
 from tocsin.learning.hardening.defences import CLEAN_LABELS, hardened
 from tocsin.learning.methods import WITH_LABELS, WITHOUT_LABELS, method_named
+from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.recipe import Method
 from tocsin.records.tally import Tally
-from tocsin.stored import Flags, Integers
+from tocsin.stored import Flags, Floats, Integers
 
 LEAST_BENIGN_ROWS = 10
 MAX_TYPES = 64  # Rarer attack types are learned together, as `attack`.
@@ -87,18 +88,15 @@ def fit(
     _check_rows(benign, name, method)
     if held_out is None:
         held_out = hold_out(benign, training.max_fpr, training.seed)
-    fitted = ~held_out & benign if method.one_class else ~held_out
+    held_out = held_out | (~benign if method.one_class else hold_out_attacks(types, training.seed))
+    fitted = ~held_out
     # Fitted without the held-out rows, whose rare categories must look as new as a later row's.
     encoding = Encoding.fit(column.filter(pl.Series(fitted)) for column in features)
     matrix = encoding.matrix(features, tally)
-    trusted = trusted_labels(
-        Examples.of_two_classes(matrix, ~benign, seed=training.seed),
-        training.max_fpr,
-        strict=CLEAN_LABELS in training.harden,
-    )
+    trusted = trusted_rows(matrix, encoding, types, training)
     fitted, calibrating = fitted & trusted, held_out & benign & trusted
-    counts = _counts(types.filter(fitted | calibrating))
-    classes, categories = _classes(types.filter(fitted), counts, training)
+    counts = _counts(types.filter(trusted & benign if method.one_class else trusted))
+    classes, categories = _classes(types.filter(fitted), counts, training.categorise)
     scorer = method.fit(
         Examples(
             matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
@@ -113,7 +111,15 @@ def fit(
         )
     if training.harden:
         name += HARDENED + ", ".join(training.harden)
-    return Classifier(name, encoding, scorer, calibration, training.max_fpr, counts, {})
+    classifier = Classifier(name, encoding, scorer, calibration, training.max_fpr, counts, {})
+    return with_recall(classifier, features, types, held_out, training.threads)
+
+
+def trusted_rows(matrix: Floats, encoding: Encoding, types: pl.Series, training: Training) -> Flags:
+    """False for the rows that are labelled benign and seem to be attacks."""
+    classes, names = _classes(types, _counts(types), categorise=str)
+    examples = Examples(matrix, encoding.features, classes, names, training.seed, threads=1)
+    return trusted_labels(examples, training.max_fpr, strict=CLEAN_LABELS in training.harden)
 
 
 def _counts(types: pl.Series) -> dict[str, int]:
@@ -122,7 +128,7 @@ def _counts(types: pl.Series) -> dict[str, int]:
 
 
 def _classes(
-    types: pl.Series, counts: dict[str, int], training: Training
+    types: pl.Series, counts: dict[str, int], categorise: Callable[[str], str]
 ) -> tuple[Integers, tuple[str, ...]]:
     """Each row's class, which is 0 if it is benign, and each class's category."""
     names = [BENIGN, *(kind for kind in counts if kind != BENIGN)]
@@ -130,7 +136,7 @@ def _classes(
         names = list(dict.fromkeys([*names[:MAX_TYPES], ATTACK]))
     numbers = {kind: names.index(kind if kind in names else ATTACK) for kind in counts}
     classes = types.replace_strict(numbers, return_dtype=pl.Int64).to_numpy()
-    return classes, (BENIGN, *map(training.categorise, names[1:]))
+    return classes, (BENIGN, *map(categorise, names[1:]))
 
 
 def _check_rows(benign: Flags, name: str, method: Method) -> None:

@@ -49,14 +49,19 @@ def _flow_lines(classifier: Classifier, flows: FlowModel) -> Iterator[str]:
     sample = labelled if classifier.labelling else f"{benign:,} flows, taken as benign"
     use = "" if flows.raises_incidents else ", for `tocsin score`"
     yield f"Trained {classifier.method} on {sample}{use}."
-    yield _promise(classifier, "flows")
+    yield from _promise(classifier, "flows")
 
 
-def _promise(classifier: Classifier, rows: str) -> str:
-    return (
+def _promise(classifier: Classifier, rows: str) -> Iterator[str]:
+    yield (
         f"It flags at most {100 * classifier.promised_fpr:.3g}% of benign {rows} like the "
         f"{len(classifier.calibration.scores):,} that were held out to calibrate it."
     )
+    if classifier.recall is not None:
+        tested = "the attacks that it learned from. There were too few to hold any out"
+        if classifier.held_out_attacks:
+            tested = f"{counted(classifier.held_out_attacks, 'held-out attack')}"
+        yield f"At that threshold its recall is {classifier.recall:.3f}, on {tested}."
 
 
 def _table_lines(classifier: Classifier) -> Iterator[str]:
@@ -73,7 +78,7 @@ def _table_lines(classifier: Classifier) -> Iterator[str]:
         attacks = sum(classifier.trained_on.values()) - benign
         rows = f'{benign:,} benign rows and {attacks:,} attacks, by "{classifier.labelling.column}"'
     yield f"Trained {classifier.method} on {len(classifier.encoding.features)} features of {rows}."
-    yield _promise(classifier, "rows")
+    yield from _promise(classifier, "rows")
 
 
 def evaluation_lines(result: Evaluation) -> Iterator[str]:

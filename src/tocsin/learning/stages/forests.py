@@ -28,7 +28,13 @@ class Cart:
         from sklearn.tree import DecisionTreeClassifier
 
         model = DecisionTreeClassifier(max_depth=self.depth, random_state=examples.seed)
-        return join([_voting(model.fit(examples.matrix, examples.classes).tree_)])
+        # Where benign rows are few, a shallow tree would not trouble to set them apart.
+        benign, attacks = np.bincount(examples.is_attack, minlength=2)
+        weights = np.where(examples.is_attack, 1, max(attacks / benign, 1))
+        model.fit(examples.matrix, examples.classes, weights)
+        classes = examples.classes[:, None] == model.classes_
+        counts = model.decision_path(examples.matrix).T @ classes.astype(np.float64)
+        return join([from_sklearn(model.tree_, leaf_shares(counts))._replace(cover=counts.sum(1))])
 
 
 @dataclass(frozen=True)

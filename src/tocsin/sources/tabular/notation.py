@@ -3,6 +3,8 @@
 import polars as pl
 
 _SAMPLED_ROWS = 2000
+_OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
+_IPV4 = rf"^\s*{_OCTET}(?:\.{_OCTET}){{3}}\s*$"  # 192.168.100.148 is no number with three points.
 
 
 def _shows(mark: str, grouping: str) -> str:
@@ -19,6 +21,7 @@ def plain_numbers(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
     """All columns are text. A table has one decimal mark, which any of its numbers may show."""
     cells = cells.with_columns(pl.all().str.normalize("NFKC"))
     sample = cells.head(_SAMPLED_ROWS).unpivot()["value"] if cells.width else pl.Series([""])
+    sample = sample.filter(~sample.str.contains(_IPV4))
     commas, points = (sample.str.contains(_shows(*marks)).sum() for marks in (",.", ".,"))
     if commas > points:
         return pl.DataFrame([_rewritten(column, ",", ".") for column in cells])
@@ -36,4 +39,7 @@ def _rewritten(column: pl.Series, mark: str, grouping: str) -> pl.Series:
     gap = rf"[{grouping}'\s]"
     number = rf"^\s*-?(?:\d+|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+)(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?\s*$"
     plain = column.str.replace_all(gap, "").str.replace(mark, ".", literal=True)
-    return plain.zip_with(column.str.contains(number).fill_null(False), column)
+    is_number = column.str.contains(number).fill_null(False)
+    if mark == "," and 2 * column.str.contains(_IPV4).sum() > is_number.sum():
+        return column
+    return plain.zip_with(is_number, column)
