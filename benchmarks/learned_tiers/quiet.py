@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 from scipy.stats import chi2
 
+from benchmarks.learned_tiers import cases
+from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Corpus, halves
 from tocsin.detectors.behaviours import behaviours
 from tocsin.detectors.detector import CannotJudge
 from tocsin.features.outcomes import is_tcp
@@ -18,8 +20,6 @@ from tocsin.features.site import survey
 from tocsin.features.summary import gather
 from tocsin.files import whole_file
 from tocsin.kinds import kind_of
-from tocsin.lab.traffic import cases
-from tocsin.lab.traffic.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Corpus, halves
 from tocsin.learning.model import Model
 from tocsin.outputs import charts
 from tocsin.outputs.sheets import Table

@@ -1,11 +1,11 @@
-"""Run as: python -m tocsin.lab.traffic DATA_DIR [--only STUDY...] [--plot FILE.svg]"""
+"""Run as: python -m benchmarks.learned_tiers DATA_DIR [--only STUDY...] [--plot FILE.svg]"""
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from tocsin.lab.traffic import poisoning, quiet, tiers, transfer
-from tocsin.lab.traffic.cases import Corpus
+from benchmarks.learned_tiers import poisoning, quiet, tiers, transfer
+from benchmarks.learned_tiers.cases import Corpus
 from tocsin.outputs.sheets import Table, as_text
 
 

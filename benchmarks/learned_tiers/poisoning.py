@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 
+from benchmarks.learned_tiers import cases
+from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Case, Corpus
 from tocsin.detectors.behaviours import behaviours
 from tocsin.features.home import is_group
 from tocsin.features.site import survey
-from tocsin.lab.traffic import cases
-from tocsin.lab.traffic.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Case, Corpus
 from tocsin.learning.model import Model
 from tocsin.outputs.sheets import Table
 from tocsin.records.address import literal, to_number, to_text, within

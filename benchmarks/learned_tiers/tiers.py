@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from benchmarks.learned_tiers import cases
+from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, FAMILIES, Case, Corpus
 from tocsin.detectors.behaviours import behaviours
 from tocsin.kinds import kind_of
-from tocsin.lab.traffic import cases
-from tocsin.lab.traffic.cases import BUDGET, CAMPUS, FAMILIES, Case, Corpus
 from tocsin.outputs.sheets import Table
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident

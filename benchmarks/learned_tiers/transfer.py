@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
+from benchmarks.learned_tiers import cases
+from benchmarks.learned_tiers.cases import FAMILIES, SETTINGS, Corpus
 from tocsin.api.models import evaluate, train
 from tocsin.lab import datasets
-from tocsin.lab.traffic import cases
-from tocsin.lab.traffic.cases import FAMILIES, SETTINGS, Corpus
 from tocsin.learning.model import Model
 from tocsin.outputs.sheets import Table
 
