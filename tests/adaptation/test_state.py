@@ -20,12 +20,12 @@ from tocsin.outputs.flows import presented
 from tocsin.outputs.tables import plain_types
 from tocsin.records.tally import Tally
 from tocsin.runtime.adapting import Adaptation
+from tocsin.runtime.history import History
 from tocsin.runtime.recording import detect_into
 from tocsin.runtime.refreshing import refreshed
 from tocsin.runtime.stored_traffic import StoredTraffic
 from tocsin.runtime.tiers import assemble
 from tocsin.sensor import adapting as chore
-from tocsin.sensor.history import History
 from tocsin.state.directory import State
 from tocsin.triage.settings import Settings
 

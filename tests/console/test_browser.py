@@ -113,20 +113,24 @@ def test_quick_keys_each_act_on_the_next_incident(page, state):
     assert not state.verdicts.standing()
 
 
-def test_allowing_hides_the_repeats_and_can_be_undone(page, state):
+def test_allowing_more_than_one_row_is_previewed_and_can_be_undone(page, state):
     button(page, SCAN, "Allow").click()
-    expect_queue(page, FLOOD, BEACON)
-    toast = page.get_by_role("status")
-    expect(toast).to_contain_text("from 10.0.0.1 to 10.0.0.2 on port 22. That hid 2 incidents.")
+    expect(page.get_by_role("heading", level=1)).to_have_text("New exception")
+    expect_queue(page, SCAN, REPEAT)
+    assert not state.exceptions.standing()
+    page.wait_for_load_state()
+    page.get_by_role("button", name="Allow").click()
+    expect_queue(page)
+    expect(page.get_by_role("status")).to_contain_text(f"repeat {SCAN}. That hid 2 incidents.")
     page.keyboard.press("u")
-    expect_queue(page, FLOOD, SCAN, REPEAT, BEACON)
+    expect_queue(page, SCAN, REPEAT)
     assert not state.exceptions.standing()
 
 
 def test_an_exception_is_widened_previewed_made_and_undone(page, state):
     visit(page, f"/incidents/{FLOOD}")
     with page.expect_navigation():
-        page.get_by_role("link", name="See or change it").click()
+        page.get_by_role("link", name="Write another exception").click()
     page.get_by_label("Source").fill("")
     expect(page.get_by_role("button", name="Allow")).to_have_count(0)
     with page.expect_navigation():
@@ -151,6 +155,42 @@ def test_new_incidents_and_a_stopped_sensor_appear_without_moving_the_focus(page
     expect(page).to_have_title(re.compile(r"\(5\)"))
     console.stop()
     expect(page.get_by_role("alert")).to_contain_text("no longer kept up to date")
+
+
+def test_rows_stay_under_a_resting_pointer(page, state):
+    button(page, FLOOD, "False").hover()
+    page.wait_for_timeout(2000)
+    state.incidents.put([worst := incident(9, severity="critical", score=4.5)])
+    expect(page.locator("#held")).to_be_visible()
+    expect(page).to_have_title(re.compile(r"\(5\)"))
+    page.mouse.down()
+    page.mouse.up()
+    expect_queue(page, worst.id, SCAN, REPEAT, BEACON)
+    assert [it.incident for it in state.verdicts.standing()] == [FLOOD]
+
+
+def test_one_analyst_never_overwrites_another(page, state):
+    button(page, FLOOD, "False").click()
+    expect_queue(page, SCAN, REPEAT, BEACON)
+    button(page, BEACON, "False").hover()
+    for id in (FLOOD, BEACON):
+        state.verdicts.record(id, True)
+    page.keyboard.press("u")
+    expect(page.get_by_role("status")).to_contain_text("Nothing was undone")
+    assert [it.is_attack for it in state.verdicts.standing()] == [True, True]
+
+
+def test_the_filters_outlast_signing_in_and_a_visit_to_an_incident(page, console):
+    page.context.clear_cookies()
+    page.goto(f"{console.address}/?kind=scan")
+    page.get_by_label("Token").fill(console.link.partition("=")[2])
+    page.keyboard.press("Enter")
+    expect_queue(page, SCAN, REPEAT)
+    page.click(f"#open-{REPEAT}")
+    page.get_by_role("link", name="Next to review").click()
+    expect(page).to_have_url(re.compile(SCAN))
+    page.get_by_role("link", name="Queue").click()
+    expect_queue(page, SCAN, REPEAT)
 
 
 def test_a_note_outlasts_an_update_and_goes_with_the_verdict(page, state):

@@ -45,7 +45,10 @@ def test_allowing_lists_what_it_hides(run):
     assert ids(run("allow", "--source", "10.0.0.0/24", "--dry-run")) == [SCAN, REPEAT, BEACON]
     assert ids(run("exceptions")) == []
     assert ids(run("allow", SCAN)) == [SCAN, REPEAT]
-    assert "from 10.0.0.1 to 10.0.0.2 on port 22  (hides 2)" in run("exceptions").stdout
+    assert (
+        "from 10.0.0.1 to 10.0.0.2 on port 22 that repeat 000000000001  (hides 2)"
+        in run("exceptions").stdout
+    )
     run("undo", "--exception", "1")
     assert len(ids(run("list"))) == 4
 
@@ -117,9 +120,3 @@ def test_the_narrowest_exception(changes, conditions):
     found = incident(**changes)
     assert feedback.narrowest(found) == Allowance("scan", "10.0.0.1", **conditions)
     assert feedback.narrowest(found).covers(found)
-
-
-def test_one_click_never_allows_a_whole_kind():
-    scattered = incident(source_count=500, target_count=500, selector=Selector(ports=(22,)))
-    with pytest.raises(TocsinError, match="no one host"):
-        feedback.narrowest(scattered)

@@ -100,7 +100,7 @@ def test_bad_values_are_named_on_pages_and_in_the_api(client):
         ("/", "incidents", "severity=urgent", "Choose from critical, high, medium, low"),
         ("/", "incidents", "kind=scna", 'no kind "scna"'),
         ("/", "incidents", "since=yesterday", '"yesterday" is not a time'),
-        ("/", "incidents", "since=2025-01-02&until=2025-01-02", "after it begins"),
+        ("/", "incidents", "since=2025-01-02&until=2025-01-01", "after it begins"),
         ("/", "incidents", "hots=10.0.0.1", "hots:"),
         ("/", "incidents", f"offset={10**30}", "offset:"),
         ("/flows", "flows", "port=70000", "port:"),

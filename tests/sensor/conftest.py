@@ -2,7 +2,8 @@ import pytest
 
 from benchmarks.sensor_rig import can_isolate, detected, zeek_rows
 from tests.sensor.receivers import Receiver
-from tocsin.sensor import delivery, loop, stories
+from tocsin.runtime import stories
+from tocsin.sensor import delivery, loop
 from tocsin.sensor.live import collector, log_files, logs
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State

@@ -14,8 +14,9 @@ from tocsin.detectors.detector import Detector
 from tocsin.detectors.scan import Scan
 from tocsin.features.summary import Summary
 from tocsin.records.finding import Severity
+from tocsin.runtime import history
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.sensor import chores, history, loop
+from tocsin.sensor import chores, loop
 from tocsin.sensor.running import adopt
 from tocsin.state.directory import State
 from tocsin.state.incidents import Filter

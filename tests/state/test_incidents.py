@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 from itertools import product
 
@@ -6,7 +7,9 @@ import pytest
 from tests.state.samples import NOON, incident
 from tocsin import TocsinError
 from tocsin.records.selector import Selector
-from tocsin.state.incidents import EVERYTHING, Filter, combined
+from tocsin.records.story import Story
+from tocsin.runtime.stories import combined
+from tocsin.state.incidents import EVERYTHING, Filter
 from tocsin.triage.allow_list import Allowance
 
 SOME = [
@@ -53,8 +56,15 @@ def test_incidents_come_back_whole_and_in_pages(incidents):
 
 
 def test_a_view_of_part_of_a_story_never_shrinks_it():
-    whole = incident(0, summary="whole")
-    assert combined(whole, incident(0, flows=40)) == combined(incident(0, flows=40), whole) == whole
+    whole, part = Story(incident(0, summary="whole")), Story(incident(0, flows=40))
+    assert combined(whole, part) == combined(part, whole) == whole
+
+
+def test_two_views_of_a_story_keep_the_hosts_of_both():
+    later = incident(60, target="10.0.1.2", port=23, id=SOME[0].id)
+    both = combined(Story(incident(0)), Story(later)).incident
+    assert (sorted(both.targets), both.target_count) == (["10.0.1.1", "10.0.1.2"], 2)
+    assert (both.flows, both.selector.ports) == (200, (22, 23))
 
 
 def test_only_a_real_change_counts(incidents):
@@ -133,7 +143,7 @@ def test_sql_and_python_agree_on_what_an_exception_covers(state, incidents):
 def test_what_came_while_it_was_hidden_is_delivered_when_it_comes_back(state, incidents):
     state.outbox.subscribe("pager")
     granted = state.exceptions.add(Allowance(kind="scan"))
-    incidents.put([incident(5), incident(6), incident(7, kind="flood")])
+    incidents.put([incident(5), incident(6), incident(7, "10.0.0.7", kind="flood")])
     state.outbox.delivered("pager", state.outbox.waiting("pager", 10)[-1].revision)
     state.exceptions.undo(granted.number)
     assert sorted(numbers(state.outbox.waiting("pager", 10))) == [5, 6]
@@ -143,7 +153,7 @@ def test_a_false_alarm_returns_once_it_is_worse_than_when_it_was_judged(state, i
     state.verdicts.record(SOME[0].id, False)
     state.verdicts.record(SOME[2].id, True)
     for severity, verdict in [("low", False), ("medium", False), ("high", None)]:
-        incidents.put([incident(0, severity=severity), incident(2, severity=severity)])
+        incidents.put([replace(it, severity=severity) for it in (SOME[0], SOME[2])])
         assert incidents[SOME[0].id].verdict is verdict
     assert [verdict.incident for verdict in state.verdicts.standing()] == [SOME[2].id]
 
@@ -167,7 +177,8 @@ def test_the_outbox_holds_the_latest_state_of_each_incident_once(state, incident
     outbox = state.outbox
     outbox.subscribe("pager")
     state.exceptions.add(Allowance(kind="flood"))
-    incidents.put([incident(5), incident(6), incident(5, flows=7), incident(7, kind="flood")])
+    incidents.put([incident(5), incident(6), incident(7, "10.0.0.7", kind="flood")])
+    incidents.put([incident(5, flows=7)])
     state.verdicts.record(SOME[0].id, True)
     waiting = outbox.waiting("pager", 10)
     assert [(int(it.id, 16), it.flows) for it in waiting] == [(6, 100), (5, 7)]

@@ -19,6 +19,7 @@ from tocsin.state.directory import State
 from tocsin.state.exceptions import Granted
 from tocsin.state.incidents import Entry
 from tocsin.triage.allow_list import Allowance, plain_domain
+from tocsin.triage.extent import Exemption, Extent
 
 _ACTIONS = ("true", "false", "allow", "undo")
 _CONDITIONS = {
@@ -37,15 +38,19 @@ def feedback(
 
     `label` names the type of a true attack. `note` is kept with the verdict or the exception.
     """
-    with State(state) as opened:
+    with State(state) as opened, opened.database.transaction():
+        before = opened.incidents[incident]
         match one_of("action", action, _ACTIONS):
             case "allow":
-                allow(opened, replace(narrowest(opened.incidents[incident]), reason=note))
+                allow(opened, only(opened, before, note))
             case "undo":
                 undo(opened, incident)
             case verdict:
                 opened.verdicts.record(incident, verdict == "true", label, note)
-        return opened.incidents[incident]
+        # Once an exception is undone, what it hid may be folded into another incident.
+        return opened.incidents.get(before.id) or replace(
+            before, status="withdrawn", allowed_by=None
+        )
 
 
 def exception(
@@ -61,26 +66,46 @@ def exception(
     )
 
 
+def only(state: State, incident: Incident, reason: str = "") -> Exemption:
+    """The exception for an incident and its repeats: its hosts, services and severity, no more."""
+    if not (stories := state.incidents.stories.told_as(incident.id)):
+        raise TocsinError(f"Incident {incident.id} was withdrawn, so there is nothing to allow.")
+    extents = [Extent.of(story) for story in stories]
+    domain = _own_domain(incident)
+    has_names = any(extent.domains for extent in extents)
+    allowance = Allowance(
+        incident.kind,
+        source=incident.sources[0] if incident.source_count == 1 else None,
+        target=incident.targets[0] if incident.target_count == 1 and not has_names else None,
+        domain=domain,
+        port=incident.port,
+        reason=reason,
+    )
+    return Exemption(allowance, incident.id, extents)
+
+
 def narrowest(incident: Incident) -> Allowance:
-    """The exception that hides an incident and its repeats, and as little else as can be."""
+    """The narrowest conditions that cover an incident, for an analyst to start from."""
     source, domain = _network(incident.all_sources), _own_domain(incident)
     # A name outlasts the addresses behind it.
     target = None if domain else _network(incident.all_targets)
-    if not (source or target or domain):
-        raise TocsinError(
-            f"Incident {incident.id} has no one host, network or domain to allow. "
-            "Mark it false, or write an exception of your own."
-        )
     return Allowance(incident.kind, source, target, domain=domain, port=incident.port)
 
 
-def allow(state: State, allowance: Allowance) -> Granted:
+def allow(state: State, exception: Allowance | Exemption) -> Granted:
     """A second copy is refused, since undoing one of the two would seem to do nothing."""
     with state.database.transaction():
-        for granted in state.exceptions.history():
-            if not granted.undone and scope(granted.allowance) == scope(allowance):
-                raise TocsinError(f"Exception {granted.number} allows that already.")
-        return state.exceptions.add(allowance)
+        if isinstance(exception, Allowance):
+            copies = [
+                number
+                for number, it in state.exceptions.in_force().items()
+                if not it.extents and scope(it.allowance) == scope(exception)
+            ]
+        else:
+            copies = list(filter(None, [state.incidents[exception.incident or ""].allowed_by]))
+        if copies:
+            raise TocsinError(f"Exception {copies[0]} allows that already.")
+        return state.exceptions.add(exception)
 
 
 def undo(state: State, incident: str) -> str:
@@ -97,11 +122,14 @@ def undo(state: State, incident: str) -> str:
         return f"Undid the verdict on {entry.id}."
 
 
-def scope(allowance: Allowance) -> str:
+def scope(exception: Allowance | Exemption | Granted) -> str:
     """`scan incidents from 10.0.0.5 to 10.0.1.0/24 on port 22`."""
-    values = asdict(allowance)
+    if not isinstance(exception, Allowance):
+        limit = f" that repeat {exception.incident}" if exception.incident else ""
+        return scope(exception.allowance) + limit
+    values = asdict(exception)
     terms = (f"{word} {values[it]}" for it, word in _CONDITIONS.items() if values[it] is not None)
-    return " ".join([f"{noun(allowance.kind or 'all')} incidents", *terms])
+    return " ".join([f"{noun(exception.kind or 'all')} incidents", *terms])
 
 
 def _network(hosts: Iterable[str]) -> str | None:

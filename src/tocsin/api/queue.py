@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from os import PathLike
 from typing import Any
 
@@ -64,10 +64,21 @@ def kinds(state: State) -> list[str]:
 
 
 def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:
+    """A date as `until` includes that day."""
     start, end = parse_moment(since), parse_moment(until)
+    if end and _is_date(until):
+        end += timedelta(hours=23, minutes=59, seconds=59, microseconds=999_999)
     if start and end and start >= end:
         raise TocsinError(f"The period must end ({until}) after it begins ({since}).")
     return start, end
+
+
+def _is_date(time: Time) -> bool:
+    try:
+        date.fromisoformat(str(time).strip())
+    except ValueError:
+        return False
+    return True
 
 
 def one_of(what: str, word: str, choices: Collection[str]) -> Any:

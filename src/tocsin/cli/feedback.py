@@ -1,7 +1,7 @@
 """`tocsin feedback`."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,7 +40,7 @@ class Filters:
     severity: Annotated[list[str] | None, option("LEVEL", "Such as high. Repeatable.")] = None
     host: Annotated[str | None, option("CIDR", "An address or network, on either side.")] = None
     since: Annotated[str | None, option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None
-    until: Annotated[str | None, option("TIME", "In UTC.")] = None
+    until: Annotated[str | None, option("TIME", "In UTC. A date includes that day.")] = None
     text: Annotated[str, option("WORDS", "Part of the summary or the id.")] = ""
 
 
@@ -119,11 +119,12 @@ def allow(
     if (incident is None) == (conditions == Conditions()):
         raise TocsinError("Name either an incident's id or conditions, such as --source.")
     with open_state(folder) as state:
-        if incident is None:
-            allowance = feedback.exception(state, **vars(conditions), reason=note)
-        else:
-            allowance = replace(feedback.narrowest(state.incidents[incident]), reason=note)
-        hidden = state.exceptions.would_hide(allowance, charts=False)
+        allowance = (
+            feedback.exception(state, **vars(conditions), reason=note)
+            if incident is None
+            else feedback.only(state, state.incidents[incident], note)
+        )
+        hidden = state.exceptions.would_hide(allowance)
         granted = None if dry_run else feedback.allow(state, allowance)
     print_entries(hidden)
     what, count = feedback.scope(allowance), counted(len(hidden), "stored incident")
@@ -161,7 +162,7 @@ def exceptions(folder: StateFolder) -> None:
     with open_state(folder) as state:
         in_force = [granted for granted in state.exceptions.history() if not granted.undone]
     for it in in_force:
-        line = f"{it.number:>3}  {scope(it.allowance)}  (hides {it.hides:,})  {it.allowance.reason}"
+        line = f"{it.number:>3}  {scope(it)}  (hides {it.hides:,})  {it.allowance.reason}"
         print(printable(line).rstrip())
     say(f"Listed {counted(len(in_force), 'exception')}.")
 

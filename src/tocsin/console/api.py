@@ -1,11 +1,11 @@
 """The JSON API. The docstrings here are its published descriptions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path as File
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import Field, create_model
@@ -19,8 +19,8 @@ from tocsin.console.queries import (
     IncidentSearch,
     Judgement,
     Named,
+    Permission,
     Preview,
-    Remark,
 )
 from tocsin.outputs.flows import presented
 from tocsin.outputs.tables import table_writer
@@ -56,12 +56,15 @@ class Hidden:
 
 @dataclass(frozen=True)
 class Allowed(Granted):
-    scope: str  # The conditions, in words.
+    scope: str = ""  # The conditions, in words.
 
 
 _COLUMNS: dict[str, Any] = {it.name: (Any, Field(description=it.meaning)) for it in FLOW.columns}
 Flow = create_model("Flow", **_COLUMNS)
 Number = Annotated[int, Path(ge=1, le=10**9, description="The exception's number.")]
+VerdictNumber = Annotated[
+    int | None, Query(description="Only if this is the latest verdict's number.")
+]
 
 router = APIRouter(
     prefix="/api",
@@ -81,7 +84,7 @@ def list_incidents(state: Directory, search: Annotated[IncidentSearch, Query()])
 @router.get("/incidents/{id}", response_model=StoredIncident)
 def get_incident(entry: Named) -> Response:
     """One incident, with its status, verdict and exception."""
-    return JSONResponse(entry.to_dict())
+    return JSONResponse(entry.to_dict(), headers={"ETag": f'"{entry.version}"'})
 
 
 @router.get("/incidents/{id}/verdicts")
@@ -93,20 +96,32 @@ def list_verdicts(state: Directory, entry: Named) -> list[Verdict]:
 @router.post("/incidents/{id}/verdict")
 def mark_incident(state: Directory, entry: Named, said: Judgement) -> Verdict:
     """Mark an incident true or false."""
-    return state.verdicts.record(entry.id, said.is_attack, said.label, said.note)
+    with state.database.transaction():
+        id = said.checked(state, entry).id
+        return state.verdicts.record(id, said.is_attack, said.label, said.note)
 
 
 @router.delete("/incidents/{id}/verdict", status_code=204)
-def undo_verdict(state: Directory, entry: Named) -> None:
+def undo_verdict(state: Directory, entry: Named, number: VerdictNumber = None) -> None:
     """Take back the verdict. The one before it, if any, stands again."""
-    state.verdicts.undo(entry.id)
+    with state.database.transaction():
+        standing = [it.number for it in state.verdicts.history(entry.id) if not it.undone]
+        if number is not None and [number] != standing[-1:]:
+            message = f"Someone has judged {entry.id} since, or undone this. Nothing was undone."
+            raise HTTPException(409, message)
+        state.verdicts.undo(entry.id)
 
 
-@router.post("/incidents/{id}/allow")
-def allow_incident(state: Directory, entry: Named, said: Remark | None = None) -> Allowed:
-    """Add the narrowest exception that hides an incident and its repeats."""
-    allowance = replace(feedback.narrowest(entry), reason=said.note if said else "")
-    return _in_words(feedback.allow(state, allowance))
+@router.post("/incidents/{id}/allow", response_model=Allowed)
+def allow_incident(state: Directory, entry: Named, said: Permission | None = None) -> Any:
+    """Hide an incident and its repeats: the same hosts and services, and no more severe."""
+    said = said or Permission.model_validate({})
+    with state.database.transaction():
+        exception = feedback.only(state, said.checked(state, entry), said.note)
+        if said.alone and any(it.id != entry.id for it in state.exceptions.would_hide(exception)):
+            error = "That would hide other incidents too. Nothing was done."
+            return JSONResponse({"error": error, "preview": f"./incidents/{entry.id}/allow"}, 409)
+        return _in_words(feedback.allow(state, exception))
 
 
 @router.get("/exceptions")
@@ -164,4 +179,4 @@ def get_health(state: Directory) -> health.Health:
 
 
 def _in_words(granted: Granted) -> Allowed:
-    return Allowed(**vars(granted), scope=feedback.scope(granted.allowance))
+    return Allowed(**vars(granted), scope=feedback.scope(granted))

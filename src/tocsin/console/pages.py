@@ -62,21 +62,32 @@ def queue(
 
 
 @router.get("/incidents/{id}")
-def incident(request: Request, state: Directory, entry: Named) -> Response:
+def incident(
+    request: Request, state: Directory, entry: Named, search: Annotated[IncidentSearch, Query()]
+) -> Response:
+    """`search` is that of the queue from which it was opened."""
     preview = None
-    with suppress(TocsinError):  # It has no one host or domain to allow.
-        preview = Preview.of(feedback.narrowest(entry), state)
+    with suppress(TocsinError):  # It was withdrawn.
+        preview = Preview.of(feedback.only(state, entry), state)
     granted = state.exceptions.history() if entry.allowed_by else []
+    waiting = search.model_copy(update={"show": "unreviewed"}).wanted(state)
     return render(
         request,
         "incident",
         entry=entry,
         preview=preview,
+        conditions=feedback.narrowest(entry),
         exception=next((it for it in granted if it.number == entry.allowed_by), None),
         verdicts=state.verdicts.history(entry.id),
-        following=state.incidents.following(entry, VIEWS["unreviewed"]),
+        following=state.incidents.following(entry, waiting),
         flows=state.flows.of_incident(entry, FLOWS_SHOWN).to_dicts(),
     )
+
+
+@router.get("/incidents/{id}/allow")
+def allow_incident(request: Request, state: Directory, entry: Named) -> Response:
+    preview = Preview.of(feedback.only(state, entry), state)
+    return render(request, "allow", preview=preview, entry=entry)
 
 
 @router.get("/hosts/{text:path}")
@@ -124,7 +135,7 @@ def allow(
     request: Request, state: Directory, conditions: Annotated[Conditions, Query()]
 ) -> Response:
     preview = Preview.of(conditions.allowance(state), state) if request.query_params else None
-    return render(request, "allow", preview=preview)
+    return render(request, "allow", preview=preview, entry=None)
 
 
 @router.get("/health")

@@ -18,6 +18,7 @@ from tocsin.state.directory import State
 from tocsin.state.flows import ALL_COLUMNS, IDENTITY
 from tocsin.state.incidents import Entry, Filter, Order
 from tocsin.triage.allow_list import Allowance
+from tocsin.triage.extent import Exemption
 
 MOST_FLOWS = 10_000
 MOST_PREVIEWED = 100
@@ -59,7 +60,7 @@ class Asked(BaseModel):
 class Search(Asked):
     host: str | None = Field(None, description="An address or a network, on either side.")
     since: str | None = Field(None, description="An ISO time. It is UTC unless it names a zone.")
-    until: str | None = Field(None, description="Likewise.")
+    until: str | None = Field(None, description="Likewise. A date includes that day.")
 
 
 class IncidentSearch(Search):
@@ -143,14 +144,14 @@ class FlowPage(FlowSearch):
 
 @dataclass(frozen=True)
 class Preview:
-    allowance: Allowance
+    exception: Allowance | Exemption
     hidden: list[Entry]  # The worst of the stored incidents that it would hide.
     has_more: bool
 
     @classmethod
-    def of(cls, allowance: Allowance, state: State) -> "Preview":
-        hidden = state.exceptions.would_hide(allowance, MOST_PREVIEWED + 1)
-        return cls(allowance, hidden[:MOST_PREVIEWED], len(hidden) > MOST_PREVIEWED)
+    def of(cls, exception: Allowance | Exemption, state: State) -> "Preview":
+        hidden = state.exceptions.would_hide(exception, MOST_PREVIEWED + 1)
+        return cls(exception, hidden[:MOST_PREVIEWED], len(hidden) > MOST_PREVIEWED)
 
 
 class Conditions(Asked):
@@ -172,6 +173,22 @@ class Conditions(Asked):
 
 class Remark(Asked):
     note: str = Field("", description="Why, for whoever comes next.")
+    seen: str | None = Field(
+        None, description="The ETag of the incident. If it has changed since, nothing is done."
+    )
+
+    def checked(self, state: State, entry: Entry) -> Entry:
+        """The entry as it is now. Call it in the transaction that acts on it."""
+        now = _entry(state, entry.id)
+        if self.seen and self.seen.strip('"') != now.version:
+            is_reviewed = now.verdict is not None or now.allowed_by is not None
+            what = f"is now marked {now.standing[0]}" if is_reviewed else "has changed"
+            raise HTTPException(409, f"Incident {now.id} {what}. Nothing was done: look again.")
+        return now
+
+
+class Permission(Remark):
+    alone: bool = Field(False, description="Do nothing if it would hide other stored incidents.")
 
 
 class Judgement(Remark):

@@ -44,6 +44,9 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
         return f"{path}?{query}" if query else path
 
     shared = {"asked": request.query_params, "link": link, "problem": None, "page": name}
+    # The queue's filters go with each incident that is opened from it, and come back.
+    query = urlencode([(k, v) for k, v in request.query_params.multi_items() if v])
+    shared["filters"] = f"?{query}" if query and name in ("queue", "incident") else ""
     shared["base"] = request.state.base  # Every link is relative to it.
     if name != "refusal":
         state = request.app.state.directory

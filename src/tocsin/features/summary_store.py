@@ -114,6 +114,9 @@ class LocalStore:
             if table.spill:
                 table.spill.close()
 
+    def schema(self, summary: Summary) -> pl.Schema:
+        return self._tables[summary].recent.schema
+
     def add(self, batch: Batch) -> None:
         for summary, rows in zip(self._summaries, self._summarise(batch), strict=True):
             self.add_rows(summary, rows)

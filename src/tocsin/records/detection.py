@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from tocsin.records.incident import Incident
+from tocsin.records.story import Story
 from tocsin.records.tally import Tally
 
 
@@ -22,6 +23,7 @@ class Detection(Sequence[Incident]):
     allowed: int = 0  # Incidents that the allow-list hid.
     tally: Tally = field(default_factory=Tally)
     hidden: list[Incident] = field(default_factory=list)  # Those that `allowed` counts.
+    stories: list[Story] = field(default_factory=list, repr=False)  # What both were made from.
 
     def __getitem__(self, index: Any) -> Any:
         return self.incidents[index]

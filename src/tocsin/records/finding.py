@@ -1,13 +1,16 @@
 """What a detector reports."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
 from typing import Literal
 
+from tocsin.records import packed
 from tocsin.records.selector import Selector
 
 MOST_HOSTS_LISTED = 100
+MAX_HOSTS = 1 << 20  # On one side of a finding, that can be searched for.
 
 
 class Severity(IntEnum):
@@ -50,10 +53,26 @@ class Hosts:
 
     addresses: tuple[str, ...] = ()
     count: int = 0
+    whole: bytes = field(default=b"", repr=False)  # If the list was cut, up to MAX_HOSTS, packed.
 
     @classmethod
     def of(cls, *addresses: str) -> "Hosts":
-        return cls(addresses[:MOST_HOSTS_LISTED], len(addresses))
+        whole = packed.pack(addresses) if len(addresses) > MOST_HOSTS_LISTED else b""
+        return cls(addresses[:MOST_HOSTS_LISTED], len(addresses), whole)
+
+    @classmethod
+    def joined(cls, sides: "Sequence[Hosts]") -> "Hosts":
+        """Where some are not known, the count is the least that it can be."""
+        listed = tuple(dict.fromkeys(host for side in sides for host in side.addresses))
+        known = packed.union(side.packed for side in sides)
+        count = max(packed.size(known), *(side.count for side in sides))
+        whole = known[: packed.ADDRESS_BYTES * MAX_HOSTS] if count > MOST_HOSTS_LISTED else b""
+        return cls(listed[:MOST_HOSTS_LISTED], count, whole)
+
+    @property
+    def packed(self) -> bytes:
+        """All that are known."""
+        return self.whole or packed.pack(self.addresses)
 
     def __str__(self) -> str:
         """`10.0.0.5`, or `254 hosts`."""
@@ -85,3 +104,4 @@ class Finding:
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: tuple[tuple[str, float], ...] = ()  # with the level of each signal that holds.
+    contacts: bytes = field(default=b"", repr=False)  # Those that `flows` counts: `contact_keys`.

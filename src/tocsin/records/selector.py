@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_network
+from typing import Any
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from tocsin.records.address import within
 from tocsin.records.flow import PROTOCOLS
 
 WITH_PORTS = ("tcp", "udp", "sctp")
+MAX_VALUES = 500  # In one condition of a selector that has been widened.
 # An ICMP error quotes the packet that caused it, and belongs where that one does.
 LAYERS = ("", "quoted_")
 
@@ -42,6 +44,15 @@ class Selector:
     @property
     def reads_dns(self) -> bool:
         return bool(self._dns_domains) or self.response_code is not None
+
+    def widened(self, other: "Selector") -> "Selector":
+        """One that selects all that either does."""
+        changes: dict[str, Any] = {}
+        for name in ("sources", "targets", "protocols", "ports", "domains"):
+            own, others = getattr(self, name), getattr(other, name)
+            both = tuple(dict.fromkeys(own + others))
+            changes[name] = both if own and others and len(both) <= MAX_VALUES else ()
+        return replace(self, **changes)
 
     def flows(self) -> pl.Expr:
         """True for the Flow rows that belong, whichever side the source took for the opener."""

@@ -16,14 +16,10 @@ from tocsin.features.summary_store import summarised
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
-from tocsin.triage.allow_list import is_allowed
+from tocsin.triage.extent import Exemption
 from tocsin.triage.settings import Settings
-from tocsin.triage.stories import (
-    as_incident,
-    corroborated,
-    with_repeats_folded,
-    without_side_alerts,
-)
+from tocsin.triage.stories import as_story, without_side_alerts
+from tocsin.triage.telling import told
 
 
 def _unchanged(findings: list[Finding]) -> list[Finding]:
@@ -36,6 +32,7 @@ class Pipeline:
     settings: Settings = field(default_factory=Settings)
     discount_routine: Callable[[list[Finding]], list[Finding]] = _unchanged  # From a baseline.
     threads: int = field(default_factory=pl.thread_pool_size)
+    exceptions: Sequence[Exemption] = ()  # Those of a state directory.
 
     @property
     def summaries(self) -> list[Summary]:
@@ -57,14 +54,13 @@ class Pipeline:
         sides = [side for finding in findings for side in (finding.sources, finding.targets)]
         names = names_of(store, {host for side in sides for host in side.addresses})
         # Side alerts go first: what an allowed scanner stirs up is allowed with it.
-        stories, allow = self.discount_routine(without_side_alerts(findings)), self.settings.allow
-        kept = [s for s in stories if not is_allowed(as_incident(s, names), allow)]
-        told = corroborated(with_repeats_folded(kept))
-        unfolded = corroborated(stories) if len(kept) < len(stories) else []
-        hidden = [it for s in unfolded if is_allowed(it := as_incident(s, names), allow)]
-        incidents = [as_incident(story, names) for story in told]
+        kept = self.discount_routine(without_side_alerts(findings))
+        stories = [as_story(finding, names) for finding in kept]
+        allowed = [*map(Exemption, self.settings.allow), *self.exceptions]
+        queue = told(stories, dict(enumerate(allowed)))
+        hidden = [it.incident for it in queue if it.allowed_by is not None]
         return Detection(
-            incidents=sorted(incidents, key=lambda it: (-it.score, it.start, it.id)),
+            incidents=[it.incident for it in queue if it.allowed_by is None],
             home=site.home.description,
             unjudged=unjudged,
             start=site.start,
@@ -72,6 +68,7 @@ class Pipeline:
             observed_seconds=site.observed_seconds,
             allowed=len(hidden),
             hidden=hidden,
+            stories=stories,
         )
 
 

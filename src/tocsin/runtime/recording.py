@@ -1,28 +1,34 @@
 """Detection on files that also fills a state directory."""
 
+import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING
-
-import polars as pl
+from zlib import crc32
 
 from tocsin.errors import TocsinError
+from tocsin.features.site import Site
+from tocsin.features.summary_store import LocalStore
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
-from tocsin.records.flow import FLOW
 from tocsin.records.incident import Incident
+from tocsin.records.story import Story
 from tocsin.records.tally import Tally
+from tocsin.runtime.drafting import MAX_THREADS, Draft
+from tocsin.runtime.history import HORIZON_MINUTES, History
 from tocsin.runtime.pipeline import Pipeline
+from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.state.directory import State
-from tocsin.state.flows import SEGMENT_FLOWS, Flows
-from tocsin.state.incidents import combined
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.settings import Settings
+from tocsin.triage.telling import rank
 
 if TYPE_CHECKING:
     from tocsin.learning.model import Model
+
+_HORIZON_SECONDS = 60 * HORIZON_MINUTES
 
 _log = logging.getLogger(__name__)
 
@@ -44,18 +50,32 @@ def active_model(folder: str | PathLike[str]) -> "Model | None":
 def detect_into(
     folder: str | PathLike[str], pipeline: Pipeline, batches: Iterable[Batch], tally: Tally
 ) -> Detection:
-    """Run the pipeline under the directory's exceptions, and store what it does not yet hold."""
+    """Judge the batches together with the directory's horizon, as a sensor would.
+
+    The run is stored whole or not at all. It returns the incidents of its own period.
+    """
     with State.writing(folder) as state:
+        history, stories = History(state.checkpoint), Stories(state, is_live=False)
         state.expire()  # Or what this run finds again could be deleted at its end, as old.
-        found = with_exceptions(pipeline, state).run(_stored_on_the_way(batches, state.flows))
-        detection = replace(found, tally=tally)
         with state.database.transaction():
-            state.incidents.put(
-                combined(stored.incident, incident)
-                if (stored := state.incidents.get(incident.id))
-                else incident
-                for incident in to_store(detection, pipeline.settings)
-            )
+            if history.forget(history.outdated(state.retention.cutoff)) is not None:
+                stories.settle()
+        summaries = pipeline.summaries
+        with LocalStore(summaries, threads=min(pipeline.threads, MAX_THREADS)) as store:
+            history.view().add_to(store, summaries)
+            draft = Draft(state, store, summaries, tally)
+            draft.take(batches, pipeline.threads)
+            found = pipeline.judge(store)
+        own = draft.site()
+        found = replace(found, start=own.start, end=own.end, observed_seconds=own.observed_seconds)
+        with state.database.transaction():
+            if not history.holds(summaries):
+                stories.settle()
+            stories.settle_unless_judged_by(judged_by(pipeline.settings, _model(state, pipeline)))
+            earlier = dict(state.database.rows("SELECT id, CAST(score AS INTEGER) FROM incidents"))
+            ids = _update(state, stories, to_store(found, pipeline), own)
+            _move_horizon(history, stories, draft.commit(), own)
+            detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection)
         state.flows.compact()
         state.expire()
@@ -63,21 +83,55 @@ def detect_into(
 
 
 def with_exceptions(pipeline: Pipeline, state: State) -> Pipeline:
-    allow = pipeline.settings.allow + state.exceptions.standing()
-    return replace(pipeline, settings=replace(pipeline.settings, allow=allow))
+    return replace(pipeline, exceptions=tuple(state.exceptions.in_force().values()))
 
 
-def to_store(detection: Detection, settings: Settings) -> list[Incident]:
+def to_store(detection: Detection, pipeline: Pipeline) -> list[Story]:
     """With those that only the directory's exceptions hid, since an exception can be undone."""
-    return [*detection, *(it for it in detection.hidden if not is_allowed(it, settings.allow))]
+    return [it for it in detection.stories if not is_allowed(it.incident, pipeline.settings.allow)]
 
 
-def _stored_on_the_way(batches: Iterable[Batch], flows: Flows) -> Iterator[Batch]:
-    earlier, waiting = flows.segments(), FLOW.empty()
-    for batch in batches:
-        waiting = pl.concat([waiting, batch.flows])
-        whole = waiting.height - waiting.height % SEGMENT_FLOWS
-        flows.add(flows.absent_from(earlier, waiting.head(whole)))
-        waiting = waiting.slice(whole)
-        yield batch
-    flows.add(flows.absent_from(earlier, waiting))
+def judged_by(settings: Settings, model: str | None) -> list[object]:
+    return [model, crc32(repr(replace(settings, allow=())).encode())]
+
+
+def _model(state: State, pipeline: Pipeline) -> str | None:
+    """A model that was given for one run has no name, so the detectors stand for it."""
+    return f"{state.models.active} {[detector.name for detector in pipeline.detectors]}"
+
+
+def _update(state: State, stories: Stories, found: list[Story], own: Site) -> list[str]:
+    if own.start and own.end:
+        # A capture of another time, and perhaps of another network, takes nothing back.
+        near = own.start.timestamp() - _HORIZON_SECONDS, own.end.timestamp() + _HORIZON_SECONDS
+        stories.settle('"end" >= ? AND start <= ?', *near)
+    return stories.update(found, END_OF_TIME, state.incidents.changes, patient=False)
+
+
+def _move_horizon(history: History, stories: Stories, lost: list[int], own: Site) -> None:
+    """Stories whose traffic is forgotten, or that had ended before this input, are settled."""
+    if (minute := history.forget(history.outdated(0))) is not None:
+        lost = [*lost, minute]
+    if lost:
+        since = own.start.timestamp() if own.start else 0
+        stories.settle('start > ? AND "end" >= ?', 60 * (max(lost) + 1), since)
+
+
+def _as_stored(
+    found: Detection, ids: list[str], earlier: dict[str, int], state: State
+) -> Detection:
+    """The incidents of the stories found that lie in the run's period, or that are news."""
+    since, until = (it.timestamp() if it else 0 for it in (found.start, found.end))
+
+    def is_wanted(incident: Incident) -> bool:
+        is_news = incident.level > earlier.get(incident.id, 0)
+        return is_news or (
+            incident.end.timestamp() >= since and incident.start.timestamp() <= until
+        )
+
+    told = "id IN (SELECT told_as FROM stories WHERE id IN (SELECT value FROM json_each(?)))"
+    entries = list(filter(is_wanted, state.incidents.where(told, json.dumps(ids))))
+    shown = sorted((it.incident for it in entries if it.allowed_by is None), key=rank)
+    hidden = [it.incident for it in entries if it.allowed_by is not None]
+    hidden += found.hidden  # By the settings file.
+    return replace(found, incidents=shown, hidden=hidden, allowed=len(hidden))

@@ -5,8 +5,8 @@ import time
 from datetime import UTC, datetime
 
 from tocsin.features.summary import DAY
+from tocsin.runtime.history import stored_summaries
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.sensor.history import stored_summaries
 from tocsin.state.directory import State
 
 DRIFT_SECONDS = 15 * 60

@@ -11,11 +11,11 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features.summary import DAY
 from tocsin.runtime.baselining import learn_baseline
+from tocsin.runtime.history import HORIZON_ROWS, stored_summaries
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sensor.adapting import adapt
 from tocsin.sensor.background import in_background
 from tocsin.sensor.health import Health
-from tocsin.sensor.history import HORIZON_ROWS, stored_summaries
 from tocsin.state.directory import State
 
 CHORE_SECONDS = 60

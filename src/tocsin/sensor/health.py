@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, get_args
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
 from tocsin.state.directory import State
-from tocsin.state.incidents import EVERYTHING, Status
+from tocsin.state.incidents import EVERYTHING
+from tocsin.state.stories import Status
 
 STALLED_SECONDS = 300
 _LAST_ROUND = "last_round_timestamp_seconds"

@@ -12,11 +12,11 @@ from tocsin.features.summary import Summary
 from tocsin.records.batch import Batch, joined
 from tocsin.records.flow import end
 from tocsin.records.tally import Tally
+from tocsin.runtime.duplicates import Duplicates, fingerprints
+from tocsin.runtime.history import History
 from tocsin.sensor.clock import TrafficClock
 from tocsin.sensor.health import Health
-from tocsin.sensor.history import History
 from tocsin.sensor.live.source import Source, rows_in
-from tocsin.sensor.rerun import Rerun
 from tocsin.sensor.thinning import Thinned, Thinner
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
@@ -37,7 +37,7 @@ class Intake:
         self.summaries: Sequence[Summary] = ()
         self.broken: set[Summary] = set()  # Those that raised an error on the latest batch.
         self.thinner = Thinner(state.notes.get("thinned hours", ()))
-        self._rerun = Rerun(state)
+        self._duplicates = Duplicates(state)
         self._gathered: list[Batch] = []
         self._flows: list[pl.DataFrame] = []
         self._unsaved_records = 0
@@ -74,10 +74,11 @@ class Intake:
             state.notes.put("thinned hours", self.thinner.hours)
             state.notes.put("clock", (now := self.clock.now) and now.isoformat())
             if has_room and state.retention.gigabytes:
-                state.flows.add(self._rerun.unstored(flows))
+                state.flows.add(self._duplicates.unstored(flows))
         self._health.count("unstored_flows_total", 0 if has_room else flows.height)
         self._health.report("flows", None if has_room else "The disk is too full to keep flows.")
-        self.history.unsaved, self._flows, self._unsaved_records = [], [], 0
+        self.history.clear()
+        self._flows, self._unsaved_records = [], 0
 
     def summarise(self, batch: Batch) -> Tables:
         """A summary that fails is reported and left out."""
@@ -101,11 +102,13 @@ class Intake:
             self._health.count("thinned_flows_total", thinned.left_out)
             self._flows += [thinned.whole, thinned.sample]
             self.history.unsaved += self._summarised(batch, thinned)
+            kept = replace(batch, flows=thinned.whole.vstack(thinned.sample))
+            self.history.unsaved_fingerprints.append(fingerprints(kept))
 
     def _wanted(self, batch: Batch, tally: Tally) -> Batch:
         if self._period:
             (batch,) = self._period.narrowed([batch], tally)
-        return self._rerun.unsummarised(batch, tally)
+        return self._duplicates.unsummarised(batch, tally)
 
     def _summarised(self, batch: Batch, thinned: Thinned) -> list[Tables]:
         whole = self.summarise(replace(batch, flows=thinned.whole))

@@ -6,8 +6,8 @@ from tocsin.features.site import survey
 from tocsin.features.summary import Store
 from tocsin.kinds import kind_of
 from tocsin.records.detection import Detection
+from tocsin.runtime.history import View
 from tocsin.runtime.pipeline import Pipeline, find
-from tocsin.sensor.history import View
 
 
 @dataclass(frozen=True)

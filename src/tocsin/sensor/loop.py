@@ -16,17 +16,17 @@ from threading import Event
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.tally import Tally
+from tocsin.runtime.history import View
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import to_store
+from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.sensor.background import in_background
 from tocsin.sensor.health import Health
-from tocsin.sensor.history import View
 from tocsin.sensor.input_monitor import InputMonitor
 from tocsin.sensor.intake import Intake
 from tocsin.sensor.judging import Judgement, judge, urgent_part
 from tocsin.sensor.live.source import PATIENCE, Source
 from tocsin.sensor.planning import Plan, Planner
-from tocsin.sensor.stories import Stories
 from tocsin.sources.format import Reading
 from tocsin.state.checkpoint import Piece
 from tocsin.state.directory import State
@@ -35,7 +35,6 @@ ROUND_SECONDS = 2.0
 _PROMPT_SECONDS = 1.0  # A round waits this long for the whole horizon's judgement.
 _REST = 4  # Times its own length, after each such judgement.
 _UPKEEP_SECONDS = 15
-_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 _log = logging.getLogger(__name__)
 
@@ -96,9 +95,10 @@ class Sensor:
         self._planner.refresh(reload=True)
         self._intake.summaries = self.pipeline.summaries
         with self._state.database.transaction():
-            self._intake.history.drop_unlike(self._intake.summarise(Batch()))
+            self._intake.summarise(Batch())  # Shows which summaries are broken.
             crashed = self._state.notes.get("health", {}).get("running")
-            if (crashed and not self._source.resumes) or not self._state.checkpoint.pieces():
+            is_whole = self._intake.history.holds(self._sound_pipeline().summaries)
+            if (crashed and not self._source.resumes) or not is_whole:
                 self._stories.settle()  # Some of the traffic behind them is gone.
             self._state.notes.put("health", self._health.account())
 
@@ -192,14 +192,17 @@ class Sensor:
         self.detection = replace(judgement.detection, tally=self._tally_so_far())
         with self._state.database.transaction():
             self._store(judgement, now, None if is_partial else review.changes, patient)
-            if (lost_minute := self._intake.history.forget(review.view)) is not None:
-                self._stories.settle(open_after=60 * (lost_minute + 1))
+            history = self._intake.history
+            old = set(history.outdated(self._state.retention.cutoff)) & set(review.view.pieces)
+            if (lost_minute := history.forget(list(old))) is not None:
+                self._stories.settle("status = 'open' AND start > ?", 60 * (lost_minute + 1))
             self._run = self._state.runs.record("watch", self.detection, self._run)
         self._needs_review = needed or self._stories.is_holding_back
 
     def _store(self, judgement: Judgement, now: datetime, as_of: int | None, patient: bool) -> None:
-        found = to_store(judgement.detection, self._planner.settings)
-        self._stories.update(map(self._intake.thinner.qualified, found), now, as_of, patient)
+        found, thinner = to_store(judgement.detection, self.pipeline), self._intake.thinner
+        stories = (replace(it, incident=thinner.qualified(it.incident)) for it in found)
+        self._stories.update(stories, now, as_of, patient)
 
     def _now(self) -> datetime:
         return self._intake.clock.now or datetime.now(UTC)
@@ -233,7 +236,7 @@ class Sensor:
         provisional = self._intake.provisional()
         self._intake.save(in_use=[])
         self._begin_review(self._intake.history.view(provisional))
-        now = _END_OF_TIME if has_ended else self._now()
+        now = END_OF_TIME if has_ended else self._now()
         self._end_review(now, patient=False)
         self._stories.close_quiet(now)
         self._upkeep()

@@ -1,16 +1,14 @@
 """Keeps the pipeline in step with the settings, the exceptions and the active model."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
-from zlib import crc32
 
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.runtime.recording import with_exceptions
+from tocsin.runtime.recording import judged_by, with_exceptions
+from tocsin.runtime.stories import Stories
 from tocsin.sensor.health import Health
-from tocsin.sensor.stories import Stories
 from tocsin.state.directory import State
-from tocsin.triage.allow_list import Allowance
+from tocsin.triage.extent import Exemption
 from tocsin.triage.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ class Planner:
         self._plan, self._state, self._stories, self._health = plan, state, stories, health
         self._planned = self.pipeline = plan(None)
         self._model_name: str | None = None
-        self._exceptions: tuple[Allowance, ...] = ()
+        self._exceptions: dict[int, Exemption] = {}
 
     @property
     def settings(self) -> Settings:
@@ -42,18 +40,13 @@ class Planner:
                 model = state.models.load(name) if name else None
                 self._planned, self._health.model = self._plan(model), name
                 self._adopt(name)
-        exceptions, earlier = state.exceptions.standing(), self._exceptions
+        exceptions, earlier = state.exceptions.in_force(), self._exceptions
         if self._planned is before and exceptions == earlier:
             return False
         self.pipeline, self._exceptions = with_exceptions(self._planned, state), exceptions
         return True
 
     def _adopt(self, model: str | None) -> None:
-        """What one model or watchlist found, the next must not take back."""
-        settings = self.settings
-        judged_by = [model, crc32(repr(replace(settings, allow=())).encode())]
         with self._state.database.transaction():
-            self._stories.withdraw_allowed(settings.allow)
-            if judged_by != self._state.notes.get("judged by"):
-                self._stories.settle()
-                self._state.notes.put("judged by", judged_by)
+            self._stories.withdraw_allowed(self.settings.allow)
+            self._stories.settle_unless_judged_by(judged_by(self.settings, model))

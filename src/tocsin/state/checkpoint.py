@@ -1,7 +1,8 @@
-"""What a sensor needs to go on where it stopped: its summaries, and its place in the input."""
+"""What a later run needs to go on from earlier ones: summaries, and a place in the input."""
 
 import json
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -18,32 +19,74 @@ class Piece:
     number: int
     rows: int
     minutes: frozenset[int]  # The minutes of traffic that no earlier piece touches.
+    stored: float | None = None  # Seconds since 1970. None while it is a draft.
 
 
 class Checkpoint:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def pieces(self) -> list[Piece]:
-        """In order of arrival."""
-        rows = self._database.rows("SELECT * FROM pieces ORDER BY number")
-        return [Piece(number, size, frozenset(json.loads(text))) for number, size, text in rows]
+    def pieces(self, drafts: bool = False) -> list[Piece]:
+        """In order of arrival. A run's drafts count only once it has committed them."""
+        query = "SELECT * FROM pieces WHERE (stored IS NULL) = ? ORDER BY number"
+        return [
+            Piece(number, size, frozenset(json.loads(text)), stored)
+            for number, size, text, stored in self._database.rows(query, drafts)
+        ]
 
     def tables(self, piece: Piece) -> Tables:
         query = "SELECT name, content FROM summaries WHERE piece = ?"
         return _unpacked(self._database.rows(query, piece.number))
 
-    def add(self, tables: Tables, minutes: Iterable[int]) -> None:
+    def add(
+        self,
+        tables: Tables,
+        minutes: Iterable[int],
+        in_place_of: Iterable[Piece] = (),
+        is_draft: bool = False,
+    ) -> int:
+        """Return the piece's number. It inherits the fingerprints of those that it replaces."""
         values = sum(map(len, tables.values())), json.dumps(sorted(minutes))
+        rows, replaced = _packed(tables), list(in_place_of)
         with self._database.transaction():
-            insert = "INSERT INTO pieces VALUES (NULL, ?, ?) RETURNING number"
-            number = self._database.value(insert, *values)
-            rows = [(number, *row) for row in _packed(tables)]
-            self._database.for_each("INSERT INTO summaries VALUES (?, ?, ?)", rows)
+            insert = "INSERT INTO pieces VALUES (NULL, ?, ?, ?) RETURNING number"
+            number = int(self._database.value(insert, *values, None if is_draft else time.time()))
+            self._database.for_each(
+                "INSERT INTO summaries VALUES (?, ?, ?)", [(number, *row) for row in rows]
+            )
+            self._database.for_each(
+                "UPDATE fingerprints SET piece = ? WHERE piece = ?",
+                [(number, piece.number) for piece in replaced],
+            )
+            self.remove(replaced)
+        return number
+
+    def commit_drafts(self) -> None:
+        self._database.rows("UPDATE pieces SET stored = ? WHERE stored IS NULL", time.time())
 
     def remove(self, pieces: Iterable[Piece]) -> None:
         numbers = [[piece.number] for piece in pieces]
         self._database.for_each("DELETE FROM pieces WHERE number = ?", numbers)
+
+    def add_fingerprints(self, piece: int, scheme: str, prints: pl.DataFrame) -> None:
+        """Note which records a piece holds. Each row has the `second` of its record."""
+        if prints.height:
+            period = prints.select(first=pl.min("second"), last=pl.max("second")).row(0)
+            ((_, content),) = _packed({"": prints.drop("second")})
+            insert = "INSERT INTO fingerprints VALUES (NULL, ?, ?, ?, ?, ?)"
+            self._database.rows(insert, piece, scheme, *period, content)
+
+    def fingerprinted(self, scheme: str) -> list[tuple[int, int, int, int]]:
+        """Each table of fingerprints: its number, its piece, and its first and last second."""
+        query = "SELECT number, piece, first, last FROM fingerprints WHERE scheme = ?"
+        return [tuple(row) for row in self._database.rows(query, scheme)]
+
+    def fingerprints(self, numbers: Iterable[int]) -> Iterator[pl.DataFrame]:
+        """Those of the tables that are still there."""
+        for number in numbers:
+            query = "SELECT content FROM fingerprints WHERE number = ?"
+            if content := self._database.value(query, number):
+                yield pl.read_ipc_stream(content)
 
     def bookmark(self) -> Tables:
         return _unpacked(self._database.rows("SELECT * FROM bookmark"))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.errors import TocsinError
+from tocsin.records.packed import has_any_between
 
 _PATIENCE = 60  # Seconds to wait for another process's transaction.
 
@@ -43,6 +44,13 @@ class Database:
         rows = self.rows(sql, *values)
         return rows[0][0] if rows else None
 
+    def upsert(self, table: str, key: str, row: dict[str, Any]) -> int:
+        """Insert a row, or update the one with its `key`. Return its `number`."""
+        updates = ", ".join(f"{column} = excluded.{column}" for column in row)
+        insert = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        query = f"{insert} ON CONFLICT ({key}) DO UPDATE SET {updates} RETURNING number"
+        return int(self.value(query, *row.values()))
+
     def for_each(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         with self._explained():
             self._connection().executemany(sql, rows)
@@ -76,6 +84,7 @@ class Database:
             opened.row_factory = sqlite3.Row
             opened.execute("PRAGMA foreign_keys = ON")
             opened.execute("PRAGMA synchronous = FULL")
+            opened.create_function("has_any_between", 3, has_any_between, deterministic=True)
             self._threads.connection = opened
         connection: sqlite3.Connection = self._threads.connection
         return connection

@@ -35,6 +35,11 @@ class Retention:
         if not (self.days > 0 and self.gigabytes >= 0):
             raise TocsinError("Retention must be more than 0 days, and at least 0 gigabytes.")
 
+    @property
+    def cutoff(self) -> float:
+        """What was stored before this time is too old."""
+        return time.time() - self.days * 86_400
+
 
 class State:
     """Any number of processes and threads may read, and record verdicts, exceptions and models.
@@ -87,6 +92,7 @@ class State:
             with closing(Database(folder / DATABASE)) as database:
                 migrate(database)
             with cls(folder) as state:
+                state.checkpoint.remove(state.checkpoint.pieces(drafts=True))  # Of a failed run.
                 yield state
 
     @property
@@ -100,7 +106,7 @@ class State:
     def expire(self) -> None:
         """Delete what is past retention. For the writer."""
         retention = self.retention
-        before = time.time() - retention.days * 86_400
+        before = retention.cutoff
         self.flows.expire(before, retention.gigabytes * 1e9)
         self.incidents.expire(before)
         self.runs.expire(before)

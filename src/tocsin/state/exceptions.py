@@ -2,13 +2,17 @@
 
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import islice
 
 from tocsin.errors import TocsinError
 from tocsin.state.database import Database
-from tocsin.state.incidents import Entry, Filter, Incidents, standing_allowances
+from tocsin.state.incidents import Entry, Incidents
 from tocsin.state.reach import covered_by
+from tocsin.state.telling import count_change, standing_exceptions, write_extents
 from tocsin.triage.allow_list import Allowance
+from tocsin.triage.extent import Exemption
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Granted:
     made: float  # Seconds since 1970, as is `undone`.
     undone: float | None
     hides: int  # Stored incidents.
+    incident: str | None = None  # If set, it covers only this incident and its repeats.
 
 
 class Exceptions:
@@ -25,52 +30,75 @@ class Exceptions:
         self._database = database
         self._incidents = incidents
 
-    def add(self, allowance: Allowance) -> Granted:
+    def add(self, exception: Allowance | Exemption) -> Granted:
+        exemption = _as_exemption(exception)
         with self._database.transaction():
-            number = self._database.value(
-                "INSERT INTO exceptions VALUES (NULL, ?, ?, NULL) RETURNING number",
-                json.dumps(asdict(allowance)),
+            covered = [id for id, _ in self._covered(exemption)]
+            self._database.rows(
+                "INSERT INTO exceptions VALUES (NULL, ?, ?, NULL, ?, ?)",
+                json.dumps(asdict(exemption.allowance)),
                 time.time(),
+                exemption.incident,
+                write_extents(exemption.extents),
             )
-            self._hide(number, allowance)
-            self._incidents.count_change()
+            self._retell(covered)
             return self.history()[-1]
 
     def undo(self, number: int) -> None:
-        """What changed while it was hidden was told to no one, so it counts as revised now."""
-        undo = "UPDATE exceptions SET undone = ? WHERE number = ? AND undone IS NULL RETURNING made"
-        free = "UPDATE incidents SET allowed_by = NULL WHERE allowed_by = ? RETURNING id, stored"
+        undo = "UPDATE exceptions SET undone = ? WHERE number = ? AND undone IS NULL RETURNING 1"
         with self._database.transaction():
-            if (made := self._database.value(undo, time.time(), number)) is None:
+            if not self._database.value(undo, time.time(), number):
                 raise TocsinError(f"No exception with the number {number} is in force.")
-            untold = [id for id, stored in self._database.rows(free, number) if stored >= made]
-            revisions = [(self._incidents.count_change(), id) for id in untold]
-            self._database.for_each("UPDATE incidents SET revision = ? WHERE id = ?", revisions)
-            for other in standing_allowances(self._database).items():
-                self._hide(*other)
-            self._incidents.count_change()
+            hidden = self._database.rows("SELECT id FROM stories WHERE allowed_by = ?", number)
+            self._retell([id for (id,) in hidden])
 
     def standing(self) -> tuple[Allowance, ...]:
-        return tuple(standing_allowances(self._database).values())
+        return tuple(it.allowance for it in self.in_force().values())
+
+    def in_force(self) -> dict[int, Exemption]:
+        return standing_exceptions(self._database)
 
     def history(self) -> list[Granted]:
         """Oldest first, with those that were undone."""
         hidden = "SELECT allowed_by, count(*) FROM incidents WHERE allowed_by GROUP BY allowed_by"
         hides = dict(self._database.rows(hidden))
-        rows = self._database.rows("SELECT * FROM exceptions ORDER BY number")
+        rows = self._database.rows(
+            "SELECT number, allowance, made, undone, incident FROM exceptions ORDER BY number"
+        )
         return [
-            Granted(number, Allowance(**json.loads(rule)), made, undone, hides.get(number, 0))
-            for number, rule, made, undone in rows
+            Granted(number, Allowance(**json.loads(rule)), made, undone, hides.get(number, 0), id)
+            for number, rule, made, undone, id in rows
         ]
 
-    def would_hide(
-        self, allowance: Allowance, limit: int | None = None, charts: bool = True
-    ) -> list[Entry]:
-        """Those not yet hidden that it covers, worst first."""
-        covered = Filter(statuses=(), allowance=allowance)
-        return list(self._incidents.each(covered, limit=limit, charts=charts))
+    def would_hide(self, exception: Allowance | Exemption, limit: int | None = None) -> list[Entry]:
+        """Those not yet hidden that it covers, worst first, and such parts of folded ones."""
+        exemption, found = _as_exemption(exception), {}
+        for id, told_as in islice(self._covered(exemption), limit):
+            if told_as in (id, exemption.incident):
+                found[told_as] = self._incidents.get(told_as)
+            elif part := self._incidents.stories.get(id):
+                found[id] = Entry(**vars(part.incident), status=part.status)
+        return list(filter(None, found.values()))
 
-    def _hide(self, number: int, allowance: Allowance) -> None:
-        covered, values = covered_by(allowance)
-        hide = f"UPDATE incidents SET allowed_by = ? WHERE allowed_by IS NULL AND {covered}"
-        self._database.rows(hide, number, *values)
+    def _covered(self, exemption: Exemption) -> Iterator[tuple[str, str]]:
+        """The ids of stories that are not yet hidden, each with that of its incident."""
+        condition, values = covered_by(exemption.allowance)
+        query = (
+            f"SELECT id, told_as FROM stories WHERE {condition} AND allowed_by IS NULL "
+            "AND told_as IS NOT NULL "
+            "ORDER BY (SELECT score FROM incidents WHERE id = told_as) DESC, start, id"
+        )
+        for id, told_as in self._database.rows(query, *values):
+            if not exemption.extents or any(
+                exemption.covers(it.story)
+                for it in self._incidents.stories.where("id = ?", id, contacts=False)
+            ):
+                yield id, told_as
+
+    def _retell(self, ids: list[str]) -> None:
+        self._incidents.teller.retell(ids)
+        count_change(self._database)
+
+
+def _as_exemption(exception: Allowance | Exemption) -> Exemption:
+    return exception if isinstance(exception, Exemption) else Exemption(exception)

@@ -7,7 +7,7 @@ one or two row groups of each segment, whichever side the host was on.
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from io import BytesIO
 from ipaddress import ip_network
@@ -103,19 +103,24 @@ class Flows:
         return [Segment(*row) for row in self._database.rows(query, *period)]
 
     def add(self, flows: pl.DataFrame, stored: float | None = None) -> None:
+        self.commit(self.draft(flows, stored))
+
+    def draft(self, flows: pl.DataFrame, stored: float | None = None) -> list[Segment]:
+        """Write files, which count once they are committed."""
+        segments = []
         for part in flows.iter_slices(SEGMENT_FLOWS):
             content = BytesIO()
             _listed(part).write_parquet(content, row_group_size=_ROW_GROUP, compression_level=1)
             start = pl.col("start")
             times = part.select(first=start.min(), newest=start.max(), last=end.max()).row(0)
-            self._database.rows(
-                "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?)",
-                self._shelf.put(content.getbuffer()),
-                *(moment.timestamp() for moment in times),
-                part.height,
-                len(content.getbuffer()),
-                stored or time.time(),
-            )
+            first, newest, last = (moment.timestamp() for moment in times)
+            file, size = self._shelf.put(content.getbuffer()), len(content.getbuffer())
+            segments += [Segment(file, first, newest, last, len(part), size, stored or time.time())]
+        return segments
+
+    def commit(self, segments: Sequence[Segment]) -> None:
+        insert = "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._database.for_each(insert, [astuple(segment) for segment in segments])
 
     def absent_from(self, segments: list[Segment], flows: pl.DataFrame) -> pl.DataFrame:
         """The flows that these segments do not hold."""

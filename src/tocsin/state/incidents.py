@@ -1,24 +1,30 @@
 """Stored incidents, and the queue that an analyst filters."""
 
 import json
-import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
+from zlib import crc32
 
-from tocsin.records.address import parse_networks, to_number
+from tocsin.records import packed
+from tocsin.records.address import parse_networks
 from tocsin.records.incident import Incident, with_id
+from tocsin.records.story import Story
 from tocsin.state.database import Database
-from tocsin.state.reach import covered_by, reach
-from tocsin.triage.allow_list import Allowance
+from tocsin.state.stories import Status, StoryTable
+from tocsin.state.telling import Teller, count_change
 
-# An incident is withdrawn when later traffic explains it, or shows it to be part of another.
-Status = Literal["open", "closed", "withdrawn"]
 Order = Literal["worst", "newest"]
 ORDERS = {"worst": "score DESC, start, id", "newest": '"end" DESC, id'}
 _VERDICTS = {"true": "verdict = 1", "false": "verdict = 0", "none": "verdict IS NULL"}
-_STANDING = "incident = incidents.id AND undone IS NULL ORDER BY number DESC LIMIT 1"
+_NAMES_HOST = """number IN (
+    SELECT number FROM hosts WHERE address BETWEEN ? AND ? UNION ALL
+    SELECT (SELECT number FROM incidents WHERE id = told_as)
+    FROM stories JOIN details USING (number)
+    WHERE is_cut AND (has_any_between(sources, ?, ?) OR has_any_between(targets, ?, ?))
+)"""
+_FATE = ("status", "verdict", "allowed_by", "revision", "verdict_number")
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,18 @@ class Entry(Incident):
     verdict: bool | None = None  # Whether an analyst took it for a real attack.
     allowed_by: int | None = None  # The number of the exception that hides it.
     revision: int = 0  # Rises whenever the incident or its status changes.
+    verdict_number: int | None = None  # Of the verdict in force.
 
     @property
     def incident(self) -> Incident:
         return Incident(**{name: getattr(self, name) for name in Incident.__dataclass_fields__})
+
+    @property
+    def version(self) -> str:
+        """Changes with all that a review rests on, but not with mere growth."""
+        reach = self.source_count, self.target_count, self.selector.ports, self.selector.domains
+        review = self.verdict_number, self.allowed_by, self.status == "withdrawn"
+        return f"{crc32(repr((self.severity, reach, review)).encode()):08x}"
 
     @property
     def standing(self) -> list[str]:
@@ -55,7 +69,6 @@ class Filter:
     verdict: Literal["true", "false", "none"] | None = None
     allowed: bool | None = False
     text: str = ""  # Part of the summary or the id.
-    allowance: Allowance | None = None  # Only those that it covers.
 
     def sql(self) -> tuple[str, list[Any]]:
         terms: dict[str, Iterable[Any]] = {}
@@ -65,8 +78,7 @@ class Filter:
                 terms[f"+{column} IN ({', '.join('?' * len(wanted))})"] = wanted
         if self.host:
             (network,) = parse_networks([self.host])
-            hosts = "number IN (SELECT number FROM hosts WHERE address BETWEEN ? AND ?)"
-            terms[hosts] = [_key(str(network[end])) for end in (0, -1)]
+            terms[_NAMES_HOST] = 3 * packed.bounds(network)
         if self.since:
             terms['+"end" >= ?'] = [self.since.timestamp()]
         if self.until:
@@ -77,9 +89,6 @@ class Filter:
             terms["(allowed_by IS NOT NULL) = ?"] = [self.allowed]
         if self.text:
             terms["instr(lower(summary || ' ' || id), lower(?))"] = [self.text]
-        if self.allowance:
-            covered, values = covered_by(self.allowance)
-            terms[covered] = values
         return " AND ".join(terms) or "1", [value for some in terms.values() for value in some]
 
 
@@ -90,6 +99,8 @@ EVERYTHING = Filter(statuses=(), allowed=None)
 class Incidents:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.stories = StoryTable(database)
+        self.teller = Teller(database, self.stories)
 
     def get(self, id: str) -> Entry | None:
         return next(iter(self.where("id = ?", id)), None)
@@ -153,115 +164,56 @@ class Incidents:
             f"{condition} AND revision > ? ORDER BY {ORDERS['worst']}", *values, changes
         )
 
-    def stored_at(self, id: str) -> float:
-        """When an incident last changed, by the machine's clock."""
-        return float(self._database.value("SELECT stored FROM incidents WHERE id = ?", id))
-
     def put(self, incidents: Iterable[Incident], status: Status = "closed") -> None:
-        """Store incidents, each in place of any with its id. One that is no different is left."""
+        """Store incidents as stories, each in place of any with its id."""
+        self.put_stories(((Story(it), status) for it in incidents), leave_trace=True)
+
+    def put_stories(self, stories: Iterable[tuple[Story, Status]], leave_trace: bool) -> None:
+        """One that is no different is left. `leave_trace` is that of `Teller.retell`."""
         with self._database.transaction():
-            allowances = standing_allowances(self._database).items()
-            for incident in incidents:
-                document = json.dumps(incident.to_dict(), allow_nan=False)
-                same = "SELECT 1 FROM incidents JOIN documents USING (number) WHERE id = ?"
-                same += " AND status = ? AND document = ?"
-                if not self._database.value(same, incident.id, status, document):
-                    covering = (number for number, rule in allowances if rule.covers(incident))
-                    self._write(incident, document, status, next(covering, None))
-                    self._reopen_if_worse(incident)
+            changed = {}
+            for story, status in stories:
+                old = self.stories.get(id := story.incident.id)
+                if id in changed or not old or (old.story, old.status) != (story, status):
+                    changed[id] = story, status
+            if changed:
+                before, revision = self.teller.bearing_on(changed), count_change(self._database)
+                for story, status in changed.values():
+                    self.stories.write(story, status, revision)
+                self.teller.retell([*changed], leave_trace, also=before)
 
     def where(self, condition: str, *values: Any) -> list[Entry]:
         """The entries that meet a condition in SQL."""
         return list(self._entries("document", condition, *values))
 
-    def take_verdict(self, id: str) -> None:
-        """Note on an incident the latest of its verdicts that stands."""
-        latest = f"(SELECT is_attack FROM verdicts WHERE {_STANDING})"
-        self._database.rows(f"UPDATE incidents SET verdict = {latest} WHERE id = ?", id)
-        self.count_change()
-
     def expire(self, before: float) -> None:
         """Those with a verdict stay, since they are what models learn from and are tested on."""
-        old = "DELETE FROM incidents WHERE stored < ? AND status != 'open' AND verdict IS NULL"
+        old = (
+            "DELETE FROM incidents WHERE stored < ? AND status != 'open' "
+            "AND id NOT IN (SELECT incident FROM verdicts WHERE undone IS NULL) RETURNING id"
+        )
         with self._database.transaction():
-            if self._database.rows(f"{old} RETURNING 1", before):
-                self.count_change()
-
-    def count_change(self) -> int:
-        return int(self._database.value("UPDATE changes SET count = count + 1 RETURNING count"))
+            if gone := self._database.rows(old, before):
+                self._database.for_each("DELETE FROM stories WHERE told_as = ?", gone)
+                count_change(self._database)
+            self._database.rows("DELETE FROM stories WHERE told_as IS NULL AND stored < ?", before)
 
     def _entries(self, document: str, condition: str, *values: Any) -> Iterator[Entry]:
-        columns = f"{document}, status, verdict, allowed_by, revision"
+        columns = ", ".join([document, *_FATE])
         query = f"SELECT {columns} FROM incidents JOIN documents USING (number) WHERE {condition}"
         return (_entry(*row) for row in self._database.each(query, *values))
-
-    def _reopen_if_worse(self, incident: Incident) -> None:
-        """Whoever called it a false alarm saw less than there now is."""
-        outgrown = "incident = ? AND level < ? AND NOT is_attack AND undone IS NULL"
-        undo = f"UPDATE verdicts SET undone = ? WHERE {outgrown} RETURNING 1"
-        if self._database.rows(undo, time.time(), incident.id, incident.level):
-            self.take_verdict(incident.id)
-
-    def _write(
-        self, incident: Incident, document: str, status: Status, allowed_by: int | None
-    ) -> None:
-        copied = ("id", "kind", "subject", "severity", "score", "summary")
-        row = {name: getattr(incident, name) for name in copied} | {
-            "start": incident.start.timestamp(),
-            '"end"': incident.end.timestamp(),
-            "status": status,
-            "allowed_by": allowed_by,
-            "revision": self.count_change(),
-            "stored": time.time(),
-            **reach(incident),
-        }
-        number = self._database.value(
-            f"INSERT INTO incidents ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
-            f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{c} = excluded.{c}' for c in row)} "
-            "RETURNING number",
-            *row.values(),
-        )
-        self._database.rows("REPLACE INTO documents VALUES (?, ?)", number, document)
-        self._database.rows("DELETE FROM hosts WHERE number = ?", number)
-        hosts = [(_key(host), number) for host in {*incident.sources, *incident.targets}]
-        self._database.for_each("INSERT OR IGNORE INTO hosts VALUES (?, ?)", hosts)
-
-
-def standing_allowances(database: Database) -> dict[int, Allowance]:
-    rows = database.rows("SELECT number, allowance FROM exceptions WHERE undone IS NULL")
-    return {number: Allowance(**json.loads(allowance)) for number, allowance in rows}
-
-
-def combined(stored: Incident, found: Incident) -> Incident:
-    """One story from two views of it, each of which may lack a part of it."""
-    if found.start <= stored.start and stored.end <= found.end and stored.flows <= found.flows:
-        return replace(found, id=stored.id)
-    apart = stored.end < found.start or found.end < stored.start
-    return replace(
-        max(stored, found, key=lambda view: (view.score, view.end, view.flows)),
-        id=stored.id,
-        start=min(stored.start, found.start),
-        end=max(stored.end, found.end),
-        flows=stored.flows + found.flows if apart else max(stored.flows, found.flows),
-    )
 
 
 def _paged(wanted: Filter, order: Order, offset: int, limit: int | None) -> tuple[Any, ...]:
     """A condition and its values. The page is chosen first, so that only its documents are read."""
     condition, values = wanted.sql()
     # Where few may match, a scan and a sort beat a walk along the index. The plus asks for it.
-    ordered = f"ORDER BY {'+' * bool(wanted.allowance or wanted.text)}{ORDERS[order]}"
+    ordered = f"ORDER BY {'+' * bool(wanted.text)}{ORDERS[order]}"
     numbers = f"SELECT number FROM incidents WHERE {condition} {ordered} LIMIT ? OFFSET ?"
     return f"number IN ({numbers}) {ordered}", *values, -1 if limit is None else limit, offset
 
 
-def _key(address: str) -> bytes:
-    return to_number(address).to_bytes(16)
-
-
-def _entry(
-    document: str, status: Status, verdict: int | None, allowed_by: int | None, revision: int
-) -> Entry:
-    judged = None if verdict is None else bool(verdict)
-    fate = {"status": status, "verdict": judged, "allowed_by": allowed_by, "revision": revision}
+def _entry(document: str, *values: Any) -> Entry:
+    fate = dict(zip(_FATE, values, strict=True))
+    fate["verdict"] = None if fate["verdict"] is None else bool(fate["verdict"])
     return Entry.from_dict(json.loads(document) | fate)

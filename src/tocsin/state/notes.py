@@ -39,7 +39,8 @@ class Runs:
 
     def record(self, command: str, detection: Detection, number: int | None = None) -> int:
         """Add a run, or bring the one with this number up to date."""
-        account = vars(detection) | {"incidents": [], "hidden": [], "tally": vars(detection.tally)}
+        account: dict[str, Any] = vars(detection) | {"incidents": [], "hidden": [], "stories": []}
+        account["tally"] = vars(detection.tally)
         text = json.dumps(account, default=datetime.isoformat)
         replace = "REPLACE INTO runs VALUES (?, ?, ?, ?) RETURNING number"
         return int(self._database.value(replace, number, command, text, time.time()))

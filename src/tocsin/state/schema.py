@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 from tocsin.errors import TocsinError
 from tocsin.state.database import Database
+from tocsin.state.stories import StoryTable
+from tocsin.state.telling import write_extents
+from tocsin.triage.extent import Extent
 
 # Times are seconds since 1970. `stored` and `made` are by the machine's clock, not the traffic's.
 _FIRST_TABLES = """
@@ -77,6 +80,58 @@ INSERT INTO deliveries (incident, destination, level)
     FROM incidents JOIN outbox ON revision <= delivered
 """
 
+# The incidents are made from the stories: see `state.telling`. `extents` are `triage.extent`'s.
+_STORIES = """
+CREATE TABLE stories (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, subject TEXT NOT NULL,
+    start REAL NOT NULL, "end" REAL NOT NULL, day INTEGER NOT NULL, host TEXT,
+    is_cut INTEGER NOT NULL, status TEXT NOT NULL, told_as TEXT, allowed_by INTEGER,
+    revision INTEGER NOT NULL, stored REAL NOT NULL, port INTEGER, name_ending TEXT NOT NULL,
+    least_source BLOB, most_source BLOB, least_target BLOB, most_target BLOB
+);
+CREATE INDEX stories_by_subject ON stories (kind, subject);
+CREATE INDEX stories_by_day ON stories (kind, day);
+CREATE INDEX stories_by_host ON stories (host);
+CREATE INDEX stories_by_incident ON stories (told_as);
+CREATE INDEX stories_by_revision ON stories (revision);
+CREATE INDEX cut_stories ON stories (number) WHERE is_cut;
+CREATE TABLE details (
+    number INTEGER PRIMARY KEY REFERENCES stories ON DELETE CASCADE, document TEXT NOT NULL,
+    sources BLOB NOT NULL, targets BLOB NOT NULL, contacts BLOB NOT NULL
+);
+INSERT INTO stories SELECT
+    number, id, kind, subject, start, "end",
+    CAST(julianday(start, 'unixepoch') - 1721424.5 AS INTEGER),
+    iif(json_extract(document, '$.source_count') = 1, json_extract(document, '$.sources[0]'), NULL),
+    0, status, iif(status = 'withdrawn', NULL, id), iif(status = 'withdrawn', NULL, allowed_by),
+    revision, stored, port, name_ending, least_source, most_source, least_target, most_target
+    FROM incidents JOIN documents USING (number);
+INSERT INTO details SELECT number, document, x'', x'', x'' FROM documents;
+UPDATE incidents SET allowed_by = NULL WHERE status = 'withdrawn';
+DROP INDEX incidents_by_subject;
+ALTER TABLE incidents DROP COLUMN port;
+ALTER TABLE incidents DROP COLUMN name_ending;
+ALTER TABLE incidents DROP COLUMN least_source;
+ALTER TABLE incidents DROP COLUMN most_source;
+ALTER TABLE incidents DROP COLUMN least_target;
+ALTER TABLE incidents DROP COLUMN most_target;
+ALTER TABLE incidents ADD COLUMN verdict_number INTEGER;
+UPDATE incidents SET verdict_number = (
+    SELECT max(number) FROM verdicts WHERE incident = id AND undone IS NULL
+);
+ALTER TABLE verdicts ADD COLUMN extents TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE exceptions ADD COLUMN incident TEXT;
+ALTER TABLE exceptions ADD COLUMN extents TEXT NOT NULL DEFAULT '[]';
+
+ALTER TABLE pieces ADD COLUMN stored REAL;
+UPDATE pieces SET stored = strftime('%s', 'now');
+CREATE TABLE fingerprints (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, piece INTEGER REFERENCES pieces ON DELETE CASCADE,
+    scheme TEXT NOT NULL, first INTEGER NOT NULL, last INTEGER NOT NULL, content BLOB NOT NULL
+);
+CREATE INDEX fingerprints_by_piece ON fingerprints (piece)
+"""
+
 
 def _create(database: Database) -> None:
     for statement in _FIRST_TABLES.split(";"):
@@ -84,8 +139,13 @@ def _create(database: Database) -> None:
 
 
 def _to_version_2(database: Database) -> None:
-    for statement in _DELIVERIES.split(";"):
+    for statement in (*_DELIVERIES.split(";"), *_STORIES.split(";")):
         database.rows(statement)
+    # Version 1 did not note what a verdict was given for, so it is taken to be what there is now.
+    stories = StoryTable(database)
+    for (id,) in database.rows("SELECT DISTINCT incident FROM verdicts"):
+        extents = write_extents(map(Extent.of, stories.told_as(id)))
+        database.rows("UPDATE verdicts SET extents = ? WHERE incident = ?", extents, id)
 
 
 # Step n takes a directory from version n to n + 1. Add steps; never edit one that was released.

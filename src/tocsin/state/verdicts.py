@@ -1,4 +1,7 @@
-"""What analysts said of incidents. Nothing is overwritten, so each verdict can be undone."""
+"""What analysts said of incidents. Nothing is overwritten, so each verdict can be undone.
+
+A verdict is in force while its incident stays within the extent that it had when it was judged.
+"""
 
 import time
 from dataclasses import dataclass
@@ -7,6 +10,7 @@ from tocsin.errors import TocsinError
 from tocsin.records.finding import Severity
 from tocsin.state.database import Database
 from tocsin.state.incidents import Incidents
+from tocsin.state.telling import count_change, write_extents
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,7 @@ class Verdict:
     number: int
     incident: str
     is_attack: bool
-    severity: str  # The incident's at the time. If it rises, a verdict of false is undone.
+    severity: str  # The incident's at the time.
     label: str  # The type of attack, where the analyst named one.
     note: str
     made: float  # Seconds since 1970, as is `undone`.
@@ -30,25 +34,28 @@ class Verdicts:
         """To say the same again adds nothing, so that one undo still takes it back."""
         with self._database.transaction():
             entry = self._incidents[incident]
-            for it in self._standing_on(entry.id)[-1:]:
+            for it in self._where("number = ?", entry.verdict_number):
                 is_same = (it.is_attack, it.severity) == (is_attack, entry.severity)
                 if is_same and label in ("", it.label) and note in ("", it.note):
                     return it
-            values = (entry.id, is_attack, entry.level, label, note, time.time())
-            insert = "INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)"
+            extents = write_extents(self._incidents.teller.extents(entry.id))
+            values = (entry.id, is_attack, entry.level, label, note, time.time(), extents)
+            insert = "INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL, ?)"
             self._database.rows(insert, *values)
-            self._incidents.take_verdict(entry.id)
+            self._incidents.teller.apply_verdict(entry.id)
+            count_change(self._database)
             return self.history(entry.id)[-1]
 
     def undo(self, incident: str) -> None:
         """Take back an incident's verdict. The one before it, if any, stands again."""
         with self._database.transaction():
             id = self._incidents[incident].id
-            if not (standing := self._standing_on(id)):
+            if not (standing := self._where("incident = ? AND undone IS NULL", id)):
                 raise TocsinError(f"Incident {id} has no verdict to undo.")
             undo = "UPDATE verdicts SET undone = ? WHERE number = ?"
             self._database.rows(undo, time.time(), standing[-1].number)
-            self._incidents.take_verdict(id)
+            self._incidents.teller.apply_verdict(id)
+            count_change(self._database)
 
     def history(self, incident: str) -> list[Verdict]:
         """Oldest first, with those that were undone."""
@@ -56,14 +63,11 @@ class Verdicts:
 
     def standing(self) -> list[Verdict]:
         """The verdict in force on each incident that has one, oldest first."""
-        latest = "SELECT max(number) FROM verdicts WHERE undone IS NULL GROUP BY incident"
-        return self._where(f"number IN ({latest})")
+        return self._where("number IN (SELECT verdict_number FROM incidents)")
 
-    def _standing_on(self, incident: str) -> list[Verdict]:
-        return self._where("incident = ? AND undone IS NULL", incident)
-
-    def _where(self, condition: str, *values: str) -> list[Verdict]:
-        query = f"SELECT * FROM verdicts WHERE {condition} ORDER BY number"
+    def _where(self, condition: str, *values: object) -> list[Verdict]:
+        columns = "number, incident, is_attack, level, label, note, made, undone"
+        query = f"SELECT {columns} FROM verdicts WHERE {condition} ORDER BY number"
         return [
             Verdict(number, incident, bool(is_attack), str(Severity(level)), *rest)
             for number, incident, is_attack, level, *rest in self._database.rows(query, *values)

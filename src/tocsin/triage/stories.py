@@ -1,28 +1,37 @@
-"""One incident for each story: side alerts are absorbed, and a host's stories add up."""
+"""One finding for each story: side alerts are absorbed."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from datetime import date, timedelta
+from datetime import datetime, timedelta
 
 from tocsin.kinds import kind_of
-from tocsin.records.finding import Evidence, Finding, Hosts, Severity
+from tocsin.records.finding import Finding, Hosts, Severity
 from tocsin.records.incident import Incident
-from tocsin.records.selector import Selector
-from tocsin.records.wording import listed
+from tocsin.records.story import Story
 
 _MOST_REPLIES = 3  # Packets, for each that was sent.
 _REFLECTION = "T1498.002"
-_MOST_TOLD_APART, _MOST_FAINT_APART = 5, 3
-_SAME_TIME, _SAME_ATTACK = timedelta(minutes=2), timedelta(days=1)
+_SAME_TIME = timedelta(minutes=2)
+
+
+def identified(kind: str, subject: str, start: datetime) -> str:
+    return hashlib.sha256(f"{kind}|{subject}|{start.date()}".encode()).hexdigest()[:12]
+
+
+def score_of(severity: Severity, strength: float) -> float:
+    return round(severity + min(max(strength, 0.0), 0.999), 3)
+
+
+def as_story(finding: Finding, names: Mapping[str, str]) -> Story:
+    incident = as_incident(finding, names)
+    return Story(incident, finding.sources.whole, finding.targets.whole, finding.contacts)
 
 
 def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
-    identity = f"{finding.kind}|{finding.subject}|{finding.start.date()}"
     hosts = finding.sources.addresses + finding.targets.addresses
     return Incident(
-        id=hashlib.sha256(identity.encode()).hexdigest()[:12],
+        id=identified(finding.kind, finding.subject, finding.start),
         kind=finding.kind,
         severity=str(finding.severity),
         start=finding.start,
@@ -36,7 +45,7 @@ def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
         evidence=list(finding.evidence),
         techniques=list(finding.techniques),
         subject=finding.subject,
-        score=round(finding.severity + min(max(finding.strength, 0.0), 0.999), 3),
+        score=score_of(finding.severity, finding.strength),
         selector=finding.selector,
         chart=finding.chart,
         packets=finding.packets,
@@ -69,30 +78,6 @@ def without_side_alerts(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if not is_explained(finding)]
 
 
-def with_repeats_folded(findings: Iterable[Finding]) -> list[Finding]:
-    """Where one attacker does the same to many targets, tell the worst apart, the rest as one."""
-    alike: dict[tuple[str, str, date], list[Finding]] = defaultdict(list)
-    for finding in _worst_first(findings):
-        alike[finding.kind, _attacker(finding), finding.start.date()].append(finding)
-    folded = []
-    for group in alike.values():
-        apart = _MOST_FAINT_APART if _is_faint(group[0]) else _MOST_TOLD_APART
-        folded += [*group[:apart], _as_one(group[apart:])] if len(group) > apart + 1 else group
-    return folded
-
-
-def corroborated(findings: Iterable[Finding]) -> list[Finding]:
-    """Raise the findings on a host that other kinds of finding also accuse."""
-    findings = list(findings)
-    by_source = _by_source(finding for finding in findings if finding.sources.count == 1)
-    return [
-        _raised(finding, by_source[finding.sources.addresses[0]])
-        if finding.sources.count == 1
-        else finding
-        for finding in findings
-    ]
-
-
 def _worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda it: (-it.severity, -it.strength, it.subject, it.summary))
 
@@ -107,42 +92,6 @@ def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
         ):
             told.append(finding)
     return [finding for told in kept.values() for finding in told]
-
-
-def _attacker(finding: Finding) -> str:
-    """Whose list a finding joins. A botnet's floods and look-ups share one, as do faint ones."""
-    is_lone = finding.sources.count == 1
-    kind = kind_of(finding.kind)
-    if _is_faint(finding) or kind.folds_across_hosts or (kind.is_volumetric and not is_lone):
-        return "many hosts"
-    return str(finding.sources) if is_lone else finding.subject
-
-
-def _is_faint(finding: Finding) -> bool:
-    return kind_of(finding.kind).folds_when_low and finding.severity == Severity.LOW
-
-
-def _as_one(findings: list[Finding]) -> Finding:
-    worst = findings[0]
-    sources = _joined([finding.sources for finding in findings])
-    targets = _joined([it.targets for it in sorted(findings, key=lambda it: -it.flows)])
-    return replace(
-        worst,
-        subject=f"{_attacker(worst)} others",
-        start=min(finding.start for finding in findings),
-        end=max(finding.end for finding in findings),
-        sources=sources,
-        targets=targets,
-        flows=sum(finding.flows for finding in findings),
-        summary=f"In the worst of {len(findings):,} more cases of this kind, {worst.summary}",
-        selector=Selector(sources.complete, targets.complete),
-    )
-
-
-def _joined(sides: list[Hosts]) -> Hosts:
-    """Where lists were cut, the count is the least that it can be."""
-    joined = Hosts.of(*dict.fromkeys(host for side in sides for host in side.addresses))
-    return replace(joined, count=max(joined.count, *(side.count for side in sides)))
 
 
 def _by_source(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -199,26 +148,3 @@ def _is_backscatter(finding: Finding) -> bool:
     """A flood of what hosts send when provoked: unasked replies, or ICMP."""
     is_provoked = _is_icmp(finding) or _REFLECTION in finding.techniques
     return kind_of(finding.kind).is_volumetric and is_provoked
-
-
-def _raised(finding: Finding, on_host: list[Finding]) -> Finding:
-    near = [other for other in on_host if _near(finding, other, _SAME_ATTACK)]
-    firm = [other for other in near if other.severity >= Severity.MEDIUM]
-    kinds = sorted({other.kind for other in near} - {finding.kind})
-    if not kinds:
-        return finding
-    stages = {kind_of(other.kind).tactic for other in firm} - {None}
-    severity = finding.severity
-    if severity >= Severity.MEDIUM and len(stages) >= 2:
-        severity = Severity.CRITICAL if len(stages) >= 3 else max(severity, Severity.HIGH)
-    elif kind_of(finding.kind).is_learned and any(other.kind != finding.kind for other in firm):
-        severity = max(severity, Severity.MEDIUM)
-    return replace(
-        finding,
-        severity=severity,
-        strength=1 - (1 - finding.strength) / (1 + len(kinds)),
-        evidence=(
-            *finding.evidence,
-            Evidence("also accused of", listed(kinds, most=9).replace("_", " ")),
-        ),
-    )

@@ -1,7 +1,6 @@
 // The server draws every page. This script presses the API's buttons and keeps the page current.
 
 const POLL_MS = 2000;
-const POINTING_MS = 1500;
 const TOAST_MS = 12000;
 
 const find = (selector, within = document) => within.querySelector(selector);
@@ -11,11 +10,12 @@ const currentRow = () => document.activeElement.closest(".queue li");
 
 const toast = find("#toast");
 const offline = find("#offline");
+const held = find("#held");
 const useKeys = find("#use-keys");
 const undoable = [];
 let work = Promise.resolve();
 let toastTimer;
-let pointedAt = -Infinity;
+let isPointing = false;
 
 // One job at a time, so that each quick key press acts on the page that the one before it left.
 function inTurn(job) {
@@ -36,6 +36,8 @@ async function call(method, url, body) {
     throw new Error("The console does not answer.");
   });
   const answer = await response.json().catch(() => ({}));
+  if (answer.preview) location.assign(new URL(answer.preview, document.baseURI));
+  if (response.status === 409 && !answer.preview) await refresh();
   if (!response.ok) throw new Error(answer.error ?? `The console failed (${response.status}).`);
   return answer;
 }
@@ -45,13 +47,15 @@ async function refresh(mayReplace = () => true) {
   if (!response.ok) return;
   const html = await response.text();
   const fresh = new DOMParser().parseFromString(html, "text/html");
+  document.title = fresh.title;
+  replace(find("#status"), fresh.getElementById("status"));
+  held.hidden = mayReplace() || !isPointing;
   if (!mayReplace()) return;
   const focused = currentRow() ? find(".opens", currentRow()).id : document.activeElement.id;
   for (const region of all("[data-live]")) {
     const next = fresh.getElementById(region.id);
     if (next) replace(region, next);
   }
-  document.title = fresh.title;
   Object.assign(document.body.dataset, fresh.body.dataset);
   if (document.activeElement === document.body) {
     document.getElementById(focused)?.focus({ preventScroll: true });
@@ -82,7 +86,7 @@ async function change(url, body) {
     const hidden = `${done.hides.toLocaleString("en")} incident${done.hides === 1 ? "" : "s"}`;
     say(`Allowed ${done.scope}. That hid ${hidden}.`, true);
   } else {
-    undoable.push({ url, row });
+    undoable.push({ url: `${url}?number=${done.number}`, row });
     say(`Marked ${done.incident} ${done.is_attack}.`, true);
   }
 }
@@ -123,8 +127,8 @@ function onKey(key) {
   target?.click();
 }
 
-// Rows must not shift under a pointer that is about to click, or take a selection with them.
-const isAtRest = () => performance.now() - pointedAt > POINTING_MS && !String(getSelection());
+// Rows must not shift under a pointer, even a resting one, or take a selection with them.
+const isAtRest = () => !isPointing && !String(getSelection());
 
 async function poll() {
   try {
@@ -156,9 +160,10 @@ document.addEventListener("keydown", (event) => {
     else inTurn(() => onKey(event.key));
   }
 });
-document.addEventListener("pointermove", (event) => {
-  if (event.target.closest?.("[data-live]")) pointedAt = performance.now();
+document.addEventListener("pointerover", (event) => {
+  isPointing = event.pointerType !== "touch" && !!event.target.closest?.(".queue, .actions");
 });
+document.documentElement.addEventListener("pointerleave", () => (isPointing = false));
 document.addEventListener("change", (event) => {
   if (event.target.matches("[role=search] select")) event.target.form.requestSubmit();
 });

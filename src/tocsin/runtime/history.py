@@ -1,15 +1,17 @@
-"""The summaries within the sensor's horizon: pieces in the checkpoint, and rows yet to be saved."""
+"""The summaries within the horizon: pieces in the checkpoint, and rows yet to be saved."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
 import polars as pl
 
+from tocsin.features.merging import SUM
 from tocsin.features.site import COVERAGE
 from tocsin.features.summary import DAY, HOUR, Store, Summary
 from tocsin.features.summary_store import LocalStore
+from tocsin.runtime.duplicates import scheme
 from tocsin.state.checkpoint import Checkpoint, Piece, Tables
 from tocsin.state.directory import State
 
@@ -34,11 +36,16 @@ class View:
     @contextmanager
     def store(self, summaries: Sequence[Summary]) -> Iterator[Store]:
         with LocalStore(summaries, _ROWS_IN_MEMORY) as store:
-            for tables in self.tables():
-                for summary in summaries:
-                    if summary.name in tables:
-                        store.add_rows(summary, tables[summary.name])
+            self.add_to(store, summaries)
             yield store
+
+    def add_to(self, store: LocalStore, summaries: Sequence[Summary]) -> None:
+        """A table that another version wrote with other keys is left out, and only that one."""
+        for tables in self.tables():
+            for summary in summaries:
+                if summary.name in tables:
+                    rows = _conformed(tables[summary.name], summary, store.schema(summary))
+                    store.add_rows(summary, rows)
 
     def recent(self) -> "View":
         count = max(_newest_within(self.pieces, _RECENT_MINUTES, _RECENT_ROWS), 1)
@@ -59,6 +66,7 @@ class History:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self.unsaved: list[Tables] = []
+        self.unsaved_fingerprints: list[pl.DataFrame] = []
 
     def view(self, provisional: Iterable[Tables] = ()) -> View:
         return View(self._checkpoint, self._checkpoint.pieces(), [*self.unsaved, *provisional])
@@ -73,39 +81,72 @@ class History:
     def save(self, summaries: Sequence[Summary], in_use: Sequence[Piece]) -> None:
         """Write the unsaved rows as a piece, which swallows the small pieces before it.
 
-        Call it in a transaction, and empty `unsaved` once that is committed.
+        Call it in a transaction, and `clear` once that is committed.
         """
         pieces, parts = self._checkpoint.pieces(), list(self.unsaved)
         if not (rows := sum(len(table) for tables in parts for table in tables.values())):
             return
-        minutes = {minute for tables in parts for minute in tables[COVERAGE.name]["minute"]}
-        minutes = minutes.difference(*(piece.minutes for piece in pieces))
+        minutes, swallowed = new_minutes(parts, pieces), []
+        layout = {name: table.schema for tables in parts for name, table in tables.items()}
         for piece in reversed(pieces):
             is_full = (
                 rows + piece.rows > _PIECE_ROWS or len(minutes | piece.minutes) > _PIECE_MINUTES
             )
             if is_full or piece.rows > 4 * rows or piece in in_use:
                 break
-            parts.append(self._checkpoint.tables(piece))
+            tables = self._checkpoint.tables(piece)
+            if any(layout.get(name) != table.schema for name, table in tables.items()):
+                break  # It was written for other detectors, or by another version.
+            parts.append(tables)
+            swallowed.append(piece)
             rows, minutes = rows + piece.rows, minutes | piece.minutes
-            self._checkpoint.remove([piece])
-        self._checkpoint.add(_merged(summaries, parts), minutes)
+        number = self._checkpoint.add(_merged(summaries, parts), minutes, swallowed)
+        if self.unsaved_fingerprints:
+            prints = pl.concat(self.unsaved_fingerprints)
+            self._checkpoint.add_fingerprints(number, scheme(), prints)
 
-    def forget(self, judged: View) -> int | None:
-        """Drop judged pieces that lie past the horizon. Return the last minute lost, if any."""
-        pieces = self._checkpoint.pieces()
-        kept = _newest_within(pieces, HORIZON_MINUTES, HORIZON_ROWS)
-        old = [piece for piece in pieces[: len(pieces) - kept] if piece in judged.pieces]
-        self._checkpoint.remove(old)
-        return max(chain([0], *(piece.minutes for piece in old))) if old else None
+    def clear(self) -> None:
+        self.unsaved, self.unsaved_fingerprints = [], []
 
-    def drop_unlike(self, empty: Tables) -> None:
-        """Start afresh if another version of Tocsin wrote the summaries with other columns."""
+    def forget(self, pieces: Sequence[Piece]) -> int | None:
+        """Drop pieces. Return the last minute lost, if any."""
+        self._checkpoint.remove(pieces)
+        return max(chain([0], *(piece.minutes for piece in pieces))) if pieces else None
+
+    def outdated(self, stored_before: float) -> list[Piece]:
+        """The pieces that lie past the horizon, or past retention."""
         pieces = self._checkpoint.pieces()
-        for piece in pieces[-1:]:
-            stored = self._checkpoint.tables(piece)
-            if any(stored.get(name, table).schema != table.schema for name, table in empty.items()):
-                self._checkpoint.remove(pieces)
+        beyond = set(past_horizon(pieces))
+        return [it for it in pieces if it in beyond or (it.stored or 0) < stored_before]
+
+    def holds(self, summaries: Sequence[Summary]) -> bool:
+        """Whether there is a piece, and the newest has all these summaries as they now are."""
+        if not (pieces := self._checkpoint.pieces()):
+            return False
+        layout = {name: it.schema for name, it in self._checkpoint.tables(pieces[-1]).items()}
+        with LocalStore(summaries) as store:
+            return all(layout.get(it.name) == store.schema(it) for it in summaries)
+
+
+def past_horizon(pieces: list[Piece]) -> list[Piece]:
+    return pieces[: len(pieces) - _newest_within(pieces, HORIZON_MINUTES, HORIZON_ROWS)]
+
+
+def new_minutes(parts: Iterable[Tables], earlier: Iterable[Piece]) -> set[int]:
+    minutes = {minute for tables in parts for minute in tables[COVERAGE.name]["minute"]}
+    return minutes.difference(*(piece.minutes for piece in earlier))
+
+
+def _conformed(rows: pl.DataFrame, summary: Summary, schema: pl.Schema) -> pl.DataFrame:
+    """Rows with today's columns. A value that was not yet measured is 0 if a sum, else null."""
+    if rows.schema == schema:
+        return rows
+    missing = [name for name in schema if name not in rows.columns]
+    if set(missing) <= set(summary.values):
+        filled = {name: pl.lit(0 if summary.values[name] is SUM else None) for name in missing}
+        with suppress(pl.exceptions.PolarsError):
+            return rows.with_columns(**filled).select(schema.names()).cast(schema)
+    return schema.to_frame()
 
 
 def _newest_within(pieces: Sequence[Piece], minutes: float, rows: float) -> int:

@@ -1,0 +1,25 @@
+"""A finding as it is kept: before folding, corroboration and exceptions, with all of its hosts."""
+
+from dataclasses import dataclass, field
+
+from tocsin.records.finding import Hosts
+from tocsin.records.incident import Incident
+
+
+@dataclass(frozen=True)
+class Story:
+    incident: Incident
+    # As in `Hosts.whole` and `Finding.contacts`.
+    whole_sources: bytes = field(default=b"", repr=False)
+    whole_targets: bytes = field(default=b"", repr=False)
+    contacts: bytes = field(default=b"", repr=False)
+
+    @property
+    def sources(self) -> Hosts:
+        incident = self.incident
+        return Hosts(tuple(incident.sources), incident.source_count, self.whole_sources)
+
+    @property
+    def targets(self) -> Hosts:
+        incident = self.incident
+        return Hosts(tuple(incident.targets), incident.target_count, self.whole_targets)
