@@ -12,11 +12,16 @@ class Result:
 
     def __init__(self, inputs, **options):
         reading = Reading(**options)
-        batches = list(read_batches(inputs, reading))
+        self._batches = batches = list(read_batches(inputs, reading))
         self.tally = reading.tally
         self.flows = _joined(batch.flows for batch in batches)
         self.queries = _joined(batch.queries for batch in batches)
         self.host_names = _joined(batch.host_names for batch in batches)
+
+    def events(self, type, *columns):
+        """Some columns of the events of one type, in order of time."""
+        rows = _joined(batch[type] for batch in self._batches)
+        return rows.sort("time", maintain_order=True).select(columns).rows()
 
     def flow(self, *columns):
         (row,) = self.flows.select(columns).rows()

@@ -127,7 +127,7 @@ def test_a_dns_log_alone_has_no_flows_to_give(save):
 
 def test_other_logs_alone_are_no_all_clear(save):
     with pytest.raises(TocsinError, match="found no traffic"):
-        Result(save(zeek_log(f"{ENDS} auth_success", "1.0 C1 10.0.0.1 50000 10.0.0.2 22 T")))
+        Result(save(zeek_log(f"{ENDS} name notice", "1.0 C1 10.0.0.1 50000 10.0.0.2 22 bad_ack F")))
 
 
 def test_labels_joined_by_spaces(save):

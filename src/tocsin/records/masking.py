@@ -68,6 +68,14 @@ def _masked_queries(queries: pl.Series) -> pl.Series:
     return queries.str.split("&").list.eval(field).list.join("&")
 
 
+def masked_ldap_filter(filter: pl.Expr) -> pl.Expr:
+    """A filter may compare a password. A test of presence, `(userPassword=*)`, stays."""
+    secret = (
+        r"(?i)(\([\w;-]*(?:password|passwd|pwd|secret|token|credentials?)(?:[;:][^=)]*)?[~<>]?=)"
+    )
+    return filter.str.replace_all(secret + r"(?:[^)*]|\*[^)])[^)]*", f"${{1}}{MASK}")
+
+
 def host_of_url(url: pl.Expr) -> pl.Expr:
     """The host of a URL or of a Host header: in lower case, without credentials and port."""
     authority = url.str.replace(r"^(?:[A-Za-z][\w+.-]*:)?//", "").str.replace(r"^[^/]*@", "")

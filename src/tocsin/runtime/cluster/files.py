@@ -7,10 +7,9 @@ each pair's records together in that same order, and the same `Assembler` does t
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -18,7 +17,7 @@ from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 from tocsin.runtime.cluster.accounts import task_number
-from tocsin.runtime.cluster.parcels import bundled, low_bits, split, unpack
+from tocsin.runtime.cluster.parcels import bundled, low_bits, pack, split, unpack
 from tocsin.runtime.cluster.store import Sharding
 from tocsin.sources.format import Reading
 from tocsin.sources.opening.frames import table_errors
@@ -26,7 +25,7 @@ from tocsin.sources.readers import flow_tables, zeek
 from tocsin.sources.recognition import Opened, open_inputs
 from tocsin.sources.tabular.assembly import Assembler
 from tocsin.sources.tabular.blocks import gathered
-from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.layout import Part, Records, joined_records
 from tocsin.sources.tabular.logs import turn, with_joined_logs
 from tocsin.sources.tabular.parser import Parser
 from tocsin.sources.tabular.table import Table, table_blocks
@@ -35,9 +34,8 @@ from tocsin.sources.tabular.table import Table, table_blocks
 _SEPARABLE = (flow_tables.LAYOUT, zeek.LAYOUT)
 _BYTES_PER_FLOW = 30  # A low guess, as for a compressed log. No result depends on it.
 
-_Part = str | EventType  # A field of `Records`, or a type among its events.
 # The partition, the task and the place in its output, then a part of the records and its rows.
-Parsed = tuple[tuple[int, int, int], tuple[_Part, bytes]]
+Parsed = tuple[tuple[int, int, int], tuple[Part, bytes]]
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def _pieces(table: Table, origin: int, most_rows: int) -> list[Piece]:
 def read_alone(pieces: Iterable[Piece], reading: Reading) -> Iterator[Batch]:
     """For the pieces of a single file, which cannot repeat each other."""
     for piece in pieces:
-        yield from map(Assembler(reading).batch, piece.records(reading))
+        yield from Assembler(reading).all(piece.records(reading))
 
 
 def split_by_pair(
@@ -98,40 +96,27 @@ def split_by_pair(
     """Each task must have a run of the pieces, and the tasks be numbered in their order."""
     records = (records for piece in pieces for records in piece.records(reading))
     for number, joined in enumerate(_joined(records, sharding.rows_in_memory)):
-        for field, frame in _frames(joined).items():
-            hosts = field.hosts if isinstance(field, EventType) else ("src_ip", "dst_ip")
-            key = pl.sum_horizontal(map(low_bits, hosts))  # The same both ways.
-            for partition, parcel in split(frame, key, sharding.partitions):
-                yield (partition, task_number(), number), (field, parcel)
+        for part, frame in joined.tables().items():
+            for partition, parcel in _parcels(part, frame, sharding.partitions):
+                yield (partition, task_number(), number), (part, parcel)
+
+
+def _parcels(part: Part, frame: pl.DataFrame, partitions: int) -> Iterable[tuple[int, bytes]]:
+    hosts = part.hosts if isinstance(part, EventType) else ("src_ip", "dst_ip")
+    if hosts[0] not in frame:  # Any pair of hosts may want a note on a certificate.
+        return zip(range(partitions), repeat(pack(frame)))
+    return split(frame, pl.sum_horizontal(map(low_bits, hosts)), partitions)  # The same both ways.
 
 
 def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Batch]:
     """The parcels must come in order of their keys."""
     records = (
-        _records({field: unpack(parcel).collect() for _, (field, parcel) in parcels})
+        Records.of({part: unpack(parcel).collect() for _, (part, parcel) in parcels})
         for _, parcels in groupby(partition, itemgetter(0))
     )
-    return map(Assembler(reading, may_repeat=True).batch, _joined(records, reading.batch_rows))
+    return Assembler(reading, may_repeat=True).all(_joined(records, reading.batch_rows))
 
 
 def _joined(records: Iterable[Records], least_rows: int) -> Iterator[Records]:
-    for bundle in bundled(map(_frames, records), lambda it: sum(map(len, it.values())), least_rows):
-        yield _records(
-            {
-                field: pl.concat(
-                    (it[field] for it in bundle if field in it), how="vertical_relaxed"
-                )
-                for field in set().union(*bundle)
-            }
-        )
-
-
-def _frames(records: Records) -> dict[_Part, pl.DataFrame]:
-    tables = {field: it for field, it in vars(records).items() if isinstance(it, pl.DataFrame)}
-    return dict([*tables.items(), *records.events.items()])
-
-
-def _records(frames: dict[_Part, pl.DataFrame]) -> Records:
-    events = {part: frame for part, frame in frames.items() if isinstance(part, EventType)}
-    tables: dict[str, Any] = {part: it for part, it in frames.items() if isinstance(part, str)}
-    return Records(events=events, **tables)
+    bundles = bundled(records, lambda it: sum(map(len, it.tables().values())), least_rows)
+    return map(joined_records, bundles)

@@ -15,7 +15,6 @@ from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.source import PATIENCE
 from tocsin.sources.format import Reading
-from tocsin.sources.tabular.assembly import with_origins
 from tocsin.sources.tabular.blocks import Block, gathered
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.parser import Parser
@@ -73,8 +72,7 @@ class Logs(LogSource):
             parser = Parser(layout, replace(self._reading, tally=Tally()))
             for block in gathered(blocks):
                 with suppress(TocsinError):
-                    records = parser.parse(block)
-                    yield with_origins(records.flows, records.events)
+                    yield self._linker.preview(parser.parse(block))
 
     def _read(self) -> list[Batch]:
         """New logs that are written alike are parsed together, since a call to Polars is dear."""
@@ -82,10 +80,7 @@ class Logs(LogSource):
         for log, blocks in self._files.read(BLOCK_BYTES):
             is_new = bool(blocks) and blocks[0].places[0].line == log.table.start.line
             runs[log.table.layout, log.table.start.header if is_new else log.origin] += blocks
-        batches = [
-            self._copies.new(batch)
-            for (layout, _), blocks in runs.items()
-            for batch in self._parsed(layout, gathered(blocks))
-        ]
+        parsed = self._parsed((layout, gathered(blocks)) for (layout, _), blocks in runs.items())
+        batches = list(map(self._copies.new, parsed))
         self._files.close_finished()
         return batches

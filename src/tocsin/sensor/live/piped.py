@@ -64,4 +64,4 @@ class PipedLog(LogSource):
         yield from self._give_up_waiting()
 
     def _batches(self, blocks: list[Block]) -> list[Batch]:
-        return list(map(without_origins, self._parsed(self._lines.table.layout, blocks)))
+        return list(map(without_origins, self._parsed([(self._lines.table.layout, blocks)])))

@@ -1,4 +1,4 @@
-"""Suricata's EVE log: flows, one-way flows, DNS, and the names in TLS, QUIC and HTTP."""
+"""Suricata's EVE log: flows, one-way flows and DNS here, and the other types in `eve_events`."""
 
 import re
 
@@ -8,13 +8,17 @@ from tocsin.records.events.dns import QUERY_TYPES, RESPONSE_CODES
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, TcpFlag
 from tocsin.sources import derived
+from tocsin.sources.readers.eve_events import all_events
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
+from tocsin.sources.tabular.joins import SERVER_NAMES
 from tocsin.sources.tabular.layout import Field, Layout, Records
 from tocsin.sources.tabular.times import DATE
 
 _SERVICES = {"tls": "ssl", "krb5": "krb", "dcerpc": "dce_rpc", "failed": None, "unknown": None}
 _END_REASONS = {"timeout": "idle", "forced": "evicted", "shutdown": "end_of_input"}
+_GROUPS = ("CNAME", "A", "AAAA", "NS", "MX", "PTR", "TXT", "NULL")  # Those whose data is text.
+_GROUPED = pl.Struct(dict.fromkeys(_GROUPS, pl.List(pl.String)))
 _RESOURCES = pl.List(pl.Struct(dict.fromkeys(("rrname", "rrtype", "rdata"), pl.String())))
 
 
@@ -36,18 +40,12 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     if (is_flow := rows["event"] == "flow").all():
         return Records(_flows(rows))
     messages = _dns(rows.filter(_of_type("dns")))
-    named = rows.filter(_of_type("tls", "quic", "http"))
-    name = pl.coalesce(derived.domain(pl.col("tls_name")), derived.host_of(pl.col("host")))
-    names = [
-        named.select("link", "start", server_name=name),
-        messages.select("link", start="time", server_name="name"),
-    ]
     return Records(
         flows=_flows(rows.filter(is_flow)),
         one_way=_one_way(rows.filter(_of_type("netflow"))),
         dns_messages=messages.with_columns(derived.joined_answers()),
         events={HOST_NAME: derived.resolved_names(messages)},
-        server_names=pl.concat(names),
+        notes={SERVER_NAMES: messages.select("link", start="time", server_name="name")},
     )
 
 
@@ -92,6 +90,8 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
     # The oldest logs have no flow_id. This is the same both ways.
     ends = pl.col("src_ip").hash() ^ pl.col("dst_ip").hash()
     data = pl.col("resources").list.eval(pl.element().struct.field("rdata"))
+    groups = (pl.col("grouped").struct.field(name).fill_null([]) for name in _GROUPS)
+    grouped = pl.concat_list(*groups, "resource") if rows["grouped"].count() else None
     messages = rows.select(
         "link",
         "origin",
@@ -106,7 +106,7 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
         dst_port=pl.when(from_server).then("src_port").otherwise("dst_port"),
         name=derived.domain(pl.coalesce("query", question.field("rrname"))),
         query_type=pl.coalesce("query_type", question.field("rrtype")),
-        answers=pl.coalesce(data, pl.concat_list("resource")).list.drop_nulls(),
+        answers=pl.coalesce(data, grouped, pl.concat_list("resource")).list.drop_nulls(),
     ).drop_nulls("name")
     types = values.translate(
         messages["query_type"], lambda word: _numbered(QUERY_TYPES, word), pl.UInt16()
@@ -119,10 +119,8 @@ def _either(name: str, *others: str) -> pl.Expr:
 
 
 _FLAGS = values.words(_hexadecimal, pl.UInt8(), "TCP flags in hexadecimal")
-_EVENTS = ("flow", "netflow", "dns", "tls", "quic", "http")
-_ANY_EVENT = (
-    "^[a-z][-a-z0-9_]*$"  # Others, such as alerts, are passed over. Anything else is damage.
-)
+_EVENTS = ("flow", "netflow", "dns")
+_ANY_EVENT = "^[a-z][-a-z0-9_]*$"  # Others are for the parts. Anything else is damage.
 # Only records of flows have an end, so they are known whatever their type says.
 _EVENT = (
     pl.when(pl.col("end").is_not_null() & pl.col("end_reason").is_not_null())
@@ -171,9 +169,6 @@ LAYOUT = Layout(
         "one_way_end": Field(None, "netflow/end"),
         "one_way_packets": Field(values.COUNT, "netflow/pkts"),
         "one_way_bytes": Field(values.COUNT, "netflow/bytes"),
-        "tls_name": Field(values.TEXT, "tls/sni"),
-        "quic_name": Field(None, "quic/sni"),
-        "host": Field(values.TEXT, "http/hostname"),
         "dns_kind": Field(values.TEXT, "dns/type"),
         "dns_id": Field(values.TEXT, "dns/id"),
         "query": Field(values.TEXT, "dns/rrname"),
@@ -186,6 +181,7 @@ LAYOUT = Layout(
         ),
         "questions": Field(values.nested(_RESOURCES), "dns/queries"),
         "resources": Field(values.nested(_RESOURCES), "dns/answers"),
+        "grouped": Field(values.nested(_GROUPED), "dns/grouped"),
         "resource": Field(values.TEXT, "dns/rdata"),
     },
     marks=("event", "time"),
@@ -196,10 +192,10 @@ LAYOUT = Layout(
         _either("end", "one_way_end"),
         _either("src_packets", "one_way_packets"),
         _either("src_bytes", "one_way_bytes"),
-        _either("tls_name", "quic_name"),
     ),
     required=("event", "start", "src_ip", "dst_ip", "protocol"),
     wanted=_of_type(*_EVENTS) | ~pl.col("event").str.contains(_ANY_EVENT).fill_null(False),
+    parts=all_events,
     repeats_itself=True,
     convert=_convert,
 )

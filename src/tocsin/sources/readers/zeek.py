@@ -1,21 +1,20 @@
-"""Zeek's logs, as TSV, JSON or CSV. A row's fields say which log it is from."""
+"""Zeek's logs, as TSV, JSON or CSV: conn.log here, and the others in `zeek_logs`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
-from tocsin.records.events.dns import DNS
-from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import PROTOCOL as PROTOCOL_TYPE
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
 from tocsin.sources.format import HEAD_BYTES, Stream
 from tocsin.sources.readers import zeek_bytes
+from tocsin.sources.readers.zeek_logs import all_logs
+from tocsin.sources.readers.zeek_logs.log import BLANKS, CONNECTION, has
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
+from tocsin.sources.tabular.joins import TRANSPORTS
 from tocsin.sources.tabular.layout import Field, Layout, Records
-from tocsin.sources.tabular.times import EPOCH
 
 _FLAGS_OF_EVENT = {
     "s": TcpFlag.SYN,
@@ -27,6 +26,11 @@ _FLAGS_OF_EVENT = {
     "i": TcpFlag.FIN | TcpFlag.RST,
     "q": TcpFlag.SYN | TcpFlag.FIN,
 }
+_CUES = ("state", "src_packets", "src_bytes")
+# quic.log has a `history` too.
+_IS_CONN = has(*_CUES) | (has("history") & has("protocol"))
+_RUNNING_TOTALS = ["open_conn", "conn_long"]  # The logs of two widely used add-ons.
+_OVER_TCP_OR_UDP = [88, 389]  # Kerberos and LDAP, whose own logs do not say which.
 _FLIPPED = 1 << 16
 _CHUNK_BYTES, _SEARCHED_CHUNKS, _LAST_LINES_BYTES = 1 << 17, 4, 1 << 12
 # For these ICMP types the responder's "port" is the type of the answer, not the code.
@@ -44,45 +48,28 @@ def _history(events: str) -> int:
     return packed
 
 
-def _has(*fields: str) -> pl.Expr:
-    return pl.any_horizontal(pl.col(name).is_not_null() for name in fields)
-
-
-_IS_CONN = _has("state", "history", "src_packets", "src_bytes")
-_IS_DNS = _has("query") & _has("transaction", "query_type")
-_IS_NAMED = _has("server_name") | (_has("host") & _has("depth"))
-_IS_DHCP = _has("host_name") & _has("assigned", "client")
-
-
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
-    if (is_conn := rows.select(_IS_CONN).to_series()).all():
-        return _with_warnings(Records(_flows(rows)))
-    flows, others = rows.filter(is_conn), rows.filter(~is_conn)
-    others = others.with_columns(time="start", name=derived.domain(pl.col("query")))
-    queries = _queries(others.filter(_IS_DNS))
-    leases = others.filter(_IS_DHCP).select(
-        "time",
-        name=derived.domain(pl.col("host_name")),
-        address=pl.coalesce("assigned", "client"),
-        origin=pl.lit("dhcp"),
-    )
-    name = pl.coalesce(
-        derived.domain(pl.col("server_name")), derived.host_of(pl.col("host")), "name"
-    )
-    records = Records(
-        flows=_flows(flows) if flows.height else None,
-        events={
-            DNS: queries.with_columns(derived.joined_answers(), transport="protocol"),
-            HOST_NAME: pl.concat([derived.resolved_names(queries), leases]),
-        },
-        server_names=others.select("link", "start", "src_ip", "dst_ip", server_name=name),
-    )
-    return _with_warnings(records)
+    flows = _flows(rows)
+    warnings = (zeek_bytes.DISAGREEMENT,) if flows["counts_disagree"].any() else ()
+    either_way = flows.filter(pl.col("dst_port").is_in(_OVER_TCP_OR_UDP))
+    notes = {TRANSPORTS: either_way.with_columns(transport="protocol")} if either_way.height else {}
+    if (is_open := _is_running_total(flows, header)).any():
+        flows, totals = flows.filter(~is_open), flows.filter(is_open)
+        return Records(flows, running_totals=totals, notes=notes, warnings=warnings)
+    return Records(flows, notes=notes, warnings=warnings)
 
 
-def _with_warnings(records: Records) -> Records:
-    disagrees = records.flows is not None and records.flows["counts_disagree"].any()
-    return replace(records, warnings=(zeek_bytes.DISAGREEMENT,)) if disagrees else records
+def _is_running_total(flows: pl.DataFrame, header: Header) -> pl.Series:
+    """Where no path says so, it shows in a connection that is logged again at a greater length."""
+    if header.path:
+        return pl.repeat(header.path in _RUNNING_TOTALS, flows.height, eager=True)
+    if flows["path"].count():
+        return flows["path"].is_in(_RUNNING_TOTALS).fill_null(False)
+    is_logged_again = derived.is_shared(flows["link"].hash()) & flows["link"].is_not_null()
+    if not is_logged_again.any():
+        return is_logged_again
+    has_grown = pl.col("duration").n_unique().over("link", "start", "src_port", "origin") > 1
+    return flows.select(has_grown & is_logged_again).to_series()
 
 
 def _flows(rows: pl.DataFrame) -> pl.DataFrame:
@@ -138,14 +125,6 @@ def _payload(side: str) -> pl.Expr:
     )
 
 
-def _queries(rows: pl.DataFrame) -> pl.DataFrame:
-    listed = pl.col("answers").str.strip_chars("[]").str.replace_many(['", "', '"'], [",", ""])
-    # Zeek puts a length before each string of a TXT record.
-    answers = listed.str.replace_all(r"TXT \d+ ", "").str.split(",")
-    queries = rows.drop_nulls(["src_ip", "dst_ip"]).with_columns(answers=answers)
-    return queries.with_columns(derived.answer_bytes())
-
-
 def _is_zeek(header: Header) -> bool:
     """Any of its logs, also those that say nothing of flows."""
     return header.syntax == "zeek" or (
@@ -158,7 +137,9 @@ def _is_joined(stream: Stream) -> bool:
     has_flows = has_names = False
     for text in [stream.head] if stream.is_small else _samples(stream):
         has_flows = has_flows or b"conn_state" in text
-        has_names = has_names or b"server_name" in text or b"trans_" in text
+        has_names = has_names or any(
+            word in text for word in (b"server_name", b"trans_", b"open_conn")
+        )
         if has_flows and has_names:
             return True
     return False
@@ -179,12 +160,8 @@ _OTHERS = frozenset(
 LAYOUT = Layout(
     name="Zeek",
     fields={
-        "start": Field(EPOCH, "ts"),
-        "link": Field(values.TEXT, "uid"),
-        "src_ip": Field(values.ADDRESS, "id.orig_h", unless=_IS_DHCP),
-        "src_port": Field(values.PORT, "id.orig_p"),
-        "dst_ip": Field(values.ADDRESS, "id.resp_h", unless=_IS_DHCP),
-        "dst_port": Field(values.PORT, "id.resp_p"),
+        **CONNECTION,
+        "path": Field(values.TEXT, "_path", "@stream"),
         "protocol": Field(values.PROTOCOL, "proto"),
         "ip_protocol": Field(values.PROTOCOL, "ip_proto"),
         "service": Field(
@@ -209,25 +186,13 @@ LAYOUT = Layout(
         "community_id": Field(values.TEXT, "community_id"),
         "sensor": Field(values.WORD, "_system_name", "@system"),
         "label": Field(values.WORD, "label"),
-        # dns.log
-        "query": Field(values.TEXT, "query"),
-        "transaction": Field(values.TEXT, "trans_id"),
-        "query_type": Field(values.CODE, "qtype"),
-        "response_code": Field(values.CODE, "rcode"),
-        "answers": Field(values.TEXT, "answers"),
-        # ssl.log, quic.log and http.log
-        "server_name": Field(values.TEXT, "server_name"),
-        "host": Field(values.TEXT, "host"),
-        "depth": Field(values.TEXT, "trans_depth"),
-        # dhcp.log
-        "host_name": Field(values.TEXT, "host_name"),
-        "assigned": Field(values.ADDRESS, "assigned_addr"),
-        "client": Field(values.ADDRESS, "client_addr"),
     },
     marks=("start", "src_ip", "dst_ip"),
     claims=_is_zeek,
     is_joined=_is_joined,
-    wanted=_IS_CONN | _IS_DNS | _IS_NAMED | _IS_DHCP,
-    blanks=("-", "(empty)"),
+    wanted=_IS_CONN,
+    cues=_CUES,
+    parts=all_logs,
+    blanks=BLANKS,
     convert=_convert,
 )

@@ -12,7 +12,7 @@ import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.sources.format import HEAD_BYTES, Stream
-from tocsin.sources.tabular.header import ZEEK_FIELDS, Header, Start, zeek_header
+from tocsin.sources.tabular.header import Header, Start, after_zeek_comment
 
 BLOCK_BYTES = 1 << 24  # At most.
 BLOCK_LINES = 1 << 16  # About. Fewer would cost more in calls to Polars than in work.
@@ -68,8 +68,7 @@ class Cutter:
         while self._header.syntax == "zeek" and (comment := _next_comment(text, start)) >= 0:
             yield from self._block(text[start:comment])
             start = text.index(b"\n", comment) + 1
-            if text.startswith(ZEEK_FIELDS, comment):
-                self._header = zeek_header(text[comment:start])
+            self._header = after_zeek_comment(self._header, text[comment:start])
             self._advance(1)
         yield from self._block(text[start:])
 

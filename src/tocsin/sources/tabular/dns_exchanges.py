@@ -1,5 +1,7 @@
 """Pairs DNS queries with their responses, for logs that have a line for each."""
 
+from datetime import timedelta
+
 import polars as pl
 
 MAX_WAITING = 1 << 16  # Older queries are given up as unanswered.
@@ -10,15 +12,18 @@ _ANSWER = ("response_code", "answers", "answer_bytes")
 class DnsExchanges:
     """Messages are DNS events with `is_response`, and an `exchange` that a pair shares."""
 
-    def __init__(self) -> None:
-        self._waiting: pl.DataFrame | None = None
+    def __init__(
+        self, waiting: pl.DataFrame | None = None, max_delay: timedelta | None = None
+    ) -> None:
+        self.waiting = pl.DataFrame() if waiting is None else waiting
+        self._max_delay = max_delay
         self._latest: pl.DataFrame | None = None
 
     def add(self, messages: pl.DataFrame) -> pl.DataFrame:
         """Give the queries that are settled. A response with no query stands for one."""
         asked = messages.filter(~pl.col("is_response"))
-        if self._waiting is not None:
-            asked = pl.concat([self._waiting, asked])
+        if self.waiting.height:
+            asked = pl.concat([asked.clear(), self.waiting, asked], how="diagonal")
         responses = self._responses(messages.filter("is_response"))
         paired = asked.drop(_ANSWER).join(
             responses.select("exchange", *_ANSWER, answered=pl.lit(True)),
@@ -29,8 +34,10 @@ class DnsExchanges:
         is_open = paired["answered"].is_null()
         paired = paired.select(messages.columns)
         waiting = paired.filter(is_open)
-        self._waiting = waiting.tail(MAX_WAITING)
-        given_up = waiting.head(waiting.height - self._waiting.height)
+        is_late = pl.int_range(pl.len()) < pl.len().cast(pl.Int64) - MAX_WAITING
+        if self._max_delay:
+            is_late |= pl.col("time") < messages.select(pl.median("time") - self._max_delay).item()
+        given_up, self.waiting = waiting.filter(is_late), waiting.remove(is_late)
         unasked = responses.join(asked, on="exchange", how="anti", maintain_order="left")
         return pl.concat([given_up, paired.filter(~is_open), unasked])
 
@@ -49,7 +56,3 @@ class DnsExchanges:
             answers.filter(answers != "").str.join(",").over("exchange", "time"),
         )
         return lines.unique("exchange", keep="first", maintain_order=True)
-
-    def unanswered(self) -> pl.DataFrame | None:
-        waiting, self._waiting = self._waiting, None
-        return waiting

@@ -5,7 +5,7 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, Literal
@@ -29,6 +29,8 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+")
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A column's name without case or punctuation, so that id.orig_h equals ID_ORIG_H."""
+    if name == "_path":  # The name of a Zeek log, some of which have a `path` too.
+        return name
     return re.sub(r"[\W_]", "", name).lower() or name
 
 
@@ -42,6 +44,8 @@ class Header:
     has_label_gap: bool = False
     one_per_line: bool = True  # False for a JSON array, and for indented JSON.
     textual: frozenset[str] = frozenset()  # JSON keys whose values were seen to be strings.
+    set_separator: str = ","  # Between the members of a set in Zeek's text.
+    path: str = ""  # Zeek's name for the log.
 
     @cached_property
     def by_plain_name(self) -> dict[str, str]:
@@ -80,9 +84,11 @@ def possible_starts(head: bytes) -> tuple[Start, ...]:
     if start := json_start(head, _SAMPLED_RECORDS):
         return (start,)
     starts: list[Start] = []
+    so_far = Header("zeek", ())
     for number, (line, end) in enumerate(text_lines(head), 2):
+        so_far = after_zeek_comment(so_far, line)
         if line.lstrip(b'"').startswith(ZEEK_FIELDS):
-            return (Start(zeek_header(line), end, number),)
+            return (Start(so_far, end, number),)
         if _SURELY_A_ROW.search(line):
             break
         starts += (Start(header, end, number) for header in _headers(line))
@@ -99,6 +105,19 @@ def json_start(head: bytes, records: int) -> Start | None:
 
 def _after_mark(head: bytes) -> int:
     return len(head) - len(head.removeprefix(BOM_UTF8))
+
+
+def after_zeek_comment(header: Header, line: bytes) -> Header:
+    """The header as a line such as `#set_separator` or `#fields` leaves it."""
+    if line.lstrip(b'"').startswith(ZEEK_FIELDS):
+        return replace(zeek_header(line), set_separator=header.set_separator, path=header.path)
+    if not (option := re.fullmatch(rb"#(set_separator|path).([^\t\r\n]+)\s*", line)):
+        return header
+    value = option[2].decode(errors="replace")
+    if option[1] == b"path":
+        return replace(header, path=value)
+    # A spreadsheet quotes the separator, and pads the line with empty cells.
+    return replace(header, set_separator=value[1] if value[:3:2] == '""' else value[0])
 
 
 @lru_cache(maxsize=256)

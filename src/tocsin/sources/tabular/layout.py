@@ -1,8 +1,10 @@
 """How a format declares its fields, and what it makes of them."""
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 
 import polars as pl
 
@@ -19,6 +21,7 @@ from tocsin.sources.tabular.header import (
     possible_starts,
     text_lines,
 )
+from tocsin.sources.tabular.joins import Join
 from tocsin.sources.tabular.values import Kind
 
 
@@ -35,6 +38,9 @@ class Field:
         self.unless = unless
 
 
+Part = str | EventType | Join  # A field of `Records`, or a key in one of its mappings.
+
+
 @dataclass(frozen=True)
 class Records:
     """What some rows held. Frames may lack columns of their record, and may have more."""
@@ -43,8 +49,44 @@ class Records:
     one_way: pl.DataFrame | None = None  # Records for the stitcher.
     events: Mapping[EventType, pl.DataFrame] = field(default_factory=dict)
     dns_messages: pl.DataFrame | None = None  # Queries and responses, yet to be paired.
-    server_names: pl.DataFrame | None = None  # `link`, `start` and `server_name`.
+    running_totals: pl.DataFrame | None = None  # Flows that are still open, with a `link`.
+    notes: Mapping[Join, pl.DataFrame] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # Whole sentences.
+
+    def tables(self) -> dict[Part, pl.DataFrame]:
+        fields = {name: it for name, it in vars(self).items() if isinstance(it, pl.DataFrame)}
+        return dict([*fields.items(), *self.events.items(), *self.notes.items()])
+
+    @classmethod
+    def of(cls, tables: Mapping[Part, pl.DataFrame]) -> "Records":
+        fields: dict[str, Any] = {part: it for part, it in tables.items() if isinstance(part, str)}
+        return cls(
+            events={part: it for part, it in tables.items() if isinstance(part, EventType)},
+            notes={part: it for part, it in tables.items() if isinstance(part, Join)},
+            **fields,
+        )
+
+
+def joined_records(records: Iterable[Records]) -> Records:
+    records = list(records)
+    if len(records) == 1:
+        return records[0]
+    tables: dict[Part, list[pl.DataFrame]] = {}
+    for part, table in (item for it in records for item in it.tables().items()):
+        tables.setdefault(part, []).append(needed(part, table))
+    whole = Records.of({part: pl.concat(it, how="diagonal_relaxed") for part, it in tables.items()})
+    return replace(whole, warnings=tuple(sentence for it in records for sentence in it.warnings))
+
+
+def needed(part: Part, table: pl.DataFrame) -> pl.DataFrame:
+    """Without a layout's own columns, whose types may differ from those of another's."""
+    if isinstance(part, str):
+        return table
+    own = part.schema.names() if isinstance(part, EventType) else ["start", *part.values]
+    wanted = ["origin", "src_ip", "dst_ip", "link", "usual_transport", *own]
+    if isinstance(part, EventType) and not part.identity:
+        wanted = own
+    return table.select(name for name in table.columns if name in wanted or name[:5] == "link_")
 
 
 @dataclass(frozen=True)
@@ -93,6 +135,23 @@ class Layout:
     day_first: bool | None = None  # How it writes a date like 01/02/2024, if it does.
     blanks: tuple[str, ...] = ()  # How it writes "no value", besides an empty cell.
     advice: str = ""  # For when no row can be read.
+    # The layouts of the rows that this one does not want, where a format has several kinds.
+    parts: Callable[[], Sequence["Layout"]] = tuple
+    cues: tuple[str, ...] = ()  # Only rows with one of these fields are worth offering to a part.
+    cue_value: str = ""  # A regular expression for the value that such a field has in JSON.
+
+    def has_cue(self, header: Header) -> bool:
+        return not self.cues or not _present(self, header).keys().isdisjoint(self.cues)
+
+    def cue(self, header: Header) -> str:
+        """A regular expression for the lines of JSON that may be of this layout."""
+        keys = (self.columns(header)[name].rpartition(PATH_MARK)[2] for name in self.cues)
+        return f'"(?:{"|".join(map(re.escape, keys))})"\\s*:{self.cue_value}' if self.cues else ""
+
+    def all_columns(self, header: Header) -> set[str]:
+        """Those that it or its parts read."""
+        of_parts = (column for part in self.parts() for column in part.present(header).values())
+        return {*self.columns(header).values(), *of_parts}
 
     def fits(self, header: Header) -> bool:
         has_marks = bool(self.marks) and all(mark in _present(self, header) for mark in self.marks)
@@ -121,7 +180,9 @@ class Layout:
         columns = self.columns(header)
         kinds = ((column, self.fields[name].kind) for name, column in columns.items())
         numeric = {column for column, kind in kinds if kind and kind.parsed_as.is_numeric()}
-        return replace(header, names=tuple(columns.values()), textual=header.textual & numeric)
+        return replace(
+            header, names=tuple(sorted(self.all_columns(header))), textual=header.textual & numeric
+        )
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
@@ -10,6 +9,7 @@ from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.assembly import Assembler
 from tocsin.sources.tabular.blocks import Block, gathered
+from tocsin.sources.tabular.joins import SERVER_NAMES
 from tocsin.sources.tabular.layout import Records
 from tocsin.sources.tabular.parser import Parser
 from tocsin.sources.tabular.table import Table, table_blocks
@@ -23,12 +23,13 @@ def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
     """Read tables that share a layout. Flows keep their order, but for those that are stitched."""
     layout = tables[0].layout
     parser = Parser(layout, reading)
-    assembler = Assembler(reading, may_repeat=len(tables) > 1 or layout.repeats_itself)
     tables, joined = with_joined_logs(sorted(tables, key=turn))
+    assembler = Assembler(reading, len(tables) > 1 or bool(joined) or layout.repeats_itself)
     # A first pass takes only the server names. The second counts what is skipped.
     for records in Parser(layout, replace(reading, tally=Tally())).parse_all(_blocks(joined)):
-        assembler.batch(Records(server_names=records.server_names))
-    batches = chain(map(assembler.batch, parser.parse_all(_blocks(tables))), assembler.finish())
+        if SERVER_NAMES in records.notes:
+            assembler.linker.note(Records(notes={SERVER_NAMES: records.notes[SERVER_NAMES]}))
+    batches = assembler.all(parser.parse_all(_blocks(tables)))
     yield from layout.afterwards(batches) if layout.afterwards else batches
     if parser.first_fault and not parser.rows:
         raise NoRows(f"{parser.first_fault} No row could be read. {layout.advice}".strip())

@@ -8,6 +8,7 @@ from tocsin.parallel import in_parallel
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.blocks import Block
 from tocsin.sources.tabular.layout import Layout, Records
+from tocsin.sources.tabular.parts import Parts
 from tocsin.sources.tabular.rows import Rows
 from tocsin.sources.tabular.times import AmbiguousDate, Clock
 
@@ -44,11 +45,11 @@ class Parser:
             else:
                 yield self._accepted(rows, records)
 
-    def _rows(self, block: Block) -> Rows:
+    def _rows(self, block: Block) -> Rows | Parts:
         clock = Clock(self.reading.timezone, self.layout.day_first, self.day_first)
-        return Rows(self.layout, block, clock)
+        return (Parts if self.layout.parts() else Rows)(self.layout, block, clock)
 
-    def _accepted(self, rows: Rows, records: Records) -> Records:
+    def _accepted(self, rows: Rows | Parts, records: Records) -> Records:
         self.rows += rows.sound
         if rows.clock.day_first is not None:
             self.day_first = rows.clock.day_first
@@ -61,7 +62,7 @@ class Parser:
         return records
 
 
-def _attempt(rows: Rows) -> tuple[Rows, Records | None]:
+def _attempt(rows: Rows | Parts) -> tuple[Rows | Parts, Records | None]:
     try:
         return rows, rows.records()
     except AmbiguousDate:

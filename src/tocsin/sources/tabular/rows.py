@@ -29,6 +29,9 @@ class Rows:
     layout: Layout
     block: Block
     clock: Clock
+    among: pl.Series | None = None  # The numbers of the only rows to read.
+    excerpt: Block | None = None  # Just those rows, if they could be cut out.
+    unwanted: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt32))
     sound: int = 0
     skips: list[Skip] = field(default_factory=list)
 
@@ -45,7 +48,7 @@ class Rows:
         return self.layout.convert(values.with_columns(origin=origins), self.block.header)
 
     def _cells(self, columns: dict[str, str]) -> Cells:
-        block = self.block
+        block = self.excerpt or self.block
         if block.frame is not None:
             return Cells(block.frame)
         if self.layout.footer:
@@ -66,12 +69,20 @@ class Rows:
                 for name in self.layout.fields
             ]
         ).with_row_index("row")
+        is_offered = pl.Series([True])
+        if self.among is not None and self.excerpt:
+            written = written.with_columns(row=self.among)
+        elif self.among is not None:
+            is_offered = written["row"].is_in(self.among.implode())
         if cells.broken is not None and cells.filler is not None:
             fault = "the line is cut short or is no record"
-            self._skip("damaged_line", written["row"].filter(cells.broken), fault)
-            written = written.filter(~(cells.broken | cells.filler))
+            self._skip("damaged_line", written["row"].filter(cells.broken & is_offered), fault)
+            is_offered = is_offered & ~(cells.broken | cells.filler)
+        written = written if is_offered.all() else written.filter(is_offered)
         if any(written[name].has_nulls() for name in self.layout.required):
-            return written.filter(pl.any_horizontal(pl.exclude("row").is_not_null()))
+            has_values = pl.any_horizontal(pl.exclude("row").is_not_null())
+            self.unwanted = written.remove(has_values)["row"]
+            return written.filter(has_values)
         return written
 
     def _wanted(self, written: pl.DataFrame) -> pl.DataFrame:
@@ -80,6 +91,7 @@ class Rows:
         is_wanted = written.select(self.layout.wanted.fill_null(False)).to_series()
         if is_wanted.all():
             return written
+        self.unwanted = pl.concat([self.unwanted, written["row"].filter(~is_wanted)])
         if self.layout.unwanted_as:
             self._skip(self.layout.unwanted_as, written["row"].filter(~is_wanted))
         return written.filter(is_wanted)

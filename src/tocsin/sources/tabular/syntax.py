@@ -114,6 +114,10 @@ def _as_utf8(text: bytes) -> bytes:
     return text.decode(errors="replace").encode()
 
 
+def lines_of(text: bytes) -> pl.Series:
+    return _lines(text if text.isascii() else _as_utf8(text))
+
+
 def _lines(text: bytes) -> pl.Series:
     return pl.read_lines(b"\n" + text).to_series()[1:]
 

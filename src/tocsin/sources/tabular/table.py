@@ -64,8 +64,6 @@ def table_blocks(table: Table, origin: int, rows: range | None = None) -> Iterat
         yield from stream_blocks(table.stream, start, origin)
         return
     name, header = table.stream.name, table.start.header
-    used = table.stream.table.select(
-        pl.selectors.by_name(set(table.layout.columns(header).values()))
-    )
+    used = table.stream.table.select(pl.selectors.by_name(table.layout.all_columns(header)))
     for first, frame in slices(used, name, rows):
         yield Block(header, b"", frame.height, (Place(name, first + 1, origin),), frame)

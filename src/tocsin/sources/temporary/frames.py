@@ -1,14 +1,20 @@
 """Frames set aside in a temporary file, to be read back one by one."""
 
 import os
+import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from tempfile import TemporaryFile
 from threading import Lock
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import polars as pl
 
 from tocsin.sources.temporary.files import room_to_keep
+
+Key = TypeVar("Key")
+
+MAX_QUEUED_ROWS = 1 << 16  # In memory.
 
 
 class Extent(NamedTuple):
@@ -45,3 +51,29 @@ class FrameFile:
     def close(self) -> None:
         with suppress(OSError):  # Closing tries again to write what found no room.
             self._file.close()
+
+
+class FrameQueue(Generic[Key]):
+    """Frames that wait in order, each under a key. All but the first few wait on disk."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._rows = what, 0
+        self._file: FrameFile | None = None
+        self._entries: list[tuple[Key, pl.DataFrame | Extent]] = []
+
+    def put(self, key: Key, frame: pl.DataFrame) -> None:
+        self._rows += frame.height
+        if frame.height and self._rows > MAX_QUEUED_ROWS:
+            if self._file is None:
+                self._file = FrameFile(self._what)
+                weakref.finalize(self, self._file.close)
+            self._entries.append((key, self._file.append(frame)))
+        elif frame.height:
+            self._entries.append((key, frame))
+
+    def __iter__(self) -> Iterator[tuple[Key, pl.DataFrame]]:
+        for key, entry in self._entries:
+            if isinstance(entry, pl.DataFrame):
+                yield key, entry
+            elif self._file:
+                yield key, self._file.read(entry)

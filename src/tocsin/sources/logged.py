@@ -1,0 +1,93 @@
+"""Columns of events that Zeek's and Suricata's logs work out in the same way."""
+
+import re
+
+import polars as pl
+
+from tocsin.records.events.content import CONTENT
+from tocsin.records.flow import PROTOCOL
+from tocsin.records.masking import MASK
+
+TCP, UDP = pl.lit("tcp", PROTOCOL), pl.lit("udp", PROTOCOL)
+
+# Words of Zeek's media types and of libmagic's descriptions, in the order in which they are tried.
+_CONTENTS = {
+    "program": r"dosexec|x-executable|sharedlib|x-object|mach-o|x-msi|^pe32|^ms-dos exec|^elf ",
+    "script": r"script|x-php|x-python|x-perl|x-ruby|x-awk|x-tcl|x-lua|batch|^php",
+    "document": r"pdf|msword|officedocument|opendocument|rtf|rich text|composite document|"
+    r"^microsoft (word|excel|powerpoint|ooxml)",
+    "serialized": r"serializ",
+    "archive": r"zip|rar\b|x-7z|x-xz|^xz |x-tar|cab-compressed|archive|compress",
+    "html": r"html",
+    "media": r"image|audio|video|font|flash|iso media|mpeg|^riff|bitmap|icon",
+    "text": r"text|json|xml",
+}
+
+
+def content_named(description: str) -> str | None:
+    """The kind of content that a media type, or a description by libmagic, stands for."""
+    text = description.lower()
+    if text == "empty":
+        return None
+    return next((kind for kind, words in _CONTENTS.items() if re.search(words, text)), "binary")
+
+
+def content_of(descriptions: pl.Series) -> pl.Series:
+    distinct = descriptions.drop_nulls().unique()
+    kinds = pl.Series(map(content_named, distinct), dtype=CONTENT)
+    return descriptions.replace_strict(distinct, kinds, default=None, return_dtype=CONTENT)
+
+
+def tls_version(name: str) -> str | None:
+    """From `TLSv12`, `TLS 1.2`, `TLSv1` and the like."""
+    if not (found := re.match(r"(D?TLS|SSL)[ v](\d)\.?(\d)?", name)):
+        return None
+    family, major, minor = found.groups()
+    return f"SSLv{major}" if family == "SSL" else f"{family}v{major}.{minor or 0}"
+
+
+def covers(names: pl.Expr, name: pl.Expr) -> pl.Expr:
+    """Whether a certificate's names, with a comma around each, have a name or its wildcard."""
+    wanted = (name, name.str.replace(r"^[^.]+", "*"))
+    return pl.any_horizontal(names.str.contains("," + it + ",", literal=True) for it in wanted)
+
+
+def mac_number(text: pl.Expr) -> pl.Expr:
+    digits = text.str.extract(r"^((?:[[:xdigit:]]{2}:){5}[[:xdigit:]]{2})$").str.replace_all(
+        ":", ""
+    )
+    return digits.str.to_integer(base=16).cast(pl.UInt64)
+
+
+def share_name(path: pl.Expr) -> pl.Expr:
+    r"""`ADMIN$` of `\\server\ADMIN$`."""
+    return path.str.extract(r"([^\\]+)\\*$")
+
+
+def within_share(path: pl.Expr) -> pl.Expr:
+    return path.str.strip_chars_start("\\").replace("<share_root>", "")
+
+
+def pipe_name(path: pl.Expr) -> pl.Expr:
+    return within_share(path).str.replace(r"(?i)^pipe\\", "")
+
+
+def unless_token(user: pl.Expr) -> pl.Expr:
+    """Many web services take an API key in place of the user's name."""
+    is_token = user.str.contains(r"^[\w+/=-]{20,}$") & user.str.contains(r"\d")
+    return pl.when(is_token).then(pl.lit(MASK)).otherwise(user)
+
+
+def account_columns(name: pl.Expr) -> dict[str, pl.Expr]:
+    r"""`user` and `domain`, of `user`, `DOMAIN\user` or `user@domain`."""
+    return {
+        "user": name.str.replace(r"^[^\\=]*\\", "").str.replace(r"^([^=]+)@[^@]*$", "${1}"),
+        "domain": pl.coalesce(
+            name.str.extract(r"^([^\\=]+)\\"), name.str.extract(r"^[^=]+@([^@]+)$")
+        ),
+    }
+
+
+def link(*parts: str | pl.Expr) -> pl.Expr:
+    """One link of several values. It is null if any of them is."""
+    return pl.concat_str(*parts, separator=" ")

@@ -1,0 +1,146 @@
+"""Puts together what lies in several rows of logs. Files, the sensor and Spark all use it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+
+import polars as pl
+
+from tocsin.records import flow
+from tocsin.records.batch import Batch
+from tocsin.records.events.dns import DNS
+from tocsin.records.events.event_type import EventType
+from tocsin.records.schema import Record
+from tocsin.records.tally import Tally
+from tocsin.sources.tabular.dns_exchanges import DnsExchanges
+from tocsin.sources.tabular.joins import JOINS, SERVER_NAMES, Join, Notes
+from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.running_totals import RunningTotals
+from tocsin.sources.temporary.ledger import Ledger
+
+MAX_RECENT_NOTES = 1 << 18  # Of each join, where the input has no end.
+_MAX_NOTE_AGE, _MAX_ANSWER_DELAY = timedelta(days=2), timedelta(minutes=1)
+_MAX_CHUNKS = 64
+_QUESTIONS, _TOTALS = "logs/questions", "logs/totals"
+
+
+class Linker:
+    """Joins notes to flows and events, pairs DNS messages, and keeps running totals.
+
+    Give records to `note` before `linked`. Its batches keep the `origin` of their rows.
+    """
+
+    def __init__(self, tally: Tally, saved: Mapping[str, pl.DataFrame] | None = None) -> None:
+        """With `saved`, which `tables` gave, the input has no end and only recent rows are kept."""
+        self._ledgers = {join: Ledger() for join in JOINS}
+        self._recent: dict[Join, _RecentNotes] = {}
+        if saved is not None:
+            self._recent = {it: _RecentNotes(it, saved.get(f"logs/{it.name}")) for it in JOINS}
+        self._exchanges = DnsExchanges(
+            saved.get(_QUESTIONS) if saved else None, None if saved is None else _MAX_ANSWER_DELAY
+        )
+        self.totals = RunningTotals(tally, saved.get(_TOTALS) if saved else None)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """All that waits for a later row, so that it can outlast a crash."""
+        notes = {f"logs/{join.name}": recent.rows for join, recent in self._recent.items()}
+        return notes | {_QUESTIONS: self._exchanges.waiting, _TOTALS: self.totals.rows}
+
+    def note(self, records: Records) -> None:
+        for join, notes in records.notes.items():
+            is_known = pl.any_horizontal(pl.col(join.values).is_not_null())
+            notes = notes.select("link", "start", *join.values)
+            notes = notes.filter(pl.col("link").is_not_null(), is_known)
+            if join in self._recent:
+                self._recent[join].add(notes)
+            else:
+                self._ledgers[join].add(join.keyed(notes))
+        if records.running_totals is not None:
+            self.totals.add(records.running_totals)
+
+    def linked(self, records: Records) -> Batch:
+        flows, events = records.flows, dict(records.events)
+        if records.dns_messages is not None and records.dns_messages.height:
+            events[DNS] = self._exchanges.add(records.dns_messages)
+        if flows is not None and flows.height and "link" in flows:
+            self.totals.close(flows)
+            links, flows = flows["link"], self._named(flows)
+            if self._recent:
+                self._recent[SERVER_NAMES].forget(links)
+        return _conformed(flows, {type: self._filled(rows) for type, rows in events.items()})
+
+    def unfinished(self) -> Batch:
+        """Queries without an answer and connections without an end. They go on waiting."""
+        flows, queries = self.totals.rows, self._exchanges.waiting
+        return _conformed(self._named(flows) if flows.height else None, {DNS: queries})
+
+    def stale(self) -> Batch:
+        """The open connections of which no more is heard."""
+        flows = self.totals.take_stale()
+        return _conformed(None if flows is None else self._named(flows), {})
+
+    def give_up(self) -> Batch:
+        """What is `unfinished`, for the last time."""
+        batch = self.unfinished()
+        self._exchanges.waiting = self.totals.rows = pl.DataFrame()
+        return batch
+
+    def preview(self, records: Records) -> Batch:
+        """For records that will come again, so nothing is remembered of them."""
+        events = {type: self._filled(rows) for type, rows in records.events.items()}
+        return _conformed(records.flows, events)
+
+    def _notes(self, join: Join) -> Notes:
+        return self._recent[join] if self._recent else self._ledgers[join]
+
+    def _named(self, flows: pl.DataFrame) -> pl.DataFrame:
+        flows = flows.rename({"link": SERVER_NAMES.column})
+        return SERVER_NAMES.fill(flows, self._notes(SERVER_NAMES), pl.col("start"), flow.end)
+
+    def _filled(self, events: pl.DataFrame) -> pl.DataFrame:
+        for join in joins_of(events):
+            events = join.fill(events, self._notes(join), pl.col("time"), pl.col("time"))
+        return events
+
+
+def joins_of(events: pl.DataFrame) -> Iterable[Join]:
+    """Those from which the events want something."""
+    columns = set(events.columns)
+    return [join for join in JOINS if join.column in columns]
+
+
+class _RecentNotes:
+    def __init__(self, join: Join, rows: pl.DataFrame | None) -> None:
+        self._join, self.rows = join, pl.DataFrame() if rows is None else rows
+
+    def __bool__(self) -> bool:
+        return bool(self.rows.height)
+
+    def add(self, rows: pl.DataFrame) -> None:
+        if rows.height:
+            too_old = rows.select(pl.col("start").median() - _MAX_NOTE_AGE).item()
+            kept = [self.rows.filter(pl.col("start") >= too_old)] if self else []
+            both = pl.concat([*kept, rows], how="diagonal_relaxed").tail(MAX_RECENT_NOTES)
+            self.rows = both.rechunk() if both.n_chunks() > _MAX_CHUNKS else both
+
+    def forget(self, links: pl.Series) -> None:
+        if self:
+            self.rows = self.rows.remove(pl.col("link").is_in(links.implode()))
+
+    def matching(self, wanted: pl.DataFrame) -> list[pl.DataFrame]:
+        notes = self._join.keyed(self.rows)
+        return [notes.filter(pl.col("key").is_in(wanted["key"].implode()))]
+
+
+def _conformed(flows: pl.DataFrame | None, events: Mapping[EventType, pl.DataFrame]) -> Batch:
+    return Batch(
+        flow.FLOW.empty() if flows is None else _with_origin(flows, flow.FLOW),
+        {
+            type: _with_origin(rows, type) if type.identity else type.conform(rows)
+            for type, rows in events.items()
+            if rows.height
+        },
+    )
+
+
+def _with_origin(rows: pl.DataFrame, record: Record) -> pl.DataFrame:
+    return record.conform(rows).with_columns(rows["origin"])
