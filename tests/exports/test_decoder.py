@@ -441,3 +441,73 @@ def test_a_capture_of_exports_read_as_traffic_says_so(tmp_path):
     reading = Reading()
     list(read_batches(path, reading))
     assert "add --exports" in reading.tally.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("fields", "values"),
+    [
+        ([(311, 8)], [struct.pack(">d", 0.01)]),
+        ([(311, 4)], [struct.pack(">f", 0.01)]),
+        ([(307, 4), (308, 4)], [10, 990]),
+        ([(34, 4)], [(100).to_bytes(4, "little")]),
+        ([(48, 1), (50, 4)], [7, 100]),
+        ([(10, 4), (34, 4)], [7, 100]),
+    ],
+)
+@pytest.mark.parametrize("domain", [0, 256])
+def test_other_ways_to_announce_a_rate(fields, values, domain):
+    records = decoded(
+        sampling_options(10, fields, values), described(10, BASIC, REQUEST, domain=domain)
+    )
+    assert rows(records, "src_bytes sampling_rate") == [(30_000, 100)]
+
+
+def test_no_rate_is_guessed_among_several_and_a_missing_one_is_reported():
+    tally = Tally()
+    records = decoded(
+        *(sampling_options(9, [(48, 1), (50, 4)], [n, 10 * n]) for n in (1, 2)),
+        described(9, BASIC, REQUEST),
+        described(9, [*BASIC, (48, 1)], [*REQUEST, 3]),
+        tally=tally,
+    )
+    assert records["sampling_rate"].to_list() == [None, None]
+    assert "--sampling-rate" in tally.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("counter", "events", "total"),
+    [
+        (231, [(5, 700), (5, 700), (2, 1500)], 1500),
+        (231, [(5, 700), (2, 700)], 700),
+        (231, [(5, 700), (5, 700)], 1400),
+        (231, [(5, 700), (5, 700), (2, 100)], 1500),  # This teardown has only the last stretch.
+        (1, [(5, 700), (2, 900)], 1600),  # Plain counters are always differences.
+        (231, [(1, 0)], None),
+    ],
+)
+def test_a_firewall_s_events_add_up(counter, events, total):
+    fields = [*BASIC[:5], (152, 8), (323, 8), (233, 1), (counter, 4)]
+    records = (
+        [*flow()[:5], NOW * 1000, (NOW + n) * 1000, *event] for n, event in enumerate(events)
+    )
+    assert rows(flows_in(capture([described(9, fields, *records)])), "src_bytes") == [(total,)]
+
+
+@pytest.mark.parametrize("element", [233, 40005])
+def test_a_denied_attempt_is_unanswered(element):
+    denied = described(9, [*BASIC[:5], (element, 1)], [*flow()[:5], 3])
+    assert rows(flows_in(capture([denied])), "src_packets dst_packets state") == [(1, 0, "S0")]
+
+
+def test_an_exporter_is_remembered_to_count_replies():
+    fields, decoder = [*BASIC, (24, 4), (23, 4)], Decoder()
+    equal = batch([described(9, fields, [*REQUEST, 5, 300])])
+    assert decoder.decode(equal, Tally()).height == 1
+    decoder.decode(batch([described(9, fields, [*REQUEST, 7, 7000])]), Tally())
+    assert Decoder(decoder.checkpoint()).decode(equal, Tally()).height == 2
+
+
+@pytest.mark.parametrize("times", [(0, NOW), (1, NOW), (NOW, 0), (NOW, 2 * NOW)])
+def test_one_absurd_time_does_not_stretch_a_record(times):
+    records = decoded(described(10, [*BASIC, (150, 4), (151, 4)], [*REQUEST, *times]))
+    assert rows(records, "start duration") == [(0, 0)]

@@ -121,6 +121,7 @@ def test_the_lines_of_a_response_in_version_1_are_one_response(save, monkeypatch
 def test_a_record_of_an_odd_type_is_read_or_counted(save):
     typed = FLOW | {"event_type": "\uff46\uff4c\uff4f\uff57"}  # Full-width letters.
     mistyped = FLOW | {"event_type": "flwo", "flow": FLOW["flow"] | {"reason": "timeout"}}
+    mistyped["flow_id"] = 2
     others = [event("alert"), event("dns") | {"event_type": None}, event("d?s")]
     result = Result(save(lines(typed, mistyped, *others)))
     assert (len(result.flows), result.tally.skipped) == (2, {"bad_event": 2})

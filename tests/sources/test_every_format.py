@@ -102,4 +102,5 @@ def test_mutated_input_never_crashes(name, tmp_path):
 def test_real_logs_are_read_without_loss(folder, real_data):
     tally = Result(real_data / "formats" / folder).tally
     assert tally.read["flows"] > 0
+    assert tally.skipped.pop("repeated_flow", 0) == (folder == "zeek-json")  # It has a line twice.
     assert tally.skipped.keys() <= {"interval_without_data", "repeated_query"}

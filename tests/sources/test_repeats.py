@@ -59,9 +59,24 @@ def test_a_capture_beside_its_copy_and_its_flows(tmp_path, save):
     assert len(names) and together.host_names.equals(names) and "origin" in names
 
 
-def test_like_rows_in_one_file_are_distinct(anywhere, save):
-    twice = save(ZEEK.text(pl.concat([TRUTH, TRUTH])))
-    assert len(Result([twice, save(ZEEK.text(connections(5, 60)))]).flows) == 125
+@pytest.mark.parametrize("name", ["zeek", "zeek-json", "eve", "vpc"])
+def test_a_log_joined_to_itself_counts_once(name, anywhere, save):
+    text = SAMPLES[name].text(TRUTH)
+    flows = Result(save(text * 3)).flows
+    assert (len(flows), flows["src_bytes"].sum()) == (60, TRUTH["src_bytes"].sum())
+
+
+def test_queries_joined_to_themselves_count_once_but_like_ones_in_a_run_do_not(anywhere, save):
+    fields = "ts uid id.orig_h id.resp_h trans_id query qtype"
+    log = zeek_log(
+        fields, *(f"{n // 2} C{n // 2} 10.0.0.1 10.0.0.2 1 a.example 1" for n in range(8))
+    )
+    result = Result(save(log * 2))
+    assert (len(result.queries), result.tally.skipped) == (8, {"repeated_query": 8})
+
+
+def test_like_rows_without_an_id_are_distinct(save):
+    assert len(Result(save("start,src_ip,dst_ip\n" + "1,10.0.0.1,10.0.0.2\n" * 3)).flows) == 3
 
 
 def test_ports_used_again_in_the_next_file_are_distinct(anywhere, save):

@@ -20,6 +20,7 @@ def read_flows(
     host: str | Sequence[str] = (),
     timezone: str = "UTC",
     exports: bool = False,
+    sampling_rate: int | None = None,
     columns: Mapping[str, str] | None = None,
     threads: int | None = None,
     batch_rows: int = Reading.batch_rows,
@@ -29,11 +30,13 @@ def read_flows(
     `since`, `until` and `host` keep a period, and the flows of some addresses or networks.
     `timezone` is that of times that name none. `exports` reads captures as the NetFlow, IPFIX or
     sFlow that they carry. `columns` reads any table by naming its own column for each of ours, as
-    in `{"src_ip": "client"}`. Whatever had to be skipped is logged as a warning.
+    in `{"src_ip": "client"}`. `sampling_rate` is N where one packet in N was seen, whatever the
+    input says. Whatever had to be skipped is logged as a warning.
     """
     reading = Reading(
         timezone=timezone,
         exports=exports,
+        sampling_rate=sampling_rate,
         columns=columns or {},
         threads=threads or Reading.threads,
         batch_rows=batch_rows,

@@ -74,8 +74,12 @@ def detect(
         write_incidents(detection, chosen, file)
     if written := [str(path) for path in (output, report) if path and path != Path("-")]:
         say(f"{verdict(detection)} Wrote {' and '.join(written)}.")
+    if damage := detection.tally.damage:
+        say(f"Error: {damage} The result covers only the rest.")
     if fail_on and any(incident.level >= Severity[fail_on.upper()] for incident in detection):
         raise typer.Exit(1)
+    if damage:
+        raise typer.Exit(2)
 
 
 def _subject(inputs: list[str], hosts: list[str] | None) -> str:

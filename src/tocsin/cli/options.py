@@ -77,6 +77,10 @@ class InputOptions:
             "", "Read captures as the NetFlow, IPFIX or sFlow inside.", "--exports", panel="Input"
         ),
     ] = False
+    sampling_rate: Annotated[
+        int | None,
+        option("N", "One packet in N was sampled. Overrides what the input says.", panel="Input"),
+    ] = None
     columns: Annotated[
         list[str] | None,
         option(
@@ -97,6 +101,7 @@ class InputOptions:
             "host": self.hosts or (),
             "timezone": self.timezone,
             "exports": self.exports,
+            "sampling_rate": self.sampling_rate,
             "columns": dict(map(_field_and_column, self.columns or ())),
         }
 

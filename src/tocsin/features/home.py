@@ -8,19 +8,15 @@ import polars as pl
 
 from tocsin.features.merging import LEAST, MOST, SUM
 from tocsin.features.summary import HOUR, Store, Summary, gather, minute_of
-from tocsin.records.address import Prefix, covering, literal, within
+from tocsin.records.address import PRIVATE as PRIVATE
+from tocsin.records.address import Prefix, covering, literal, to_text, within
 from tocsin.records.batch import Batch
 
-PRIVATE = tuple(
-    ip_network(prefix)
-    for prefix in (
-        "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8",
-        "169.254.0.0/16", "fc00::/7", "fe80::/10", "::1/128",
-    )
-)  # fmt: skip
 _GROUPS = tuple(map(ip_network, ("224.0.0.0/3", "0.0.0.0/32", "ff00::/8", "::/128")))
 _IPV4 = (ip_network("0.0.0.0/0"),)
-_MOST_GUESSED, _LEAST_SHARE = 4, 0.2
+_MAX_GUESSES, _MIN_SHARE = 4, 0.2
+_MIN_FLOWS = 20  # Fewer are strays, unless they are _MIN_SHARE of the whole input.
+_SWEPT_WEIGHT = 0.8  # So that a few other flows do not turn a sweep's source into an outsider.
 _SIDES = ("src", "dst")
 
 
@@ -50,7 +46,11 @@ class Home:
 
 def _block_rows(batch: Batch) -> pl.LazyFrame:
     """Flows between blocks of addresses, where they can tell of a public home network."""
-    flows = batch.flows.lazy()
+    # Only a host on the sensor's own link can ask by ARP. A reply may be a proxy's.
+    asked = batch.arp.filter(~pl.col("is_reply")).select(
+        start="time", src_ip="sender_ip", dst_ip="target_ip", src_local=True, dst_local=False
+    )
+    flows = pl.concat([batch.flows.select(asked.columns), asked]).lazy()
     for side in _SIDES:
         address = pl.col(f"{side}_ip")
         flows = flows.with_columns((~within(address, PRIVATE + _GROUPS)).alias(f"{side}_public"))
@@ -85,48 +85,61 @@ BLOCKS = Summary(
 )
 
 
-def find_home(store: Store, given: Sequence[Prefix] = ()) -> Home:
+def find_home(store: Store, given: Sequence[Prefix] = (), flows: int = 0) -> Home:
+    """`flows` counts the whole input, against which a few public ones may be mere strays."""
     if given:
         return Home(tuple(given), ", ".join(map(str, given)) + ", as given")
-    pairs = gather(
-        store,
-        lambda shard: (
-            shard.unmerged(BLOCKS)
-            .group_by(BLOCKS.keys[:-1])
-            .agg(how(pl.col(name)) for name, how in BLOCKS.values.items())
-        ),
-    )
+    pairs = gather(store, lambda shard: _by_pair(shard.unmerged(BLOCKS)))
+    pairs = _by_pair(pairs.lazy()).collect()
     ends = _ends(pairs)
-    if ends["marked"].any():
-        public, why = _covering(ends.filter("marked")), "which the sensor marks as local"
-    else:
-        busiest = ends.join(_busiest_blocks(pairs), on="block", how="semi")
-        public, why = _covering(busiest), "which most other flows touch"
-    description = f" and {', '.join(map(str, public))}, {why}" if public else ""
-    return Home(PRIVATE + public, "the private ranges" + description)
+    # Zeek marks special-purpose ranges by itself, so marks need not be the whole of home.
+    unexplained = pairs.filter(~pl.col("src_marked"), ~pl.col("dst_marked"))
+    busiest = _busiest_blocks(unexplained, min(_MIN_FLOWS, _MIN_SHARE * flows))
+    marked = _covering(ends.filter("marked"))
+    guessed = _covering(ends.join(busiest, on="block", how="semi"))
+    callers = _busy_callers(unexplained, busiest)
+    reasons = (
+        (marked, "the sensor marks as local"),
+        (guessed, "most other flows touch"),
+        (callers, "the sensor sees calling many hosts elsewhere"),
+    )
+    found = (
+        f" and {', '.join(map(str, public))}, which {why}" for public, why in reasons if public
+    )
+    return Home(PRIVATE + marked + guessed + callers, "the private ranges" + ",".join(found))
+
+
+def _by_pair(rows: pl.LazyFrame) -> pl.LazyFrame:
+    totals = (how(pl.col(name)) for name, how in BLOCKS.values.items())
+    return rows.group_by(BLOCKS.keys[:-1]).agg(totals)
 
 
 def _ends(pairs: pl.DataFrame) -> pl.DataFrame:
     names = ("block", "marked", "least", "most")
+    is_sweep = (pl.col("src_least") == pl.col("src_most")) & (
+        pl.col("dst_least") != pl.col("dst_most")
+    )
     return pl.concat(
-        pairs.select("flows", **{name: f"{side}_{name}" for name in names}, called=side == "dst")
+        pairs.select(
+            "flows",
+            **{name: f"{side}_{name}" for name in names},
+            called=side == "dst",
+            swept=is_sweep & (side == "dst"),
+        )
         for side in _SIDES
     )
 
 
-def _busiest_blocks(pairs: pl.DataFrame) -> pl.DataFrame:
+def _busiest_blocks(pairs: pl.DataFrame, min_flows: float) -> pl.DataFrame:
     """Greedily cover the flows, so that a busy server outside is explained by its clients."""
-    chosen, least = (
-        [pairs.select(block="src_block").clear()],
-        _LEAST_SHARE * int(pairs["flows"].sum()),
-    )
-    for _ in range(_MOST_GUESSED):
+    chosen, flows = [pairs.select(block="src_block").clear()], pl.col("flows")
+    for _ in range(_MAX_GUESSES):
         best = (
             _ends(pairs)
             .group_by("block")
-            .agg(pl.col("flows").sum(), called=(pl.col("flows") * pl.col("called")).sum())
-            .filter(pl.col("flows") >= least)
-            .sort(-pl.col("flows"), "called", "block")
+            .agg(flows.sum(), (pl.col("called", "swept") * flows).sum())
+            .filter(flows >= max(min_flows, _MIN_SHARE * int(pairs["flows"].sum())))
+            .sort((1 - _SWEPT_WEIGHT) * pl.col("swept") - flows, "called", "block")
             .head(1)
         )
         if best.is_empty():
@@ -135,6 +148,23 @@ def _busiest_blocks(pairs: pl.DataFrame) -> pl.DataFrame:
         block = literal(best["block"].item())
         pairs = pairs.filter(pl.col("src_block") != block, pl.col("dst_block") != block)
     return pl.concat(chosen)
+
+
+def _busy_callers(pairs: pl.DataFrame, home_blocks: pl.DataFrame) -> tuple[Prefix, ...]:
+    """A host whose calls to many outsiders are seen is on the sensor's side, whatever its share."""
+    known = home_blocks["block"].implode()
+    callers = (
+        pairs.filter(
+            ~pl.col("src_block").is_in(known),
+            ~pl.col("dst_block").is_in(known),
+            pl.col("src_least") == pl.col("src_most"),
+        )
+        .group_by("src_least")
+        .agg(pl.sum("flows"), is_sweep=pl.min("dst_least") != pl.max("dst_most"))
+        .filter("is_sweep", pl.col("flows") >= _MIN_FLOWS)
+        .sort(-pl.col("flows"), "src_least")
+    )
+    return tuple(ip_network(to_text(host)) for host in callers["src_least"][:_MAX_GUESSES])
 
 
 def _covering(ends: pl.DataFrame) -> tuple[Prefix, ...]:

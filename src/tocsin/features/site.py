@@ -93,7 +93,7 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
     ).row(0, named=True)
     is_sampled = 2 * total["sampled"] > total["flows"]
     return Site(
-        home=find_home(store, home),
+        home=find_home(store, home, total["flows"]),
         start=total["start"],
         end=total["end"],
         observed_seconds=total["observed"] or 0.0,

@@ -17,7 +17,10 @@ def verdict(incidents: Sequence[Incident]) -> str:
     levels = ", ".join(
         f"{counts[level]:,} {level!s}" for level in reversed(Severity) if counts[level]
     )
-    return f"{counted(len(incidents), 'incident')}: {levels}." if incidents else "No incidents."
+    found = f"{counted(len(incidents), 'incident')}: {levels}." if incidents else "No incidents."
+    if isinstance(incidents, Detection) and (damage := incidents.tally.damage):
+        return f"Incomplete: {damage} The rest gave {found.lower()}"
+    return found
 
 
 def headline(counts: Mapping[str, int]) -> str:

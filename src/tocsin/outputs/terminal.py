@@ -21,7 +21,7 @@ Paint = Callable[[str, str], str]
 
 
 def write(incidents: Iterable[Incident], file: TextIO) -> None:
-    incidents = list(incidents)
+    incidents = incidents if isinstance(incidents, Detection) else list(incidents)
     width = shutil.get_terminal_size().columns if file.isatty() else _FILE_WIDTH
     paragraph = TextWrapper(width, _INDENT, _INDENT, break_on_hyphens=False).fill
     listing = TextWrapper(width, _INDENT + "  ", _INDENT + " " * 7, break_on_hyphens=False).fill

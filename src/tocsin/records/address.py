@@ -15,6 +15,14 @@ _FEW_PREFIXES = 24  # Beyond this, a search is quicker than a comparison with ea
 
 Prefix = IPv4Network | IPv6Network
 
+PRIVATE = tuple(
+    ip_network(prefix)
+    for prefix in (
+        "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8",
+        "169.254.0.0/16", "fc00::/7", "fe80::/10", "::1/128",
+    )
+)  # fmt: skip
+
 
 def to_number(address: str | IPv4Address | IPv6Address) -> int:
     parsed = ip_address(address)

@@ -66,6 +66,7 @@ FLOW = Record(
     Column("community_id", pl.String(), "Community ID, version 1, seed 0."),
     Column("sensor", pl.Categorical(), "The exporter, interface or sensor that saw the flow."),
     Column("sampling_rate", pl.UInt32(), "One packet in this many was seen. Counts are scaled."),
+    Column("time_resolution", pl.Float32(), "Seconds to which `start` is known, if to a window."),
     Column("direction_known", pl.Boolean(), "False where the opener was guessed from ports."),
     Column("end_reason", END_REASON, "Why the row ends: " + ", ".join(END_REASONS) + "."),
     Column("src_local", pl.Boolean(), "Whether the sensor counts the source as at home."),

@@ -3,6 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+MAX_UNREADABLE_SHARE = 0.25  # Beyond this, a verdict speaks of too little of the input.
+# How the reasons begin for what could not be read, as against duplicates or other protocols.
+_UNREADABLE = (
+    "bad_", "damaged_", "truncated_", "unreadable_", "overlong_", "impossible_",
+    "unknown_link_type", "set_without_template",
+)  # fmt: skip
+
 
 @dataclass
 class Tally:
@@ -21,6 +28,28 @@ class Tally:
     def warn(self, sentence: str) -> None:
         if sentence not in self.warnings:
             self.warnings.append(sentence)
+
+    @property
+    def unreadable(self) -> int:
+        """The skipped records that could not be read."""
+        return sum(n for reason, n in self.skipped.items() if reason.startswith(_UNREADABLE))
+
+    @property
+    def damage(self) -> str | None:
+        """A sentence, if so much was unreadable that no verdict covers the input."""
+        duplicates = sum(n for reason, n in self.skipped.items() if reason.startswith("repeated_"))
+        # Packets and lines include the unreadable ones, and flows are made of flow records.
+        raw = self.read["packets"] + self.read["lines"] + self.read["datagrams"]
+        records = self.read["flow records"] or self.read.total() - raw
+        total = max(raw, records + duplicates + self.unreadable)
+        # One record is no sign of more: a log that is still being written ends in half a line.
+        if self.unreadable > max(1, MAX_UNREADABLE_SHARE * total):
+            return f"{self.unreadable / total:.0%} of the input was unreadable."
+        # Nothing tells how much came after the break in a compressed file.
+        broken = self.skipped["damaged_archive"]
+        if broken > MAX_UNREADABLE_SHARE * self.formats.total():
+            return f"{_counted(broken, 'compressed files')} could not be read to the end."
+        return None
 
     def sentence(self) -> str:
         """The line with which every run ends."""

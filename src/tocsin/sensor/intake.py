@@ -20,6 +20,7 @@ from tocsin.sensor.live.source import Source, rows_in
 from tocsin.sensor.thinning import Thinned, Thinner
 from tocsin.sources.format import Reading
 from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.sampling import at_rate
 from tocsin.state.checkpoint import Piece, Tables
 from tocsin.state.directory import State
 
@@ -31,6 +32,7 @@ class Intake:
     def __init__(self, state: State, source: Source, health: Health, reading: Reading) -> None:
         self._state, self._source, self._health, self._tally = state, source, health, reading.tally
         self._period = Narrowing.of(replace(reading, host=()))  # A host is judged among the others.
+        self._sampling_rate = reading.sampling_rate
         self.history = History(state.checkpoint)
         stopped_at = state.notes.get("clock")
         self.clock = TrafficClock(0.99, stopped_at and datetime.fromisoformat(stopped_at))
@@ -106,6 +108,7 @@ class Intake:
             self.history.unsaved_fingerprints.append(fingerprints(kept))
 
     def _wanted(self, batch: Batch, tally: Tally) -> Batch:
+        batch = at_rate(batch, self._sampling_rate)
         if self._period:
             (batch,) = self._period.narrowed([batch], tally)
         return self._duplicates.unsummarised(batch, tally)

@@ -8,9 +8,11 @@ from typing import Any, BinaryIO, Protocol, Self
 
 import polars as pl
 
+from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 
+MAX_SAMPLING_RATE = 1 << 24
 HEAD_BYTES = 1 << 16
 SHORT_HEAD_BYTES = 1 << 13  # What is kept of each head where the streams are very many.
 
@@ -34,6 +36,7 @@ class Reading:
     timezone: str = "UTC"  # Of times that name no zone.
     exports: bool = False  # Read captures as the NetFlow, IPFIX or sFlow that they carry.
     columns: Mapping[str, str] = field(default_factory=dict)  # Flow column to the table's own.
+    sampling_rate: int | None = None  # One packet in this many was seen, whatever inputs say.
     threads: int = os.cpu_count() or 1
     batch_rows: int = 1 << 18  # A size to aim for. No result depends on it.
     flows_only: bool = False  # Events are not wanted, so may be left out.
@@ -42,6 +45,12 @@ class Reading:
     until: datetime | str | None = None  # before this time,
     host: str | Sequence[str] = ()  # and from or to these addresses or networks.
     progress: Callable[[int, int | None], None] | None = None  # Stored bytes read, and of how many.
+
+    def __post_init__(self) -> None:
+        if (rate := self.sampling_rate) is not None and not 1 <= rate < MAX_SAMPLING_RATE:
+            raise TocsinError(
+                f"The sampling rate is N for one packet in N, such as 1000, not {rate}."
+            )
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:

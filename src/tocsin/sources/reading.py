@@ -19,6 +19,7 @@ from tocsin.sources.repeats.files import distinct_streams
 from tocsin.sources.repeats.labels import Labels
 from tocsin.sources.repeats.merging import EventMerger
 from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats
+from tocsin.sources.sampling import at_rate
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.logs import NoRows, read_tables
 from tocsin.sources.tabular.table import Table
@@ -44,10 +45,10 @@ def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
 
 
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
-    """The batches in the size that was asked for, each added to the tally."""
+    """The batches in the size and at the sampling rate asked for, each added to the tally."""
     for batch in resized(batches, reading.batch_rows):
         reading.tally.read.update(batch.counts)
-        yield batch
+        yield at_rate(batch, reading.sampling_rate)
 
 
 def log_losses(tally: Tally) -> None:

@@ -172,7 +172,11 @@ class Flows:
 
     def _read(self, segments: list[Segment], *wanted: pl.Expr) -> pl.LazyFrame:
         paths = [self._shelf.folder / segment.file for segment in segments]
-        rows = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        # Older segments lack the columns that flows have gained since.
+        schema = _listed(FLOW.empty()).schema
+        rows = pl.scan_parquet(
+            paths, schema=schema, missing_columns="insert", glob=False, hive_partitioning=False
+        )
         return rows.filter(wanted).drop("place", "under_source")
 
     def _newest(

@@ -7,7 +7,7 @@ from hashlib import sha256
 from markupsafe import Markup
 
 import tocsin
-from tocsin.outputs.phrases import blind_spots, headline
+from tocsin.outputs.phrases import blind_spots, headline, verdict
 from tocsin.outputs.web.templates import environment, stylesheet
 from tocsin.records.detection import Detection
 
@@ -20,7 +20,7 @@ def report(detection: Detection, subject: str) -> str:
     return page.render(
         detection=detection,
         subject=subject,
-        headline=headline(severities),
+        headline=verdict(detection) if detection.tally.damage else headline(severities),
         severities=severities,
         blind_spots=blind_spots(detection),
         most_told=MOST_TOLD,

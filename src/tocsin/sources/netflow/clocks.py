@@ -2,9 +2,11 @@
 
 import polars as pl
 
+from tocsin.sources.corrections import is_absurd_duration
 from tocsin.sources.netflow import limits
 from tocsin.sources.netflow.framing import IPFIX, V5, V9
 
+LATEST = 7_258_118_400 * 1_000_000  # The year 2200.
 _CLOCK = ("exporter", "version", "domain")
 _JITTER = 2000  # Milliseconds.
 _HOUR = 3_600_000
@@ -50,8 +52,15 @@ def with_times(records: pl.LazyFrame) -> pl.LazyFrame:
     )
     ended = pl.coalesce(last, first + pl.col("duration") * 1000, moment)
     began = first.fill_null(ended - lasted)
-    return records.with_columns(
+    records = records.with_columns(
         first=pl.min_horizontal(began, ended), last=pl.max_horizontal(began, ended)
+    )
+    # Of two times that cannot both be right, the one nearer to the export is believed.
+    is_absurd = is_absurd_duration((last - first) / 1e6, pl.coalesce("packets", "total_packets"))
+    is_absurd &= last <= LATEST  # Else the record is damaged.
+    nearer = pl.when(moment - first < last - moment).then(first).otherwise(last)
+    return records.with_columns(
+        pl.when(is_absurd).then(nearer).otherwise(edge).alias(edge) for edge in ("first", "last")
     )
 
 
@@ -62,8 +71,8 @@ def _time(edge: str) -> pl.Expr:
     return pl.coalesce(
         (ntp // _WRAP - _NTP_EPOCH) % _WRAP * 1_000_000
         + (ntp % _WRAP * 1_000_000 + _WRAP // 2) // _WRAP,
-        pl.col(f"{edge}_milliseconds") * 1000,
-        pl.col(f"{edge}_seconds") * 1_000_000,
+        pl.col(f"{edge}_milliseconds").replace(0, None) * 1000,
+        pl.col(f"{edge}_seconds").replace(0, None) * 1_000_000,
         pl.col("exported") * 1000 - pl.col(f"{edge}_ago"),
         (pl.col("now") - age) * 1000,
     )

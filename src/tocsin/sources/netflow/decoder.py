@@ -13,6 +13,11 @@ from tocsin.sources.netflow.datagrams import Datagrams
 from tocsin.sources.netflow.elements import V5_TEMPLATE
 from tocsin.sources.netflow.sections import with_sections
 
+_RATE_UNKNOWN = (
+    "Some records name a sampler whose rate was not announced, so their counts are not scaled. "
+    "Give the rate with --sampling-rate."
+)
+
 
 class Decoder:
     """Remembers templates, sampling rates, clocks and unread data from one batch to the next.
@@ -44,11 +49,16 @@ class Decoder:
         settings = self._learn(data, sets, tally, first=False)
         found, damaged = fields.read_sets(data, sets.filter(~pl.col("is_options")))
         _count(tally, damaged, "damaged_export_record")
+        if (two_way := options.two_way_templates(found)).height:
+            settings = pl.concat([settings, two_way])
+            self._settings = options.worth_holding(pl.concat([self._settings, two_way]), False)
         found = options.with_settings(found, settings)
+        if found.select(((pl.col("sampler") > 0) & pl.col("rate").is_null()).any()).item():
+            tally.warn(_RATE_UNKNOWN)
         if (samples := pieces.filter(kind=framing.SAMPLE)).height:
             sampled, damaged = fields.read_samples(data, samples)
             _count(tally, damaged, "damaged_sample")
-            found = pl.concat([found, sampled])
+            found = pl.concat([found, sampled], how="diagonal")
         held = templates.worth_holding(pieces, first_templates=False)
         self._hold(data, pieces.filter(held))
         _count_losses(tally, pieces, held)

@@ -20,9 +20,10 @@ class Field(IntEnum):
     DURATION, EVENT_TIME, BOOT_TIME = range(34, 37)
     SAMPLER, INTERFACE, TEMPLATE, RATE, TAKEN, PASSED_OVER, POPULATION = range(37, 44)
     DIRECTION, BIFLOW_DIRECTION, FRAME_BYTES, LINK = range(44, 48)
+    EVENT, PROBABILITY, LAYER2_BYTES, TOTAL_LAYER2_BYTES, REVERSE_LAYER2_BYTES = range(48, 53)
     # These take two rows each: the halves of an address, or where a section starts and its length.
-    SRC_IPV6, SRC_IPV6_LOW, DST_IPV6, DST_IPV6_LOW, NAT_DST_IPV6, NAT_DST_IPV6_LOW = range(48, 54)
-    FRAME, FRAME_LENGTH, IP_PACKET, IP_PACKET_LENGTH = range(54, 58)
+    SRC_IPV6, SRC_IPV6_LOW, DST_IPV6, DST_IPV6_LOW, NAT_DST_IPV6, NAT_DST_IPV6_LOW = range(53, 59)
+    FRAME, FRAME_LENGTH, IP_PACKET, IP_PACKET_LENGTH = range(59, 63)  # The mask has no more bits.
 
 
 # From IANA's registry of IPFIX information elements, which NetFlow v9 shares.
@@ -42,13 +43,18 @@ _STANDARD = {
     Field.END_NTP: [155, 157], Field.END_AGO: [159],
     Field.DURATION: [161], Field.EVENT_TIME: [323], Field.BOOT_TIME: [160],
     Field.SAMPLER: [48, 302], Field.INTERFACE: [10], Field.TEMPLATE: [145],
-    Field.RATE: [34, 50], Field.TAKEN: [305, 309], Field.PASSED_OVER: [306],
+    Field.RATE: [34, 50], Field.TAKEN: [305, 307, 309], Field.PASSED_OVER: [306, 308],
+    Field.PROBABILITY: [311], Field.EVENT: [233],
+    Field.LAYER2_BYTES: [352], Field.TOTAL_LAYER2_BYTES: [353],
     Field.POPULATION: [310], Field.DIRECTION: [61], Field.BIFLOW_DIRECTION: [239],
     Field.FRAME: [104, 315], Field.FRAME_BYTES: [103, 312], Field.IP_PACKET: [313],
 }  # fmt: skip
-_CISCO_ASA = {Field.NAT_DST_IPV4: [40002], Field.NAT_DST_PORT: [40004]}
+_CISCO_ASA = {Field.NAT_DST_IPV4: [40002], Field.NAT_DST_PORT: [40004], Field.EVENT: [40005]}
 _V9_SCOPES = {Field.INTERFACE: [2], Field.TEMPLATE: [5]}
-_REVERSE = {Field.REVERSE_BYTES: [1, 85], Field.REVERSE_PACKETS: [2, 86], Field.REVERSE_FLAGS: [6]}
+_REVERSE = {
+    Field.REVERSE_BYTES: [1, 85], Field.REVERSE_LAYER2_BYTES: [352, 353],
+    Field.REVERSE_PACKETS: [2, 86], Field.REVERSE_FLAGS: [6],
+}  # fmt: skip
 _YAF = {
     Field.FIRST_FLAGS: [14], Field.FLAGS: [15],
     Field.REVERSE_FIRST_FLAGS: [16398], Field.REVERSE_FLAGS: [16399],

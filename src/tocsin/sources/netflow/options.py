@@ -1,15 +1,17 @@
-"""What options data says about an exporter's other records: sampling rates and boot times."""
+"""What holds for many of an exporter's records: sampling rates, boot times and counters' use."""
 
+import numpy as np
 import polars as pl
 
 from tocsin.records.address import ADDRESS
 from tocsin.sources.netflow import limits
+from tocsin.sources.netflow.framing import V9
 
 SETTING = pl.Schema(
     {
         "exporter": ADDRESS,
         "domain": pl.Int64(),
-        "scope": pl.String(),  # "boot", or what a sampling rate applies to.
+        "scope": pl.String(),  # "boot", "replies", or what a sampling rate applies to.
         "subject": pl.Int64(),  # Which sampler, interface or template.
         "order": pl.Int64(),  # Of its datagram in the batch. -1 for an earlier batch.
         "value": pl.Int64(),
@@ -17,14 +19,40 @@ SETTING = pl.Schema(
 )
 # From the narrowest scope, each with the column that names its subject in a flow record.
 _SCOPES = {"sampler": "sampler", "interface": "interface", "template": "id"}
+_MIN_SWAPPED_RATE = 1 << 24
+# Some NetFlow v9 exporters put the reply in the "out" counters. Others repeat the "in" ones.
+_OUT_DIFFERS = (pl.col("version") == V9) & (
+    (pl.col("out_bytes") != pl.col("bytes")) | (pl.col("out_packets") != pl.col("packets"))
+)
 
 
 def stated_rate() -> pl.Expr:
     """The sampling rate that a record gives in its own fields."""
     taken = pl.col("taken")
     among = pl.coalesce(taken + pl.col("passed_over"), "population")
-    rates = (pl.col("rate"), (among + taken // 2) // taken, pl.when(among.is_null()).then(taken))
+    rates = (
+        _unswapped(pl.col("rate")),
+        (among + taken // 2) // taken,
+        pl.when(among.is_null()).then(taken),
+        pl.col("probability").map_batches(_reciprocal, pl.Int64, is_elementwise=True),
+    )
     return pl.coalesce(pl.when(rate > 0).then(rate) for rate in rates)
+
+
+def _unswapped(rate: pl.Expr) -> pl.Expr:
+    """Some routers write the rate little-endian, so that 1 reads as 16,777,216."""
+    is_swapped = rate.is_between(_MIN_SWAPPED_RATE, 1 << 32, "left") & (rate % (1 << 16) == 0)
+    return pl.when(is_swapped).then(rate // (1 << 24) + (rate // (1 << 8) & 0xFF00)).otherwise(rate)
+
+
+def _reciprocal(bits: pl.Series) -> pl.Series:
+    """Of probabilities, given as the bits of a float of either width."""
+    if bits.null_count() == len(bits):
+        return bits
+    words = bits.fill_null(0).to_numpy()
+    single, double = words.astype(np.uint32).view(np.float32), words.view(np.float64)
+    probability = pl.Series(double).zip_with(bits >= 1 << 32, pl.Series(single).cast(pl.Float64))
+    return (1 / probability).round().cast(pl.Int64, strict=False)
 
 
 def settings_in(options: pl.DataFrame) -> pl.DataFrame:
@@ -38,6 +66,14 @@ def settings_in(options: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(found).filter(pl.col("value") > 0)
 
 
+def two_way_templates(records: pl.DataFrame) -> pl.DataFrame:
+    """Templates seen to count replies. Their records do so even where both counts are equal."""
+    shown = records.lazy().filter(_OUT_DIFFERS, pl.col("out_bytes") > 0)
+    templates = shown.select("exporter", "domain", subject="id").unique(maintain_order=True)
+    settings = templates.with_columns(scope=pl.lit("replies"), order=-1, value=1)
+    return settings.select(SETTING.names()).cast(SETTING).collect()
+
+
 def worth_holding(settings: pl.DataFrame, first: bool) -> pl.DataFrame:
     name = ("exporter", "domain", "scope", "subject")
     current = settings.sort("order", maintain_order=True).unique(
@@ -48,10 +84,20 @@ def worth_holding(settings: pl.DataFrame, first: bool) -> pl.DataFrame:
 
 
 def with_settings(records: pl.DataFrame, settings: pl.DataFrame) -> pl.DataFrame:
-    """Fill in `rate` and `boot_time` from the last settings at or before each record."""
+    """Set `rate`, `boot_time` and `out_is_reply` by the last settings up to each record."""
+
+    def sole_rate(scope: str, within: list[str]) -> pl.Expr:
+        """The rate of a scope's subjects, if they all have the same."""
+        rates = pl.col("value").last().over(*{*within, "domain", "subject"})
+        known = settings.filter(scope=scope).sort("order", maintain_order=True)
+        agreed = known.with_columns(latest=rates).filter(pl.n_unique("latest").over(within) == 1)
+        return last_of(agreed.with_columns(subject=pl.lit(0, pl.Int64)), pl.lit(0), within)
 
     def look_up(scope: str, subject: pl.Expr, within: list[str]) -> pl.Expr:
         known = settings.filter(scope=scope).sort("order", maintain_order=True)
+        return last_of(known, subject, within)
+
+    def last_of(known: pl.DataFrame, subject: pl.Expr, within: list[str]) -> pl.Expr:
         if known.is_empty():
             return pl.lit(None, pl.Int64)
         asked = records.select(*within, "order", subject=subject.cast(pl.Int64))
@@ -71,6 +117,14 @@ def with_settings(records: pl.DataFrame, settings: pl.DataFrame) -> pl.DataFrame
             look_up("domain", whole, domain),
             # A chassis may describe its samplers in one domain and use them in others.
             look_up("sampler", pl.col("sampler"), ["exporter"]),
+            # Records need not name what the options do, nor share their domain.
+            *(
+                pl.when(pl.col(scope).is_null()).then(sole_rate(scope, within))
+                for within in (domain, ["exporter"])
+                for scope in ("sampler", "interface")
+            ),
+            pl.when(pl.col("sampler").fill_null(0) == 0).then(sole_rate("domain", ["exporter"])),
         ),
+        out_is_reply=_OUT_DIFFERS | (look_up("replies", pl.col("id"), domain) == 1),
         boot_time=pl.col("boot_time").fill_null(look_up("boot", whole, domain)),
     )

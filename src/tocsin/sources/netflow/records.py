@@ -4,10 +4,11 @@ import polars as pl
 
 from tocsin.records.address import ADDRESS, IPV4_BASE, literal
 from tocsin.records.flow import PROTOCOL, TIME
-from tocsin.sources.netflow.clocks import with_times
-from tocsin.sources.netflow.framing import SFLOW, V9
+from tocsin.sources.derived import ETHERNET_HEADER
+from tocsin.sources.netflow.clocks import LATEST, with_times
+from tocsin.sources.netflow.framing import SFLOW
+from tocsin.sources.stitching.firewall_events import DELETED, with_events
 
-_LATEST = 7_258_118_400 * 1_000_000  # The year 2200.
 _MOST_BYTES = 2.0**53
 _BOTH_SIDES = ("ip", "port", "packets", "bytes", "flags")
 _EGRESS, _INITIATOR, _RESPONDER = 1, 1, 2
@@ -20,10 +21,8 @@ def interpreted(fields: pl.DataFrame) -> pl.DataFrame:
         pl.coalesce(unit, f"opener_{unit}", f"total_{unit}", f"out_{unit}")
         for unit in ("bytes", "packets")
     )
-    # Some NetFlow v9 exporters put the reply in the "out" counters. Others repeat the "in" ones.
-    out_is_reply = (pl.col("version") == V9) & (
-        (pl.col("out_bytes") != pl.col("bytes")) | (pl.col("out_packets") != pl.col("packets"))
-    )
+    layer2_bytes = pl.coalesce("layer2_bytes", "total_layer2_bytes")
+    out_is_reply = pl.col("out_is_reply")
     records = with_times(fields.lazy()).select(
         "origin",
         "position",
@@ -32,22 +31,29 @@ def interpreted(fields: pl.DataFrame) -> pl.DataFrame:
         "last",
         "protocol",
         "src_port",
+        "event",
         *_icmp(),
         src_ip=_address("src"),
         dst_ip=_address("nat_dst").replace(IPV4_BASE, None).fill_null(_address("dst")),
         dst_port=pl.col("nat_dst_port").replace(0, None).fill_null(pl.col("dst_port")),
         src_packets=pl.when(sampled_packet).then(1).otherwise(packets),
-        src_bytes=bytes_,
+        src_bytes=bytes_.fill_null(_ip_bytes(layer2_bytes, packets)),
         src_flags=pl.col("flags") | pl.col("first_flags").fill_null(0),
         dst_packets=pl.coalesce("reverse_packets", pl.when(out_is_reply).then("out_packets")),
-        dst_bytes=pl.coalesce("reverse_bytes", pl.when(out_is_reply).then("out_bytes")),
+        dst_bytes=pl.coalesce(
+            "reverse_bytes",
+            pl.when(out_is_reply).then("out_bytes"),
+            _ip_bytes(pl.col("reverse_layer2_bytes"), pl.col("reverse_packets")),
+        ),
         dst_flags=pl.col("reverse_flags") | pl.col("reverse_first_flags").fill_null(0),
         sampling_rate="rate",
         opened=pl.when(pl.col("opener_bytes").is_not_null())
         .then(True)
         .when(pl.col("biflow_direction").is_between(_INITIATOR, _RESPONDER))
         .then(pl.col("biflow_direction") == _INITIATOR),
-        running_total=pl.col("bytes").is_null() & pl.col("total_bytes").is_not_null(),
+        running_total=pl.coalesce("bytes", "layer2_bytes").is_null()
+        & pl.coalesce("total_bytes", "total_layer2_bytes").is_not_null(),
+        final_total=(pl.col("event") == DELETED) & pl.col("bytes").is_null(),
         vantage=pl.col("domain").hash()
         ^ pl.when(sampled_packet)
         .then("sampler")
@@ -58,7 +64,11 @@ def interpreted(fields: pl.DataFrame) -> pl.DataFrame:
             pl.col("serial").hash() ^ pl.col("sequence").hash(1)
         ),
     )
-    return records.with_columns(problem=_problem()).collect()
+    return with_events(records).with_columns(problem=_problem()).collect()
+
+
+def _ip_bytes(layer2_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:
+    return (layer2_bytes - packets.fill_null(0) * ETHERNET_HEADER).clip(0)
 
 
 def _address(side: str) -> pl.Expr:
@@ -87,7 +97,7 @@ def _problem() -> pl.Expr:
     impossible = pl.any_horizontal(
         ~(counts.cast(pl.Float64) * rate).is_between(0, _MOST_BYTES),
         rate >= 1 << 32,
-        ~pl.col("first", "last").is_between(0, _LATEST),
+        ~pl.col("first", "last").is_between(0, LATEST),
         ~pl.col("src_port", "dst_port").is_between(0, 0xFFFF),
         ~pl.col("protocol").is_between(0, 0xFF),
     )
@@ -110,6 +120,7 @@ def one_way(records: pl.DataFrame, sensors: pl.Series) -> pl.DataFrame:
             "dst_ip",
             "opened",
             "running_total",
+            "final_total",
             "vantage",
             "serial",
             pl.col("src_port", "dst_port").cast(pl.UInt16),

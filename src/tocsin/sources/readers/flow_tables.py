@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.address import ADDRESS
 from tocsin.records.cell_text import restore
-from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, TIME
+from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, STATES, TIME
 from tocsin.sources import derived
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
@@ -32,6 +32,14 @@ _KINDS = {
 }
 _FIELDS = {name: Field(_KINDS.get(dtype, values.TEXT), name) for name, dtype in FLOW.schema.items()}
 _TEXTS = [name for name, field in _FIELDS.items() if field.kind is values.TEXT]
+
+# A firewall logs what it did, in place of a state. That it let a flow pass says nothing more.
+_STATE_OF_WORD = (
+    {name.lower(): name for name in STATES}
+    | dict.fromkeys(("deny", "denied", "drop", "dropped", "block", "blocked", "discard"), "S0")
+    | dict.fromkeys(("reject", "rejected", "refused"), "REJ")
+)
+_VERDICT = Field(replace(values.keywords(_STATE_OF_WORD.get, STATE), may_be_null=True), "state")
 
 
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
@@ -63,6 +71,7 @@ LAYOUT = Layout(
     fields=_FIELDS | {"end": Field(DATE, "end")},
     marks=("start", "src_ip", "dst_ip"),
     convert=_convert,
+    is_verbatim=True,
 )
 
 
@@ -77,7 +86,8 @@ def with_mapping(layouts: Sequence[Layout], columns: Mapping[str, str]) -> tuple
     renamed = [_renamed(layout, columns) for layout in layouts]
     if columns.keys().isdisjoint(LAYOUT.marks):
         return tuple(renamed)
-    own = replace(_renamed(LAYOUT, columns), marks=(*LAYOUT.marks, *columns))
+    foreign = replace(LAYOUT, fields={**LAYOUT.fields, "state": _VERDICT}, is_verbatim=False)
+    own = replace(_renamed(foreign, columns), marks=(*LAYOUT.marks, *columns))
     counted = {name.partition("_")[0] for name in columns if name.endswith(("_packets", "_bytes"))}
     is_one_way = counted == {"src"} and "protocol" in columns and "state" not in columns
     return (replace(own, convert=partial(_convert_mapped, is_one_way)), *layouts)

@@ -13,6 +13,8 @@ _DEFAULT_COLUMNS = (
     "version", "account-id", "interface-id", "srcaddr", "dstaddr", "srcport", "dstport",
     "protocol", "packets", "bytes", "start", "end", "action", "log-status",
 )  # fmt: skip
+# Seconds. A record's times are those of its aggregation window, which is one minute or ten.
+_WINDOWS = (60, 600)
 
 
 def _is_default_row(row: tuple[str, ...]) -> bool:
@@ -31,6 +33,7 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
             "start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "src_packets",
             "src_bytes", "sensor",
             duration=derived.seconds_until("end"),
+            time_resolution=derived.seconds_until("end").clip(*_WINDOWS).fill_null(_WINDOWS[0]),
             src_flags=pl.when(is_session | ~has_syn).then(flags | TcpFlag.ACK).otherwise(flags),
             opened=pl.when(has_syn).then((flags & TcpFlag.ACK) == 0),
         )

@@ -21,13 +21,14 @@ _TYPES = {
     **FLOW.schema,
     "opened": pl.Boolean(),
     "running_total": pl.Boolean(),
+    "final_total": pl.Boolean(),
     "vantage": pl.UInt64(),
     "serial": pl.UInt64(),
     "since": pl.Int64(),  # When the connection began, if its first rows are gone.
 }
 _NEEDED = (
     "duration", "src_port", "dst_port", "src_packets", "src_bytes", "src_flags", "icmp_type",
-    "icmp_code", "sensor", "opened", "running_total", "vantage", "serial", "since",
+    "icmp_code", "sensor", "opened", "running_total", "final_total", "vantage", "serial", "since",
 )  # fmt: skip
 _ICMP_REQUEST_OF = {
     "icmp": {0: 8, 9: 10, 14: 13, 16: 15, 18: 17},
@@ -163,8 +164,9 @@ class Connections:
 def _in_order(records: pl.DataFrame) -> pl.DataFrame:
     """Sort by key and time, with ties broken by content, and drop records that were given twice."""
     content = pl.col(
-        "duration", "src_packets", "src_bytes", "src_flags", "forward", "observer", "serial"
-    )
+        "duration", "src_packets", "src_bytes", "src_flags", "forward", "observer", "serial",
+        "final_total",
+    )  # fmt: skip
     lacks_syn = (pl.col("src_flags") & int(TcpFlag.SYN)).eq_missing(0).cast(pl.UInt64)
     records = records.rechunk().with_columns(
         observer=pl.col("sensor").cast(pl.String).hash() ^ pl.col("vantage").hash(1)
@@ -180,11 +182,22 @@ def _in_order(records: pl.DataFrame) -> pl.DataFrame:
     records = records[
         order.filter(pl.any_horizontal(identity.ne_missing(identity.shift())))["index"]
     ]
-    if not records["running_total"].any():
-        return records
-    rank = pl.col("src_bytes").rank("ordinal", descending=True)
-    is_largest = rank.over("key", "start", "forward", "observer") == 1
-    return records.filter(is_largest | pl.col("running_total").ne_missing(True))
+    return _without_subtotals(records)
+
+
+def _without_subtotals(records: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the records whose counts another with the same start includes."""
+    session, size = ("key", "start", "forward", "observer"), pl.col("src_bytes").fill_null(0)
+    if records["running_total"].any():
+        is_largest = size.rank("ordinal", descending=True).over(session) == 1
+        records = records.filter(is_largest | pl.col("running_total").ne_missing(True))
+    if records["final_total"].any():
+        claimed = pl.when("final_total").then(size)
+        # One that is smaller than the others together holds only the last stretch.
+        has_total = (2 * claimed.max() >= size.sum()).over(session).fill_null(False)
+        is_total = claimed.rank("ordinal", descending=True).over(session).eq_missing(1)
+        records = records.filter(is_total | ~has_total)
+    return records
 
 
 def changes(values: NDArray[Any]) -> Flags:

@@ -8,6 +8,7 @@ These further columns are understood:
 - `opened`: True if the sender is known to have opened the connection, False if the receiver did.
 - `vantage`: an integer that tells apart places where one sensor may see a packet again.
 - `running_total`: True if the counts include those of earlier records with the same start.
+- `final_total`: True if they may be the sum of those records, as a firewall's teardown has it.
 - `serial`: an integer that tells apart like records, which otherwise count once.
 """
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tocsin.records.flow import END_REASON, FLOW, TIME, TcpFlag
 from tocsin.sources import derived
+from tocsin.sources.corrections import with_tunnels_unjudged
 from tocsin.sources.stitching.connections import Connections, Flags, Numbers, changes, is_icmp_reply
 
 _FIN, _SYN, _RST, _ACK = (int(TcpFlag[name]) for name in ("FIN", "SYN", "RST", "ACK"))
@@ -17,7 +18,7 @@ _PORT_CLASSES = (1024, 32768)  # Well-known ports, then registered ones, then ep
 _FTP_DATA = 20
 _PROBES = (0, _ACK, _FIN, _FIN | _ACK, int(TcpFlag.FIN | TcpFlag.PSH | TcpFlag.URG))
 _IS_PROBE = np.isin(np.arange(256), _PROBES)
-_CARRIED = ("service", "server_name", "sensor", "sampling_rate", "label")
+_CARRIED = ("service", "server_name", "sensor", "sampling_rate", "time_resolution", "label")
 
 
 def join_sides(connections: Connections) -> pl.DataFrame:
@@ -45,7 +46,7 @@ def join_sides(connections: Connections) -> pl.DataFrame:
         *(_first_known(records[name], heads, counted) for name in _CARRIED if name in records),
         cut=connections.row_is_cut,
     )
-    return FLOW.conform(_conclude(flows))
+    return with_tunnels_unjudged(FLOW.conform(_conclude(flows)))
 
 
 def _sides(connections: Connections, outward: Flags, counted: Flags) -> list[pl.Series]:
@@ -206,12 +207,13 @@ def _conclude(flows: pl.DataFrame) -> pl.DataFrame:
     spoke = (pl.col("src_packets") > 0).fill_null(True)
     # A firewall's or translator's log of sessions does not say whether they were answered.
     uncounted = ~answered & pl.col("src_packets").is_null() & sent.is_null()
+    only_asked = (size <= derived.LARGEST_SYN).fill_null(pl.col("src_packets") == 1)
     of_tcp = (
         pl.when(~half_known)
         .then(derived.state_from_flags())
-        .when((size <= derived.LARGEST_SYN) & ~answered)
+        .when(only_asked & ~answered)
         .then(derived.state("S0"))
-        .when((size <= derived.LARGEST_SYN) & only_resets)
+        .when(only_asked & only_resets)
         .then(derived.state("REJ"))
     )
     has_state = ~uncounted | derived.protocol_is("icmp", "icmp6")

@@ -9,6 +9,7 @@ from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 from tocsin.sources.format import Reading
 from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origins
+from tocsin.sources.repeats.within_file import ExactDuplicates
 from tocsin.sources.stitching.stitcher import Stitcher
 from tocsin.sources.tabular.layout import Records, needed
 from tocsin.sources.tabular.linking import Linker, joins_of
@@ -26,11 +27,13 @@ class Assembler:
         self._reading = reading
         self._has_whole_flows = False
         self._held: FrameQueue[EventType] = FrameQueue("the events read so far")
+        self._duplicates = ExactDuplicates(reading.tally)
         self._repeats = Repeats(reading.tally, SAME_TOOL_SLACK) if may_repeat else None
 
     def batch(self, records: Records) -> Batch:
         if self._reading.flows_only:
             records = replace(records, events={}, dns_messages=None)
+        records = self._duplicates.new(records)
         self.linker.note(records)
         if records.one_way is not None:
             self.stitcher.add(records.one_way)

@@ -60,11 +60,13 @@ class Cutter:
     """Turns the text of one stream, given in runs of whole lines, into blocks."""
 
     def __init__(self, header: Header, place: Place) -> None:
-        self._header, self._place = header, place
+        self._header, self._place, self._envelope = header, place, header.envelope
 
     def blocks(self, text: bytes) -> Iterator[Block]:
         """Zeek's comments are left out, and each #fields line among them starts a new table."""
         start = 0
+        if self._envelope and text:
+            text = self._envelope.unwrap(text)
         while self._header.syntax == "zeek" and (comment := _next_comment(text, start)) >= 0:
             yield from self._block(text[start:comment])
             start = text.index(b"\n", comment) + 1

@@ -10,6 +10,8 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, Literal
 
+from tocsin.sources.tabular.envelopes import Envelope
+
 PATH_MARK = "/"  # Between the keys of nested JSON.
 SEPARATORS = ("\t", ",", ";", "|", " ")
 ZEEK_FIELDS = b"#fields"
@@ -46,6 +48,7 @@ class Header:
     textual: frozenset[str] = frozenset()  # JSON keys whose values were seen to be strings.
     set_separator: str = ","  # Between the members of a set in Zeek's text.
     path: str = ""  # Zeek's name for the log.
+    envelope: Envelope | None = None  # What must first be taken off each line.
 
     @cached_property
     def by_plain_name(self) -> dict[str, str]:

@@ -134,6 +134,7 @@ class Layout:
     wrapper: str = ""  # A key under which log shippers put the whole JSON record.
     day_first: bool | None = None  # How it writes a date like 01/02/2024, if it does.
     blanks: tuple[str, ...] = ()  # How it writes "no value", besides an empty cell.
+    is_verbatim: bool = False  # Tocsin wrote it, so its tunnels have been told apart already.
     advice: str = ""  # For when no row can be read.
     # The layouts of the rows that this one does not want, where a format has several kinds.
     parts: Callable[[], Sequence["Layout"]] = tuple

@@ -1,7 +1,7 @@
 """Parses the blocks of one format, on several threads, as if one after another."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tocsin.errors import TocsinError
 from tocsin.parallel import in_parallel
@@ -24,9 +24,11 @@ class Parser:
     rows: int = 0  # Sound rows so far.
     first_fault: str | None = None  # As a sentence.
     day_first: bool | None = None  # As the dates so far have it.
+    repeated_hour: dict[str, int] = field(default_factory=dict)  # As `Clock` keeps it.
 
     def parse(self, block: Block) -> Records:
         rows = self._rows(block)
+        rows.clock.repeated_hour.update(self.repeated_hour)
         try:
             return self._accepted(rows, rows.records())
         except AmbiguousDate as error:
@@ -40,6 +42,7 @@ class Parser:
         for rows, records in in_parallel(_attempt, map(self._rows, blocks), threads):
             # An earlier block may since have shown how the dates read.
             is_stale = {rows.clock.day_first, self.day_first} == {True, False}
+            is_stale |= bool(rows.clock.repeated_hour and self.repeated_hour)
             if records is None or is_stale:
                 yield self.parse(rows.block)
             else:
@@ -55,6 +58,12 @@ class Parser:
             self.day_first = rows.clock.day_first
         for sentence in records.warnings:
             self.reading.tally.warn(sentence)
+        if rows.clock.repeated_hour:
+            self.repeated_hour = rows.clock.repeated_hour
+            self.reading.tally.warn(
+                f"Some times fall in the hour that {self.reading.timezone} has twice each autumn. "
+                "They were placed by the order of the rows, or else in the first of the two."
+            )
         for skip in rows.skips:
             self.reading.tally.skip(skip.reason, skip.count, skip.where)
             if skip.fault and not self.first_fault:

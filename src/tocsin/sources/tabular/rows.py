@@ -1,11 +1,12 @@
 """Turns one block into a format's records, leaving out the rows that are damaged."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import polars as pl
 
 from tocsin.records.flow import TIME
+from tocsin.sources.corrections import with_tunnels_unjudged, without_absurd_durations
 from tocsin.sources.tabular.blocks import Block, without_footers
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Layout, Records
@@ -45,7 +46,17 @@ class Rows:
         values = self._values(written, columns)
         self.sound = values.height
         origins = _origins(values, self.block)
-        return self.layout.convert(values.with_columns(origin=origins), self.block.header)
+        records = self.layout.convert(values.with_columns(origin=origins), self.block.header)
+        return self._corrected(records)
+
+    def _corrected(self, records: Records) -> Records:
+        flows, one_way = records.flows, records.one_way
+        if flows is not None:
+            flows = without_absurd_durations(flows)
+            flows = flows if self.layout.is_verbatim else with_tunnels_unjudged(flows)
+        if one_way is not None:
+            one_way = without_absurd_durations(one_way)
+        return replace(records, flows=flows, one_way=one_way)
 
     def _cells(self, columns: dict[str, str]) -> Cells:
         block = self.excerpt or self.block

@@ -9,6 +9,7 @@ import polars as pl
 from tocsin.sources.format import Stream
 from tocsin.sources.opening.frames import slices
 from tocsin.sources.tabular.blocks import Block, Place, stream_blocks
+from tocsin.sources.tabular.envelopes import is_stamped, possible_envelopes
 from tocsin.sources.tabular.header import Header, Start, possible_starts
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.temporary.files import reopenable
@@ -48,6 +49,25 @@ def find_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
             Table(stream, layout, Start(header)) for layout in layouts if layout.fits(header)
         )
         return next(fitting, None)
+    bare = _bare_table(stream, layouts)
+    # A header may pass for one even behind a prefix, which then shifts its columns.
+    if bare and not any(map(is_stamped, bare.start.header.names[:1])):
+        return bare
+    return _wrapped_table(stream, layouts) or bare
+
+
+def _wrapped_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+    lines = stream.head.split(b"\n")
+    for envelope in possible_envelopes(stream.head):
+        table = _bare_table(replace(stream, head=envelope.unwrap(stream.head)), layouts)
+        if table and table.start.header.one_per_line:
+            header, line = replace(table.start.header, envelope=envelope), table.start.line
+            offset = sum(len(above) + 1 for above in lines[: line - 1])
+            return Table(stream, table.layout, Start(header, offset, line))
+    return None
+
+
+def _bare_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
     for layout in layouts:
         if start := layout.start(stream.head):
             return Table(stream, layout, start)

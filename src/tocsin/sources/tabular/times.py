@@ -1,13 +1,15 @@
 """Times, as numbers since 1970 or as dates in the common spellings."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.records.flow import TIME
+from tocsin.sources.tabular.repeated_hour import in_order_of_rows
 from tocsin.sources.tabular.values import Kind, decimals, is_blank, only
 
 # A Clock reads both. They differ in what is tried first: a number or text.
@@ -50,6 +52,8 @@ class Clock:
     zone: str = "UTC"
     usually_day_first: bool | None = None  # The format's habit, for when the dates do not show.
     day_first: bool | None = None
+    # By column, the last time that fell in the hour that comes twice each autumn.
+    repeated_hour: dict[str, int] = field(default_factory=dict)
 
     def read(self, column: pl.Series, kind: Kind) -> pl.Series:
         if isinstance(column.dtype, pl.Datetime):
@@ -63,8 +67,19 @@ class Clock:
 
     def _in_utc(self, times: pl.Series, zone: str | None = None) -> pl.Series:
         if times.dtype.time_zone is None and (zone := zone or self.zone) != "UTC":  # type: ignore[attr-defined]
-            times = times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+            return self._from_local(times.dt.cast_time_unit("us"), zone)
         return times.dt.cast_time_unit("us").to_physical().cast(TIME)
+
+    def _from_local(self, local: pl.Series, zone: str) -> pl.Series:
+        def reading(which: Literal["earliest", "latest"]) -> pl.Series:
+            times = local.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
+            return times.to_physical().cast(TIME)
+
+        times, later = reading("earliest"), reading("latest")
+        if (is_repeated := times != later).any():
+            times = in_order_of_rows(times, later, self.repeated_hour.get(local.name))
+            self.repeated_hour[local.name] = times.to_physical().filter(is_repeated)[-1]
+        return times
 
     def _from_text(self, text: pl.Series, kind: Kind) -> pl.Series:
         """Learn a spelling from the first unread value, read all that have it, and repeat."""

@@ -22,6 +22,8 @@ PLACEHOLDERS = ("", "-", "(empty)", "?", "na", "n/a", "#n/a", "nan", "null", "no
 _PROTOCOL_ALIASES = {
     "ipv6-icmp": "icmp6", "icmpv6": "icmp6", "rtp": "udp", "rtcp": "udp", "udt": "udp",
     "ospfigp": "ospf", "ipv6-crypt": "esp", "ipv6-auth": "ah", "ipencap": "ipip",
+    "icmp-v6": "icmp6", "icmp-6": "icmp6", "icmp-ipv6": "icmp6", "udp-lite": "udplite",
+    "t": "tcp", "u": "udp", "transmission-control-protocol": "tcp", "user-datagram-protocol": "udp",
 }  # fmt: skip
 _TRUTH = dict.fromkeys(("t", "true", "1", "yes"), True) | dict.fromkeys(
     ("f", "false", "0", "no"), False
@@ -115,6 +117,9 @@ def _odd_port(name: str) -> int | None:
     if re.fullmatch(r"[1-6]?[0-9][,.'\s][0-9]{3}", name) and name[-4:] != ".000":
         port = int(name[:-4] + name[-3:])
         return port if port <= 0xFFFF else None
+    if both := re.fullmatch(r"([0-9]{1,5}) ?[(/]\D.*|\D.*?[(/]([0-9]{1,5})\)?", name):
+        port = int(both[1] or both[2])  # As in "443 (https)", "https(443)" or "443/tcp".
+        return port if port <= 0xFFFF else None
     try:
         return socket.getservbyname(name) if re.fullmatch(r"[a-z][-a-z0-9]{1,20}", name) else None
     except OSError:
@@ -126,10 +131,20 @@ def _address(column: pl.Series) -> pl.Series:
 
 
 def _protocol(word: str) -> str:
-    word = word.removesuffix(".0")
-    if re.fullmatch(r"[0-9]{1,3}", word) and int(word) < 256:
-        return PROTOCOLS[int(word)]
-    return word if word in PROTOCOLS else _PROTOCOL_ALIASES.get(word, "other")
+    """A name or a number, or the two together, as in "TCP (6)", "17/udp" or "IPPROTO_TCP"."""
+    word = re.sub(r"^(ip[-_ ]?)?proto(col)?[-_ =:]*|\.0$", "", word)
+    for part in (word, *re.split(r"\s*[(\[/:,]\s*|\s+[-=]\s+|[)\]]", word), *word.split()):
+        name = re.sub(r"[-_ ]+", "-", part.strip())
+        if name in PROTOCOLS or name in _PROTOCOL_ALIASES:
+            return _PROTOCOL_ALIASES.get(name, name)
+        if family := re.fullmatch(r"(tcp|udp|sctp|icmp)-?v?[46]|(tcp|udp|icmp)-.+", name):
+            return family[1] or family[2]
+    if number := re.fullmatch(
+        r"([0-9]{1,3})(?: ?\(.*\))?|.*\(([0-9]{1,3})\)|0x([0-9a-f]{1,2})", word
+    ):
+        value = int(number[3], 16) if number[3] else int(number[1] or number[2])
+        return PROTOCOLS[value] if value < 256 else "other"
+    return "other"
 
 
 def _text(column: pl.Series) -> pl.Series:
