@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 import tocsin
+from tests.sources.zeek_samples import as_json, as_tsv, row, write_logs
 from tests.traffic import CLIENT, SERVER, detect, talk
+from tocsin.sources.readers.zeek_logs import all_logs
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,6 +25,9 @@ def installed(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(info.parent)
     monkeypatch.syspath_prepend(ROOT / "examples")
+    all_logs.cache_clear()
+    yield
+    all_logs.cache_clear()
 
 
 def test_a_detector_is_found_through_its_entry_point(installed):
@@ -41,6 +46,17 @@ def test_a_source_is_found_through_its_entry_point(installed, tmp_path):
     assert tocsin.read_flows(log)["state"].to_list() == ["S0"] * 499
     assert [incident.kind for incident in tocsin.detect(log)] == ["scan"]
     assert next(tocsin.watch(follow=log, state=tmp_path / "state")).kind == "scan"
+
+
+@pytest.mark.parametrize("write", [as_tsv, as_json])
+def test_a_type_of_event_is_found_through_its_entry_points(installed, write, tmp_path):
+    rows = [row(0, 1, 502, func="READ_COILS"), row(1, 1, 502, func="WRITE_SINGLE_COIL")]
+    logs = write_logs(tmp_path / "logs", write, {"modbus": rows, "copy": rows[::-1]})
+    events = tocsin.read_events(logs, type="modbus")
+    assert events["is_write"].to_list() == [False, True]
+    assert tocsin.detect(logs, state=tmp_path / "state").tally.read["Modbus messages"] == 2
+    for source in (tmp_path / "state", events):
+        assert tocsin.read_events(source, type="modbus").equals(events)
 
 
 def test_an_addition_that_cannot_be_loaded_is_named(installed, monkeypatch):

@@ -5,6 +5,7 @@ from .api.adapting import retrain as retrain
 from .api.adapting import stored_drift as stored_drift
 from .api.detection import detect as detect
 from .api.detection import write_report as write_report
+from .api.events import read_events as read_events
 from .api.explaining import explain as explain
 from .api.extraction import extract as extract
 from .api.feedback import feedback as feedback

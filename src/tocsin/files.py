@@ -13,7 +13,7 @@ File = str | os.PathLike[str]  # As the Python API takes a path.
 DATABASE, LOCK, WRITER = "tocsin.db", "tocsin.lock", "tocsin.pid"  # In a state directory.
 _BESIDE_DATABASE = {f"{DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
 _BESIDE_DATABASE |= {LOCK, WRITER}
-_SHELVES = {"flows", "models"}
+_SHELVES = {"flows", "events", "models"}
 
 
 def is_special(path: Path) -> bool:
@@ -26,6 +26,13 @@ def is_state_file(path: Path) -> bool:
     if path.parent.name in _SHELVES and is_state_file(path.parent):
         return True
     return path.name in _BESIDE_DATABASE | _SHELVES and path.with_name(DATABASE).exists()
+
+
+def holds_only_state(folder: Path) -> bool:
+    """Whether it is a state directory with no other files, such as logs."""
+    return (folder / DATABASE).is_file() and all(
+        is_state_file(path) or path.name.startswith(".") for path in folder.iterdir()
+    )
 
 
 def refuse_state_file(output: Path) -> None:

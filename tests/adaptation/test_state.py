@@ -90,7 +90,7 @@ def test_a_verdict_becomes_a_class_that_finds_the_next_such_attack(state):
 def test_confirmed_attacks_outlive_their_flows(state):
     mark(state, "brute_force")
     Adaptation(state).retrain()
-    state.flows.expire(time.time() + 1, 0)
+    state.flows.expire(time.time() + 1)
     assert "Kept" in Adaptation(state).retrain()
     state = stored(state.path, ordinary(8, first=30) + port_scan("10.0.0.66", at=31 * HOUR))
     types = StoredTraffic(state, "context", ()).lessons(None).facts["type"]
@@ -109,7 +109,7 @@ def test_flagged_flows_are_never_benign_and_no_host_has_more_than_its_say(tmp_pa
 
 
 def test_a_verdict_whose_flows_are_gone_teaches_nothing(state):
-    state.flows.expire(time.time() + 1, 0)
+    state.flows.expire(time.time() + 1)
     state = stored(state.path, ordinary(8, first=30))
     mark(state, "brute_force")
     assert "Kept" in Adaptation(state).retrain() and Adaptation(state).drift()["sentences"]

@@ -2,8 +2,9 @@ import polars as pl
 import pytest
 
 import tocsin
-from tocsin.outputs import flows
-from tocsin.outputs.flows import earliest, in_order, listing, write_flows
+from tocsin.outputs import flows, ordered
+from tocsin.outputs.flows import listing, write_flows
+from tocsin.outputs.ordered import earliest, in_order
 from tocsin.records.address_text import parse_addresses
 from tocsin.records.flow import FLOW
 
@@ -21,14 +22,14 @@ def written_starts(path):
 
 def test_flows_that_start_together_have_one_order():
     tied = some_flows([0, 0, 0], label=["b", None, "a"])
-    assert in_order([tied]).equals(in_order([tied.reverse()]))
+    assert in_order([tied], FLOW).equals(in_order([tied.reverse()], FLOW))
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_short_file_is_sorted_and_a_long_one_is_complete(tmp_path, monkeypatch, threads):
     frames = [some_flows([5, 4]), some_flows([3, 2]), some_flows([1])]
     write_flows(frames, tmp_path / "short.parquet", threads)
-    monkeypatch.setattr(flows, "SORTED_ROWS", 3)
+    monkeypatch.setattr(ordered, "SORTED_ROWS", 3)
     write_flows(frames, tmp_path / "long.parquet", threads)
     assert written_starts(tmp_path / "short.parquet") == [1, 2, 3, 4, 5]
     assert sorted(written_starts(tmp_path / "long.parquet")) == [1, 2, 3, 4, 5]
@@ -47,7 +48,7 @@ def test_a_failure_in_the_second_thread_is_raised(tmp_path, monkeypatch):
 
 
 def test_the_earliest_are_found_in_any_frame():
-    first, total = earliest([some_flows([9, 1, 8]), some_flows([7, 2, 2, 6])], 2)
+    first, total = earliest([some_flows([9, 1, 8]), some_flows([7, 2, 2, 6])], FLOW, 2)
     assert (first["start"].cast(pl.Int64).to_list(), total) == ([1, 2], 7)
 
 

@@ -1,5 +1,6 @@
 """`tocsin.detect`."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
@@ -10,9 +11,12 @@ from tocsin.errors import TocsinError
 from tocsin.files import File, whole_file
 from tocsin.records.address import listed_networks
 from tocsin.records.detection import Detection
+from tocsin.records.events.known import BUILT_IN
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import assemble
+from tocsin.sources.carried import carried_by
 from tocsin.sources.format import Reading
+from tocsin.sources.inputs import each_input
 from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from tocsin.learning.model import Model
+
+_NOUNS = [type.noun for type in BUILT_IN]
 
 
 def detect(
@@ -34,14 +40,26 @@ def detect(
     spark: "SparkSession | str | None" = None,
     **options: Any,
 ) -> Detection:
-    """Find incidents in files, folders, globs or tables of flows, and return them worst first.
+    """Find incidents in files, folders, globs or tables of traffic, and return them worst first.
 
     `budget` is the false incidents a day that the learned tiers may raise. With `state`, the
     incidents and flows are also stored there, and its active model is the default `model`. `spark`
     is a Spark session or master to do the work. The other options are those of `read_flows`.
     """
     pipeline = plan(model, home, budget, config, state)
-    return detect_with(pipeline, inputs, Reading.of(options), state, spark)
+    detection = detect_with(pipeline, inputs, Reading.of(options), state, spark)
+    _warn_of_missing_events(inputs, detection)
+    return detection
+
+
+def _warn_of_missing_events(inputs: Any, detection: Detection) -> None:
+    """A table that was made from the frame of `read_flows` no longer carries the events."""
+    is_bare = [not (isinstance(it, str | PathLike) or carried_by(it)) for it in each_input(inputs)]
+    if all(is_bare) and not any(map(detection.tally.read.get, _NOUNS)):
+        logging.getLogger(__name__).warning(
+            "A table of flows has no events, so what only they show, such as DNS tunnels, was not "
+            "judged. Give `detect` the frames of `read_events` too, or the input itself."
+        )
 
 
 def detect_with(

@@ -7,14 +7,27 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.outputs.flows import in_order, presented
+from tocsin.api.traffic import state_among, stored_events, stored_flows
+from tocsin.errors import TocsinError
+from tocsin.files import File
+from tocsin.outputs.flows import presented
+from tocsin.outputs.ordered import in_order
 from tocsin.outputs.tables import plain_types
+from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
+from tocsin.records.events.known import event_types
+from tocsin.records.flow import FLOW
+from tocsin.records.tally import Tally
+from tocsin.sources.carried import Carried, carry
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import log_losses, read_batches
+from tocsin.sources.recognition import open_inputs
+from tocsin.sources.temporary.frames import FrameQueue
 
 
 def read_flows(
     *inputs: Any,
+    state: File | None = None,
     since: datetime | str | None = None,
     until: datetime | str | None = None,
     host: str | Sequence[str] = (),
@@ -32,6 +45,9 @@ def read_flows(
     sFlow that they carry. `columns` reads any table by naming its own column for each of ours, as
     in `{"src_ip": "client"}`. `sampling_rate` is N where one packet in N was seen, whatever the
     input says. Whatever had to be skipped is logged as a warning.
+
+    With `state`, the flows are those that a state directory keeps. The frame that is returned
+    carries the input's events, so `detect` finds in it all that it finds in the input.
     """
     reading = Reading(
         timezone=timezone,
@@ -44,12 +60,33 @@ def read_flows(
         until=until,
         host=host,
     )
-    flows = in_order(flow_frames(inputs, reading))
+    frames, events = _flows_and_events(inputs, reading, state)
+    flows = plain_types(presented(in_order(frames, FLOW)))
+    carry(flows, events)
     log_losses(reading.tally)
-    return plain_types(presented(flows))
+    return flows
 
 
-def flow_frames(inputs: Any, reading: Reading) -> Iterator[pl.DataFrame]:
-    for batch in read_batches(inputs, replace(reading, flows_only=True)):
+def _flows_and_events(
+    inputs: Any, reading: Reading, state: File | None
+) -> tuple[list[pl.DataFrame], Carried]:
+    if folder := state_among(inputs, state):
+        types = event_types().values()
+        frames = list(flow_frames((), reading, folder))
+        return frames, lambda: stored_events(folder, types, replace(reading, tally=Tally()))
+    opened, frames = open_inputs(inputs, reading), []
+    queue: FrameQueue[EventType] = FrameQueue("the events that go with the flows")
+    for batch in read_batches(opened, reading):
+        frames.append(batch.flows)
+        for type, rows in batch.events.items():
+            queue.put(type, rows)
+    if not reading.tally.read["flows"]:
+        raise TocsinError(f"{opened.name}: found no flows.")
+    return frames, lambda: (Batch(events={type: rows}) for type, rows in queue)
+
+
+def flow_frames(inputs: Any, reading: Reading, state: File | None = None) -> Iterator[pl.DataFrame]:
+    reading, folder = replace(reading, flows_only=True), state_among(inputs, state)
+    for batch in stored_flows(folder, reading) if folder else read_batches(inputs, reading):
         if len(batch.flows):
             yield batch.flows

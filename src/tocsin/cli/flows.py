@@ -1,6 +1,7 @@
-"""`tocsin flows`."""
+"""`tocsin flows` and `tocsin events`."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,43 +14,85 @@ from tocsin.files import refuse_to_replace
 
 app = typer.Typer()
 
-LISTED_FLOWS = 1000
+LISTED_ROWS = 1000
 
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="INPUT", help="Files, folders, globs, or - for standard input."),
+]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="A .parquet, .csv or .jsonl file to write.")
+]
+State = Annotated[
+    Path | None, options.option("DIR", "Read what this state directory keeps.", "--state")
+]
+Type = Annotated[
+    str, options.option("TYPE", "dns, tls, http, login, smb, rpc, ldap, alert, ...", "--type")
 ]
 
 
 @app.command()
 @grouped()
-def flows(inputs: options.Inputs, given: options.InputOptions, output: Output = None) -> None:
+def flows(
+    given: options.InputOptions, inputs: Inputs = None, output: Output = None, state: State = None
+) -> None:
     """Turn traffic into a table, with one row for each connection.
 
     Without -o, a terminal shows the main columns, and a pipe gets all of them as CSV.
     """
-    if output is None and sys.stdout.isatty():
-        _show(inputs, given)
-    else:
-        _write(inputs, given, None if output == Path("-") else output)
-
-
-def _write(inputs: list[str], given: options.InputOptions, path: Path | None) -> None:
     with given.reading() as reading:
         from tocsin.api.flows import flow_frames
-        from tocsin.outputs.flows import write_flows
-        from tocsin.sources.inputs import input_files
+        from tocsin.outputs.flows import listing, write_flows
+        from tocsin.outputs.ordered import earliest
+        from tocsin.records.flow import FLOW
 
-        if path:
-            refuse_to_replace(path, input_files(inputs))
-        write_flows(flow_frames(inputs, reading), path, reading.threads)
+        frames = flow_frames(inputs or [], reading, state)
+        if output or not sys.stdout.isatty():
+            return write_flows(frames, _file(output, inputs), reading.threads)
+        first, total = earliest(frames, FLOW, LISTED_ROWS)
+    return _show(listing(first), total, "flows")
 
 
-def _show(inputs: list[str], given: options.InputOptions) -> None:
+@app.command()
+@grouped()
+def events(
+    given: options.InputOptions,
+    type: Type,
+    inputs: Inputs = None,
+    output: Output = None,
+    state: State = None,
+) -> None:
+    """List what was said on the connections: queries, handshakes, requests, logins, alerts.
+
+    Without -o, a terminal shows the main columns, and a pipe gets all of them as CSV.
+    """
     with given.reading() as reading:
-        from tocsin.api.flows import flow_frames
-        from tocsin.outputs.flows import earliest, listing
+        from tocsin.api.events import event_frames
+        from tocsin.outputs.events import listing, write_events
+        from tocsin.outputs.ordered import earliest
+        from tocsin.records.events.known import event_type
 
-        first, total = earliest(flow_frames(inputs, reading), LISTED_FLOWS)
-    print(*listing(first), sep="\n")
-    if total > len(first):
-        say(f"These are the first {len(first):,} of {total:,} flows. For all, use -o or a pipe.")
+        wanted = event_type(type)
+        frames = event_frames(inputs or [], wanted, reading, state)
+        if output or not sys.stdout.isatty():
+            return write_events(wanted, frames, _file(output, inputs), reading.threads)
+        first, total = earliest(frames, wanted, LISTED_ROWS)
+    return _show(listing(wanted, first), total, "events")
+
+
+def _file(output: Path | None, inputs: list[str] | None) -> Path | None:
+    """None for standard output."""
+    from tocsin.api.traffic import state_among
+    from tocsin.sources.inputs import input_files
+
+    if output is None or output == Path("-"):
+        return None
+    if inputs and not state_among(inputs, None):
+        refuse_to_replace(output, input_files(inputs))
+    return output
+
+
+def _show(lines: Iterable[str], total: int, noun: str) -> None:
+    print(*lines, sep="\n")
+    if total > LISTED_ROWS:
+        say(f"These are the first {LISTED_ROWS:,} of {total:,} {noun}. For all, use -o or a pipe.")

@@ -1,5 +1,6 @@
 """A table's columns, each with its type and meaning."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,16 @@ class Column:
     shown_as: str = ""  # Its name for users, if that differs.
     words: Mapping[str, int] = field(default_factory=dict, compare=False)  # Shown for its numbers.
 
+    @property
+    def is_mac(self) -> bool:
+        """A hardware address is a number inside, and text for users."""
+        return self.dtype == pl.UInt64 and self.name.rpartition("_")[2] == "mac"
+
+    def number_of(self, word: str) -> int | None:
+        """From one of its `words`, or from the digits of a 16-bit code that has none."""
+        number = int(word) if re.fullmatch("[0-9]{1,5}", word) else self.words.get(word.upper())
+        return number if number is None or number <= 0xFFFF else None
+
 
 class Record:
     """One kind of row. Readers, documentation and file metadata all take their columns from it."""
@@ -22,6 +33,9 @@ class Record:
     def __init__(self, *columns: Column) -> None:
         self.columns = columns
         self.schema = pl.Schema({column.name: column.dtype for column in columns})
+
+    def column(self, name: str) -> Column:
+        return self.columns[self.schema.names().index(name)]
 
     @cached_property
     def _no_rows(self) -> pl.DataFrame:

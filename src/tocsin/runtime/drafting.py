@@ -18,6 +18,7 @@ from tocsin.runtime.duplicates import Duplicates, fingerprints, scheme
 from tocsin.runtime.history import new_minutes, past_horizon
 from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
+from tocsin.state.events import SEGMENT_EVENTS, EventDraft
 from tocsin.state.flows import SEGMENT_FLOWS, Segment
 
 MAX_THREADS = 2  # As in `summarised`.
@@ -30,6 +31,7 @@ class Draft:
         self._state, self._store, self._summaries, self._tally = state, store, summaries, tally
         self._duplicates, self._earlier = Duplicates(state), state.checkpoint.pieces()
         self._segments: list[Segment] = []
+        self._events = EventDraft(state.events)
         self._lost_minutes: list[int] = []
         self._coverage: list[pl.DataFrame] = []
 
@@ -50,6 +52,7 @@ class Draft:
         """Call it in a transaction. Return the last minute of each piece that did not fit."""
         self._state.checkpoint.commit_drafts()
         self._state.flows.commit(self._segments)
+        self._events.commit()
         return self._lost_minutes
 
     def _new(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
@@ -61,8 +64,11 @@ class Draft:
             whole = waiting.height - waiting.height % SEGMENT_FLOWS
             self._keep(waiting.head(whole))
             waiting = waiting.slice(whole)
+            self._events.add(new.events)
+            self._events.write(at_least=SEGMENT_EVENTS // 2)
             yield batch, batch if new.rows == batch.rows else new
         self._keep(waiting)
+        self._events.write()
 
     def _keep(self, flows: pl.DataFrame) -> None:
         self._segments += self._state.flows.draft(self._duplicates.unstored(flows))

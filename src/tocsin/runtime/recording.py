@@ -77,7 +77,7 @@ def detect_into(
             _move_horizon(history, stories, draft.commit(), own)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection)
-        state.flows.compact()
+        state.compact()
         state.expire()
     return detection
 

@@ -23,6 +23,7 @@ from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.sampling import at_rate
 from tocsin.state.checkpoint import Piece, Tables
 from tocsin.state.directory import State
+from tocsin.state.events import EventDraft
 
 _BATCH_ROWS = 1 << 17
 _RESERVE_BYTES, _RESERVE_SHARE = 500e6, 0.1  # Of the disk, the lesser: kept free of flows.
@@ -42,6 +43,7 @@ class Intake:
         self._duplicates = Duplicates(state)
         self._gathered: list[Batch] = []
         self._flows: list[pl.DataFrame] = []
+        self._events = EventDraft(state.events)
         self._unsaved_records = 0
 
     @property
@@ -77,9 +79,11 @@ class Intake:
             state.notes.put("clock", (now := self.clock.now) and now.isoformat())
             if has_room and state.retention.gigabytes:
                 state.flows.add(self._duplicates.unstored(flows))
+                self._events.commit()
         self._health.count("unstored_flows_total", 0 if has_room else flows.height)
         self._health.report("flows", None if has_room else "The disk is too full to keep flows.")
         self.history.clear()
+        self._events.clear()
         self._flows, self._unsaved_records = [], 0
 
     def summarise(self, batch: Batch) -> Tables:
@@ -103,6 +107,7 @@ class Intake:
             thinned = self.thinner.thinned(batch.flows, is_final=True)
             self._health.count("thinned_flows_total", thinned.left_out)
             self._flows += [thinned.whole, thinned.sample]
+            self._events.add(batch.events)
             self.history.unsaved += self._summarised(batch, thinned)
             kept = replace(batch, flows=thinned.whole.vstack(thinned.sample))
             self.history.unsaved_fingerprints.append(fingerprints(kept))

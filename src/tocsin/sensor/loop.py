@@ -216,7 +216,7 @@ class Sensor:
         with self._health.guarding("upkeep"):
             self._state.expire()
             self._stories.close_quiet(self._now())
-            self._state.flows.compact()
+            self._state.compact()
 
     def _publish(self, running: bool) -> None:
         self._health.take_in(self._tally_so_far())

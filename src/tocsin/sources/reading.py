@@ -65,6 +65,7 @@ def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
         if isinstance(layout, Layout):
             tables[layout] = _gather_labels(tables[layout], labels, reading)
     repeats, merger = Repeats(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
+    carried = [] if reading.flows_only else opened.carried
     for origin, known in enumerate(formats):
         if isinstance(known, Layout):
             batches = _read_tables(tables[known], opened, reading)
@@ -72,13 +73,13 @@ def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
             batches = _read_streams(known, opened.streams[known], reading)
         for batch in batches:
             if len(formats) > 1:
-                flows = repeats.new_flows(
-                    batch.flows.with_columns(origin=pl.lit(origin, pl.UInt32))
+                marked = batch.flows.with_columns(origin=pl.lit(origin, pl.UInt32))
+                batch = replace(
+                    batch, flows=labels.attach(repeats.new_flows(marked).drop("origin"))
                 )
-                batch = merger.hold(
-                    Batch(labels.attach(flows.drop("origin")), batch.events), origin
-                )
-            yield batch
+            yield merger.hold(batch, origin) if len(formats) + len(carried) > 1 else batch
+    for origin, events in enumerate(carried, len(formats)):
+        yield from (merger.hold(batch, origin) for batch in events())
     yield from merger.release()
 
 

@@ -5,6 +5,7 @@ from functools import cache
 
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
+from tocsin.sources.carried import Carried, carried_by
 from tocsin.sources.format import SHORT_HEAD_BYTES, Format, Reading, Stream
 from tocsin.sources.inputs import Inputs, each_input
 from tocsin.sources.opening.streams import Opening
@@ -48,6 +49,7 @@ class Opened:
     inputs: list[Given] = field(default_factory=list)
     streams: dict[Format, list[Stream]] = field(default_factory=dict)
     tables: dict[Layout, list[Table]] = field(default_factory=dict)
+    carried: list[Carried] = field(default_factory=list)  # Events that go with frames of flows.
     _kept_bytes: int = 0
 
     @property
@@ -103,6 +105,7 @@ def open_inputs(inputs: Inputs | Opened, reading: Reading) -> Opened:
     opening, opened = Opening(reading), Opened()
     for item in each_input(inputs):
         opened.inputs.append(Given())
+        opened.carried += filter(None, [carried_by(item)])
         for stream in opening.streams(item):
             if not (opened.add(stream, ours, reading) or opened.add(stream, others(), reading)):
                 opened.add_stray(stream)

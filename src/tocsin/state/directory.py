@@ -1,5 +1,6 @@
 """Opening a state directory."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from tocsin.errors import TocsinError
 from tocsin.files import DATABASE, LOCK, WRITER
 from tocsin.state.checkpoint import Checkpoint
 from tocsin.state.database import Database
+from tocsin.state.events import Events
 from tocsin.state.exceptions import Exceptions
 from tocsin.state.flows import Flows
 from tocsin.state.incidents import Incidents
@@ -28,8 +30,8 @@ from tocsin.state.verdicts import Verdicts
 class Retention:
     """Age counts from when a thing was stored, so that old captures can be studied too."""
 
-    days: float = 30  # Of flows, of runs, and of closed incidents without a verdict.
-    gigabytes: float = 10  # Of flows. The oldest go first.
+    days: float = 30  # Of flows, events and runs, and of closed incidents without a verdict.
+    gigabytes: float = 10  # Of flows and events. The oldest go first.
 
     def __post_init__(self) -> None:
         if not (self.days > 0 and self.gigabytes >= 0):
@@ -66,6 +68,7 @@ class State:
         self.runs = Runs(self.database)
         self.checkpoint = Checkpoint(self.database)
         self.flows = Flows(self.database, self.path / "flows")
+        self.events = Events(self.database, self.path / "events")
         self.models = Models(self.database, self.path / "models")
 
     @staticmethod
@@ -107,9 +110,26 @@ class State:
         """Delete what is past retention. For the writer."""
         retention = self.retention
         before = retention.cutoff
-        self.flows.expire(before, retention.gigabytes * 1e9)
+        no_room_before = self._no_room_before(retention.gigabytes * 1e9)
+        self.flows.expire(max(before, no_room_before))
+        self.events.expire(max(before, no_room_before))
         self.incidents.expire(before)
         self.runs.expire(before)
+
+    def compact(self) -> None:
+        """Merge small files. For the writer."""
+        self.flows.compact()
+        self.events.compact()
+
+    def _no_room_before(self, max_bytes: float) -> float:
+        """The flows and events that were stored from this time on fit in so many bytes."""
+        sizes = [(it.stored, it.bytes) for it in self.flows.segments()]
+        sizes += [(it.stored, it.bytes) for it in self.events.segments()]
+        total = 0
+        for stored, size in sorted(sizes, reverse=True):
+            if (total := total + size) > max_bytes:
+                return math.nextafter(stored, math.inf)
+        return 0
 
     def close(self) -> None:
         self.database.close()

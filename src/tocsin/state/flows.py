@@ -16,11 +16,12 @@ from pathlib import Path
 
 import polars as pl
 
-from tocsin.records.address import Prefix, literal, parse_networks, to_number, within
+from tocsin.records.address import Prefix, parse_networks, within
 from tocsin.records.flow import FLOW, end
 from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
 from tocsin.state.database import Database, StorageError
+from tocsin.state.places import near, place
 from tocsin.state.shelf import Shelf
 
 SEGMENT_FLOWS = 250_000
@@ -28,7 +29,6 @@ _ROW_GROUP = 16_384
 _MERGED_AT_ONCE = 8
 _SEARCHED_AT_ONCE = 8
 IDENTITY = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
-_ABOVE_IPV4 = 1 << 48
 _is_original = pl.col("under_source")
 ANY_TRAFFIC = Selector()
 ALL_COLUMNS = tuple(FLOW.schema)
@@ -71,7 +71,11 @@ class Flows:
         `columns` must include those of `IDENTITY`. With few, scattered flows are found faster.
         """
         networks, hostless = _narrower_side(selector), replace(selector, sources=(), targets=())
-        rough = [_near(networks), hostless.flows(), *_during(since, until)]
+        rough = [
+            near(networks) if networks else _is_original,
+            hostless.flows(),
+            *_during(since, until),
+        ]
         rough += [] if where is None else [where]
         exact = selector.flows()
         if networks:  # A flow within them is listed there twice.
@@ -154,12 +158,8 @@ class Flows:
                     self._delete(merged)
         self._sweep()
 
-    def expire(self, before: float, most_bytes: float) -> None:
-        total, old = 0, []
-        for segment in sorted(self.segments(), key=lambda segment: -segment.stored):
-            total += segment.bytes
-            if segment.stored < before or total > most_bytes:
-                old.append(segment)
+    def expire(self, before: float) -> None:
+        old = [segment for segment in self.segments() if segment.stored < before]
         with self._database.transaction():
             self._delete(old)
         self._sweep()
@@ -211,7 +211,7 @@ class Flows:
 def _listed(flows: pl.DataFrame) -> pl.DataFrame:
     """Only the places are sorted: a gather moves the wide rows three times as fast as a sort."""
     listings = pl.concat(
-        flows.select(place=_place(pl.col(side)), under_source=side == "src_ip").with_row_index()
+        flows.select(place=place(pl.col(side)), under_source=side == "src_ip").with_row_index()
         for side in ("src_ip", "dst_ip")
     ).sort("place", maintain_order=True)
     return flows[listings["index"]].hstack(listings.drop("index"))
@@ -229,20 +229,3 @@ def _during(since: datetime | None, until: datetime | None) -> list[pl.Expr]:
 def _narrower_side(selector: Selector) -> list[Prefix]:
     sides = [[ip_network(n) for n in side] for side in (selector.sources, selector.targets) if side]
     return min(sides, key=lambda side: sum(n.num_addresses for n in side), default=[])
-
-
-def _near(networks: list[Prefix]) -> pl.Expr:
-    """The listings under these hosts and between them, in terms that let row groups be skipped."""
-    if not networks:
-        return _is_original
-    bounds = [to_number(network[edge]) for network in networks for edge in (0, -1)]
-    least, most = _place(literal(min(bounds))), _place(literal(max(bounds)))
-    places = pl.select(least=least, most=most).row(0)
-    return pl.col("place").is_between(*places)
-
-
-def _place(address: pl.Expr) -> pl.Expr:
-    """64 bits in the order of the addresses, since Parquet keeps no statistics of 128."""
-    network = (address // literal(1 << 64)).cast(pl.UInt64).clip(_ABOVE_IPV4)
-    host = address.cast(pl.UInt64, wrap_numerical=True)
-    return pl.when(address < literal(_ABOVE_IPV4)).then(host).otherwise(network)

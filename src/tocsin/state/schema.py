@@ -132,6 +132,13 @@ CREATE TABLE fingerprints (
 CREATE INDEX fingerprints_by_piece ON fingerprints (piece)
 """
 
+_EVENTS = """
+CREATE TABLE event_segments (
+    file TEXT PRIMARY KEY, type TEXT NOT NULL, first REAL NOT NULL, last REAL NOT NULL,
+    events INTEGER NOT NULL, bytes INTEGER NOT NULL, stored REAL NOT NULL
+)
+"""
+
 
 def _create(database: Database) -> None:
     for statement in _FIRST_TABLES.split(";"):
@@ -139,7 +146,7 @@ def _create(database: Database) -> None:
 
 
 def _to_version_2(database: Database) -> None:
-    for statement in (*_DELIVERIES.split(";"), *_STORIES.split(";")):
+    for statement in (*_DELIVERIES.split(";"), *_STORIES.split(";"), _EVENTS):
         database.rows(statement)
     # Version 1 did not note what a verdict was given for, so it is taken to be what there is now.
     stories = StoryTable(database)

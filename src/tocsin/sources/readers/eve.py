@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from tocsin.records.events.dns import QUERY_TYPES, RESPONSE_CODES
+from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, TcpFlag
 from tocsin.sources import derived
@@ -20,12 +20,6 @@ _END_REASONS = {"timeout": "idle", "forced": "evicted", "shutdown": "end_of_inpu
 _GROUPS = ("CNAME", "A", "AAAA", "NS", "MX", "PTR", "TXT", "NULL")  # Those whose data is text.
 _GROUPED = pl.Struct(dict.fromkeys(_GROUPS, pl.List(pl.String)))
 _RESOURCES = pl.List(pl.Struct(dict.fromkeys(("rrname", "rrtype", "rdata"), pl.String())))
-
-
-def _numbered(names: dict[str, int], word: str) -> int | None:
-    """Suricata writes the number of a type or code that it has no name for."""
-    number = int(word) if re.fullmatch("[0-9]{1,5}", word) else names.get(word.upper())
-    return number if number is None or number <= 0xFFFF else None
 
 
 def _hexadecimal(word: str) -> int | None:
@@ -109,7 +103,7 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
         answers=pl.coalesce(data, grouped, pl.concat_list("resource")).list.drop_nulls(),
     ).drop_nulls("name")
     types = values.translate(
-        messages["query_type"], lambda word: _numbered(QUERY_TYPES, word), pl.UInt16()
+        messages["query_type"], DNS.column("query_type").number_of, pl.UInt16()
     )
     return messages.with_columns(types).with_columns(derived.answer_bytes())
 
@@ -174,9 +168,7 @@ LAYOUT = Layout(
         "query": Field(values.TEXT, "dns/rrname"),
         "query_type": Field(values.TEXT, "dns/rrtype"),
         "response_code": Field(
-            values.words(
-                lambda word: _numbered(RESPONSE_CODES, word), pl.UInt16(), may_be_null=True
-            ),
+            values.words(DNS.column("response_code").number_of, pl.UInt16(), may_be_null=True),
             "dns/rcode",
         ),
         "questions": Field(values.nested(_RESOURCES), "dns/queries"),

@@ -16,7 +16,7 @@ from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Field, Layout, Records
 from tocsin.sources.tabular.times import DATE
 
-_KINDS = {
+KINDS = {
     TIME: DATE,
     ADDRESS: values.ADDRESS,
     PROTOCOL: values.PROTOCOL,
@@ -30,7 +30,7 @@ _KINDS = {
     pl.UInt8(): values.BYTE,
     pl.Boolean(): values.BOOLEAN,
 }
-_FIELDS = {name: Field(_KINDS.get(dtype, values.TEXT), name) for name, dtype in FLOW.schema.items()}
+_FIELDS = {name: Field(KINDS.get(dtype, values.TEXT), name) for name, dtype in FLOW.schema.items()}
 _TEXTS = [name for name, field in _FIELDS.items() if field.kind is values.TEXT]
 
 # A firewall logs what it did, in place of a state. That it let a flow pass says nothing more.

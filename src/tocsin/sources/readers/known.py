@@ -1,12 +1,14 @@
 """The formats that Tocsin reads, and those that other packages add."""
 
 from tocsin.plugins import load_plugins
+from tocsin.records.events.known import event_types
 from tocsin.sources.format import Format
 from tocsin.sources.readers import (
     argus,
     captures,
     cicflowmeter,
     eve,
+    event_tables,
     exports,
     flow_tables,
     nfdump,
@@ -31,6 +33,7 @@ def rank(known: Format | Layout) -> tuple[int, str]:
 
 
 def plugged_in() -> tuple[tuple[Format, ...], tuple[Layout, ...]]:
-    found = load_plugins("tocsin.sources")
+    """With the tables of events, whose types a package may add to."""
+    found = [*load_plugins("tocsin.sources"), *map(event_tables.layout_of, event_types().values())]
     layouts = tuple(source for source in found if isinstance(source, Layout))
     return tuple(source for source in found if source not in layouts), layouts
