@@ -2,21 +2,25 @@
 
 import polars as pl
 
-from tocsin.detectors.tracing import Trace
+from tocsin.detectors.tracing import Trace, into_stories
 from tocsin.features.site import Site
 from tocsin.records.address import to_text
+from tocsin.verdict.scorecard import LOG_ODDS
 
-_MOST_TARGETS_APART = 3  # An outsider with more is working through the network, not one host.
-_MOST_SOURCES_APART = 10  # More hosts at home doing one thing are one outbreak, or one product.
+_MAX_TARGETS_APART = 3  # An outsider with more is working through the network, not one host.
+_MAX_SOURCES_APART = 10  # More hosts at home doing one thing are one outbreak, or one product.
 
 SUBJECT = ("teller", "about_host", "about_port")
 
 
-def with_subject(suspects: pl.DataFrame, site: Site) -> pl.DataFrame:
-    """Add the SUBJECT columns to rows of `src_ip`, `dst_ip` and `port`, the last two nullable."""
-    at_home = site.home.holds("src_ip")
-    crowd = pl.col("src_ip").filter(at_home).n_unique().over("port") > _MOST_SOURCES_APART
-    aimed = pl.col("dst_ip").n_unique().over("src_ip") <= _MOST_TARGETS_APART
+def with_subject(suspects: pl.DataFrame, site: Site, inbound: str | None = None) -> pl.DataFrame:
+    """Add the SUBJECT columns to rows of `src_ip`, `dst_ip` and `port`, the last two nullable.
+
+    `inbound` names a column that says which rows are the outsiders'. Otherwise the source does.
+    """
+    at_home = ~pl.col(inbound) if inbound else site.home.holds("src_ip")
+    crowd = pl.col("src_ip").filter(at_home).n_unique().over("port") > _MAX_SOURCES_APART
+    aimed = pl.col("dst_ip").n_unique().over("src_ip") <= _MAX_TARGETS_APART
     return suspects.with_columns(
         teller=pl.when(~at_home)
         .then(pl.lit("outsiders"))
@@ -28,9 +32,28 @@ def with_subject(suspects: pl.DataFrame, site: Site) -> pl.DataFrame:
     )
 
 
+def folded_stories(scored: pl.DataFrame, site: Site) -> pl.DataFrame:
+    """Number the stories of scored rows that say whether they are `inbound`.
+
+    Where some sources of a story are `medium`, the others become a story of their own, so that
+    neither takes the other's verdict.
+    """
+    stories, story = into_stories(with_subject(scored, site, "inbound"), SUBJECT), pl.col("story")
+    is_medium = pl.col(LOG_ODDS).max() >= 0
+    is_lesser = is_medium.over("story") & ~is_medium.over("story", "src_ip")
+    return stories.with_columns(
+        story=2 * story + is_lesser,
+        teller=pl.when(is_lesser).then("other " + pl.col("teller")).otherwise("teller"),
+    )
+
+
+def are_outsiders(teller: str) -> bool:
+    return teller.endswith("outsiders")
+
+
 def accused(traced: Trace, teller: str) -> str:
     """The start of a summary."""
-    return f"{traced.sources}, from outside," if teller == "outsiders" else str(traced.sources)
+    return f"{traced.sources}, from outside," if are_outsiders(teller) else str(traced.sources)
 
 
 def subjects(stories: pl.DataFrame) -> dict[int, tuple[str, str]]:

@@ -13,7 +13,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Amended, Shard, Store, Summary
 from tocsin.records.address import ADDRESS, to_text
 from tocsin.records.explanation import Subject, Verdict
-from tocsin.records.finding import Finding
+from tocsin.records.finding import Finding, Severity
 from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM, Scorecard
 
 MAX_SUBJECTS = 3  # That `explain` shows for each detector.
@@ -46,7 +46,10 @@ class ScoredDetector(Detector):
         return is_host(host)
 
     def scored(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return self.scorecard.scored(self.measure(suspects, site, store), site.tuning)
+        measured = self.measure(suspects, site, store)
+        if not measured.width:  # No suspect turned out to be a subject.
+            return pl.DataFrame(schema={LOG_ODDS: pl.Float64})
+        return self.scorecard.scored(measured, site.tuning)
 
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterable[Finding]:
         if suspects.is_empty():
@@ -95,6 +98,17 @@ class ScoredDetector(Detector):
             bias=card.weights(site.tuning)[f"{card.name}.bias"],
             evidence=card.reasons(row, site.tuning),
         )
+
+
+def worst(scored: pl.DataFrame, *order: str) -> dict[str, Any]:
+    """The row with the highest score. The columns of `order` break ties, lowest first."""
+    return scored.sort(-pl.col(LOG_ODDS), *order).row(0, named=True)
+
+
+def raised_if(is_grave: bool, verdict: dict[str, Any]) -> dict[str, Any]:
+    """A `medium` verdict becomes `high` if the harm is large. The odds stay as they are."""
+    is_raised = is_grave and verdict["severity"] == Severity.MEDIUM
+    return verdict | {"severity": Severity.HIGH} if is_raised else verdict
 
 
 def _rows_of(host: int, store: Store) -> Store:

@@ -15,6 +15,7 @@ from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
 from tocsin.records.finding import MOST_HOSTS_LISTED, Chart, Finding, Hosts
+from tocsin.records.flow import TcpFlag
 from tocsin.records.selector import WITH_PORTS, Selector
 from tocsin.records.wording import listed, probe_style, service
 
@@ -26,6 +27,7 @@ _TOTALS = merges(
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
+_SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
 SPAN = {"since": LEAST, "until": MOST}  # How the first and last minutes of suspects merge.
 
@@ -63,8 +65,11 @@ class Trace:
     def probe_style(self) -> str:
         """For a story that has `probe_flags`."""
         totals = self.totals
-        are_lone_openings = totals["src_packets"] == totals["flows"] and not totals["midstream"]
-        return probe_style(totals["probe_flags"], are_lone_openings)
+        flags = totals["probe_flags"]
+        # An ACK can also be the end of a handshake, but only of one that was answered.
+        were_unanswered = flags == _SYN_ACK and totals["failed"] == totals["flows"]
+        are_openings = were_unanswered or totals["src_packets"] == totals["flows"]
+        return probe_style(flags, are_openings and not totals["midstream"])
 
     def port_names(self) -> str:
         """`TCP port 22 (SSH), ICMP and 2 more`."""

@@ -1,4 +1,4 @@
-"""Probes that pass for replies, so that the flow has its two sides the wrong way round.
+"""Direction correction: probes that pass for replies, so that their flows are back to front.
 
 A SYN-ACK, or an ACK from port 80, looks like a server's. One such flow cannot be told from a reply.
 Many between two hosts can: no client calls from the ports of services, or on hundreds of ports.
@@ -20,7 +20,7 @@ from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 
-_LEAST_TO_SERVICES, _LEAST_SENDER_PORTS = 15, 150
+_MIN_TO_SERVICES, _MIN_SENDER_PORTS = 15, 150
 _PAIR = ["sender", "target"]
 _SIDES = [name.removeprefix("src_") for name in FLOW.schema if name.startswith("src_")]
 _TURNED = {
@@ -76,7 +76,7 @@ DISGUISES = (_PROBES, _PRESSURE_CHANGES)
 
 
 def with_probes_turned(store: Store) -> Store:
-    """The same summaries, with the sender of such probes as their source. Twice is as once."""
+    """The same summaries, with the sender of such probes as their source. Idempotent."""
     pairs = gather(store, _probing_pairs)
     return store if pairs.is_empty() else Amended(store, partial(_turned_rows, pairs))
 
@@ -84,8 +84,7 @@ def with_probes_turned(store: Store) -> Store:
 def _probing_pairs(shard: Shard) -> pl.LazyFrame:
     pairs = shard.unmerged(_PRESSURE_CHANGES).group_by(_PAIR)
     return pairs.agg(pl.sum("to_services"), pl.n_unique("sender_port")).filter(
-        (pl.col("to_services") >= _LEAST_TO_SERVICES)
-        | (pl.col("sender_port") >= _LEAST_SENDER_PORTS)
+        (pl.col("to_services") >= _MIN_TO_SERVICES) | (pl.col("sender_port") >= _MIN_SENDER_PORTS)
     )
 
 

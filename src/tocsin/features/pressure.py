@@ -1,4 +1,4 @@
-"""The futile traffic that each target receives in each minute.
+"""The unanswered or empty traffic that each target receives in each minute.
 
 Pressure counts flows that lead to no conversation. A flow that goes on counts as more than one,
 by its rate, since one record may stand for an hour.
@@ -22,18 +22,16 @@ from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.flow import TcpFlag
 
-_TCP_RETRIES, _LEAST_STREAM = 6, 500  # Packets.
+_TCP_RETRIES, _MIN_STREAM = 6, 500  # Packets.
 # What one packet a second weighs. Media streams are fast and one-way; pings never are, nor are
 # datagrams to a service's port.
 _DATAGRAM, _REPLY, _TO_SERVICE, _PING = 0.5, 0.05, 5.0, 12.5
 # Large replies from these count one by one. Others weigh by size, but it takes many reflectors.
 _AMPLIFIER_PORTS = (17, 19, 53, 111, 123, 389, 1900, 3702, 11211)
-_BYTES_PER_UNIT, _MOST_PER_REFLECTOR = 300, 25
+_BYTES_PER_UNIT, _MAX_PER_REFLECTOR = 300, 25
 _QUIC_PORT, _QUIC_ACK_BYTES = 443, (50, 120)
 _FASTEST_TUNNEL = 200  # Pings a second, unless their echoes carry something else.
-# Traps, logs, flow exports, metrics and a network's broadcasts are never answered.
-_ONE_WAY_PORTS = (138, 162, 514, 2055, 4739, 6343, 8125, 9995, 12201, 17500, 57621)
-_MOST_PER_SAMPLE, _LARGE_REPLY = 10, 400
+_MAX_PER_SAMPLE, _LARGE_REPLY = 10, 400
 
 # `by_silence` marks flows that count only because no reply was seen.
 _KEYS = ("target", "protocol", "unasked", "by_silence", "minute")
@@ -61,8 +59,7 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
     futile = pl.col("hollow") | (is_icmp & ~is_tunnel)
     # After a handshake, silence is the sensor's: it does not see the other direction.
     was_answered = _unasked | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
-    needs_no_answer = (is_tcp & was_answered) | (is_udp & pl.col("dst_port").is_in(_ONE_WAY_PORTS))
-    excused = futile | pl.col("empty") | is_tunnel | needs_no_answer.fill_null(False)
+    excused = futile | pl.col("empty") | is_tunnel | (is_tcp & was_answered).fill_null(False)
     return flows.with_columns(
         protocol=family,
         target=senders("dst_ip", "src_ip"),
@@ -76,7 +73,7 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _weight() -> pl.Expr:
     rate, minutes = _sent / _seconds.clip(1), (_seconds / 60).clip(1)
-    amplified = (_size / _BYTES_PER_UNIT).clip(0, _MOST_PER_REFLECTOR)
+    amplified = (_size / _BYTES_PER_UNIT).clip(0, _MAX_PER_REFLECTOR)
     port = pl.col("dst_port")
     is_aimed_at_service = is_udp & (port < 1024) & (port != _QUIC_PORT)
     # Fragments show no port.
@@ -98,7 +95,7 @@ def _weight() -> pl.Expr:
         .then(pl.max_horizontal(_sent / minutes, amplified))
         .when("is_reply")
         .then(pl.max_horizontal(rate * _REPLY, amplified))
-        .when(is_aimed_at_service & (_sent >= _LEAST_STREAM))
+        .when(is_aimed_at_service & (_sent >= _MIN_STREAM))
         .then(rate * _TO_SERVICE)
         .otherwise(rate * pl.when(_unasked | is_quic_acks).then(_REPLY).otherwise(_DATAGRAM))
     )
@@ -114,7 +111,7 @@ def _weighed(flows: pl.LazyFrame) -> pl.LazyFrame:
     weight = pl.col("weight")
     return flows.with_columns(weight=_weight()).with_columns(
         minute=minute_of(pl.col("start")),
-        pressure=pl.when(_sampled).then(weight.clip(0, _MOST_PER_SAMPLE)).otherwise(weight),
+        pressure=pl.when(_sampled).then(weight.clip(0, _MAX_PER_SAMPLE)).otherwise(weight),
     )
 
 

@@ -43,13 +43,13 @@ def listed(items: Sequence[str], most: int = 3, total: int | None = None) -> str
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def probe_style(flags: int, are_lone_openings: bool) -> str:
+def probe_style(flags: int, are_openings: bool) -> str:
     """`SYN`, `FIN+PSH+URG` or `no flags`. Whatever follows a SYN is the stack's own reaction.
 
-    `are_lone_openings` says that each probe was one packet with SYN set.
+    `are_openings` says that every packet had SYN set.
     """
     if flags & TcpFlag.SYN:
-        return "SYN-ACK" if flags & TcpFlag.ACK and are_lone_openings else "SYN"
+        return "SYN-ACK" if flags & TcpFlag.ACK and are_openings else "SYN"
     return "+".join(str(flag.name) for flag in TcpFlag if flags & flag) or "no flags"
 
 

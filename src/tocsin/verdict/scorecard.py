@@ -1,7 +1,7 @@
 """An additive model of log-odds: each signal that holds adds its weight."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +25,32 @@ def log_ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
     return ramp(value.cast(pl.Float64).log(), math.log(start), math.log(full))
 
 
+def reaching(multiple: pl.Expr) -> pl.Expr:
+    """The level of a count that is this multiple of its minimum.
+
+    With a weight of 9 and a bias of -8, it is `low` at 3/4 and `medium` at 1, and stops at +1.
+    """
+    return ramp(multiple, 0, 9 / 8)
+
+
+def exceeding(multiple: pl.Expr) -> pl.Expr:
+    """Goes on from twice the minimum for eight doublings, so that size can outweigh trust."""
+    return log_ramp(multiple, 2, 512)
+
+
 @dataclass(frozen=True, eq=False)
 class Signal:
     """A named reason to suspect a subject or, with a negative weight, to trust it."""
 
     name: str
     prior: float  # Its weight before any fitting, in log-odds. Fitting keeps the sign.
-    level: pl.Expr  # Of measurements: true or false, or from 0 to 1. Null adds nothing.
+    # Of measurements, and perhaps of options: true or false, or from 0 to 1. Null adds nothing.
+    level: pl.Expr | Callable[[Tuning], pl.Expr]
     sentence: str  # The reason in plain words. It may name measurements: "{calls:,} calls".
+
+    def level_for(self, tuning: Tuning) -> pl.Expr:
+        level = self.level if isinstance(self.level, pl.Expr) else self.level(tuning)
+        return level.cast(pl.Float64).fill_nan(0).fill_null(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +71,7 @@ class Scorecard:
 
     def scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
         """Add each signal's level, in a column with its weight's name, and the `log_odds`."""
-        levels = {
-            f"{self.name}.{it.name}": it.level.cast(pl.Float64).fill_nan(0).fill_null(0)
-            for it in self.signals
-        }
+        levels = {f"{self.name}.{it.name}": it.level_for(tuning) for it in self.signals}
         weights = self.weights(tuning)
         total = pl.sum_horizontal(pl.col(name) * weights[name] for name in levels)
         # Rounded, so that the order of a sum cannot decide a verdict.

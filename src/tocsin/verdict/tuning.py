@@ -41,6 +41,10 @@ class Tuning:
             return 1
         return self.options.get(option.name, option.default)
 
+    def first_cut(self, minimum: Option) -> int:
+        """The count from which a screen passes what `reaching` could make `low`."""
+        return max(int(0.75 * self[minimum]), 1) if self.has_first_cut else 1
+
     def known(self, name: str) -> list[Any]:
         """A list of `knowledge.toml`, such as `vendor_domains`, with the user's additions."""
         return [*shipped("knowledge.toml")[name], *self.knowledge.get(name, ())]
