@@ -1,25 +1,32 @@
 """ARP spoofing: a network card that claims another host's address."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import Detector, closest, is_host, strength
+from tocsin.detectors.scored import ScoredDetector, worst
 from tocsin.features.home import is_group
 from tocsin.features.messages import ARP_MESSAGES
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, Store, gather
-from tocsin.records.address import to_text
-from tocsin.records.finding import Chart, Evidence, Finding, Hosts, Severity
+from tocsin.records.address import literal, to_text
+from tocsin.records.finding import Chart, Evidence, Finding, Hosts
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, listed
+from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp
+from tocsin.verdict.tuning import Option, Tuning
 
-_LEAST_PUSHED = 5  # Fewer may be a failover, or replies whose requests the sensor missed.
-_LEAST_INSISTENT = 10  # Replies to one host in a minute. Nobody asks so often, even unseen.
-_LEAST_REPEATS = 4  # Requests to a live host in a minute. One that is answered stops asking.
-_FAILOVER_COUNT, _FAILOVER_SECONDS = 30, 10  # A standby that takes over announces less than this.
+MIN_PUSHED = Option(
+    "arp_spoofing.min_pushed",
+    5,
+    "Unsolicited claims in a day. Fewer may be replies whose requests the sensor missed.",
+)
+
+_MIN_INSISTENT = 10  # Replies to one host in a minute. Nobody asks so often, even unseen.
+_MIN_REPEATS = 4  # Requests to a live host in a minute. One that is answered stops asking.
 _CONTEST_MINUTES = 5  # A lease passes from one card to the next more slowly than this.
-_MOST_CARDS_APART = 10  # More forgers in a day are one, making up hardware addresses.
+_MAX_CARDS_APART = 10  # More forgers in a day are one, making up hardware addresses.
 
 _CARD_DAY = ("sender_mac", "day")
 _CLAIM = (*_CARD_DAY, "sender_ip")
@@ -28,17 +35,49 @@ _address, _card, _count = pl.col("sender_ip"), pl.col("sender_mac"), pl.col("cou
 _target, _is_reply = pl.col("target_ip"), pl.col("is_reply")
 _is_announcement = _address == _target
 
+_only_announces, _addresses = pl.col("only_announces"), pl.col("addresses")
+_goes_on = pl.max_horizontal(ramp(_pushed, 20, 30), ramp(pl.col("seconds"), 5, 10))
 
-class ArpSpoofing(Detector):
+ARP_SPOOFING = Scorecard(
+    "arp_spoofing",
+    -2.5,
+    (
+        Signal(
+            "unsolicited",
+            3,
+            lambda tuning: ramp(_pushed / tuning[MIN_PUSHED], 0, 1.2),
+            "nobody asked for {pushed:,} of its claims to another address",
+        ),
+        Signal("keeps_on", 4, log_ramp(_pushed, 10, 2_560), "it keeps on, as a poisoner must"),
+        Signal(
+            "contested",
+            2.5,
+            pl.col("contested") & pl.col("src_ip").is_not_null() & ~_only_announces,
+            "another card holds that address, and this one has its own",
+        ),
+        Signal(
+            "defends",
+            -7,
+            _only_announces & (_addresses == 1),
+            "it only announces its one address, as a victim does in defence",
+        ),
+        Signal(
+            "failover",
+            -4.5,
+            (1 - _goes_on * ramp(_pushed, 5, 10)) * (_only_announces & (_addresses > 1)),
+            "it only announced the address for a moment, as a standby does when it takes over",
+        ),
+    ),
+)
+
+
+class ArpSpoofing(ScoredDetector):
     name = "arp_spoofing"
     reads = (ARP_MESSAGES,)
+    scorecard = ARP_SPOOFING
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_arp else "the input has no ARP messages"
-
-    def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        claims = self.screen(shard, site).filter(is_host(host, "sender_ip"))
-        return closest(claims, {"network cards that claim its address": (_card.n_unique(), 2)})
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         """Every card's claims to every address, by day, and whether a rival claimed it too."""
@@ -60,11 +99,12 @@ class ArpSpoofing(Detector):
                 pl.min("first"),
                 pl.max("last", "contested"),
                 asked=_count.filter(~_is_reply).sum(),
-                insistent=(to_one_host & (_count >= _LEAST_INSISTENT)).any(),
+                insistent=(to_one_host & (_count >= _MIN_INSISTENT)).any(),
             )
         )
 
-    def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+    def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+        """A row for each card and day, with its `messages`, and its own address as `src_ip`."""
         # After a failover or a move to another access point, the former holder falls silent.
         overlap = pl.col("last").min() > pl.col("first").max()
         claims = suspects.with_columns(
@@ -74,11 +114,38 @@ class ArpSpoofing(Detector):
             pl.col("contested") | pl.col("insistent") | (pl.col("addresses") > 1)
         )
         if doubtful.is_empty():
-            return
-        forged = _forged(_pushed_claims(store, doubtful, claims), claims)
-        is_crowd = _card.n_unique().over("day") > _MOST_CARDS_APART
-        forger = pl.when(~is_crowd).then(_card)
-        yield from map(_finding, forged.with_columns(forger=forger).partition_by("forger", "day"))
+            return pl.DataFrame()
+        forged = _with_own_address(_pushed_claims(store, doubtful, claims), claims)
+        # One forger may make up a card for each message.
+        is_crowd = _card.n_unique().over("day", _address) > _MAX_CARDS_APART
+        return (
+            forged.with_columns(forger=pl.when(~is_crowd).then(_card), messages=pl.struct(pl.all()))
+            .group_by("forger", "day")
+            .agg(
+                "messages",
+                _pushed.sum(),
+                pl.max("contested", "addresses"),
+                src_ip=pl.min("own"),
+                claimed=_address.unique().sort(),
+                only_announces=_is_announcement.all(),
+                seconds=(pl.max("last") - pl.min("first")).dt.total_seconds(),
+            )
+        )
+
+    def describe(self, row: Mapping[str, Any]) -> str:
+        return f"claims to be {listed([to_text(address) for address in row['claimed']])}"
+
+    def concerns(self, host: int) -> pl.Expr:
+        return pl.col("messages").list.eval(pl.element().struct["own"] == literal(host)).list.any()
+
+    def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        forger = pl.col("forger")
+        is_crowd = forger.n_unique().over("day") > _MAX_CARDS_APART
+        for rows in scored.with_columns(pl.when(~is_crowd).then(forger)).partition_by(
+            "forger", "day"
+        ):
+            forged = rows.select("forger", "messages").explode("messages").unnest("messages")
+            yield _finding(forged, worst(rows, "src_ip", "pushed", "seconds"), site.tuning)
 
 
 def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
@@ -119,7 +186,7 @@ def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     mirrored = requests.select(*_CARD_DAY, sender_ip="target_ip", target_ip="sender_ip").unique()
     live = claims.select("day", target_ip="sender_ip")
     return (
-        requests.filter(_count >= _LEAST_REPEATS, pl.col("addresses") > 1)
+        requests.filter(_count >= _MIN_REPEATS, pl.col("addresses") > 1)
         .join(live, on=["day", "target_ip"], how="semi")
         .join(mirrored.with_columns(mirrored=True), on=[*_CLAIM, "target_ip"], how="left")
         .filter((pl.col("contested") & pl.col("shared")) | pl.col("mirrored"))
@@ -128,7 +195,7 @@ def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _forged(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
+def _with_own_address(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
     """The pushed claims that accuse their card, each with the card's `own` address, if known."""
     # A card's own address is one that it does not push, or that it asks from without a rival.
     by_claim = pushed.group_by(_CLAIM).agg(_pushed.sum(), in_replies=_is_reply.all())
@@ -141,15 +208,7 @@ def _forged(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
         .unique(_CARD_DAY, keep="first")
         .select(*_CARD_DAY, own="sender_ip")
     )
-    # A card that only announces its one address is the victim, defending it.
-    seconds = (pl.max("last") - pl.min("first")).dt.total_seconds()
-    goes_on = (_pushed.sum() >= _FAILOVER_COUNT) | (seconds >= _FAILOVER_SECONDS)
-    insists = goes_on & (_pushed.sum() >= 2 * _LEAST_PUSHED) & (pl.max("addresses") > 1)
-    return (
-        pushed.join(own, on=_CARD_DAY, how="left")
-        .filter(_address.ne_missing(pl.col("own")))
-        .filter(((~_is_announcement).any() | insists).over(_CARD_DAY))
-    )
+    return pushed.join(own, on=_CARD_DAY, how="left").filter(_address.ne_missing(pl.col("own")))
 
 
 def _ranked(forged: pl.DataFrame, column: str) -> list[str]:
@@ -166,19 +225,20 @@ def _forger(forged: pl.DataFrame, sources: Hosts) -> tuple[str, str]:
     return mac, f"The network card {mac}" + (f" of {sources}" if sources.count else "")
 
 
-def _finding(forged: pl.DataFrame) -> Finding:
+def _finding(forged: pl.DataFrame, row: Mapping[str, Any], tuning: Tuning) -> Finding:
     start, end, pushed, contested, addresses = forged.select(
         pl.min("first"), pl.max("last"), _pushed.sum(), pl.max("contested", "addresses")
     ).row(0)
     sources, claimed = Hosts.of(*_ranked(forged, "own")), _ranked(forged, "sender_ip")
     subject, forger = _forger(forged, sources)
-    sure = pushed >= _LEAST_PUSHED or (contested and sources.count > 0)
+    evidence = (
+        Evidence("addresses that the card claims", addresses, usual=1),
+        Evidence("another card claims the same", "yes" if contested else "not seen"),
+    )
     by_minute = forged.group_by("minute").agg(_pushed.sum()).sort("minute").head(400)
     return Finding(
         kind="arp_spoofing",
         subject=subject,
-        severity=Severity.MEDIUM if sure else Severity.LOW,
-        strength=strength(pushed, 1),
         start=start,
         end=end,
         sources=sources,
@@ -186,18 +246,15 @@ def _finding(forged: pl.DataFrame) -> Finding:
         flows=0,
         summary=f"{forger} claimed to be {listed(claimed)} in {counted(pushed, 'ARP message')} "
         "that nobody asked for.",
-        evidence=(
-            Evidence("addresses that the card claims", addresses, usual=1),
-            Evidence("another card claims the same", "yes" if contested else "not seen"),
-        ),
         techniques=("T1557.002",),
         selector=Selector(sources=Hosts.of(*claimed).complete, protocols=("arp",)),
         chart=Chart(
-            "Unasked claims in each minute",
+            "Unsolicited claims in each minute",
             "time",
             "claims",
             tuple((60.0 * minute, count) for minute, count in by_minute.rows()),
             "bars",
             bar_width=60,
         ),
+        **ARP_SPOOFING.verdict(row, tuning, *evidence),
     )

@@ -1,28 +1,26 @@
 """Every scorecard and option there is, for the settings file and the manual."""
 
 import sys
-from collections.abc import Iterable
 from typing import TypeVar
 
 from tocsin.detectors.behaviours import behaviours
-from tocsin.detectors.detector import Detector
-from tocsin.verdict.scorecard import LOW_FROM, Scorecard
+from tocsin.verdict.scorecard import Scorecard
 from tocsin.verdict.tuning import Option
 
 _Named = TypeVar("_Named", Scorecard, Option)
 
 
-def scorecards(detectors: Iterable[Detector] | None = None) -> dict[str, Scorecard]:
-    return _declared(Scorecard, behaviours() if detectors is None else detectors)
+def scorecards() -> dict[str, Scorecard]:
+    return _declared(Scorecard)
 
 
-def options(detectors: Iterable[Detector] | None = None) -> dict[str, Option]:
-    own = _declared(Option, behaviours() if detectors is None else detectors)
-    return {LOW_FROM.name: LOW_FROM, **own}
+def options() -> dict[str, Option]:
+    return _declared(Option)
 
 
-def _declared(sort: type[_Named], detectors: Iterable[Detector]) -> dict[str, _Named]:
-    """Those that a detector's class has, or that its module declares or imports."""
-    classes = [base for detector in detectors for base in type(detector).__mro__]
-    scopes = [scope for it in classes for scope in (it, sys.modules[it.__module__])]
-    return {it.name: it for scope in scopes for it in vars(scope).values() if isinstance(it, sort)}
+def _declared(sort: type[_Named]) -> dict[str, _Named]:
+    """Those that a module of this package, or of a plug-in's detector, declares or imports."""
+    modules = {type(detector).__module__ for detector in behaviours()}
+    modules |= {name for name in list(sys.modules) if name.startswith(f"{__package__}.")}
+    values = [value for name in sorted(modules) for value in vars(sys.modules[name]).values()]
+    return {value.name: value for value in values if isinstance(value, sort)}

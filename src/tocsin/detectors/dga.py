@@ -1,11 +1,12 @@
 """Generated domains: a host that works through made-up names, most of which nobody registered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from string import digits
+from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.lookups import (
     NO_QUERIES,
     RARE_CHARACTERS,
@@ -14,63 +15,126 @@ from tocsin.detectors.lookups import (
     facts_of,
     hourly_facts,
     named,
-    stories_of,
+    scored_stories,
     without_forwarders,
 )
+from tocsin.detectors.scored import ScoredDetector
 from tocsin.features.contacts import of_hosts
 from tocsin.features.messages import NO_SUCH_NAME, QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
-from tocsin.records.finding import Evidence, Finding, Severity
+from tocsin.records.finding import Evidence, Finding
 from tocsin.records.selector import Selector
 from tocsin.records.wording import counted, lasting
+from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp, reaching
+from tocsin.verdict.tuning import Option, Tuning
+
+MIN_RANDOM = Option("dga.min_random", 10, "Missing domains in an hour that look random.")
+MIN_RANDOM_DAILY = Option("dga.min_random_daily", 20, "The same, in a day.")
+MIN_MADE_UP = Option(
+    "dga.min_made_up", 25, "Missing domains of any look, or gibberish whatever the answers."
+)
 
 _HOUR, _DAY = ("src_ip", "day", "minute"), ("src_ip", "day")
-_LEAST_RANDOM = {_HOUR: 10, _DAY: 20}  # Missing domains that look drawn at random.
-# A day gives mail servers and file sharers time to meet dead domains, of which a third look random.
-_LEAST_RANDOM_SHARE = {_HOUR: 0.0, _DAY: 0.6}
-_LEAST_SHARE = 0.05  # Of all the host's domains. Whoever asks for thousands finds some dead.
-_LEAST_MADE_UP = 25  # Missing domains of any look, or gibberish, if half of all the host's.
 _REGISTRY_DOMAIN = r"^[^.]+\.([a-z]{2,3}\.)?[^.]+$"  # Not one that a cloud service hands out.
 
 _missing, _random, _gibberish = pl.col("missing"), pl.col("random"), pl.col("gibberish")
 _made_up, _domains = pl.col("made_up"), pl.col("domains")
+_is_day = pl.col("minute").is_null()
 
 
-class Dga(Detector):
+def _multiple(tuning: Tuning) -> pl.Expr:
+    min_random = pl.when(_is_day).then(tuning[MIN_RANDOM_DAILY]).otherwise(tuning[MIN_RANDOM])
+    return pl.max_horizontal(_random / min_random, _made_up / tuning[MIN_MADE_UP])
+
+
+DGA = Scorecard(
+    "dga",
+    -8,
+    (
+        Signal(
+            "made_up_domains",
+            9,
+            lambda tuning: reaching(_multiple(tuning)),
+            "{made_up:,} of its {domains:,} domains do not exist or look drawn at random",
+        ),
+        Signal(
+            "very_many",
+            4,
+            lambda tuning: log_ramp(_multiple(tuning), 2, 512),
+            "far more than typing errors and dead links",
+        ),
+        Signal(
+            "little_else",
+            2.5,
+            lambda tuning: ramp(_random / _domains, 0.5, 0.8) * ramp(_multiple(tuning), 0.5, 0.7),
+            "it asks for little but random names that nobody registered",
+        ),
+        Signal(
+            "dead_links",
+            -6,
+            pl.min_horizontal(
+                ramp(_random / _missing.clip(1), 0.55, 0.35), ramp(_made_up / _domains, 0.55, 0.35)
+            ),
+            "most of them look like words, and most of its other domains exist",
+        ),
+        Signal(
+            "few_among_many",
+            -6,
+            ramp(_made_up / _domains, 0.06, 0.03),
+            "whoever asks for so many domains finds some dead",
+        ),
+        Signal(
+            "a_days_dead",
+            -6,
+            ramp(pl.col("random_share"), 0.65, 0.45) * _is_day,
+            "a day gives mail servers and file sharers time to meet this many dead domains",
+        ),
+    ),
+)
+
+
+class Dga(ScoredDetector):
     name = "dga"
     reads = (QUERIES,)
+    scorecard = DGA
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_queries else NO_QUERIES
 
-    def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        measures = {
-            "missing domains in an hour that look random": (_random, _LEAST_RANDOM[_HOUR]),
-            "missing domains in an hour": (_missing, _LEAST_MADE_UP),
-        }
-        theirs = shard.derived(dns_queries).filter(is_host(host))
-        fates = _fates(theirs.join(_looks(shard), on="name"), _HOUR)
-        return closest(_tallies(fates, _HOUR), measures)
-
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        if (hosts := _likely_hosts(shard)).is_empty():
+        """A row for each hour, and for each day with no `minute`, with the facts of its `hours`."""
+        tuning = site.tuning
+        if (hosts := _likely_hosts(shard, tuning)).is_empty():
             return NO_SUSPECTS
         theirs = of_hosts(shard.derived(dns_queries), hosts)
         queries = theirs.join(shard.derived(_looks), on="name").collect().lazy()
         fates = _fates(queries, _HOUR).collect().lazy()
         hours = _tallies(fates, _HOUR)
-        days = _tallies(_fates(queries, _DAY), _DAY).filter(_is_generating(_DAY))
-        suspect_hours = pl.concat(
-            [hours.filter(_is_generating(_HOUR)), hours.join(days, on=_DAY, how="semi")]
-        ).unique(_HOUR)
         made_up = queries.join(fates.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
         examples = pl.col("domain").unique().sort().head(3)
         facts = made_up.group_by(_HOUR).agg(*hourly_facts("domain"), examples=examples)
-        return suspect_hours.join(facts, on=_HOUR)
+        told = hours.join(facts, on=_HOUR).select(*_HOUR, hours=pl.struct(pl.all()))
+        windows = (
+            tallies.join(told.group_by(window).agg("hours"), on=window)
+            for window, tallies in ((_HOUR, hours), (_DAY, _tallies(_fates(queries, _DAY), _DAY)))
+        )
+        return pl.concat(windows, how="diagonal").filter(
+            _multiple(tuning) >= 0.7 * tuning.has_first_cut
+        )
 
-    def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        return map(_finding, stories_of(without_forwarders(suspects, []), ["src_ip"]))
+    def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+        hours = suspects.select("hours").explode("hours").unnest("hours")
+        own = without_forwarders(hours, [])
+        days = suspects.filter(_is_day).join(own, on=_DAY, how="semi")
+        return days.vstack(suspects.join(own, on=_HOUR, how="semi"))
+
+    def describe(self, row: Mapping[str, Any]) -> str:
+        return f"the domains of {'a day' if row['minute'] is None else 'an hour'}"
+
+    def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        for row, hours in scored_stories(scored, ["src_ip"]):
+            yield _finding(row, hours, site.tuning)
 
 
 def _looks(shard: Shard) -> pl.LazyFrame:
@@ -79,10 +143,10 @@ def _looks(shard: Shard) -> pl.LazyFrame:
     Names under no public suffix are a search list's misses, or a browser's own probes.
     """
 
-    def is_rare(text: pl.Expr, least_length: int, share: float) -> pl.Expr:
+    def is_rare(text: pl.Expr, min_length: int, share: float) -> pl.Expr:
         length = text.str.len_chars()
         rare = text.str.count_matches(RARE_CHARACTERS)
-        return (length >= least_length) & (rare >= share * length)
+        return (length >= min_length) & (rare >= share * length)
 
     domain, label = pl.col("domain"), pl.col("label")
     word = label.str.strip_chars(digits)  # People put a number before or after a word.
@@ -99,20 +163,21 @@ def _looks(shard: Shard) -> pl.LazyFrame:
     return names.join(domains, on="domain")
 
 
-def _likely_hosts(shard: Shard) -> pl.Series:
+def _likely_hosts(shard: Shard, tuning: Tuning) -> pl.Series:
     """The hosts with enough missing domains, or with gibberish in a quarter of their queries."""
     queries, looks = shard.derived(dns_queries), shard.derived(_looks)
     failed = named(queries.filter(pl.col("nonexistent") > 0), looks).collect().lazy()
+    cuts = map(tuning.first_cut, (MIN_RANDOM, MIN_RANDOM_DAILY))
     missing = [
-        failed.group_by(window).agg(domains=pl.n_unique("domain")).filter(_domains >= least)
-        for window, least in _LEAST_RANDOM.items()
+        failed.group_by(window).agg(domains=pl.n_unique("domain")).filter(_domains >= cut)
+        for window, cut in zip((_HOUR, _DAY), cuts, strict=True)
     ]
     is_odd = pl.col("name").is_in(looks.filter(_gibberish).collect()["name"].implode())
     gibberish = (
         queries.select(*_HOUR, "count", made_up=pl.col("count") * is_odd)
         .group_by(_HOUR)
         .sum()
-        .filter(_made_up >= _LEAST_MADE_UP, _made_up * 4 >= pl.col("count"))
+        .filter(_made_up >= tuning.first_cut(MIN_MADE_UP), _made_up * 4 >= pl.col("count"))
     )
     hosts = pl.concat(rows.select("src_ip") for rows in (*missing, gibberish))
     return hosts.collect()["src_ip"].unique()
@@ -139,36 +204,27 @@ def _tallies(fates: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
     )
 
 
-def _is_generating(window: tuple[str, ...]) -> pl.Expr:
-    are_random = (_random >= _LEAST_RANDOM[window]) & (_random * 2 >= _missing)
-    are_most = (_made_up >= _LEAST_MADE_UP) & (_made_up * 2 >= _domains)
-    is_generating = (are_random & (_missing >= _LEAST_SHARE * _domains)) | are_most
-    return is_generating & (pl.col("random_share") >= _LEAST_RANDOM_SHARE[window])
-
-
-def _finding(hours: pl.DataFrame) -> Finding:
+def _finding(row: Mapping[str, Any], hours: pl.DataFrame, tuning: Tuning) -> Finding:
     facts = facts_of(hours, "such domains")
     sums = hours.select(pl.sum("made_up", "missing", "domains"))
     made_up, missing, domains = sums.row(0)
     source, seconds = facts["sources"], (facts["end"] - facts["start"]).total_seconds()
-    are_missing = missing >= _LEAST_RANDOM[_HOUR]
+    are_missing = missing >= min(tuning[MIN_RANDOM], made_up / 2)
     what = (
         counted(missing, "unregistered domain")
         if are_missing
         else counted(made_up, "random-looking domain")
     )
+    evidence = (
+        Evidence("share of its domains", round(100 * made_up / domains), "%", "under 2"),
+        Evidence("answered as missing", round(100 * missing / made_up), "%"),
+        Evidence("examples", ", ".join(hours["examples"][0])),
+    )
     return Finding(
         kind="dga",
         subject=str(source),
-        severity=Severity.MEDIUM,
-        strength=strength(made_up, _LEAST_RANDOM[_HOUR]),
         summary=f"{source} looked up {what} in {lasting(seconds)}, as malware does in search of "
         "its server.",
-        evidence=(
-            Evidence("share of its domains", round(100 * made_up / domains), "%", "under 2"),
-            Evidence("answered as missing", round(100 * missing / made_up), "%"),
-            Evidence("examples", ", ".join(hours["examples"][0])),
-        ),
         techniques=("T1568.002",),
         selector=Selector(
             source.addresses,
@@ -177,5 +233,6 @@ def _finding(hours: pl.DataFrame) -> Finding:
             (53,),
             response_code=NO_SUCH_NAME if are_missing else None,
         ),
+        **DGA.verdict(row, tuning, *evidence),
         **facts,
     )

@@ -1,10 +1,19 @@
 """DNS tunnels: ever new names under one domain, with room in them or their answers for data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_SUSPECTS, Detector, closest, is_host, strength
+from tocsin.detectors.detector import NO_SUSPECTS
+from tocsin.detectors.dns_tunnel_signals import (
+    DNS_TUNNEL,
+    MAX_REPEATS,
+    MIN_HIGH_DATA,
+    MIN_NAMES,
+    MIN_ROOMY,
+    multiple,
+)
 from tocsin.detectors.lookups import (
     NO_QUERIES,
     RARE_CHARACTERS,
@@ -13,72 +22,61 @@ from tocsin.detectors.lookups import (
     facts_of,
     hourly_facts,
     named,
-    stories_of,
+    scored_stories,
     without_forwarders,
 )
-from tocsin.detectors.vendors import has_trusted_name_servers, is_security_vendor
+from tocsin.detectors.scored import ScoredDetector, raised_if
 from tocsin.features.contacts import CONTACTS, of_hosts
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent, gather
-from tocsin.records.finding import Evidence, Finding, Severity
-from tocsin.records.selector import Selector
+from tocsin.records.address import parse_networks, within
+from tocsin.records.finding import Evidence, Finding
+from tocsin.records.selector import Selector, under
 from tocsin.records.wording import counted, lasting, volume
+from tocsin.verdict.scorecard import LOG_ODDS
+from tocsin.verdict.tuning import Tuning
 
 # Addresses, delegation, services and DNSSEC. The answers of other types have room for data.
 _ORDINARY_TYPES = (1, 2, 6, 12, 28, 43, 48, 64, 65)
-_LEAST_NAMES, _LEAST_ROOMY = 10, 40  # In a day.
 _ORDINARY_LENGTH = 12  # Characters before the domain.
-# Characters of encoded names beyond that length, in a day. Trackers and content networks put
-# identifiers in names too, so it takes more where they are few among the host's other names.
-_LEAST_DATA, _SURE_DATA, _HIGH_DATA = 800, 15_000, 75_000
-_MAIN_SHARE = 0.3
-_LONG_NAME, _LEAST_LONG_NAMES = 45, 80
-_MOST_REPEATS = 8  # A name that carries data is not asked for again, or caches would answer.
-_MOST_HOSTS = 4  # A domain that more hosts use like this is a product's look-up service.
-# Block lists are asked about a reversed address; services and mail policies have a "_" label.
-# Active Directory and Kubernetes name their own members by long identifiers.
-_LOOK_UP = (
-    r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|^_[a-z-]{2,24}\.|\._domainkey\."
-    r"|\._msdcs\.|\.cluster\.local$"
-)
+_MAX_CLIENTS_APART = 4  # The busiest stands for a domain that more use.
+_REVERSED_ADDRESS = r"^(\d{1,3}\.){4}|^([0-9a-f]\.){32}"  # What a block list is asked about.
+# Services and mail policies have a "_" label. Active Directory and Kubernetes name their own
+# members by long identifiers.
+_LOOK_UP = rf"{_REVERSED_ADDRESS}|^_[a-z-]{{2,24}}\.|\._domainkey\.|\._msdcs\.|\.cluster\.local$"
+# MD5, SHA-1 or SHA-256 in hex or base 32, before the name of a list.
+_HASH = r"^([a-z0-9]{26}|[a-z0-9]{32}|[a-z0-9]{40}|[a-z0-9]{52})(\.[a-z_-]{1,12}){0,2}$"
 
 _DAY = ("src_ip", "domain", "day")
-_name, _names, _data = pl.col("name"), pl.col("names"), pl.col("data")
+_COUNTS = ("data", "roomy", "look_ups", "hashes", "unlisted_hashes", "characters")
+_name, _domain, _client = pl.col("name"), pl.col("domain"), pl.col("src_ip")
 _is_roomy = ~pl.col("query_type").is_in(_ORDINARY_TYPES)
 
 
-class DnsTunnel(Detector):
+class DnsTunnel(ScoredDetector):
     name = "dns_tunnel"
     reads = (QUERIES, CONTACTS)
+    scorecard = DNS_TUNNEL
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_queries else NO_QUERIES
 
-    def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        measures = {
-            "characters of data in one domain's names in a day": (_data, _LEAST_DATA),
-            "names of TXT, NULL and like types": (pl.col("roomy"), _LEAST_ROOMY),
-        }
-        return closest(_days(_carriers(shard).filter(is_host(host))), measures)
-
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        queries = frequent(_carriers(shard).collect(), _DAY, "count", _LEAST_NAMES).lazy()
-        days = (
-            _days(queries)
-            .filter(_names >= _LEAST_NAMES)
-            .filter((_data >= _LEAST_DATA) | (pl.col("roomy") >= _LEAST_ROOMY))
-            .collect()
-        )
-        if days.is_empty():
+        """The hours of each suspect day. The day's own counts are in `whole_day`."""
+        tuning = site.tuning
+        cut = min(map(tuning.first_cut, (MIN_NAMES, MIN_ROOMY)))
+        queries = frequent(_carriers(shard).collect(), _DAY, "count", cut).lazy()
+        days = _days(queries, tuning).filter(multiple(tuning) >= 0.75 * tuning.has_first_cut)
+        if (suspect := days.collect()).is_empty():
             return NO_SUSPECTS
+        whole_days = suspect.lazy().select(*_DAY, whole_day=pl.struct("names", *_COUNTS))
         hours = (
-            queries.join(days.lazy().select(*_DAY, day_data=_data, day_roomy="roomy"), on=_DAY)
-            .group_by("src_ip", "domain", "minute")
+            queries.join(whole_days, on=_DAY, how="semi")
+            .group_by(*_DAY, "minute")
             .agg(
                 *hourly_facts("name"),
                 pl.sum("answer_bytes"),
-                pl.first("day_data", "day_roomy"),
                 ports=pl.col("dst_port").unique(),
                 names=_name.n_unique(),
                 characters=pl.col("length").filter(_name.is_first_distinct()).sum(),
@@ -86,58 +84,103 @@ class DnsTunnel(Detector):
                 example=_name.max(),
             )
         )
-        all_names = (
-            of_hosts(shard.derived(dns_queries), days["src_ip"])
+        is_listing = _name.str.contains(_REVERSED_ADDRESS) & ~_name.str.ends_with(".arpa")
+        context = (
+            of_hosts(shard.derived(dns_queries), suspect["src_ip"])
+            .unique(["src_ip", "minute", "name"])
+            .with_columns(is_listing=is_listing)
             .group_by("src_ip", "minute")
-            .agg(all_names=_name.n_unique())
+            .agg(all_names=pl.len(), listings=pl.sum("is_listing"))
         )
-        return hours.join(all_names, on=["src_ip", "minute"])
+        return hours.join(context, on=["src_ip", "minute"]).join(whole_days, on=_DAY)
 
-    def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        client = pl.col("src_ip")
-        hours = without_forwarders(suspects, ["domain"]).with_columns(
-            clients=client.n_unique().over("domain"),
-            # Seen from a tunnel's server, its clients are a public resolver's many addresses.
-            hosts=client.filter(site.home.holds("src_ip")).n_unique().over("domain"),
+    def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+        tuning, hours = site.tuning, without_forwarders(suspects, ["domain"])
+        resolvers = (*site.home.prefixes, *parse_networks(tuning.known("public_resolvers")))
+        vendors = tuning.known("vendor_domains") + tuning.known("cloud_domains")
+        return (
+            hours.with_columns(
+                hours=pl.struct(pl.exclude("whole_day")),
+                called=pl.col("example").is_in(_called(hours["example"], store)),
+                is_direct=pl.col("servers").list.eval(~within(pl.element(), resolvers)).list.all(),
+            )
+            .group_by(_DAY)
+            .agg(
+                "hours",
+                pl.first("whole_day"),
+                pl.sum("all_names", "listings"),
+                pl.col("is_direct").all(),
+                called_share=pl.mean("called"),
+            )
+            .unnest("whole_day")
+            .with_columns(
+                # Seen from a tunnel's server, its clients are a public resolver's many addresses.
+                hosts=_client.filter(site.home.holds("src_ip")).n_unique().over("domain"),
+                is_security=under(_domain, tuning.known("security_domains")),
+                is_vendor=under(_domain, vendors),
+            )
         )
-        # The busiest stands for a domain that many use.
-        busiest = client.sort_by(_names, client).last().over("domain")
-        hours = hours.filter((pl.col("clients") <= _MOST_HOSTS) | (client == busiest))
-        hours = hours.with_columns(called=pl.col("example").is_in(_called(hours["example"], store)))
-        return map(_finding, stories_of(hours, ("src_ip", "domain")))
+
+    def describe(self, row: Mapping[str, Any]) -> str:
+        return f"names under {row['domain'] or 'no domain'}"
+
+    def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        is_busiest = _client == _client.sort_by(LOG_ODDS, "names", _client).last()
+        told = scored.filter(
+            ((_client.n_unique() <= _MAX_CLIENTS_APART) | is_busiest).over("domain")
+        )
+        for row, hours in scored_stories(told, ("src_ip", "domain")):
+            yield _finding(row, hours, site.tuning)
 
 
 def _carriers(shard: Shard) -> pl.LazyFrame:
     """The queries that could carry data, with each name's `length` before the domain and `data`."""
-    domain, head, length = pl.col("domain"), pl.col("head"), pl.col("length")
+    head, length = pl.col("head"), pl.col("length")
     # Words, such as those of a name with a search suffix, are short and have few rare characters.
     has_long_run = head.str.contains(r"[^.\-]{24}")
     is_encoded = has_long_run | (head.str.count_matches(RARE_CHARACTERS) * 4 >= length)
     queries = shard.derived(dns_queries)
     roomy = queries.filter(_is_roomy).select(_name.unique()).collect()["name"].implode()
-    is_long = _name.str.len_bytes() - domain.str.len_bytes() > _ORDINARY_LENGTH
+    is_long = _name.str.len_bytes() - _domain.str.len_bytes() > _ORDINARY_LENGTH
+    before_domain = _name.str.strip_suffix(_domain).str.strip_suffix(".")
     names = (
         shard.derived(asked_names)
         .filter(is_long | _name.is_in(roomy))
         .collect()  # So that the costlier tests see only these few.
         .lazy()
-        .filter(_name != domain, ~_name.str.contains(_LOOK_UP), ~is_security_vendor(domain))
-        .with_columns(head=_name.str.strip_suffix(domain).str.strip_suffix("."))
+        .filter(_name != _domain)
+        .with_columns(head=before_domain.str.replace(_REVERSED_ADDRESS, ""))
         .with_columns(length=head.str.len_chars().cast(pl.Int64))
-        .with_columns(data=(length - _ORDINARY_LENGTH).clip(0) * is_encoded)
-        .select("name", "domain", "length", "data", trusted=has_trusted_name_servers(domain))
+        .select(
+            "name",
+            "domain",
+            "head",
+            "length",
+            data=(length - _ORDINARY_LENGTH).clip(0) * is_encoded,
+        )
     )
-    return named(queries, names).filter(_is_roomy | ((_data > 0) & ~pl.col("trusted")))
+    return named(queries, names).filter(_is_roomy | (pl.col("data") > 0))
 
 
-def _days(queries: pl.LazyFrame) -> pl.LazyFrame:
+def _days(queries: pl.LazyFrame, tuning: Tuning) -> pl.LazyFrame:
     """Each client's new names under a domain in a day, and what they could carry."""
+    is_hash = pl.col("head").str.contains(_HASH)
     return (
         queries.group_by(*_DAY, "name")
-        .agg(pl.sum("count"), _data.first(), roomy=_is_roomy.any())
-        .filter(pl.col("count") <= _MOST_REPEATS)
+        .agg(
+            pl.sum("count", "nonexistent"),
+            pl.first("data", "head", "length"),
+            roomy=_is_roomy.any(),
+        )
+        .filter(pl.col("count") <= tuning[MAX_REPEATS])
+        .with_columns(
+            characters="length",
+            look_ups=_name.str.contains(_LOOK_UP),
+            hashes=is_hash,
+            unlisted_hashes=is_hash & (pl.col("nonexistent") > 0),
+        )
         .group_by(_DAY)
-        .agg(pl.sum("data", "roomy"), names=pl.len())
+        .agg(pl.sum(*_COUNTS), names=pl.len())
     )
 
 
@@ -150,42 +193,23 @@ def _called(names: pl.Series, store: Store) -> pl.Series:
     return called["name"].implode()
 
 
-def _severity(hours: pl.DataFrame) -> Severity:
-    hosts, data, roomy = hours.select(pl.max("hosts", "day_data", "day_roomy")).row(0)
-    names, characters, all_names = hours.select(pl.sum("names", "characters", "all_names")).row(0)
-    is_unlike_a_tracker = (
-        names >= _MAIN_SHARE * all_names
-        or roomy >= _LEAST_NAMES
-        or characters >= _LONG_NAME * max(names, _LEAST_LONG_NAMES)
-        or data >= _SURE_DATA
-    )
-    are_servers = hours["called"].all() and data < _SURE_DATA
-    if hosts > _MOST_HOSTS or are_servers or not is_unlike_a_tracker:
-        return Severity.LOW
-    return Severity.HIGH if data >= _HIGH_DATA else Severity.MEDIUM
-
-
-def _finding(hours: pl.DataFrame) -> Finding:
-    facts = facts_of(hours, "new names")
-    domain, hosts, example = hours["domain", "hosts", "example"].row(0)
+def _finding(row: Mapping[str, Any], hours: pl.DataFrame, tuning: Tuning) -> Finding:
+    facts, domain = facts_of(hours, "new names"), row["domain"]
     sums = hours.select(pl.sum("names", "characters", "roomy", "answer_bytes"))
     names, characters, roomy, answer_bytes = sums.row(0)
     source, seconds = facts["sources"], (facts["end"] - facts["start"]).total_seconds()
-    under = f" under {domain}" if domain else ""
+    where = f" under {domain}" if domain else ""
+    evidence = (
+        Evidence("length before the domain", characters // names, "characters", "3 to 20"),
+        Evidence("TXT, NULL and like types", round(100 * roomy / facts["flows"]), "%"),
+        Evidence("answers", volume(answer_bytes)),
+        Evidence("example", hours["example"][0][-80:]),
+    )
     return Finding(
         kind="dns_tunnel",
         subject=f"{source} {domain}",
-        severity=_severity(hours),
-        strength=strength(names, _LEAST_ROOMY),
-        summary=f"{source} looked up {counted(names, 'different name')}{under} in "
+        summary=f"{source} looked up {counted(names, 'different name')}{where} in "
         f"{lasting(seconds)}, enough to carry {volume(characters)} out.",
-        evidence=(
-            Evidence("length before the domain", characters // names, "characters", "3 to 20"),
-            Evidence("TXT, NULL and like types", round(100 * roomy / facts["flows"]), "%"),
-            Evidence("answers", volume(answer_bytes)),
-            Evidence("hosts here that do this", hosts),
-            Evidence("example", example[-80:]),
-        ),
         techniques=("T1071.004", "T1048.003"),
         selector=Selector(
             source.addresses,
@@ -193,6 +217,9 @@ def _finding(hours: pl.DataFrame) -> Finding:
             protocols=("tcp", "udp"),
             ports=tuple(hours["ports"].explode().drop_nulls().unique().sort()),
             domains=(domain,) if domain else (),
+        ),
+        **raised_if(
+            row["data"] >= tuning[MIN_HIGH_DATA], DNS_TUNNEL.verdict(row, tuning, *evidence)
         ),
         **facts,
     )

@@ -11,11 +11,12 @@ from tocsin.features.messages import QUERIES
 from tocsin.features.summary import DAY, HOUR, Shard, minute_of
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Hosts
+from tocsin.verdict.scorecard import LOG_ODDS
 
 NO_QUERIES = "the input has no DNS queries"
 # These make up under a tenth of written words, and a third or more of random or encoded strings.
 RARE_CHARACTERS = r"[^a-il-pr-u.\-]"
-_MOST_BARS = 360
+_MAX_BARS = 360
 _LOCAL_PORTS = (137, 5353, 5355)  # NetBIOS, mDNS and LLMNR, which are housekeeping.
 
 
@@ -65,6 +66,16 @@ def stories_of(hours: pl.DataFrame, subject: Sequence[str]) -> Iterator[pl.DataF
     yield from into_stories(spans, subject).partition_by("story")
 
 
+def scored_stories(
+    scored: pl.DataFrame, subject: Sequence[str]
+) -> Iterator[tuple[dict[str, Any], pl.DataFrame]]:
+    """Each story's highest row and its hours, from scored rows that hold a list of `hours`."""
+    rows = scored.sort(-pl.col(LOG_ODDS), *subject, "day", pl.col("hours").list.len())
+    hours = rows.select("hours").with_row_index("rank").explode("hours").unnest("hours")
+    for story in stories_of(hours.unique([*subject, "minute"], keep="first"), subject):
+        yield rows.drop("hours").row(story["rank"].sort()[0], named=True), story
+
+
 def facts_of(hours: pl.DataFrame, label: str) -> dict[str, Any]:
     """The hosts, times, size and chart of a finding."""
     return {
@@ -79,7 +90,7 @@ def facts_of(hours: pl.DataFrame, label: str) -> dict[str, Any]:
 
 def _chart(minutes: pl.Series, label: str) -> Chart:
     first, last = minutes.sort()[[0, -1]]
-    width, unit = (1, "minute") if last - first < _MOST_BARS else (HOUR, "hour")
+    width, unit = (1, "minute") if last - first < _MAX_BARS else (HOUR, "hour")
     bars = (minutes // width * width * 60.0).value_counts().sort(minutes.name).rows()
     title = f"{label.capitalize()} in each {unit}"
     return Chart(title, "time", label, tuple(bars), "bars", bar_width=60 * width)
