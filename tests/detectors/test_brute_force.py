@@ -95,3 +95,26 @@ def test_guessing_of_which_only_the_clients_side_is_seen():
     seen = {"state": "SH", "src_flags": 27, "dst_flags": 0}
     flows = [flow(2 * n, CLIENT, SERVER, 22, 2_000, 0, (14, 0), **seen) for n in range(60)]
     assert told(detect(flows)) == GUESSING
+
+
+def test_parallel_logins_on_an_odd_port_of_which_the_server_drops_some():
+    def login(sent, received):
+        return talk(0.3, CLIENT, SERVER, 50_022, sent, received, service="ssh")
+
+    assert told(detect([login(2_100, 2_600)] * 14 + [login(239, 238)] * 3)) == GUESSING
+
+
+def test_a_script_whose_sessions_do_work_is_not_medium():
+    jobs = [talk(2 * n, CLIENT, SERVER, 22, 7_000 + 90 * n, 5_400) for n in range(30)]
+    assert told(detect(jobs)) == [("brute_force", "low", CLIENT)]
+
+
+def test_a_job_is_judged_by_its_own_hosts_time():
+    job = calls(CLIENT, SERVER, 445, count=720, period=5)
+    elsewhere = talk(-8 * 3_600, "10.0.0.99", OUTSIDE, 443, duration=30_600.0)
+    assert "brute_force" not in {it.kind for it in detect([*job, elsewhere])}
+
+
+def test_a_few_calls_all_day_do_not_make_a_burst_a_job():
+    usual = calls(CLIENT, SERVER, 445, count=90, period=300)
+    assert GUESSING[0] in told(detect(usual + guessing(port=445, count=200, at=9_000)))

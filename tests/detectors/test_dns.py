@@ -165,3 +165,28 @@ def test_many_hosts_with_generated_domains_give_a_short_list():
 def test_a_short_tunnel_is_charted_by_the_minute():
     (incident,) = detect(queries=lookups("{}.example.org") * 2)
     assert [names for _, names in incident.chart.points] == [60, 40]
+
+
+def test_a_mail_filters_hashed_look_ups_carry_nothing_out():
+    hashes = lookups("{}.email.example.org", 900, 40, response_code=3)
+    listings = [query(n, f"{n}.2.0.192.list.example.net", response_code=3) for n in range(250)]
+    assert not detect(queries=hashes + listings)
+
+
+@pytest.mark.parametrize(
+    "queries",
+    [
+        lookups("{}.example.org", 3_000, 32, response_code=3),
+        lookups("1.2.0.192.{0}.{0}.{0}.example.org", 1_500, 60, query_type=16),
+        lookups("{0}.{0}.avqs.mcafee.com", 900, dst=OUTSIDE),
+    ],
+    ids=["like hashes", "like a block list", "a vendor's domain at another server"],
+)
+def test_a_tunnel_outweighs_its_disguise(queries):
+    (incident,) = detect(queries=queries)
+    assert incident.kind == "dns_tunnel"
+    assert incident.severity in ("medium", "high")
+
+
+def test_a_short_search_by_a_host_that_asks_for_little_else():
+    assert told(detect(queries=lookups("{}.com", 8, 12, "jkqvwxyzae", response_code=3))) == DGA

@@ -231,3 +231,35 @@ def test_connections_that_read_their_answers_slowly():
     held |= {"src_payload": 155, "dst_payload": 1_152}
     flows = [flow(n / 99, CLIENT, SERVER, 80, 787, 1_732, (12, 11), **held) for n in range(200)]
     assert told(detect(flows)) == [("flood", "medium", CLIENT)]
+
+
+def test_one_long_flow_is_drawn_over_all_its_minutes():
+    (incident,) = detect([datagrams(30, CLIENT, OUTSIDE, 80, sent=1_200_000, duration=300.0)])
+    assert [y for _, y in incident.chart.points] == [120_000, *[240_000] * 4, 120_000]
+
+
+@pytest.mark.parametrize("resets", [0, 3])
+def test_syn_acks_that_reuse_their_ports_are_no_syns(resets):
+    seen = {"src_port": 80, "state": "OTH", "src_flags": 4 * bool(resets), "dst_flags": 18}
+    flows = [
+        flow(n / 999, SERVER, CLIENT, 2_000 + n, 40 * resets, 132, (resets, 3), **seen)
+        for n in range(2_000)
+    ]
+    (incident,) = detect(flows)
+    assert incident.summary.startswith(f"{CLIENT} sent 6,000 SYN-ACK packets to {SERVER}")
+
+
+def test_a_log_collectors_port_does_not_hide_a_torrent():
+    torrent = datagrams(0, OUTSIDE, SERVER, 514, sent=3_000_000, duration=30.0)
+    assert told(detect([torrent])) == [("flood", "high", OUTSIDE)]
+
+
+def test_a_rise_over_a_targets_steady_level_is_told_by_itself():
+    steady = [
+        datagrams(60 * n, OUTSIDE, SERVER, 9_000, sent=70_000, duration=59.0) for n in range(90)
+    ]
+    assert not detect(steady)
+    (incident,) = detect(
+        [*steady, datagrams(1_800, OUTSIDE, SERVER, 9_000, 900_000, duration=59.0)]
+    )
+    assert (incident.kind, incident.flows) == ("flood", 3)

@@ -129,3 +129,29 @@ def test_a_router_with_two_addresses_may_ask_again_and_again():
 def test_a_standby_that_takes_over_an_address_is_no_spoofer():
     announcements = [arp(30 + 5 * (n // 5), 2, GATEWAY, GATEWAY) for n in range(10)]
     assert not detect(arps=HONEST + announcements)
+
+
+def test_a_presenters_video_is_no_leak_but_its_port_hides_no_bulk():
+    call = flow(0, CLIENT, OUTSIDE, 3478, 700_000_000, 25_000_000, (700_000, 200_000))
+    call |= {"protocol": "udp", "state": "SF", "duration": 3_400.0}
+    assert not detect([call])
+    assert told(detect([call | {"src_bytes": 9_000_000_000, "duration": 900.0}])) == LEAK
+
+
+@pytest.mark.parametrize(
+    "flows",
+    [
+        [pings(0, CLIENT, OUTSIDE, 3, 3, 760, echo_data=2_100)],
+        [pings(0, CLIENT, OUTSIDE, 160, 160, 33, echo_data=750, duration=30.0, dst_bytes=4_480)],
+    ],
+    ids=["a small file", "a short shell"],
+)
+def test_short_leaks_in_pings(flows):
+    assert told(detect(flows)) == LEAK
+
+
+def test_a_monitor_with_a_token_in_its_pings_leaks_nothing():
+    checks = [
+        pings(0, CLIENT, f"10.0.2.{n}", 99, 99, echo_data=5_000, duration=600.0) for n in range(6)
+    ]
+    assert not detect(checks)

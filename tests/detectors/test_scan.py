@@ -21,6 +21,7 @@ from tests.traffic import (
     told,
 )
 from tocsin.detectors.behaviours import behaviours
+from tocsin.records.address import parse_networks
 from tocsin.runtime.explaining import explain_host
 from tocsin.runtime.pipeline import Pipeline
 
@@ -232,3 +233,36 @@ def test_replies_from_others_stay_replies_beside_such_probes():
 def test_a_udp_scan_of_high_ports_alone(size):
     flows = [datagrams(n / 9, CLIENT, SERVER, 40_000 + n, size=size) for n in range(300)]
     assert told(detect(flows)) == SCAN
+
+
+def test_a_scan_that_found_open_ports_was_not_all_refused():
+    seen = {"state": "RSTO", "src_flags": SYN | RST, "dst_flags": SYN | ACK}
+    opened = [flow(1, CLIENT, SERVER, port, 84, 44, (2, 1), **seen) for port in (3306, 5432, 8080)]
+    (incident,) = detect(port_scan(ports=1_021, refused=True) + opened)
+    assert incident.summary.endswith("and 99% of those tries were refused.")
+    assert {it.name: it.value for it in incident.evidence}["tries that got through"] == 3
+
+
+def test_a_sweep_where_no_address_is_at_home_is_not_the_internets_probing():
+    sweep = [probe(n, OUTSIDE, host, 445) for n, host in enumerate(hosts(40))]
+    assert told(detect(sweep, home=parse_networks(["10.0.0.0/8"]))) == [("scan", "medium", OUTSIDE)]
+    assert told(detect(sweep, home=parse_networks(["198.51.0.0/16"]))) == [("scan", "low", OUTSIDE)]
+
+
+def test_the_internets_probing_neither_hides_an_aimed_scan_nor_shares_its_verdict():
+    noise = [row for outsider in hosts(5) for row in port_scan(outsider, ports=30)]
+    aimed, others = detect(noise + port_scan(OUTSIDE, ports=1_000))
+    assert (aimed.severity, aimed.sources) == ("medium", [OUTSIDE])
+    assert (others.severity, others.source_count) == ("low", 5)
+
+
+@pytest.mark.parametrize(("make", "port"), [(probe, 7680), (datagrams, 33_500)])
+def test_no_port_hides_a_large_sweep(make, port):
+    assert (
+        told(detect([make(n / 99, CLIENT, it, port) for n, it in enumerate(hosts(4_000))])) == SCAN
+    )
+
+
+@pytest.mark.parametrize(("ports", "severities"), [(10, []), (12, ["low"]), (15, ["medium"])])
+def test_a_scan_just_under_the_minimum_is_worth_knowing(ports, severities):
+    assert [it.severity for it in detect(port_scan(ports=ports))] == severities

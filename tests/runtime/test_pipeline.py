@@ -1,5 +1,4 @@
 import json
-import operator
 import os
 import subprocess
 import sys
@@ -11,10 +10,9 @@ import pytest
 
 import tocsin
 from tocsin.api.detection import plan
-from tocsin.features.site import survey
 from tocsin.features.summary_store import LocalStore
-from tocsin.records.address import to_number
 from tocsin.records.batch import joined
+from tocsin.runtime.explaining import explain_host
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
@@ -77,17 +75,12 @@ def test_labels_are_never_read(office):
 
 def test_each_behaviour_explains_how_far_its_attacker_went(office):
     _, truths, whole, _ = office
-    pipeline = plan()
-    with LocalStore(pipeline.summaries) as store:
-        store.add(whole)
-        site, (shard,) = survey(store), store.map(lambda shard: shard)
-        detectors = {detector.name: detector for detector in pipeline.detectors}
-        for truth in truths:
-            if truth.kind in ("anomaly", "beacon"):
-                continue
-            host = truth.targets[0] if truth.kind == "arp_spoofing" else truth.sources[0]
-            evidence = detectors[truth.kind].explain(shard, site, to_number(host))
-            limits = [
-                float(item.usual.removeprefix("under ").replace(",", "")) for item in evidence
-            ]
-            assert any(map(operator.ge, (item.value for item in evidence), limits)), truth.attack
+    for truth in truths:
+        if truth.kind in ("anomaly", "beacon"):
+            continue
+        host = truth.targets[0] if truth.kind == "arp_spoofing" else truth.sources[0]
+        pipeline = plan()
+        alone = replace(pipeline, detectors=[d for d in pipeline.detectors if d.name == truth.kind])
+        (opinion,) = explain_host(alone, [whole], host).opinions
+        assert opinion.subjects[0].verdict in ("low", "medium"), truth.attack
+        assert opinion.subjects[0].evidence[0].weight > 0

@@ -136,7 +136,8 @@ class ArpSpoofing(ScoredDetector):
         return f"claims to be {listed([to_text(address) for address in row['claimed']])}"
 
     def concerns(self, host: int) -> pl.Expr:
-        return pl.col("messages").list.eval(pl.element().struct["own"] == literal(host)).list.any()
+        own, claimed = (pl.element().struct[it] == literal(host) for it in ("own", "sender_ip"))
+        return pl.col("messages").list.eval(own | claimed).list.any()
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         forger = pl.col("forger")

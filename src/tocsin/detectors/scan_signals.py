@@ -90,9 +90,7 @@ SCAN = Scorecard(
             ),
             "so many ports on one host, so quickly, are more than a passing interest",
         ),
-        Signal(
-            "from_outside", -2, _inbound, "it is outside, and the Internet probes every address"
-        ),
+        Signal("from_outside", -2, _inbound, "from outside, and the Internet probes every address"),
         Signal(
             "monitor",
             -2,

@@ -32,6 +32,7 @@ FTP, _KERBEROS = 21, 88
 _WINDOW = 10  # Minutes.
 _MIN_MULTIPLE = 0.7  # The first cut.
 _MIN_FOR_EACH_BULKY = 5  # Short sessions, with a server that is counted as sprayed.
+_MIN_BUSY_SHARE = 0.1  # Of the sessions in a channel's busiest slot.
 _SUMS = ("dialogues", "logins", "lingering", "size_sum", "size_squares")
 _sessions, _port = pl.col("dialogues"), pl.col("port")
 
@@ -149,18 +150,23 @@ def _within_ftp_sessions(shard: Shard) -> pl.LazyFrame:
 
 
 def _habits(found: pl.DataFrame, dialogues: pl.DataFrame, shard: Shard) -> pl.DataFrame:
-    """For how long each channel was active, and for what `own_share` of its client's time."""
-    minute, clients = pl.col("minute"), found["src_ip"].unique()
-    seen = of_hosts(shard.unmerged(CONTACTS), clients).group_by("src_ip").agg(slot.n_unique())
+    """For how long each channel was busy, and for what `own_share` of its client's time.
+
+    A few calls all day do not make a burst a habit, so quiet slots are left out.
+    """
+    clients, first, last = found["src_ip"].unique(), pl.min("since"), pl.max("until")
+    contacts = of_hosts(shard.unmerged(CONTACTS), clients)
+    seen = contacts.group_by("src_ip").agg(seen_slots=slot.n_unique())
     return (
         of_hosts(dialogues.lazy(), clients)
+        .group_by(*CHANNEL, slot=slot)
+        .agg(_sessions.sum(), *active_minutes())
         .group_by(CHANNEL)
         .agg(
-            active_minutes=slot.n_unique() * SLOT,
-            is_leisurely=_sessions.sum() <= 1.1 * (minute.max() - minute.min() + 1),
+            active_minutes=(_sessions >= _MIN_BUSY_SHARE * _sessions.max()).sum() * SLOT,
+            is_leisurely=_sessions.sum() <= 1.1 * (last - first + 1),
         )
         .join(seen, on="src_ip")
-        .with_columns(own_share=pl.col("active_minutes") / SLOT / minute)
-        .drop("minute")
+        .with_columns(own_share=pl.col("active_minutes") / SLOT / pl.col("seen_slots"))
         .collect()
     )
