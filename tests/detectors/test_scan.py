@@ -266,3 +266,8 @@ def test_no_port_hides_a_large_sweep(make, port):
 @pytest.mark.parametrize(("ports", "severities"), [(10, []), (12, ["low"]), (15, ["medium"])])
 def test_a_scan_just_under_the_minimum_is_worth_knowing(ports, severities):
     assert [it.severity for it in detect(port_scan(ports=ports))] == severities
+
+
+def test_the_hosts_that_answered_a_sweep_are_among_its_targets():
+    (incident,) = detect([pings(1, CLIENT, host, 1, int(n < 5)) for n, host in enumerate(LAN)])
+    assert sorted(incident.targets) == sorted(LAN)

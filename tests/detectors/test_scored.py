@@ -56,7 +56,7 @@ def test_the_table_keeps_subjects_that_are_trusted():
 
 def test_explain_shows_what_is_under_the_first_cut():
     told = explain_host(SCORED, [batch(port_scan(ports=6))], CLIENT)
-    (closest, *_), *_ = (it.subjects for it in told.opinions if it.detector == "scan")
+    ((closest,),) = (it.subjects for it in told.opinions if it.detector == "scan")
     assert (closest.about, closest.verdict) == (f"ports of {SERVER}", "under the first cut")
     assert closest.log_odds == pytest.approx(closest.bias + closest.evidence[0].weight, abs=0.01)
     assert closest.evidence[0].value == "missed 6 of the 6 ports that it tried on one host"

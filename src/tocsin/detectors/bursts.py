@@ -103,7 +103,9 @@ def _with_usual(minutes: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame
 
 
 def _bursts(minutes: pl.DataFrame) -> pl.DataFrame:
-    spans = minutes.with_columns(since=_minute - (pl.col("before") > 0), until=_minute)
+    # The minute after a rise is steady again, and must not be charged with it.
+    before = pl.when("is_steady").then(pl.min_horizontal("before", _pressure)).otherwise("before")
+    spans = minutes.with_columns(before, since=_minute - (pl.col("before") > 0), until=_minute)
     return (
         into_stories(spans, (*SUBJECT, "is_steady"), _LULL)
         .group_by("story")

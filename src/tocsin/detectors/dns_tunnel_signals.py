@@ -46,7 +46,7 @@ DNS_TUNNEL = Scorecard(
             "bulk",
             7,
             lambda tuning: log_ramp(_data / tuning[MIN_BULK], 0.5, 64),
-            "that is more than identifiers take",
+            "more data than identifiers take",
         ),
         _unlike_a_tracker(
             "main_traffic", ramp(_share, 0.2, 0.4), "they are much of all that the host looks up"

@@ -37,7 +37,7 @@ SLOW_FLOOD = Scorecard(
             "very_many",
             8,
             lambda tuning: exceeding(_held / tuning[MIN_HELD]),
-            "that is more than many servers can hold",
+            "more than many servers can hold",
         ),
         Signal(
             "pool",

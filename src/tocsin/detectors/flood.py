@@ -52,6 +52,8 @@ class Flood(ScoredDetector):
         return is_host(host, "dst_ip") | pl.col("hosts").list.contains(to_text(host))
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        is_steady = pl.col("is_steady")  # Where a target's level rose, the rise is the story.
+        scored = scored.filter(~is_steady | is_steady.all().over(SUBJECT))
         # Innocent failures of the same minutes fall away once the flooded port is known.
         stories = into_stories(scored.with_columns(burst="story"), SUBJECT)
         by_story = stories.partition_by("story", as_dict=True)

@@ -40,13 +40,13 @@ FLOOD = Scorecard(
             "pressure",
             9,
             lambda tuning: reaching(_peak / tuning[MIN_PRESSURE]),
-            "what came in two minutes and led to no conversation weighs as {peak:,} failed flows",
+            "the equal of {peak:,} failed connections within two minutes",
         ),
         Signal(
             "torrent",
             8,
             lambda tuning: exceeding(_peak / tuning[MIN_PRESSURE]) * ~pl.col("is_arranged"),
-            "that is far more than failing clients cause",
+            "far more than failing clients cause",
         ),
         Signal("steady", -5, pl.col("is_steady"), "the target gets about as much all the time"),
         Signal(

@@ -72,7 +72,7 @@ REQUEST_FLOOD = Scorecard(
             "very_fast",
             8,
             lambda tuning: exceeding(_multiple(tuning)),
-            "that is far faster than a script that waits for its answers",
+            "far faster than a script that waits for its answers",
         ),
         Signal(
             "varied",

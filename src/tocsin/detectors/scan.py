@@ -13,6 +13,7 @@ from tocsin.detectors.scored import ScoredDetector, worst
 from tocsin.detectors.tracing import Trace, trace
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.home import is_ipv4
+from tocsin.features.outcomes import is_icmp, is_tcp
 from tocsin.features.roles import relays
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
@@ -20,6 +21,10 @@ from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Evidence, Finding
 from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import counted, lasting, service
+
+# An echo or a banner makes a try no miss, but it is still a part of the scan.
+_drew_banner = is_tcp & (pl.col("dialogues") == 0) & (pl.col("midstream") == 0)
+_is_try = (pl.col("probes") > 0) | is_icmp | _drew_banner
 
 
 class Scan(ScoredDetector):
@@ -56,7 +61,7 @@ class Scan(ScoredDetector):
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories, is_sweep = folded_stories(scored, site), pl.col("dst_ip").is_null()
         members = [stories.filter(is_sweep).drop("dst_ip"), stories.filter(~is_sweep).drop("port")]
-        traces = trace(store, members, could_probe & (pl.col("probes") > 0), dots=True)
+        traces = trace(store, members, could_probe & _is_try, dots=True)
         by_story = stories.partition_by("story", as_dict=True)
         for story, (teller, subject) in subjects(stories).items():
             yield _finding(traces[story], by_story[story,], teller, subject, site)

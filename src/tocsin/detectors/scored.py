@@ -66,13 +66,14 @@ class ScoredDetector(Detector):
     def closest(
         self, suspects: pl.DataFrame, site: Site, store: Store, host: int
     ) -> tuple[Subject, ...]:
-        """A host's highest rows of the table that was judged, or else those under the first cut."""
+        """A host's highest rows of the table that was judged, or one from under the first cut."""
         if judged := self._subjects(suspects, site, store, host):
             return judged
         uncut = replace(site, tuning=replace(site.tuning, has_first_cut=False))
         (suspects,) = screened([self], uncut, _rows_of(host, store))
         unjudged = self._subjects(suspects, site, store, host)
-        return tuple(replace(it, verdict="under the first cut") for it in unjudged)
+        accused = [it for it in unjudged if any((term.weight or 0) > 0 for term in it.evidence)]
+        return tuple(replace(it, verdict="under the first cut") for it in accused[:1])
 
     def _subjects(
         self, suspects: pl.DataFrame, site: Site, store: Store, host: int
