@@ -96,7 +96,7 @@ def batch(flows=(), queries=(), arps=(), names=(), events=()):
 def detect(flows=(), queries=(), arps=(), names=(), events=(), batch_rows=1 << 20, **settings):
     """Run the behaviour detectors."""
     chosen = Settings(**settings)
-    pipeline = Pipeline(behaviours(chosen.bad_addresses, chosen.bad_domains), chosen)
+    pipeline = Pipeline(behaviours(chosen.intel), chosen)
     return pipeline.run(resized([batch(flows, queries, arps, names, events)], batch_rows))
 
 

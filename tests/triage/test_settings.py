@@ -4,6 +4,7 @@ import pytest
 
 from tests.traffic import CLIENT, SERVER, calls, detect, hosts, port_scan, probe
 from tocsin.errors import TocsinError
+from tocsin.intel.watchlist import watchlist
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.settings import Settings, read_settings
 
@@ -50,9 +51,27 @@ def test_the_settings_file(tmp_path):
     assert read_settings(path) == Settings(
         (ip_network("10.1.0.0/16"),),
         (Allowance(port=161, reason="Monitoring"),),
-        (ip_network("203.0.113.9"),),
-        ("bad.example",),
+        watchlist({"addresses": ["203.0.113.9"], "domains": ["bad.example"]}),
     )
+
+
+@pytest.mark.parametrize(
+    ("entry", "name"),
+    [
+        ("bad[.]example", "www.bad.example"),
+        ("hxxps://Bad(dot)example/", "bad.example"),
+        ("bad.example:8443", "bad.example"),
+        ("b\u00fccher.example", "xn--bcher-kva.example"),
+        ("onion", "abc.onion"),
+    ],
+)
+def test_a_domain_matches_however_it_is_written(tmp_path, entry, name):
+    path, flows = tmp_path / "site.toml", calls(server_name=name, count=1)
+    path.write_text(f'[watchlist]\ndomains = ["{entry}"]', encoding="utf-8")
+    (hit,) = detect(flows, intel=(intel := read_settings(path).intel))
+    assert hit.summary.endswith(f"{name}, on your watchlist.")
+    path.write_text(f'[[allow]]\ndomain = "{entry}"', encoding="utf-8")
+    assert detect(flows, intel=intel, allow=read_settings(path).allow).allowed == 1
 
 
 @pytest.mark.parametrize(
@@ -65,6 +84,15 @@ def test_the_settings_file(tmp_path):
         ('home = "10.0.0.0/8"', "must be a list"),
         ('home = ["10.0.0/33"]', "not an address or a network"),
         ("home = [", "Invalid"),
+        ('[[allow]]\nkind = "portscan"', 'no kind "portscan".*scan'),
+        ("[[allow]]\nport = 70000", "not a port"),
+        ('[[allow]]\ndomain = ""', "not a domain"),
+        ('[[allow]]\ndomain = "https://ok.example/a"', "a URL with a path, not a domain"),
+        ('[watchlist]\ndomains = ["http://bad.example/a"]', "a URL with a path, not a domain"),
+        ('[watchlist]\ndomains = ["203.0.113.9"]', "an address or a network, not a domain"),
+        ('[watchlist]\ndomains = ["a.example, b.example"]', "not a domain"),
+        ('[watchlist]\ndomains = ["bad*.example"]', "not a domain"),
+        ('[watchlist]\naddresses = ["bad.example"]', "a domain, not an address"),
     ],
 )
 def test_a_faulty_settings_file_names_itself_and_the_cause(tmp_path, text, cause):

@@ -1,5 +1,4 @@
 import json
-from ipaddress import ip_network
 
 from tests.traffic import (
     CLIENT,
@@ -15,6 +14,7 @@ from tests.traffic import (
     talk,
     told,
 )
+from tocsin.intel.watchlist import watchlist
 from tocsin.records.incident import Incident
 
 
@@ -52,14 +52,14 @@ def test_an_incident_survives_json_whole():
 
 
 def test_the_watchlist_takes_any_number_of_networks():
-    bad = (*(ip_network(f"198.18.{n}.0/24") for n in range(200)), ip_network("203.0.113.0/28"))
+    bad = watchlist({"addresses": [*(f"198.18.{n}.0/24" for n in range(200)), "203.0.113.0/28"]})
     flows = [talk(0, CLIENT, OUTSIDE, 443), talk(0, SERVER, "203.0.113.16", 443)]
-    assert told(detect(flows, bad_addresses=bad)) == [("watchlist", "high", CLIENT)]
+    assert told(detect(flows, intel=bad)) == [("watchlist", "high", CLIENT)]
 
 
 def test_a_listed_domain_covers_its_names_and_no_look_alike():
     queries = [query(0, "a.bad.example"), query(0, "notbad.example", src=SERVER)]
     queries.append(query(0, "bad.example.org", src=SERVER))
-    assert told(detect(queries=queries, bad_domains=("bad.example",))) == [
+    assert told(detect(queries=queries, intel=watchlist({"domains": ["bad.example"]}))) == [
         ("watchlist", "medium", CLIENT)
     ]

@@ -36,17 +36,19 @@ def detect(
     home: str | Iterable[str] = (),
     budget: float = 5,
     config: File | None = None,
+    intel: File | Iterable[File] = (),
     state: File | None = None,
     spark: "SparkSession | str | None" = None,
     **options: Any,
 ) -> Detection:
     """Find incidents in files, folders, globs or tables of traffic, and return them worst first.
 
-    `budget` is the false incidents a day that the learned tiers may raise. With `state`, the
-    incidents and flows are also stored there, and its active model is the default `model`. `spark`
-    is a Spark session or master to do the work. The other options are those of `read_flows`.
+    `budget` is the false incidents a day that the learned tiers may raise. `intel` names feeds of
+    indicators, as files or folders. With `state`, the incidents and flows are also stored there,
+    and its active model is the default `model`. `spark` is a Spark session or master to do the
+    work. The other options are those of `read_flows`.
     """
-    pipeline = plan(model, home, budget, config, state)
+    pipeline = plan(model, home, budget, config, state, intel)
     detection = detect_with(pipeline, inputs, Reading.of(options), state, spark)
     _warn_of_missing_events(inputs, detection)
     return detection
@@ -128,6 +130,7 @@ def plan(
     budget: float = 5,
     config: File | None = None,
     state: File | None = None,
+    intel: File | Iterable[File] = (),
 ) -> Pipeline:
     """Check the options of detection, and put together the pipeline that they ask for."""
     if not 0 < budget < float("inf"):
@@ -135,6 +138,10 @@ def plan(
     settings = read_settings(Path(config)) if config else Settings()
     if networks := listed_networks(home or ()):
         settings = replace(settings, home=networks)
+    if intel:
+        from tocsin.intel.loading import read_intel
+
+        settings = replace(settings, intel=settings.intel | read_intel(intel))
     if isinstance(model, str | PathLike):
         from tocsin.api.models import load
 

@@ -23,13 +23,16 @@ def explain(
     home: str | Iterable[str] = (),
     budget: float = 5,
     config: File | None = None,
+    intel: File | Iterable[File] = (),
     **options: Any,
 ) -> Explanation:
     """Say what a host did and how each detector scored it. The options are those of `detect`.
 
     `host` is an address, or a name that DHCP or DNS gave to one in the inputs.
     """
-    return explain_with(plan(model, home, budget, config), host, inputs, Reading.of(options))
+    return explain_with(
+        plan(model, home, budget, config, intel=intel), host, inputs, Reading.of(options)
+    )
 
 
 def explain_with(pipeline: Pipeline, host: str, inputs: Any, reading: Reading) -> Explanation:

@@ -47,6 +47,7 @@ def detect_spark(
     budget: float = 5,
     config: File | None = None,
     timezone: str = "UTC",
+    intel: File | Iterable[File] = (),
 ) -> "DataFrame":
     """Find incidents in a Spark DataFrame of flows, and return a DataFrame of them, worst first.
 
@@ -59,7 +60,7 @@ def detect_spark(
             f"Expected a Spark DataFrame, not {type(flows).__module__}.{type(flows).__name__}. "
             "For files and other tables, use detect(..., spark=MASTER)."
         )
-    pipeline, reading = plan(model, home, budget, config), Reading(timezone)
+    pipeline, reading = plan(model, home, budget, config, intel=intel), Reading(timezone)
     with spark_context(flows.sparkSession) as context:
         from tocsin.runtime.cluster.driver import SparkPipeline
 

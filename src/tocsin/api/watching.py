@@ -43,6 +43,7 @@ def watch(
     home: str | Iterable[str] = (),
     budget: float = 5,
     config: File | None = None,
+    intel: File | Iterable[File] = (),
     webhook: str | None = None,
     webhook_headers: Mapping[str, str] | None = None,
     notify: str | Iterable[str] = (),
@@ -68,7 +69,7 @@ def watch(
     )
     reading, destinations = Reading.of(options), remotes.destinations()
     wanted = Subscription(Narrowing.of(reading).concerns, severity(min_severity))
-    planned, given = checked_plan(model, home, budget, config)
+    planned, given = checked_plan(model, home, budget, config, intel)
     with ExitStack() as resources:
         opened = open_sockets(origin, None if metrics is None else str(metrics), resources)
         kept = resources.enter_context(State.writing(state))
@@ -92,7 +93,11 @@ def watch(
 
 
 def checked_plan(
-    model: "Model | File | None", home: str | Iterable[str], budget: float, config: File | None
+    model: "Model | File | None",
+    home: str | Iterable[str],
+    budget: float,
+    config: File | None,
+    intel: File | Iterable[File] | None,
 ) -> "tuple[Plan, Model | None]":
     """Refuse bad options before anything is stored. Return the plan, and the model as loaded."""
     if isinstance(model, str | PathLike):
@@ -100,7 +105,8 @@ def checked_plan(
 
         model = load(model)
     networks = home if isinstance(home, str) else tuple(home)
-    planned = partial(plan, home=networks, budget=budget, config=config)
+    feeds = intel if isinstance(intel, str | PathLike) else tuple(intel or ())
+    planned = partial(plan, home=networks, budget=budget, config=config, intel=feeds)
     planned(model)
     return planned, model
 

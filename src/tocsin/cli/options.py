@@ -123,15 +123,18 @@ class DetectionOptions:
     config: Annotated[
         Path | None, option("FILE.toml", "Home networks, exceptions and a watchlist.")
     ] = None
+    intel: Annotated[
+        list[Path] | None, option("PATH", "A feed of indicators, or a folder of them. Repeatable.")
+    ] = None
 
     @property
     def settings(self) -> dict[str, Any]:
-        return vars(self) | {"home": self.home or ()}
+        return vars(self) | {"home": self.home or (), "intel": self.intel or ()}
 
     @property
     def files(self) -> list[Path]:
         """Those that are read, which no output may replace."""
-        return [path for path in (self.model, self.config) if path]
+        return [path for path in (self.model, self.config, *(self.intel or ())) if path]
 
 
 def _field_and_column(pair: str) -> tuple[str, str]:

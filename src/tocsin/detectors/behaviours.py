@@ -1,6 +1,6 @@
 """The detectors that need no training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tocsin.detectors.arp_spoofing import ArpSpoofing
 from tocsin.detectors.beacon import Beacon
@@ -15,9 +15,9 @@ from tocsin.detectors.icmp_tunnel import IcmpTunnel
 from tocsin.detectors.long_connection import LongConnection
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
-from tocsin.detectors.watchlist import ListedDomains, ListedHosts
+from tocsin.detectors.watchlist import watchlist_detectors
+from tocsin.intel.index import Intel
 from tocsin.plugins import load_plugins
-from tocsin.records.address import Prefix
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
     Scan, Flood, RequestFlood, Exhaustion, BruteForce, Beacon, LongConnection, DnsTunnel, Dga,
@@ -25,14 +25,8 @@ _BUILT_IN: tuple[Callable[[], Detector], ...] = (
 )  # fmt: skip
 
 
-def behaviours(
-    bad_addresses: Sequence[Prefix] = (), bad_domains: Sequence[str] = ()
-) -> list[Detector]:
-    """Ours, those that other packages register, and those for the user's watchlist."""
+def behaviours(intel: Intel | None = None) -> list[Detector]:
+    """Ours, those that other packages register, and those for the user's indicators."""
     plugged_in = load_plugins("tocsin.detectors")
-    detectors: list[Detector] = [make() for make in (*_BUILT_IN, *plugged_in)]
-    if bad_addresses or bad_domains:
-        detectors.append(ListedHosts(bad_addresses, bad_domains))
-    if bad_domains:
-        detectors.append(ListedDomains(bad_domains))
-    return detectors
+    detectors = [make() for make in (*_BUILT_IN, *plugged_in)]
+    return detectors + (watchlist_detectors(intel) if intel else [])

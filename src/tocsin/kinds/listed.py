@@ -13,6 +13,7 @@ WATCHLIST = Kind(
     rule=RuleTemplate(match="contact"),
     is_urgent=True,
     can_be_routine=False,
+    folds_when_low=True,
 )
 SIGNATURE = Kind(
     "signature",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 MAX_UNREADABLE_SHARE = 0.25  # Beyond this, a verdict speaks of too little of the input.
 # How the reasons begin for what could not be read, as against duplicates or other protocols.
-_UNREADABLE = (
+UNREADABLE = (
     "bad_", "damaged_", "truncated_", "unreadable_", "overlong_", "impossible_",
     "unknown_link_type", "set_without_template",
 )  # fmt: skip
@@ -32,7 +32,7 @@ class Tally:
     @property
     def unreadable(self) -> int:
         """The skipped records that could not be read."""
-        return sum(n for reason, n in self.skipped.items() if reason.startswith(_UNREADABLE))
+        return sum(n for reason, n in self.skipped.items() if reason.startswith(UNREADABLE))
 
     @property
     def damage(self) -> str | None:

@@ -41,7 +41,7 @@ def learn(
     incidents. They are left out too, and nothing is taken for routine.
     """
     store = with_probes_turned(store)
-    findings, _ = find(behaviours(settings.bad_addresses, settings.bad_domains), site, store)
+    findings, _ = find(behaviours(settings.intel), site, store)
     stories = without_side_alerts(findings)
     habits = find_habits(stories, store, site) if suspected is None else {}
     attacks = [story for story in stories if story not in habits]

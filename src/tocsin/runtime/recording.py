@@ -19,6 +19,7 @@ from tocsin.records.tally import Tally
 from tocsin.runtime.drafting import MAX_THREADS, Draft
 from tocsin.runtime.history import HORIZON_MINUTES, History
 from tocsin.runtime.pipeline import Pipeline
+from tocsin.runtime.rematching import is_matched, rematch
 from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.state.directory import State
 from tocsin.triage.allow_list import is_allowed
@@ -60,7 +61,8 @@ def detect_into(
         with state.database.transaction():
             if history.forget(history.outdated(state.retention.cutoff)) is not None:
                 stories.settle()
-        summaries = pipeline.summaries
+        is_known = is_matched(state, pipeline.settings.intel)
+        summaries, matches = pipeline.summaries, None if is_known else rematch(state, pipeline)
         with LocalStore(summaries, threads=min(pipeline.threads, MAX_THREADS)) as store:
             history.view().add_to(store, summaries)
             draft = Draft(state, store, summaries, tally)
@@ -73,7 +75,8 @@ def detect_into(
                 stories.settle()
             stories.settle_unless_judged_by(judged_by(pipeline.settings, _model(state, pipeline)))
             earlier = dict(state.database.rows("SELECT id, CAST(score AS INTEGER) FROM incidents"))
-            ids = _update(state, stories, to_store(found, pipeline), own)
+            ids = matches.store(state, stories, END_OF_TIME) if matches else []
+            ids += _update(state, stories, to_store(found, pipeline), own)
             _move_horizon(history, stories, draft.commit(), own)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection)

@@ -73,7 +73,7 @@ class Stories:
         if quiet:
             self._state.incidents.put_stories([(it.story, "closed") for it in quiet], self._is_live)
 
-    def settle(self, unless: str = "0", *values: float) -> None:
+    def settle(self, unless: str = "0", *values: float | str) -> None:
         """End revision, but for the stories that meet a condition in SQL."""
         with self._revisable() as revisable:
             spared = self._state.database.rows(f"SELECT id FROM stories WHERE {unless}", *values)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def assemble(settings: Settings, model: "Model | None", budget: float) -> Pipeline:
     detectors = [
-        *behaviours(settings.bad_addresses, settings.bad_domains),
+        *behaviours(settings.intel),
         *learned_tiers(model, budget),
     ]
     if model is None or model.baseline is None:

@@ -6,17 +6,16 @@ from collections.abc import Mapping
 from operator import sub
 from typing import NamedTuple
 
-from tocsin.records.tally import Tally
+from tocsin.records.tally import UNREADABLE, Tally
 from tocsin.records.wording import counted
 
 MAX_SILENT_SECONDS = 15 * 60
 _WINDOW_SECONDS = 60
 _MAX_LOST_SHARE = 0.2
 _MIN_LOST = 10  # In a window, so that one stray datagram on a quiet link raises no alarm.
-# Skips that lose no traffic. A followed folder answers for its own files.
-_HARMLESS = (
-    "repeated_", "flow_not_asked_for", "not_ip", "interval_without_data", "row_of_",
-    "unrecognised_file", "unreadable_file",
+_UNUSABLE = (
+    *UNREADABLE, "malformed_", "encrypted_wifi", "not_an_export", "record_without_addresses",
+    "exporter_not_allowed", "datagram_over_share",
 )  # fmt: skip
 
 
@@ -43,7 +42,7 @@ class InputMonitor:
     def update(self, tally: Tally, metrics: Mapping[str, float]) -> bool:
         """Return whether anything was read since the last call."""
         read, now = tally.read, time.monotonic()
-        skipped = {why: n for why, n in tally.skipped.items() if not why.startswith(_HARMLESS)}
+        skipped = {why: n for why, n in tally.skipped.items() if why.startswith(_UNUSABLE)}
         if grown := [why for why, n in skipped.items() if n > self._skipped.get(why, 0)]:
             self._latest_reason = max(grown, key=lambda it: skipped[it] - self._skipped.get(it, 0))
         self._skipped, unusable = skipped, sum(skipped.values())

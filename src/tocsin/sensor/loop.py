@@ -27,6 +27,7 @@ from tocsin.sensor.intake import Intake
 from tocsin.sensor.judging import Judgement, judge, urgent_part
 from tocsin.sensor.live.source import PATIENCE, Source
 from tocsin.sensor.planning import Plan, Planner
+from tocsin.sensor.rematching import Rematcher
 from tocsin.sources.format import Reading
 from tocsin.state.checkpoint import Piece
 from tocsin.state.directory import State
@@ -64,6 +65,7 @@ class Sensor:
         self._intake = Intake(state, source, health, reading)
         self._stories = Stories(state)
         self._planner = Planner(plan, state, self._stories, health)
+        self._rematcher = Rematcher(state, self._stories, health)
         self._review: _Review | None = None
         self._needs_review = True
         self._next_review = self._next_upkeep = 0.0
@@ -125,6 +127,7 @@ class Sensor:
             self._save()
             with self._health.guarding("judgement"):
                 self._judge(self._intake.history.view(provisional), is_busy)
+        self._rematcher.tend(self.pipeline, self._now())
         if upkeep_is_due:
             self._upkeep()
         self._publish(running=True)
@@ -235,6 +238,7 @@ class Sensor:
                 self._end_review(self._now(), patient=False)
         provisional = self._intake.provisional()
         self._intake.save(in_use=[])
+        self._rematcher.tend(self.pipeline, self._now(), None if has_ended else _PROMPT_SECONDS)
         self._begin_review(self._intake.history.view(provisional))
         now = END_OF_TIME if has_ended else self._now()
         self._end_review(now, patient=False)

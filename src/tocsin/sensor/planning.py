@@ -1,8 +1,10 @@
-"""Keeps the pipeline in step with the settings, the exceptions and the active model."""
+"""Keeps the pipeline in step with the settings, the feeds, the exceptions and the active model."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tocsin.intel.loading import is_outdated
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import judged_by, with_exceptions
 from tocsin.runtime.stories import Stories
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from tocsin.learning.model import Model
 
 Plan = Callable[["Model | None"], Pipeline]  # Reads the settings anew each time.
+_FEED_SECONDS = 15  # Between looks at the files of the feeds.
 
 
 class Planner:
@@ -23,6 +26,7 @@ class Planner:
     def __init__(self, plan: Plan, state: State, stories: Stories, health: Health) -> None:
         self._plan, self._state, self._stories, self._health = plan, state, stories, health
         self._planned = self.pipeline = plan(None)
+        self._next_look = 0.0
         self._model_name: str | None = None
         self._exceptions: dict[int, Exemption] = {}
 
@@ -34,7 +38,7 @@ class Planner:
     def refresh(self, reload: bool) -> bool:
         """Return whether the pipeline has changed."""
         state, before = self._state, self._planned
-        if (name := state.models.active) != self._model_name or reload:
+        if (name := state.models.active) != self._model_name or reload or self._has_new_feeds():
             self._model_name = name
             with self._health.guarding("reload"):
                 model = state.models.load(name) if name else None
@@ -45,6 +49,12 @@ class Planner:
             return False
         self.pipeline, self._exceptions = with_exceptions(self._planned, state), exceptions
         return True
+
+    def _has_new_feeds(self) -> bool:
+        if time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _FEED_SECONDS
+        return is_outdated(self.settings.intel)
 
     def _adopt(self, model: str | None) -> None:
         with self._state.database.transaction():

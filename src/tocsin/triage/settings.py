@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tocsin.detectors.behaviours import behaviours
 from tocsin.errors import TocsinError
+from tocsin.intel.index import Intel
+from tocsin.intel.watchlist import WATCHLIST_TYPES, own_indicators, watchlist
+from tocsin.kinds import declared
 from tocsin.records.address import Prefix, parse_networks
-from tocsin.triage.allow_list import Allowance, plain_domain
+from tocsin.triage.allow_list import Allowance
 from tocsin.triage.tuning_settings import TUNING_SECTIONS, read_tuning
 from tocsin.verdict.tuning import Tuning
 
@@ -20,8 +24,7 @@ _ALLOWANCE = dict.fromkeys(Allowance.__dataclass_fields__, str) | {"port": int}
 class Settings:
     home: tuple[Prefix, ...] = ()
     allow: tuple[Allowance, ...] = ()
-    bad_addresses: tuple[Prefix, ...] = ()
-    bad_domains: tuple[str, ...] = ()
+    intel: Intel = field(default_factory=Intel)  # The watchlist, and the feeds of `--intel`.
     tuning: Tuning = field(default_factory=Tuning)
 
 
@@ -30,21 +33,33 @@ def read_settings(path: Path) -> Settings:
         top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         sections = dict.fromkeys(("watchlist", *TUNING_SECTIONS), dict)
         _check(top, "the file", {"home": list, "allow": list, **sections})
-        watchlist = top.get("watchlist", {})
-        _check(watchlist, "[watchlist]", {"addresses": list, "domains": list})
-        for rule in top.get("allow", ()):
-            _check(rule, "[[allow]]", _ALLOWANCE)
+        lists = top.get("watchlist", {})
+        _check(lists, "[watchlist]", dict.fromkeys(WATCHLIST_TYPES, list))
         return Settings(
             home=parse_networks(top.get("home", ())),
-            allow=tuple(Allowance(**rule) for rule in top.get("allow", ())),
-            bad_addresses=parse_networks(watchlist.get("addresses", ())),
-            bad_domains=tuple(plain_domain(str(name)) for name in watchlist.get("domains", ())),
+            allow=tuple(map(_allowance, top.get("allow", ()))),
+            intel=watchlist(lists),
             tuning=read_tuning(top),
         )
     except OSError as error:
         raise TocsinError(f"{path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, TocsinError) as error:
         raise TocsinError(f"{path}: {error}") from error
+
+
+def _allowance(rule: Any) -> Allowance:
+    """One that could never match is refused, since its owner would think it in force."""
+    _check(rule, "[[allow]]", _ALLOWANCE)
+    if "kind" in rule and rule["kind"] not in declared():
+        kinds = {*declared(), *(kind for detector in behaviours() for kind in detector.kinds)}
+        if rule["kind"] not in kinds:
+            choices = ", ".join(sorted(kinds))
+            raise TocsinError(f'There is no kind "{rule["kind"]}". Choose from {choices}.')
+    if not 0 <= rule.get("port", 0) < 1 << 16:
+        raise TocsinError(f"{rule['port']} is not a port.")
+    if "domain" in rule:
+        rule = rule | {"domain": own_indicators([rule["domain"]], "domain")["value"].item()}
+    return Allowance(**rule)
 
 
 def _check(table: Any, where: str, types: Mapping[str, type]) -> None:

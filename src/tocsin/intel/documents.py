@@ -1,0 +1,108 @@
+"""Feeds in JSON: STIX 2.1 bundles, and MISP's events and attributes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from tocsin.intel.entries import ENTRY, NOT_FOR_DETECTION, OTHER_TYPE, entries
+
+Node = dict[str, Any]
+
+_WRAPPERS = ("objects", "response", "Event", "Attribute", "Object")
+_QUOTED = r"'(?:[^'\\]|\\.)*'"
+_STIX_PATH = (
+    r"(?:(?:ipv[46]-addr|domain-name|url|(?:x-opencti-)?hostname):value"
+    r"|network-traffic:(?:src|dst)_ref\.value|domain-name:resolves_to_refs\[[^\]]*\]\.value"
+    r"|[a-z0-9-]+:[a-zA-Z0-9_.'-]*(?:ja|JA)[34][a-zA-Z0-9_'-]*|[a-z-]*ja[34][a-z-]*:(?:value|hash))"
+)
+_STIX_OPERATOR = r"\s*(?:=|ISSUBSET|IN)\s*"
+_STIX_COMPARISON = rf"{_STIX_PATH}{_STIX_OPERATOR}(?:{_QUOTED}|\((?:\s*{_QUOTED}\s*,?)+\s*\))"
+_MISP_TYPES = {
+    "ip", "ip-src", "ip-dst", "domain", "hostname", "url",
+    "ja3-fingerprint-md5", "ja4-fingerprint",
+}  # fmt: skip
+
+
+def read_document(document: Any) -> pl.DataFrame:
+    stix: list[Node] = []
+    misp: list[tuple[Node, str]] = []
+    _collect(document, "", stix, misp)
+    of_misp = [(n, *entry) for n, it in enumerate(misp, len(stix) + 1) for entry in _misp(*it)]
+    schema = {name: ENTRY[name] for name in ("line", "text", "description", "skipped")}
+    return pl.concat(map(entries, (_stix(stix), pl.DataFrame(of_misp, schema, orient="row"))))
+
+
+def _collect(node: Any, event: str, stix: list[Node], misp: list[tuple[Node, str]]) -> None:
+    """Exports wrap the same objects in many ways. `event` describes the MISP event around."""
+    for item in node if isinstance(node, list) else [node]:
+        if not isinstance(item, dict):
+            continue
+        if item.get("type") == "indicator":
+            stix.append(item)
+        elif "to_ids" in item or {"category", "type", "value"} <= item.keys():
+            misp.append((item, event))
+        elif not item.get("deleted"):
+            for key in filter(item.__contains__, _WRAPPERS):
+                _collect(item[key], _joined(item.get("info") or event), stix, misp)
+
+
+def _stix(indicators: list[Node]) -> pl.DataFrame:
+    def texts(key: str) -> pl.Series:
+        values = (indicator.get(key) for indicator in indicators)
+        return pl.Series(key, [it if type(it) is str else None for it in values], pl.String)
+
+    is_off = [
+        bool(it.get("revoked")) or it.get("indicator_types") == ["benign"] for it in indicators
+    ]
+    rows = pl.DataFrame(
+        [*map(texts, ("pattern", "pattern_type", "name", "description", "valid_until"))]
+    ).with_columns(is_off=pl.Series(is_off, dtype=pl.Boolean))
+    is_usable = ~pl.col("is_off") & (pl.col("pattern_type").fill_null("stix") == "stix")
+    text, name, description = pl.col("text"), pl.col("name"), pl.col("description")
+    values = text.str.replace(f"^{_STIX_PATH}{_STIX_OPERATOR}", "").str.extract_all(_QUOTED)
+    return (
+        rows.with_row_index("line", 1)
+        .with_columns(
+            text=pl.when(is_usable).then("pattern").str.extract_all(_STIX_COMPARISON),
+            description=pl.concat_str(
+                name,
+                pl.when(description.ne_missing(name)).then(description),
+                separator=": ",
+                ignore_nulls=True,
+            ),
+            valid_until=pl.col("valid_until").str.to_datetime("%+", time_zone="UTC", strict=False),
+        )
+        .explode("text", empty_as_null=True)
+        .with_columns(text=values)
+        .explode("text", empty_as_null=True)
+        .with_columns(
+            text=text.str.slice(1).str.head(-1).str.replace_all(r"\\(.)", "${1}").fill_null(""),
+            skipped=pl.when("is_off")
+            .then(pl.lit(NOT_FOR_DETECTION))
+            .when(text.is_null())
+            .then(pl.lit(OTHER_TYPE)),
+        )
+    )
+
+
+def _misp(attribute: Node, event: str) -> Iterator[tuple[str, str, str | None]]:
+    """Each entry's text, description and reason to skip it.
+
+    A type such as `domain|ip` has a value for each of its parts.
+    """
+    types, value = str(attribute.get("type")).split("|"), str(attribute.get("value"))
+    parts = zip(types, value.split("|", len(types) - 1), strict=False)
+    values = [part for type, part in parts if type in _MISP_TYPES]
+    if attribute.get("to_ids") in (False, "0") or attribute.get("deleted") in (True, "1"):
+        yield "", "", NOT_FOR_DETECTION
+    elif not values:
+        yield "", "", OTHER_TYPE
+    else:
+        own = attribute.get("Event")
+        info = own.get("info") if isinstance(own, dict) else event
+        yield from ((it, _joined(info, attribute.get("comment")), None) for it in values)
+
+
+def _joined(*texts: Any) -> str:
+    return ": ".join(dict.fromkeys(text for text in texts if text and isinstance(text, str)))

@@ -1,0 +1,61 @@
+"""Matches new indicators against the traffic that a state directory already holds."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from tocsin.detectors.watchlist import watchlist_detectors
+from tocsin.intel.index import Intel
+from tocsin.intel.matching import MATCHED_EVENTS, only_listed
+from tocsin.records.batch import Batch
+from tocsin.records.story import Story
+from tocsin.runtime.pipeline import Pipeline
+from tocsin.runtime.stories import Stories
+from tocsin.state.directory import State
+from tocsin.triage.allow_list import is_allowed
+
+_MATCHED = "matched with"  # A note: the indicators that all stored traffic has been matched with.
+
+
+@dataclass(frozen=True)
+class Rematch:
+    """What the stored traffic holds of some indicators."""
+
+    digest: str
+    stories: list[Story]
+
+    def store(self, state: State, stories: Stories, now: datetime) -> list[str]:
+        """Return the ids of the stories that were news."""
+        with state.database.transaction():
+            news = [story for story in self.stories if _is_news(state, story)]
+            ids = stories.update(news, now, None, patient=False)
+            # Their traffic may lie past the horizon, whose next judgement would withdraw them.
+            stories.settle("id NOT IN (SELECT value FROM json_each(?))", json.dumps(ids))
+            state.notes.put(_MATCHED, self.digest)
+        return ids
+
+
+def is_matched(state: State, intel: Intel) -> bool:
+    return bool(state.notes.get(_MATCHED, Intel().digest) == intel.digest)
+
+
+def rematch(state: State, pipeline: Pipeline) -> Rematch:
+    intel, allow = pipeline.settings.intel, pipeline.settings.allow
+    state.notes.put(_MATCHED, None)
+    if not intel:
+        return Rematch(intel.digest, [])
+    listed = (only_listed(intel, batch) for batch in _stored(state))
+    found = replace(pipeline, detectors=watchlist_detectors(intel)).run(listed)
+    return Rematch(intel.digest, [it for it in found.stories if not is_allowed(it.incident, allow)])
+
+
+def _stored(state: State) -> Iterator[Batch]:
+    yield from map(Batch, state.flows.frames())
+    for type in MATCHED_EVENTS:
+        yield from (Batch(events={type: rows}) for rows in state.events.frames(type))
+
+
+def _is_news(state: State, story: Story) -> bool:
+    found, stored = story.incident, state.incidents.stories.get(story.incident.id)
+    return not stored or found.flows > stored.incident.flows or found.level > stored.incident.level
