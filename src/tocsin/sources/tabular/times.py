@@ -66,8 +66,8 @@ class Clock:
         return times if is_sane.all() else only(times, is_sane)
 
     def _in_utc(self, times: pl.Series, zone: str | None = None) -> pl.Series:
-        if times.dtype.time_zone is None and (zone := zone or self.zone) != "UTC":  # type: ignore[attr-defined]
-            return self._from_local(times.dt.cast_time_unit("us"), zone)
+        if times.dtype.time_zone is None and (zone or self.zone) != "UTC":  # type: ignore[attr-defined]
+            return self._from_local(times.dt.cast_time_unit("us"), zone or self.zone)
         return times.dt.cast_time_unit("us").to_physical().cast(TIME)
 
     def _from_local(self, local: pl.Series, zone: str) -> pl.Series:
