@@ -31,6 +31,11 @@ def test_a_stray_public_flow_does_not_bring_its_host_home():
     assert detect([*calls(), talk(9, OUTSIDE, "198.51.100.1", 443)]).home == "the private ranges"
 
 
+def test_a_little_ipv6_beside_private_addresses_is_no_stray():
+    flows = [*calls(), talk(9, "2001:db8::7", "3fff::1", 443)]
+    assert "2001:db8::7/128, which most" in detect(flows).home
+
+
 def far_apart(count, first=11):
     return [f"{first + n % 80}.{n // 80}.0.1" for n in range(count)]
 

@@ -140,6 +140,12 @@ def test_a_tunnel_s_outer_flow_has_not_failed(row, is_tunnel, save):
     assert flows["dst_packets"].to_list() == [None if is_tunnel else 0]
 
 
+def test_nor_have_those_of_distant_ends_that_both_send(save):
+    ends = ("192.0.2.1", "203.0.113.9"), ("203.0.113.9", "192.0.2.1"), ("198.51.100.1", "192.0.2.1")
+    rows = (f"1 C{src} {src} 40000 {dst} 4789 udp - 1 S0 12 4000 0 0" for src, dst in ends)
+    assert Result(save(zeek_log(CONN, *rows))).flows["dst_packets"].to_list() == [None, None, 0]
+
+
 def test_nor_has_it_among_one_way_records(save):
     row = "2 1 eni-1 10.0.0.1 10.0.0.2 40000 6081 17 9 900 1772442000 1772442003 ACCEPT OK\n"
     assert Result(save(row)).flow("dst_packets", "state") == (None, None)
@@ -168,6 +174,12 @@ def test_an_absurd_duration_is_unknown(seconds, packets, kept, save):
 )
 def test_spellings_of_protocols(name, spellings):
     assert set(values.PROTOCOL.read(pl.Series(spellings.split("|")))) == {name}
+
+
+def test_a_mapped_protocol_that_is_none_is_reported(save):
+    columns = {"start": "time", "src_ip": "client", "dst_ip": "server", "protocol": "app"}
+    result = Result(save("time,client,server,app\n1,10.0.0.1,10.0.0.2,HTTPS\n"), columns=columns)
+    assert "--column protocol" in result.tally.warnings[0]
 
 
 def test_ports_beside_their_names():

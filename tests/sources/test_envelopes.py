@@ -46,3 +46,8 @@ def test_other_programs_lines_are_passed_over_and_damage_is_located(save, monkey
     result = Result(path)
     assert len(result.flows) == len(TRUTH)
     assert result.tally.first_skipped_at == {"damaged_line": f"{path}, line {len(lines) + 42}"}
+
+
+def test_json_behind_a_bare_tag(save):
+    lines = SAMPLES["eve"].text(TRUTH).splitlines(keepends=True)
+    assert len(Result(save(b"".join(b"<134>ids[42]: " + it for it in lines))).flows) == len(TRUTH)

@@ -138,7 +138,9 @@ def _busiest_blocks(pairs: pl.DataFrame, min_flows: float) -> pl.DataFrame:
             _ends(pairs)
             .group_by("block")
             .agg(flows.sum(), (pl.col("called", "swept") * flows).sum())
-            .filter(flows >= max(min_flows, _MIN_SHARE * int(pairs["flows"].sum())))
+            .filter(flows >= _MIN_SHARE * int(pairs["flows"].sum()))
+            # A site behind NAT has public IPv6 addresses, however little it uses them.
+            .filter((flows >= min_flows) | ~is_ipv4(pl.col("block")))
             .sort((1 - _SWEPT_WEIGHT) * pl.col("swept") - flows, "called", "block")
             .head(1)
         )

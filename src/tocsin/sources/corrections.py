@@ -35,7 +35,7 @@ def with_tunnels_unjudged(flows: pl.DataFrame) -> pl.DataFrame:
     """An overlay's replies are flows of their own, and a mirror has none: neither has failed.
 
     A port is easy to choose, so unless the sensor recognised the tunnel, its ends must also be
-    neighbours. A flood or a scan from outside stays unanswered.
+    neighbours or both send to that port. A flood or a scan from outside stays unanswered.
     """
     by_protocol = derived.protocol_is("gre", "ipip", "ipv6") | (
         derived.protocol_is("udp") & pl.col("dst_port").is_in(_TUNNEL_PORTS)
@@ -46,9 +46,19 @@ def with_tunnels_unjudged(flows: pl.DataFrame) -> pl.DataFrame:
     is_recognised = pl.col("service").cast(pl.String).str.contains(_TUNNEL_SERVICES)
     has_room = pl.col("src_bytes") >= _MIN_TUNNEL_PACKET * pl.col("src_packets").fill_null(1)
     is_unanswered = pl.coalesce("dst_packets", "dst_bytes") == 0
-    is_tunnel = by_protocol & is_unanswered & (is_recognised | (has_room & _are_neighbours()))
+    are_peers = _are_neighbours() | _is_mutual(by_protocol & has_room)
+    is_tunnel = by_protocol & is_unanswered & (is_recognised | (has_room & are_peers))
     replies = pl.col("state", "dst_packets", "dst_bytes", "dst_payload")
     return flows.with_columns(pl.when(~is_tunnel.fill_null(False)).then(replies))
+
+
+def _is_mutual(among: pl.Expr) -> pl.Expr:
+    """Whether one of these flows goes the other way, to the same port."""
+    there, back = (
+        pl.struct(sender=sender, receiver=receiver, port="dst_port").hash()
+        for sender, receiver in (("src_ip", "dst_ip"), ("dst_ip", "src_ip"))
+    )
+    return back.is_in(there.filter(among).implode())
 
 
 def _are_neighbours() -> pl.Expr:

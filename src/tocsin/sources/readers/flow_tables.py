@@ -40,6 +40,10 @@ _STATE_OF_WORD = (
     | dict.fromkeys(("reject", "rejected", "refused"), "REJ")
 )
 _VERDICT = Field(replace(values.keywords(_STATE_OF_WORD.get, STATE), may_be_null=True), "state")
+_UNKNOWN_PROTOCOL = (
+    'Some protocols are no name or number of an IP protocol, and were read as "other". '
+    "Check that --column protocol names the transport, such as TCP, and not the application."
+)
 
 
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
@@ -52,10 +56,12 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
 
 def _convert_mapped(is_one_way: bool, rows: pl.DataFrame, header: Header) -> Records:
     flows = _completed(rows)
+    warnings = (_UNKNOWN_PROTOCOL,) if (rows["protocol"] == "other").any() else ()
     if is_one_way:
-        return Records(one_way=flows)
+        return Records(one_way=flows, warnings=warnings)
     lacks_ports = derived.protocol_is("icmp", "icmp6", "igmp", "gre", "esp", "arp")
-    return Records(flows.with_columns(pl.when(~lacks_ports).then(pl.col("src_port", "dst_port"))))
+    flows = flows.with_columns(pl.when(~lacks_ports).then(pl.col("src_port", "dst_port")))
+    return Records(flows, warnings=warnings)
 
 
 def _completed(rows: pl.DataFrame) -> pl.DataFrame:

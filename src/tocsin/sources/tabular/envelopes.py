@@ -55,6 +55,7 @@ _ENVELOPES = (
     Envelope(_STAMP + r"[ \t,]", holds_json=True),
     *(Envelope(key=key, holds_json=holds) for holds in (True, False) for key in _KEYS),
     *map(Envelope, _PREFIXES),
+    Envelope(r'^[^{"\n]*: ', holds_json=True),  # A tag without a time.
 )
 
 
