@@ -366,3 +366,18 @@ def test_names_and_answers_that_come_in_other_blocks_are_joined(follow, eve, mon
         )
         assert wanted["server_name" if kind == "flows" else "response_code"].count() > 100
         assert_frame_equal(found, wanted, check_row_order=False)
+
+
+def test_a_log_that_a_syslog_server_writes(follow, tmp_path):
+    def lines(ports):
+        record = {"ts": 1741078800, "id.orig_h": "10.0.0.1", "id.resp_h": "10.0.0.2"}
+        records = (record | {"id.resp_p": it, "proto": "tcp", "conn_state": "S0"} for it in ports)
+        return "".join(f"Mar  4 09:00:00 gate zeek: {json.dumps(it)}\n" for it in records)
+
+    path = tmp_path / "messages"
+    path.write_text(lines([1, 2]), encoding="utf-8")
+    follower = follow(path)
+    follower.read()
+    with path.open("a", encoding="utf-8") as file:
+        file.write(lines([3]))
+    assert follower.ports() == [1, 2, 3]
