@@ -3,6 +3,7 @@ import html
 import json
 import re
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 import polars as pl
@@ -84,6 +85,42 @@ def test_flows_are_searched_as_a_plain_filter_would(client, state):
     assert client.get("/api/flows?protocol=udp").json() == []
 
 
+def test_every_flow_can_be_reached_and_downloaded(client, state):
+    state.flows.add(random_flows(9_000, start=NOON + timedelta(days=1)))
+    assert "10,951 to 11,000 of 11,000" in client.get("/flows?offset=10950").text
+    assert client.get("/api/flows?limit=5").headers["X-Total-Count"] == "11000"
+    for query, rows in {"": 11_000, "offset=10990": 10, "limit=7": 7, "port=1": 0}.items():
+        assert len(client.get(f"/api/flows.csv?{query}").text.splitlines()) == 1 + rows
+
+
+def test_a_date_in_until_includes_that_day(client):
+    assert len(ids(client, "since=2024-03-04&until=2024-03-04")) == 4
+    assert ids(client, "until=2024-03-03") == ids(client, "until=2024-03-04 00:00") == []
+    assert client.get("/api/flows?until=2024-03-04").headers["X-Total-Count"] == "2000"
+
+
+def test_a_stale_page_changes_nothing(client, state):
+    url = f"/api/incidents/{FLOOD}"
+    seen = {"seen": client.get(url).headers["ETag"]}
+    state.incidents.put([replace(state.incidents[FLOOD].incident, flows=999)])
+    mine = client.post(f"{url}/verdict", json={"is_attack": False} | seen).json()
+    theirs = state.verdicts.record(FLOOD, True)
+    for response in (
+        client.post(f"{url}/verdict", json={"is_attack": False} | seen),
+        client.post(f"{url}/allow", json=seen),
+        client.delete(f"{url}/verdict?number={mine['number']}"),
+    ):
+        assert response.status_code == 409
+    assert (state.verdicts.standing(), state.exceptions.standing()) == ([theirs], ())
+
+
+def test_one_click_hides_one_row_or_leads_to_a_preview(client):
+    refused = client.post(f"/api/incidents/{SCAN}/allow", json={"alone": True})
+    assert (refused.status_code, len(ids(client))) == (409, 4)
+    assert f"open-{REPEAT}" in client.get(refused.json()["preview"][1:]).text
+    assert client.post(f"/api/incidents/{FLOOD}/allow", json={"alone": True}).json()["hides"] == 1
+
+
 def test_a_first_look_never_passes_for_the_whole_search(client, state, monkeypatch):
     monkeypatch.setattr("tocsin.console.queries.QUICK_FLOWS", 50)
     state.flows.add(random_flows(60, start=NOON + timedelta(days=1)))
@@ -138,7 +175,7 @@ def test_a_hostile_name_stays_text(client, state):
         assert printable(HOSTILE) in html.unescape(client.get(path).text), path
     assert client.get("/api/flows?port=443").json()[0]["server_name"] == HOSTILE
     rows = list(csv.DictReader(client.get("/api/flows.csv?port=443").text.splitlines()))
-    assert len(rows) == 100 and all(row["server_name"].startswith("'=") for row in rows)
+    assert len(rows) > 100 and all(row["server_name"].startswith("'=") for row in rows)
 
 
 @pytest.mark.parametrize(

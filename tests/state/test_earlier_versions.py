@@ -1,14 +1,19 @@
 """Every version must open the state directories that earlier ones made."""
 
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 from fastapi.testclient import TestClient
 
 import tocsin
+from tests.state.test_runs import FLOODS, run
+from tests.traffic import guessing, port_scan
 from tocsin.console.guard import Guard
 from tocsin.console.server import application
+from tocsin.outputs.flows import presented
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING
@@ -63,3 +68,34 @@ def test_a_sensor_goes_on_with_its_model(old, tmp_path):
     health = old.notes.get("health")
     assert (health["model"], health["problems"]) == (model, [])
     assert old.incidents[before["brute_force"].id].verdict is True
+
+
+def test_a_checkpoint_goes_on_and_counts_nothing_twice(old):
+    before, flows = by_kind(old), pl.concat(old.flows.frames())
+    tocsin.detect(presented(flows), state=old.path)
+    assert by_kind(old)["brute_force"].flows == before["brute_force"].flows
+    later = flows.with_columns(pl.col("start") + timedelta(hours=1))
+    tocsin.detect(presented(later), state=old.path)
+    after = by_kind(old)
+    assert (after["brute_force"].flows, after["brute_force"].verdict) == (
+        2 * before["brute_force"].flows,
+        True,
+    )
+    assert after["arp_spoofing"].verdict is False
+
+
+def test_what_detect_stored_folded_and_corroborated_stays_as_it_was(tmp_path):
+    """Version 1 made this directory from the same traffic, and the scan was marked false."""
+    state = State(shutil.copytree(FIXTURES / "state-1-files", tmp_path / "state"))
+
+    def rows():
+        return {it.id: (it.severity, it.flows, it.verdict) for it in state.incidents.page()}
+
+    before = state.incidents.page(EVERYTHING)
+    assert sorted(it.kind for it in before) == ["brute_force", *["flood"] * 6, "scan"]
+    for entry in before:
+        state.exceptions.undo(tocsin.feedback(state.path, entry.id, "allow").allowed_by)
+        assert [it.incident for it in state.incidents.page()] == [it.incident for it in before]
+    stored = rows()
+    run(state.path, FLOODS + port_scan() + guessing(at=600))
+    assert rows() == stored

@@ -9,6 +9,7 @@ from tocsin.records.address import literal, to_number
 from tocsin.records.flow import end
 from tocsin.records.selector import Selector
 from tocsin.state import flows as stored
+from tocsin.state.flow_search import Search
 
 ADDRESSES = pl.col("src_ip", "dst_ip")
 IPV4 = random_flows(3000)
@@ -51,3 +52,15 @@ def test_small_segments_are_merged_without_loss(state):
         state.flows.compact()
     assert len(list((state.path / "flows").iterdir())) == len(state.flows.segments()) < 10
     assert_frame_equal(pl.concat(state.flows.frames()).sort("start"), FLOWS.sort("start"))
+
+
+@pytest.mark.parametrize("shallow", [100, 10_000])
+def test_pages_give_each_row_once_although_starts_tie(state, monkeypatch, shallow):
+    monkeypatch.setattr(stored, "SEGMENT_FLOWS", 400)
+    monkeypatch.setattr(stored, "_SHALLOW_OFFSET", shallow)
+    tied = IPV4.head(1000).with_columns(pl.col("start").dt.truncate("5m"))
+    state.flows.add(tied.sample(fraction=1, shuffle=True, seed=0))
+    paged = pl.concat(state.flows.page(Search(), 70, offset) for offset in range(0, 1100, 70))
+    assert_frame_equal(paged, tied, check_row_order=False)
+    assert_frame_equal(pl.concat(state.flows.pages(Search())), paged)
+    assert state.flows.count(Search(Selector(ports=(22,)))) == (tied["dst_port"] == 22).sum()

@@ -1,6 +1,7 @@
 """Runs of `detect` that share a state directory, with verdicts and exceptions between them."""
 
 from dataclasses import replace
+from ipaddress import ip_network
 from itertools import pairwise
 from random import Random
 
@@ -10,12 +11,14 @@ import tocsin
 from tests.traffic import (
     CLIENT,
     OUTSIDE,
+    RESOLVER,
     SERVER,
     batch,
     calls,
     datagrams,
     guessing,
     port_scan,
+    probe,
     query,
     talk,
 )
@@ -26,6 +29,7 @@ from tocsin.features.summary import gather
 from tocsin.records.tally import Tally
 from tocsin.runtime import history
 from tocsin.runtime.recording import detect_into
+from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING
 from tocsin.triage.allow_list import Allowance
@@ -219,3 +223,33 @@ def test_hourly_files_end_as_one_run(folder, real_data):
         tocsin.detect(path, state=folder)
     assert stored(folder) == tocsin.detect(*hours).incidents
     assert sorted(stored(folder)[0].targets) == ["192.168.1.5", "192.168.1.8"]
+
+
+def test_every_host_of_a_wide_incident_can_be_found(folder):
+    near, far = [f"10.0.1.{n}" for n in range(1, 250, 2)], "172.16.0.1"
+    detection = run(folder, [probe(n / 10, CLIENT, dst, 22) for n, dst in enumerate([*near, far])])
+    (sweep,) = detection
+    assert far not in sweep.targets
+    for host, count in {far: 1, near[-1]: 1, "172.16.0.0/12": 1, "10.0.1.248": 0}.items():
+        assert len(tocsin.incidents(folder, host=host)) == count, host
+    assert Narrowing(hosts=(ip_network(far),)).incidents(detection) == [sweep]
+    tocsin.feedback(folder, sweep.id, "allow")
+    run(folder, [probe(14, CLIENT, "10.0.1.248", 22)])
+    assert [it.target_count for it in tocsin.incidents(folder)] == [127]
+
+
+def test_an_incident_lists_just_the_flows_that_it_counts(folder):
+    refused = [probe(2 * n, CLIENT, SERVER, 22, refused=True, src_port=n + 1) for n in range(9)]
+    carrier = datagrams(0, CLIENT, RESOLVER, 53, 300, 300, duration=2100.0)
+    between = talk(3000, BOT, "203.0.113.20", 443)
+    run(folder, [*guessing(), *refused, *LOOKUPS, carrier, *FLOODS, between])
+    state = State(folder)
+    assert (queue(folder)["brute_force"].flows, queue(folder)["dns_tunnel"].flows) == (60, 1)
+    for entry in state.incidents.page():
+        assert state.flows.of_incident(entry).height == entry.flows, entry.summary
+
+
+@pytest.mark.parametrize("case", ["brute-ssh-hydra", "scan-pcaphunt-nmap", "dga-simda-zeek"])
+def test_real_incidents_list_the_flows_that_they_count(folder, real_data, case):
+    detection, flows = tocsin.detect(real_data / "cases" / case, state=folder), State(folder).flows
+    assert [flows.count(flows.search_for(it)) for it in detection] == [it.flows for it in detection]

@@ -76,7 +76,7 @@ def detect_with(
         detection = _read_and_run(pipeline, inputs, reading, state)
     else:
         detection = _run_on_spark(pipeline, inputs, reading, state, spark)
-    incidents = list(filter(Narrowing.of(reading).concerns, detection))
+    incidents = Narrowing.of(reading).incidents(detection)
     return replace(detection, incidents=incidents, tally=reading.tally)
 
 

@@ -1,12 +1,12 @@
 """The JSON API. The docstrings here are its published descriptions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path as File
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
+import polars as pl
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import Field, create_model
 
@@ -15,15 +15,17 @@ from tocsin.console import health
 from tocsin.console.queries import (
     Conditions,
     Directory,
+    FlowDownload,
     FlowSearch,
     IncidentSearch,
     Judgement,
     Named,
     Permission,
     Preview,
+    total_of,
 )
 from tocsin.outputs.flows import presented
-from tocsin.outputs.tables import table_writer
+from tocsin.outputs.tables import csv_pieces
 from tocsin.records.flow import FLOW
 from tocsin.state.exceptions import Granted
 from tocsin.state.incidents import Entry
@@ -59,6 +61,7 @@ class Allowed(Granted):
     scope: str = ""  # The conditions, in words.
 
 
+_TOTAL = "X-Total-Count"
 _COLUMNS: dict[str, Any] = {it.name: (Any, Field(description=it.meaning)) for it in FLOW.columns}
 Flow = create_model("Flow", **_COLUMNS)
 Number = Annotated[int, Path(ge=1, le=10**9, description="The exception's number.")]
@@ -151,19 +154,28 @@ def undo_exception(state: Directory, number: Number) -> None:
 
 
 @router.get("/flows", response_model=list[Flow])  # type: ignore[valid-type]
-def search_flows(state: Directory, search: Annotated[FlowSearch, Query()]) -> list[dict[str, Any]]:
-    """Stored flows that meet every condition, newest first."""
-    return presented(search.find(state)).to_dicts()
+def search_flows(
+    state: Directory, search: Annotated[FlowSearch, Query()], response: Response
+) -> list[dict[str, Any]]:
+    """Stored flows that meet every condition, newest first. `X-Total-Count` says how many do."""
+    wanted = search.wanted(state)
+    found = state.flows.page(wanted, search.limit, search.offset)
+    response.headers[_TOTAL] = str(total_of(state, wanted, found, search.limit, search.offset))
+    return presented(found).to_dicts()
 
 
 @router.get("/flows.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
-def download_flows(state: Directory, search: Annotated[FlowSearch, Query()]) -> Response:
-    """The same search, as the CSV of `tocsin flows`, in which no cell can act as a formula."""
-    with TemporaryDirectory(prefix="tocsin-") as folder:
-        with table_writer(path := File(folder, "flows.csv")) as write:
-            write(presented(search.find(state)))
-        headers = {"Content-Disposition": f"attachment; filename={path.name}"}
-        return Response(path.read_bytes(), headers=headers, media_type="text/csv")
+def download_flows(state: Directory, search: Annotated[FlowDownload, Query()]) -> Response:
+    """All of that search, as the CSV of `tocsin flows`, in which no cell can act as a formula."""
+    wanted = search.wanted(state)
+    pages = _after(state.flows.pages(wanted), search.offset)
+    if search.limit:
+        pages = iter([state.flows.page(wanted, search.limit, search.offset)])
+    headers = {
+        "Content-Disposition": "attachment; filename=flows.csv",
+        _TOTAL: str(state.flows.count(wanted)),
+    }
+    return StreamingResponse(csv_pieces(map(presented, pages)), 200, headers, "text/csv")
 
 
 @router.get("/pulse")
@@ -176,6 +188,12 @@ def get_pulse(state: Directory) -> health.Pulse:
 def get_health(state: Directory) -> health.Health:
     """The sensor's metrics, drift, the models, the latest runs and what is stored."""
     return health.health(state)
+
+
+def _after(pages: Iterator[pl.DataFrame], offset: int) -> Iterator[pl.DataFrame]:
+    for page in pages:
+        yield page.slice(offset)
+        offset = max(offset - page.height, 0)
 
 
 def _in_words(granted: Granted) -> Allowed:

@@ -12,13 +12,13 @@ from tocsin.api import feedback
 from tocsin.api.queue import VIEWS
 from tocsin.console.health import health, pulse
 from tocsin.console.queries import (
-    MOST_FLOWS,
     Conditions,
     Directory,
     FlowPage,
     IncidentSearch,
     Named,
     Preview,
+    total_of,
 )
 from tocsin.console.rendering import render
 from tocsin.errors import TocsinError
@@ -70,6 +70,8 @@ def incident(
     with suppress(TocsinError):  # It was withdrawn.
         preview = Preview.of(feedback.only(state, entry), state)
     granted = state.exceptions.history() if entry.allowed_by else []
+    its_flows = state.flows.search_for(entry)
+    flows = state.flows.page(its_flows, FLOWS_SHOWN)
     waiting = search.model_copy(update={"show": "unreviewed"}).wanted(state)
     return render(
         request,
@@ -80,7 +82,8 @@ def incident(
         exception=next((it for it in granted if it.number == entry.allowed_by), None),
         verdicts=state.verdicts.history(entry.id),
         following=state.incidents.following(entry, waiting),
-        flows=state.flows.of_incident(entry, FLOWS_SHOWN).to_dicts(),
+        flows=flows.to_dicts(),
+        total=total_of(state, its_flows, flows, FLOWS_SHOWN),
     )
 
 
@@ -113,15 +116,15 @@ def host(request: Request, state: Directory, text: str) -> Response:
 @router.get("/flows")
 def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query()]) -> Response:
     after = search.first_look(state)
-    found = search.shown(state, after)
+    found, total = search.shown(state, after)
     return render(
         request,
         "flows",
         search=search,
-        flows=found.head(search.limit).to_dicts(),
-        has_more=found.height > search.limit,
-        searched_to=after if found.height <= search.limit else None,
-        most=MOST_FLOWS,
+        flows=found.to_dicts(),
+        total=total,
+        counted_to=after,
+        searched_to=after if total <= search.offset + search.limit else None,
     )
 
 

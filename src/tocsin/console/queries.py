@@ -1,6 +1,5 @@
 """What a request may ask for. The pages and the API take the same parameters."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -14,8 +13,9 @@ from tocsin.errors import TocsinError
 from tocsin.records.address import parse_networks
 from tocsin.records.flow import PROTOCOLS
 from tocsin.records.selector import Selector
+from tocsin.state import flow_search
 from tocsin.state.directory import State
-from tocsin.state.flows import ALL_COLUMNS, IDENTITY
+from tocsin.state.flows import IDENTITY
 from tocsin.state.incidents import Entry, Filter, Order
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption
@@ -84,34 +84,22 @@ class IncidentSearch(Search):
         return entries, state.incidents.count(wanted)
 
 
-class FlowSearch(Search):
+class FlowConditions(Search):
     peer: str | None = Field(None, description="An address or a network, on the other side.")
     port: int | None = Field(None, ge=0, le=65_535, description="On either side.")
     protocol: str | None = Field(None, description="Such as tcp.")
     name: str | None = Field(None, description="Part of the server's name.")
     incident: str | None = Field(None, description="Only the flows of the incident with this id.")
-    offset: int = Field(0, ge=0, le=MOST_FLOWS, description="Flows to pass over.")
-    limit: int = Field(100, ge=1, le=MOST_FLOWS, description=f"At most {MOST_FLOWS:,}.")
 
-    def find(self, state: State) -> pl.DataFrame:
-        return self._find(state, self.limit, ALL_COLUMNS)
-
-    def _find(
-        self, state: State, limit: int, columns: Sequence[str], after: datetime | None = None
-    ) -> pl.DataFrame:
+    def wanted(self, state: State) -> flow_search.Search:
         selector, (since, until) = self._selector(), queue.between(self.since, self.until)
-        where = pl.lit(True)
-        if self.name:
-            where = pl.col("server_name").str.contains(self.name.lower(), literal=True)
+        wanted = flow_search.Search(selector)
         if self.incident:
-            entry = _entry(state, self.incident)
-            selector, where = entry.selector, where & selector.flows()
-            since = max(since or entry.start, entry.start)
-            until = min(until or entry.end, entry.end)
-        if after:
-            since, where = max(since or after, after), where & (pl.col("start") > after)
-        most = self.offset + limit
-        return state.flows.find(selector, since, until, where, most, columns).slice(self.offset)
+            wanted = state.flows.search_for(_entry(state, self.incident)).narrowed(selector.flows())
+        if self.name:
+            is_named = pl.col("server_name").str.contains(self.name.lower(), literal=True)
+            wanted = wanted.narrowed(is_named)
+        return wanted.narrowed(since=since, until=until)
 
     def _selector(self) -> Selector:
         protocols = (self.protocol.lower(),) if self.protocol else ()
@@ -122,12 +110,26 @@ class FlowSearch(Search):
         return Selector(tuple(map(str, hosts)), tuple(map(str, peers)), protocols, ports)
 
 
+class FlowDownload(FlowConditions):
+    offset: int = Field(0, ge=0, le=10**9, description="Flows to pass over.")
+    limit: int | None = Field(None, ge=1, le=MOST_FLOWS, description="Without it, all of them.")
+
+
+class FlowSearch(FlowConditions):
+    offset: int = Field(0, ge=0, le=10**9, description="Flows to pass over.")
+    limit: int = Field(100, ge=1, le=MOST_FLOWS, description=f"At most {MOST_FLOWS:,}.")
+
+
 class FlowPage(FlowSearch):
     whole: bool = False
 
-    def shown(self, state: State, after: datetime | None) -> pl.DataFrame:
-        """Of the flows that began `after` a time, a page, and one more if there is another."""
-        return self._find(state, self.limit + 1, _SHOWN, after)
+    def shown(self, state: State, after: datetime | None) -> tuple[pl.DataFrame, int]:
+        """Of the flows that began `after` a time, a page, and how many there are."""
+        wanted = self.wanted(state)
+        if after:
+            wanted = wanted.narrowed(pl.col("start") > after, since=after)
+        found = state.flows.page(wanted, self.limit, self.offset, _SHOWN)
+        return found, total_of(state, wanted, found, self.limit, self.offset)
 
     def first_look(self, state: State) -> datetime | None:
         """How far back to search before showing something. A single host is quick to find."""
@@ -140,6 +142,15 @@ class FlowPage(FlowSearch):
                 return datetime.fromtimestamp(segment.newest, UTC)
             newer += segment.flows
         return None
+
+
+def total_of(
+    state: State, wanted: flow_search.Search, page: pl.DataFrame, limit: int, offset: int = 0
+) -> int:
+    """A short page saves counting."""
+    if page.height < limit and (page.height or not offset):
+        return offset + page.height
+    return state.flows.count(wanted)
 
 
 @dataclass(frozen=True)

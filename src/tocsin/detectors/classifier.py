@@ -118,7 +118,6 @@ class Classified(Detector):
             subject=subject,
             severity=Severity.MEDIUM if is_firm else Severity.LOW,
             strength=budgeting.rarity_strength(worst["p_value"].item()),
-            flows=flagged,
             summary=f"{who} opened {counted(flagged, 'connection')} to {traced.targets} on "
             f"{listed(ports, total=traced.port_count)}, like {like} in the model's training.",
             evidence=(

@@ -9,13 +9,15 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.dots import MOST_POINTS, as_dots, sampled
+from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
 from tocsin.features.merging import LEAST, MOST, identity, merged
 from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
-from tocsin.records.finding import MOST_HOSTS_LISTED, Chart, Finding, Hosts
+from tocsin.records.finding import MAX_HOSTS, MOST_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.flow import TcpFlag
+from tocsin.records.packed import pack_column
 from tocsin.records.selector import WITH_PORTS, Selector
 from tocsin.records.wording import listed, probe_style, service
 
@@ -27,6 +29,7 @@ _TOTALS = merges(
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
+_LONG_TABLES = ("keys", "all_sources", "all_targets")  # Too long to become Python's rows.
 _SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
 SPAN = {"since": LEAST, "until": MOST}  # How the first and last minutes of suspects merge.
@@ -46,6 +49,8 @@ class Trace:
     minutes: Rows  # The totals of some of the active minutes, in order.
     selector: Selector
     dots: list[tuple[float, int, int]]  # A sample: time, the target's last byte, and the port.
+    contacts: bytes  # Their keys, unless they are too many.
+    arp_requests: int
 
     @property
     def start(self) -> datetime:
@@ -92,7 +97,8 @@ class Trace:
         """A finding with this story's hosts, times and size, unless `judgement` has others."""
         facts = {"start": self.start, "end": self.end, "flows": self.totals["flows"]}
         hosts = {"sources": self.sources, "targets": self.targets, "selector": self.selector}
-        values: dict[str, Any] = facts | hosts | judgement
+        counted = {"contacts": self.contacts, "arp_requests": self.arp_requests}
+        values: dict[str, Any] = facts | hosts | counted | judgement
         return Finding(**values)
 
 
@@ -127,21 +133,43 @@ def trace(
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
         rows = _contacts_in(spans, shard, pl.lit(True) if where is None else where)
+        minutes, sources = merged(rows, ("story", "minute"), _TOTALS), _weighed(rows, "src_ip")
         return {
-            "minutes": merged(rows, ("story", "minute"), _TOTALS),
+            "minutes": minutes,
+            "keys": _unless_too_many(rows, minutes).select("story", contact_key()),
+            "all_sources": sources.select("story", "src_ip"),
             # No source spans two shards, so each can cut its own list.
-            "sources": _ranked(_weighed(rows, "src_ip"), "src_ip").collect(),
+            "sources": _ranked(sources, "src_ip").collect(),
             "targets": _weighed(rows, "dst_ip"),
             "ports": _weighed(rows, "protocol", "port"),
             "dots": sampled(as_dots((rows if dots else rows.clear()).lazy())).collect(),
         }
 
     tables = _combined(store.map(reduce, only=_sources(spans)))
+    long = {name: tables.pop(name).partition_by("story", as_dict=True) for name in _LONG_TABLES}
     by_story = {name: table.rows_by_key("story", named=True) for name, table in tables.items()}
     return {
-        story: _traced({name: rows.get(story, []) for name, rows in by_story.items()})
+        story: _traced(
+            {name: rows.get(story, []) for name, rows in by_story.items()},
+            {name: parts[story,].to_series(1) for name, parts in long.items() if (story,) in parts},
+        )
         for story in sorted(by_story["totals"])
     }
+
+
+def _unless_too_many(rows: pl.DataFrame, minutes: pl.DataFrame) -> pl.DataFrame:
+    """The rows of the stories that have few enough flows to be keyed."""
+    totals = minutes.group_by("story").agg(pl.sum("flows"))
+    large = totals.filter(pl.col("flows") > MAX_FLOWS_KEYED)["story"]
+    return rows.filter(~pl.col("story").is_in(large.implode())) if len(large) else rows
+
+
+def _lowest(hosts: pl.DataFrame, key: str) -> pl.DataFrame:
+    """Each story's addresses, up to the most that are kept."""
+    hosts = hosts.select("story", key)
+    if hosts.height <= MAX_HOSTS:
+        return hosts
+    return hosts.sort(key).group_by("story").head(MAX_HOSTS)
 
 
 def _spans(members: pl.DataFrame) -> pl.DataFrame:
@@ -172,7 +200,11 @@ def _contacts_in(spans: Sequence[pl.DataFrame], shard: Shard, where: pl.Expr) ->
     rows = found[0] if len(found) == 1 else pl.concat(found).unique(["story", "index"])
     # A story's counts can outgrow the 32 bits that hold a minute's.
     wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
-    return rows.select("story", *CHANNEL, "minute", *_TOTALS).with_columns(wide).collect()
+    return (
+        rows.select("story", *CHANNEL, "name", "minute", "outcome", *_TOTALS)
+        .with_columns(wide)
+        .collect()
+    )
 
 
 def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
@@ -182,24 +214,38 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
         for name, table in shard.items():
             shares[name].append(table)
         # Shards name the same targets over and over, so their lists are added up as they come.
-        first, *later = targets = shares["targets"]
-        if sum(map(len, later)) > max(first.height, _MOST_LOOSE_TARGETS):
-            shares["targets"] = [_weighed(pl.concat(targets), "dst_ip")]
+        if _has_doubled(shares["targets"], _MOST_LOOSE_TARGETS):
+            shares["targets"] = [_weighed(pl.concat(shares["targets"]), "dst_ip")]
+        if _has_doubled(shares["all_sources"], MAX_HOSTS):
+            shares["all_sources"] = [_lowest(pl.concat(shares["all_sources"]), "src_ip")]
+        if _has_doubled(shares["keys"], MAX_FLOWS_KEYED):
+            so_far = (pl.concat(shares[name]) for name in ("keys", "minutes"))
+            shares["keys"] = [_unless_too_many(*so_far)]
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
     minutes = merged(parts["minutes"], ("story", "minute"), _TOTALS)
     busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MOST_POINTS)
+    targets = _weighed(parts["targets"], "dst_ip")
     protocols = pl.col("protocol").cast(pl.String).unique().sort()
+    arp = pl.col("flows").filter(pl.col("protocol") == "arp").sum()
     queries = {
         "minutes": busiest.sort("minute"),
         "sources": _rejoined(parts["sources"].lazy()),
-        "targets": _ranked(_weighed(parts["targets"], "dst_ip"), "dst_ip"),
+        "targets": _ranked(targets, "dst_ip"),
         "ports": _ranked(_weighed(parts["ports"], "protocol", "port"), "protocol", "port"),
-        "protocols": parts["ports"].lazy().group_by("story").agg(names=protocols),
+        "protocols": parts["ports"].lazy().group_by("story").agg(names=protocols, arp=arp),
         "dots": sampled(parts["dots"].lazy()).sort("second", "host", "port"),
     }
     return dict(zip(queries, pl.collect_all(queries.values()), strict=True)) | {
         "totals": merged(minutes, ["story"], _TOTALS),
+        "keys": _unless_too_many(parts["keys"], minutes),
+        "all_sources": _lowest(parts["all_sources"], "src_ip"),
+        "all_targets": _lowest(targets, "dst_ip"),
     }
+
+
+def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
+    """Whether the later tables have outgrown the first, so that it pays to reduce them all."""
+    return sum(map(len, tables[1:])) > max(tables[0].height, min_rows)
 
 
 def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -231,8 +277,9 @@ def _rejoined(sources: pl.LazyFrame) -> pl.LazyFrame:
     return busiest.join(whole, on="story", maintain_order="left")
 
 
-def _traced(story: dict[str, Rows]) -> Trace:
-    sources, targets = _hosts(story["sources"], "src_ip"), _hosts(story["targets"], "dst_ip")
+def _traced(story: dict[str, Rows], long: dict[str, pl.Series]) -> Trace:
+    sources = _hosts(story["sources"], long["all_sources"])
+    targets = _hosts(story["targets"], long["all_targets"])
     protocols = tuple(story["protocols"][0]["names"])
     return Trace(
         totals=story["totals"][0],
@@ -248,11 +295,14 @@ def _traced(story: dict[str, Rows]) -> Trace:
             ports=_port_numbers(story["ports"]),
         ),
         dots=[(row["second"], row["host"], row["port"]) for row in story["dots"]],
+        contacts=pack_keys(long["keys"]) if "keys" in long else b"",
+        arp_requests=story["protocols"][0]["arp"],
     )
 
 
-def _hosts(ranked: Rows, key: str) -> Hosts:
-    return Hosts(tuple(to_text(row[key]) for row in ranked), ranked[0]["count"])
+def _hosts(ranked: Rows, addresses: pl.Series) -> Hosts:
+    listed, count = tuple(to_text(row[addresses.name]) for row in ranked), ranked[0]["count"]
+    return Hosts(listed, count, pack_column(addresses) if count > len(listed) else b"")
 
 
 def _prefix(ranked: Rows) -> tuple[str, ...]:

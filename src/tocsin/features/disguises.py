@@ -45,7 +45,12 @@ def _as_replies(batch: Batch) -> pl.DataFrame:
 
 
 def _as_probes(batch: Batch) -> pl.DataFrame:
-    return with_outcomes(batch.derived(_as_replies).with_columns(**_TURNED))
+    return turned(batch.derived(_as_replies))
+
+
+def turned(flows: pl.DataFrame) -> pl.DataFrame:
+    """The flows with their sides exchanged, and their outcomes then."""
+    return with_outcomes(flows.with_columns(**_TURNED))
 
 
 def _probes(batch: Batch) -> pl.LazyFrame:

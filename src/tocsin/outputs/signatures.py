@@ -65,7 +65,7 @@ def signatures(incident: Incident) -> list[Signature]:
         return named + list(map(_joined_late, plain))
     if template.match == "nxdomain":
         answers = Signature("udp", _NO_SUCH_NAME, (), (53,), selector.sources, track="dst")
-        return [_with_threshold(answers, incident, incident.flows)]
+        return [_with_threshold(answers, incident, incident.packets or incident.flows)]
     protocols = list(selector.protocols or ("tcp", "udp", "icmp"))
     return [_by_behaviour(incident, name, len(protocols)) for name in protocols if name != "arp"]
 

@@ -3,7 +3,7 @@
 import io
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -51,6 +51,13 @@ def _format_of(path: Path) -> str:
 def plain_types(frame: pl.DataFrame) -> pl.DataFrame:
     """Turn dictionary codes into the text that they stand for."""
     return frame.with_columns(pl.col(pl.Enum, pl.Categorical).cast(pl.String))
+
+
+def csv_pieces(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    """One CSV file, a frame at a time."""
+    for place, frame in enumerate(frames):
+        _csv(frame, piece := io.BytesIO(), first=not place)
+        yield piece.getvalue()
 
 
 def _csv(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Literal
 
 from tocsin.records import packed
+from tocsin.records.address import Prefix
 from tocsin.records.selector import Selector
 
 MOST_HOSTS_LISTED = 100
@@ -74,6 +75,9 @@ class Hosts:
         """All that are known."""
         return self.whole or packed.pack(self.addresses)
 
+    def has_any_in(self, network: Prefix) -> bool:
+        return packed.has_any_between(self.packed, *packed.bounds(network))
+
     def __str__(self) -> str:
         """`10.0.0.5`, or `254 hosts`."""
         return self.addresses[0] if self.count == 1 else f"{self.count:,} hosts"
@@ -105,3 +109,4 @@ class Finding:
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: tuple[tuple[str, float], ...] = ()  # with the level of each signal that holds.
     contacts: bytes = field(default=b"", repr=False)  # Those that `flows` counts: `contact_keys`.
+    arp_requests: int = 0  # Among its `flows`. They are contacts, but make no Flow rows.

@@ -65,6 +65,15 @@ class Selector:
             selected &= under(pl.col("server_name"), self.domains)
         return selected.fill_null(False)
 
+    def contacts(self) -> pl.Expr:
+        """True for the rows of the contacts summary that belong. They know no client's port."""
+        selected = replace(self, ports=(), domains=()).flows()
+        if self.ports:
+            selected &= pl.col("port").is_in(self.ports)
+        if self.domains and self.names_in == "server_name":
+            selected &= under(pl.col("name"), self.domains)
+        return selected.fill_null(False)
+
     def packets(self) -> pl.Expr:
         """True for the packets that `wireshark` selects, in a `packet_table`.
 

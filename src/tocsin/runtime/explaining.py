@@ -161,15 +161,18 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
     }
     shown, opinions = {incident.id for incident in detection}, []
     for detector, (findings, _) in zip(pipeline.detectors, results, strict=True):
-        name, accusing = detector.name, [f for f in findings if host in f.sources.addresses]
+        name, accusing = (
+            detector.name,
+            [f for f in findings if f.sources.has_any_in(ip_network(host))],
+        )
         outcome: Outcome = "could not judge" if name in unjudged else "no finding"
         reason = unjudged.get(name, "")
         if accusing:
             outcome, reason = _fate(accusing, shown, pipeline, store)
         measured = approaches.get(name, ()), subjects.get(name, ())
         opinions.append(Opinion(name, outcome, reason, *measured))
-    concerning = filter(Narrowing(hosts=(ip_network(host),)).concerns, detection)
-    return replace(detection, incidents=list(concerning)), opinions, site
+    concerning = Narrowing(hosts=(ip_network(host),)).incidents(detection)
+    return replace(detection, incidents=concerning), opinions, site
 
 
 def _approaches(

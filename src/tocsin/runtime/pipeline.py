@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from tocsin.detectors.counting import with_flows_counted
 from tocsin.detectors.detector import CannotJudge, Detector
 from tocsin.detectors.screening import screened
 from tocsin.features.disguises import DISGUISES, with_probes_turned
@@ -55,7 +56,7 @@ class Pipeline:
         names = names_of(store, {host for side in sides for host in side.addresses})
         # Side alerts go first: what an allowed scanner stirs up is allowed with it.
         kept = self.discount_routine(without_side_alerts(findings))
-        stories = [as_story(finding, names) for finding in kept]
+        stories = [as_story(finding, names) for finding in with_flows_counted(kept, store)]
         allowed = [*map(Exemption, self.settings.allow), *self.exceptions]
         queue = told(stories, dict(enumerate(allowed)))
         hidden = [it.incident for it in queue if it.allowed_by is not None]

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import numpy as np
-
+from tocsin.features.contact_keys import joined_keys
 from tocsin.records.finding import Hosts
 from tocsin.records.story import Story
 from tocsin.state.directory import State
@@ -167,8 +166,8 @@ def combined(stored: Story, found: Story) -> Story:
         selector=old.selector.widened(new.selector),
         names=old.names | new.names,
     )
-    both = (np.frombuffer(it.contacts, np.uint64) for it in (stored, found))
-    contacts = np.union1d(*both).tobytes() if stored.contacts and found.contacts else b""
+    is_keyed = stored.contacts and found.contacts
+    contacts = joined_keys([stored.contacts, found.contacts]) if is_keyed else b""
     return Story(incident, sources.whole, targets.whole, contacts)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from ipaddress import ip_network
 from typing import Self
@@ -14,6 +14,7 @@ from tocsin.errors import TocsinError
 from tocsin.records import flow
 from tocsin.records.address import Prefix, listed_networks, within
 from tocsin.records.batch import Batch
+from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
@@ -52,6 +53,17 @@ class Narrowing:
         if self.hosts:
             terms.append(pl.any_horizontal(within(pl.col(a), self.hosts) for a in addresses))
         return pl.all_horizontal(terms)
+
+    def incidents(self, detection: Detection) -> list[Incident]:
+        """Those that it `concerns`, and those that have one of its hosts past their first 100."""
+        naming = {
+            story.incident.id
+            for story in detection.stories
+            for side in (story.sources, story.targets)
+            if side.whole and any(map(side.has_any_in, self.hosts))
+        }
+        anyone = replace(self, hosts=())
+        return [it for it in detection if (anyone if it.id in naming else self).concerns(it)]
 
     def concerns(self, incident: Incident) -> bool:
         """Where its list of hosts was cut, an incident's selector gives the range of them all."""

@@ -5,14 +5,15 @@ one or two row groups of each segment, whichever side the host was on.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from ipaddress import ip_network
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -20,18 +21,23 @@ from tocsin.records.address import Prefix, parse_networks, within
 from tocsin.records.flow import FLOW, end
 from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
+from tocsin.records.story import Story
 from tocsin.state.database import Database, StorageError
+from tocsin.state.flow_search import Search
 from tocsin.state.places import near, place
 from tocsin.state.shelf import Shelf
+from tocsin.state.stories import StoryTable
 
 SEGMENT_FLOWS = 250_000
 _ROW_GROUP = 16_384
 _MERGED_AT_ONCE = 8
 _SEARCHED_AT_ONCE = 8
+_SHALLOW_OFFSET = 10_000
 IDENTITY = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 _is_original = pl.col("under_source")
 ANY_TRAFFIC = Selector()
 ALL_COLUMNS = tuple(FLOW.schema)
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -55,35 +61,54 @@ class Flows:
         return self.find(Selector(sources=tuple(map(str, parse_networks([host])))), limit=limit)
 
     def of_incident(self, incident: Incident, limit: int = 1000) -> pl.DataFrame:
-        return self.find(incident.selector, incident.start, incident.end, limit=limit)
+        return self.page(self.search_for(incident), limit)
+
+    def search_for(self, incident: Incident) -> Search:
+        stories = StoryTable(self._database).told_as(incident.id, contacts=True)
+        return Search.of_stories(stories or [Story(incident)])
 
     def find(
         self,
         selector: Selector = ANY_TRAFFIC,
         since: datetime | None = None,
         until: datetime | None = None,
-        where: pl.Expr | None = None,
         limit: int = 1000,
-        columns: Sequence[str] = ALL_COLUMNS,
     ) -> pl.DataFrame:
-        """The newest Flow rows, newest first, that were under way in a period and are selected.
+        """The newest Flow rows, newest first, that were under way in a period and are selected."""
+        return self.page(Search(selector, since, until), limit)
+
+    def page(
+        self, search: Search, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
+    ) -> pl.DataFrame:
+        """Newest first, in an order without ties, so that pages neither skip nor repeat a row.
 
         `columns` must include those of `IDENTITY`. With few, scattered flows are found faster.
         """
-        networks, hostless = _narrower_side(selector), replace(selector, sources=(), targets=())
-        rough = [
-            near(networks) if networks else _is_original,
-            hostless.flows(),
-            *_during(since, until),
-        ]
-        rough += [] if where is None else [where]
-        exact = selector.flows()
-        if networks:  # A flow within them is listed there twice.
-            exact &= _is_original == within(pl.col("src_ip"), networks)
-        for _ in range(3):
-            with suppress(FileNotFoundError):  # The writer merged segments during the search.
-                return self._newest(self.segments(since, until), rough, exact, limit, columns)
-        raise StorageError(f"A file is missing from {self._shelf.folder}.")
+        if offset > _SHALLOW_OFFSET:  # Only the times of the rows passed over are read.
+            starts = self._newest(search, offset + 1, ["start"])["start"]
+            if len(starts) <= offset:
+                return FLOW.empty().select(columns)
+            search = search.narrowed(until=starts[offset])
+            offset -= int((starts > starts[offset]).sum())
+        return self._newest(search, offset + limit, columns).slice(offset, limit)
+
+    def pages(self, search: Search) -> Iterator[pl.DataFrame]:
+        """All the rows, in that order. There is always a first page."""
+        while True:
+            yield (rows := self._newest(search, SEGMENT_FLOWS, ALL_COLUMNS))
+            if rows.height < SEGMENT_FLOWS:
+                return
+            search = search.narrowed(until=rows["start"][-1] - timedelta(microseconds=1))
+
+    def count(self, search: Search) -> int:
+        def add_up(segments: list[Segment]) -> int:
+            if not search.where and search == Search():
+                return sum(segment.flows for segment in segments)
+            steps = range(0, len(segments), _SEARCHED_AT_ONCE)
+            parts = (self._matching(segments[n : n + _SEARCHED_AT_ONCE], search) for n in steps)
+            return sum(part.select(pl.len()).collect().item() for part in parts)
+
+        return self._on_segments(search, add_up)
 
     def frames(self, since: datetime | None = None) -> Iterator[pl.DataFrame]:
         """All the flows since a time, a segment at a time, newest segment first."""
@@ -179,33 +204,55 @@ class Flows:
         )
         return rows.filter(wanted).drop("place", "under_source")
 
-    def _newest(
-        self,
-        segments: list[Segment],
-        rough: list[pl.Expr],
-        exact: pl.Expr,
-        limit: int,
-        columns: Sequence[str],
-    ) -> pl.DataFrame:
-        """Read ever more segments at once, until the rest are older than all that was found."""
-        found, taken, matched = FLOW.empty().select(columns), 1, limit
-        while segments:
-            if found.height >= limit:
-                if not limit or segments[0].newest < found["start"][-1].timestamp():
-                    break
-                rough = [*rough, pl.col("start") >= found["start"][-1]]
-            some, segments = segments[:taken], segments[taken:]
-            taken = min(2 * taken, _SEARCHED_AT_ONCE)
-            # After a blank, count first: the `rough` conditions need no addresses decoded.
-            if not (matched or self._read(some, *rough).select(pl.len()).collect().item()):
-                continue
-            rows = self._read(some, *rough, exact).select(columns)
-            # Within a scan `top_k` decodes every start, which pays only where many rows match.
-            rows = rows if matched >= limit else rows.collect().lazy()
-            more = rows.top_k(limit, by="start").collect()
-            found = found.vstack(more).sort(IDENTITY, descending=True).head(limit)
-            matched = more.height
-        return found
+    def _on_segments(self, search: Search, work: Callable[[list[Segment]], Result]) -> Result:
+        for _ in range(3):
+            with suppress(FileNotFoundError):  # The writer merged segments during the search.
+                return work(self.segments(search.since, search.until))
+        raise StorageError(f"A file is missing from {self._shelf.folder}.")
+
+    def _matching(self, segments: list[Segment], search: Search) -> pl.LazyFrame:
+        exact = search.selector.flows()
+        if networks := _narrower_side(search.selector):  # A flow within them is listed there twice.
+            exact &= _is_original == within(pl.col("src_ip"), networks)
+        if search.keeps is None:
+            return self._read(segments, *_rough(search), exact)
+        parts = (self._read([it], *_rough(search), exact).collect() for it in segments)
+        return pl.concat(it.filter(search.keeps(it)) if it.height else it for it in parts).lazy()
+
+    def _newest(self, search: Search, limit: int, columns: Sequence[str]) -> pl.DataFrame:
+        """So many rows, and all that tie with the last of them in their start."""
+
+        def read(segments: list[Segment]) -> pl.DataFrame:
+            """Ever more segments at once, until the rest are older than all that was found."""
+            found, wanted, taken, matched = FLOW.empty().select(columns), search, 1, limit
+            while segments and limit:
+                if found.height >= limit:
+                    oldest = found.select(pl.min("start")).item()
+                    if segments[0].newest < oldest.timestamp():
+                        break
+                    wanted = search.narrowed(pl.col("start") >= oldest)
+                some, segments = segments[:taken], segments[taken:]
+                taken = min(2 * taken, _SEARCHED_AT_ONCE)
+                # After a blank, count first: the rough conditions need no addresses decoded.
+                if matched or self._read(some, *_rough(wanted)).select(pl.len()).collect().item():
+                    more = self._matching(some, wanted).select(columns).collect()
+                    found, matched = _with_ties(found.vstack(more), limit), more.height
+            return found
+
+        found = self._on_segments(search, read)
+        rest = [name for name in columns if name not in IDENTITY]
+        return found.sort([name for name in IDENTITY if name in columns] + rest, descending=True)
+
+
+def _with_ties(flows: pl.DataFrame, limit: int) -> pl.DataFrame:
+    start = pl.col("start")
+    return flows.filter(start >= start.top_k(limit).min())
+
+
+def _rough(search: Search) -> list[pl.Expr]:
+    hostless = replace(search.selector, sources=(), targets=())
+    listed = near(networks) if (networks := _narrower_side(search.selector)) else _is_original
+    return [listed, hostless.flows(), *_during(search.since, search.until), *search.where]
 
 
 def _listed(flows: pl.DataFrame) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import partial
 
 from tocsin.kinds import kind_of
 from tocsin.records.finding import Evidence, Hosts, Severity
@@ -61,22 +62,19 @@ def lone_source(incident: Incident) -> str | None:
 
 def _corroborated(stories: Iterable[Story], witnesses: Iterable[Story]) -> Iterator[Story]:
     """Raise the stories of a host that other kinds of story also accuse."""
-    by_host: dict[tuple[str, date], list[Incident]] = defaultdict(list)
-    for incident in (story.incident for story in witnesses):
-        if host := lone_source(incident):
-            for day in _days(incident, SAME_ATTACK):
-                by_host[host, day].append(incident)
+    # One witness of each kind and severity is enough, however many a host has.
+    by_host: dict[str, dict[tuple[str, str], list[Incident]]] = defaultdict(dict)
+    for it in (story.incident for story in witnesses):
+        if host := lone_source(it):
+            by_host[host].setdefault((it.kind, it.severity), []).append(it)
     for story in stories:
-        it, host = story.incident, lone_source(story.incident) or ""
-        others = (other for day in _days(it) for other in by_host.get((host, day), ()))
-        near = [o for o in others if max(o.start - it.end, it.start - o.end) <= SAME_ATTACK]
-        yield replace(story, incident=_raised(it, near))
+        alike = by_host.get(lone_source(story.incident) or "", {}).values()
+        near = (next(filter(partial(_are_near, story.incident), some), None) for some in alike)
+        yield replace(story, incident=_raised(story.incident, list(filter(None, near))))
 
 
-def _days(incident: Incident, slack: timedelta = timedelta()) -> Iterator[date]:
-    """Coarse buckets of its period, so that a host's stories are not all compared."""
-    first, last = (incident.start - slack).date(), (incident.end + slack).date()
-    return map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1))
+def _are_near(one: Incident, other: Incident) -> bool:
+    return one.start - other.end <= SAME_ATTACK and other.start - one.end <= SAME_ATTACK
 
 
 def _raised(incident: Incident, near: list[Incident]) -> Incident:

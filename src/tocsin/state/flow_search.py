@@ -1,0 +1,64 @@
+"""Which stored flows are wanted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import reduce
+from typing import Self
+
+import polars as pl
+
+from tocsin.features.contact_keys import are_counted, joined_keys, period_of
+from tocsin.records.flow import end
+from tocsin.records.selector import Selector
+from tocsin.records.story import Story
+
+
+@dataclass(frozen=True)
+class Search:
+    """The flows that were under way in a period, are selected, and meet every other condition."""
+
+    selector: Selector = field(default_factory=Selector)
+    since: datetime | None = None
+    until: datetime | None = None
+    where: tuple[pl.Expr, ...] = ()
+    keeps: Callable[[pl.DataFrame], pl.Series] | None = None  # It is given every column.
+
+    @classmethod
+    def of_stories(cls, stories: Sequence[Story]) -> Self:
+        """The flows that they counted or, where that is not known, that their selectors pick."""
+        keys = joined_keys(story.contacts for story in stories)
+        unkeyed = [story.incident for story in stories if not story.contacts]
+        periods = [(it.start, it.end) for it in unkeyed] + ([period_of(keys)] if keys else [])
+        is_picked = pl.any_horizontal(
+            pl.repeat(False, pl.len()),
+            *(
+                it.selector.flows() & (end >= it.start) & (pl.col("start") <= it.end)
+                for it in unkeyed
+            ),
+        )
+
+        def keeps(flows: pl.DataFrame) -> pl.Series:
+            picked = flows.select(is_picked).to_series()
+            return picked | are_counted(flows, keys) if keys else picked
+
+        return cls(
+            reduce(Selector.widened, (_hosts_and_ports(it.incident.selector) for it in stories)),
+            min(first for first, _ in periods),
+            max(last for _, last in periods),
+            keeps=keeps,
+        )
+
+    def narrowed(
+        self, *where: pl.Expr, since: datetime | None = None, until: datetime | None = None
+    ) -> Self:
+        return replace(
+            self,
+            since=max(filter(None, (self.since, since)), default=None),
+            until=min(filter(None, (self.until, until)), default=None),
+            where=(*self.where, *where),
+        )
+
+
+def _hosts_and_ports(selector: Selector) -> Selector:
+    return Selector(selector.sources, selector.targets, ports=selector.ports)
