@@ -36,4 +36,4 @@ def plugged_in() -> tuple[tuple[Format, ...], tuple[Layout, ...]]:
     """With the tables of events, whose types a package may add to."""
     found = [*load_plugins("tocsin.sources"), *map(event_tables.layout_of, event_types().values())]
     layouts = tuple(source for source in found if isinstance(source, Layout))
-    return tuple(source for source in found if source not in layouts), layouts
+    return tuple(source for source in found if not isinstance(source, Layout)), layouts
