@@ -3,9 +3,11 @@
 import math
 
 from tocsin.capture import direction, tcp
+from tocsin.capture.memory import copy_row
 from tocsin.capture.packets import PORTS, TCP, UDP
 from tocsin.capture.services import NO_SERVICE, service_at
 from tocsin.capture.shard import KNOWN, UNDECIDED, name_at
+from tocsin.capture.streams import lifetime
 from tocsin.capture.wire import SECOND, Row
 from tocsin.compilation import inlined, subroutine
 from tocsin.records.flow import END_REASONS
@@ -20,6 +22,8 @@ def report(shard: Row, slot: int, reason: int) -> None:
     src, certainty = int(flow.opener), int(flow.certainty)
     if certainty == UNDECIDED:
         src, certainty = direction.guess(shard, flow)
+    if flow.stream and reason not in (OPEN, ACTIVE):
+        lifetime.detach(shard, flow)
     if reason != OPEN and tcp.is_closed(flow):
         reason = CLOSED
     shard.evicted += reason == EVICTED
@@ -31,6 +35,10 @@ def report(shard: Row, slot: int, reason: int) -> None:
     rows.state[row], rows.service[row] = _state(flow, src), _service(flow, 1 - src)
     rows.end_reason[row], rows.direction_known[row] = reason, certainty == KNOWN
     rows.is_named[row], rows.epoch[row] = flow.is_named, shard.epoch
+    rows.has_shape[row] = flow.shape.sizes[0] != 0
+    if flow.shape.sizes[0]:
+        copy_row(rows.shape[row], flow.shape)
+        rows.src_side[row], rows.service_seen[row] = src, flow.service != NO_SERVICE
     if flow.is_named:
         for at in range(flow.name_length):
             rows.text[rows.text_used + at] = shard.names[name_at(slot, at)]

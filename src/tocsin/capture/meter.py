@@ -9,10 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from tocsin.capture import recycling, spools, table
+from tocsin.capture import catalog, recycling, spools, table
 from tocsin.capture.clock import JUMP, LONGEST_STEP, NO_TIME
+from tocsin.capture.messages import Messages
 from tocsin.capture.packets import Block
-from tocsin.capture.routing import Routed, Router
+from tocsin.capture.parsing import Parsing
+from tocsin.capture.routing import Routed, Router, nothing_routed
 from tocsin.capture.shard import LARGEST_PIECE, MOST_FLOWS, SHARDS, new_shards
 from tocsin.capture.tracking import ALL_TAKEN, track
 from tocsin.records.batch import Batch
@@ -23,11 +25,12 @@ _WORTH_A_THREAD = 2048  # Packets in a block, or flows in the table.
 _ENDED_AT_ONCE = 1 << 17  # The frames of a whole table would take as much memory again.
 _EVERYTHING = spools.Wanted()
 
-Work = Callable[[int, int], list[Batch]]  # On the shards from one number up to another.
+Taken = list[Batch | Messages]
+Work = Callable[[int, int], Taken]  # On the shards from one number up to another.
 
 
 class Meter:
-    """Turns packets into flows, DNS queries, ARP messages and host names.
+    """Turns packets into flows, events, ARP messages and host names.
 
     Each method returns the batches that are ready. The caller's thread decodes and routes packets,
     and each lane, a thread of the meter's, tracks them in some of the shards. The records depend
@@ -45,10 +48,12 @@ class Meter:
     ) -> None:
         self._tally, self._wanted = tally, wanted
         self._router, self._shards = Router(), new_shards(most_flows, batch_rows)
+        self._parsing = Parsing(tally, wanted.flows_only)
+        self._catalog = catalog.compiled(self._parsing.protocols)
         lanes = min(threads, SHARDS) if threads > 1 else 0
         bounds = np.linspace(0, SHARDS, lanes + 1, dtype=int).tolist()
         self._lanes = {span: ThreadPoolExecutor(1, "tocsin-meter") for span in pairwise(bounds)}
-        self._in_flight: deque[list[Future[list[Batch]]]] = deque()
+        self._in_flight: deque[list[Future[Taken]]] = deque()
         self._ready: list[Batch] = []
         self._doubted: Block | None = None  # A packet whose time the next one must confirm.
         self._last_time = NO_TIME
@@ -94,14 +99,15 @@ class Meter:
         self._router.advance(time)
         self._track_held(self._router.now)
         table.end_expired(self._shards, self._router.now)
-        return [*self.wait(), *self._take(self._router.now, 0, SHARDS)]
+        self._settle(self._router.now)
+        return self.wait()
 
     def snapshot(self) -> list[Batch]:
-        """The flows that are still open, as they stand. They will be reported again."""
+        """Open flows, and events that await an answer, as they stand. They will be given again."""
         self._catch_up()
-        self._ready += self._take(None, 0, SHARDS)  # These are final. The next call gives them.
+        self._settle(None)  # These are final. The next call gives them.
         table.report_all(self._shards, self._router.now, True)
-        return self._take(None, 0, SHARDS)
+        return [spools.take(self._shards, self._wanted), *self._parsing.pending()]
 
     def restart(self) -> Iterator[Batch]:
         """End every flow, because the packets that follow belong to an unrelated capture."""
@@ -119,6 +125,8 @@ class Meter:
         """End every flow, and give up every record."""
         yield from self.restart()
         self._start(partial(self._take, self._router.now), self._shards["finished"]["count"].sum())
+        yield from self.wait()
+        self._flush()
         yield from self.wait()
 
     def _route(self, block: Block, following: int) -> None:
@@ -138,30 +146,46 @@ class Meter:
         if self._in_flight or (self._lanes and amount >= _WORTH_A_THREAD):
             self._in_flight.append([lane.submit(work, *span) for span, lane in self._lanes.items()])
         else:
-            self._ready += work(0, SHARDS)
+            self._accept(work(0, SHARDS))
 
     def _collect(self, left_in_flight: int) -> list[Batch]:
         while len(self._in_flight) > left_in_flight:
             for lane in self._in_flight.popleft():
-                self._ready += lane.result()
+                self._accept(lane.result())
         ready, self._ready = self._ready, []
         return ready
 
-    def _track(self, routed: Routed, first: int, end: int) -> list[Batch]:
-        batches = []
-        while (full := track(self._shards, first, end, routed)) != ALL_TAKEN:
-            batches += self._take(None, full, full + 1)
-        return batches
+    def _accept(self, taken: Taken) -> None:
+        for part in taken:
+            self._ready += self._parsing.add(part) if isinstance(part, Messages) else [part]
+
+    def _settle(self, clock: int | None) -> None:
+        """Make ready all that has ended. The lanes must be idle."""
+        self._accept(self._take(clock, 0, SHARDS))
+        self._flush()
+
+    def _flush(self) -> None:
+        self._ready += self._parsing.flush()
+        spools.count_skipped(self._shards, self._tally)
+
+    def _track(self, routed: Routed, first: int, end: int) -> Taken:
+        taken: Taken = []
+        while (full := track(self._shards, first, end, routed, self._catalog)) != ALL_TAKEN:
+            shard = self._shards[full : full + 1]
+            taken += spools.take_messages(shard)
+            if shard["is_full"][0]:
+                taken.append(spools.take(shard, self._wanted))
+        return taken
 
     def _track_held(self, until: int) -> None:
         if routed := self._router.release(until):
-            self._ready += self._track(routed, 0, SHARDS)
+            self._accept(self._track(routed, 0, SHARDS))
 
-    def _take(self, clock: int | None, first: int, end: int) -> list[Batch]:
-        return [spools.take(self._shards[first:end], self._wanted, clock)]
+    def _take(self, clock: int | None, first: int, end: int) -> Taken:
+        shards = self._shards[first:end]
+        taken = self._track(nothing_routed(), first, end)  # This winds up the streams that ended.
+        return [*taken, *spools.take_messages(shards), spools.take(shards, self._wanted, clock)]
 
-    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> list[Batch]:
-        shards = np.array_split(self._shards[first:end], turns)[turn]
-        table.report_all(shards, clock, False)
-        full = np.flatnonzero(shards["is_full"])
-        return [spools.take(shards[at : at + 1], self._wanted) for at in full]
+    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> Taken:
+        table.report_all(np.array_split(self._shards[first:end], turns)[turn], clock, False)
+        return self._track(nothing_routed(), first, end)

@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.capture import fragments, recycling
 from tocsin.capture.clock import CLOCK, LONGEST_STEP, NO_TIME, corrected_time, tick
 from tocsin.capture.decoding.decode import decode
-from tocsin.capture.packets import ARP, IP, KINDS, LATER_PIECE, PORTS, UNKNOWN_LINK, WHOLE, Block
+from tocsin.capture.packets import ARP, HEADER, IP, KINDS, LATER_PIECE, PORTS, UNKNOWN_LINK, WHOLE, Block
 from tocsin.capture.shard import SHARDS
 from tocsin.capture.wire import Bytes, Row, Rows, mix
 from tocsin.compilation import inlined, kernel, subroutine
@@ -84,6 +84,11 @@ class Router:
         routed = _empty_queues(Block.empty())
         _release_held(self._routers, until, routed)
         return routed
+
+
+def nothing_routed() -> Routed:
+    order, queues = np.empty((SHARDS, 0), np.int32), np.zeros(SHARDS, _QUEUE)
+    return Routed(Block.empty().read_only(), np.empty(0, HEADER), order, queues)
 
 
 def _empty_queues(block: Block) -> Routed:

@@ -5,9 +5,9 @@ import numpy as np
 from tocsin.capture.packets import TCP, UDP
 from tocsin.compilation import subroutine
 
-# These are recognised by their content.
-_BY_CONTENT = (None, "dns", "ssl", "http", "ssh", "dhcp", "ntp", "quic")
-NO_SERVICE, DNS, SSL, HTTP, SSH, DHCP, NTP, QUIC = range(len(_BY_CONTENT))
+# Kernels recognise these by their content. The catalog adds those that have signatures.
+_BY_CONTENT = (None, "dns", "dhcp", "ntp")
+NO_SERVICE, DNS, DHCP, NTP = range(len(_BY_CONTENT))
 
 # A name here is given by port alone. None marks a server's port that names nothing.
 _TCP_PORTS = {

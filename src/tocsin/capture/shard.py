@@ -7,7 +7,9 @@ they could ever need to be, which costs nothing until a page is written.
 import mmap
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from tocsin.capture.streams.state import STREAMS
 from tocsin.capture.wire import Rows
 from tocsin.compilation import inlined
 
@@ -19,18 +21,20 @@ LARGEST_PIECE = 1 << 14  # Finished flows that a shard gathers before they are t
 MESSAGE_PIECE = 1 << 14  # Likewise for the other records.
 OPEN_QUERIES = 1 << 12  # How many of a shard's latest DNS queries can still get their response.
 
-# Progress in reading a name from a TCP stream, so that no segment needs to be kept.
-_SCAN = np.dtype(
+FIRST_PAYLOADS = 6
+
+# What a flow's payloads look like, whatever their protocol.
+SHAPE = np.dtype(
     [
-        ("value", "i4"),  # Of the field being read.
-        ("skip", "i4"),  # Bytes to pass over before it.
-        ("message_left", "i4"),
-        ("record_left", "u2"),
-        ("record_header", "u1"),  # Bytes of a TLS record's header that have been read.
-        ("progress", "u1"),  # Bytes of the field that have been read.
-        ("step", "u1"),
-        ("side", "u1"),
-        ("segments", "u1"),
+        ("last_payload", "i8"),
+        ("last_burst", "i8"),
+        ("bursts", "i4"),
+        ("gap_mean", "f4"),  # Of the gaps between the starts of bursts, in seconds,
+        ("gap_spread", "f4"),  # and the sum of their squared deviations.
+        ("entropy", "f4", 2),
+        ("sizes", "i2", FIRST_PAYLOADS),  # Negative for side 1.
+        ("measured", "i1", 2),  # How many of each side's first bytes were seen,
+        ("printable", "i1", 2),  # and how many of those are text.
     ],
     align=True,
 )
@@ -67,7 +71,11 @@ FLOW = np.dtype(
         ("tail", "u2", 2),  # The last two bytes read from a TCP stream of DNS messages.
         ("first_sequence", "i4", 2),
         ("expected", "i4", 2),  # Where reading goes on in a TCP stream, or the last ping's hash.
-        ("scan", _SCAN),
+        ("next_sequence", "i4", 2),  # The one after the highest seen,
+        ("is_sequenced", "?", 2),  # if that is known.
+        ("is_read", "?", 2),  # Nothing more is wanted of the side's stream.
+        ("stream", "i2"),  # Its place in the stream layer, plus 1.
+        ("shape", SHAPE),
     ],
     align=True,
 )
@@ -77,7 +85,7 @@ UNDECIDED, GUESSED, KNOWN = range(3)  # `certainty`: how far `opener` holds.
 _CALLERS = np.dtype([("endpoint", "i8"), ("since", "i8", 32)])
 
 
-def _spool(rows: int, **columns: str) -> np.dtype:
+def _spool(rows: int, **columns: DTypeLike) -> np.dtype:
     """Finished records, column by column. Names lie in `text`, each ended by a newline."""
     fields = [(name, dtype, rows) for name, dtype in columns.items()]
     text = ("text", "u1", rows * (LONGEST_NAME + 1))
@@ -92,7 +100,8 @@ _FINISHED = _spool(
     src_payload="i8", dst_payload="i8", echo_data="i8", size_min="u4", size_max="u4",
     size_std="f4", gap_max="f4", gap_std="f4", src_port="u2", dst_port="u2", protocol="u1",
     addressing="u1", service="u1", state="u1", src_flags="u1", dst_flags="u1", end_reason="u1",
-    direction_known="u1", is_named="u1", epoch="u4",
+    direction_known="u1", is_named="u1", epoch="u4", shape=SHAPE, has_shape="u1", src_side="u1",
+    service_seen="u1",
 )  # fmt: skip
 _QUERIES = _spool(
     OPEN_QUERIES + MESSAGE_PIECE + _ONE_PACKET, **_ENDPOINTS,
@@ -116,6 +125,8 @@ SHARD = np.dtype(
         ("evicted", "i8"),
         ("queries_taken", "i8"),
         ("epoch", "i8"),  # Counts unrelated captures.
+        ("number", "i8"),
+        ("histogram", "u1", 256),  # Scratch space, left as zeros.
         ("is_full", "?"),  # A spool must be emptied before the next packet.
         ("index", "i4", 2 * MOST_FLOWS),  # Open addressing: a hash's high bits, and a slot plus 1.
         ("query_index", "i8", 4 * OPEN_QUERIES),  # By hash, the latest query's number plus 1.
@@ -126,6 +137,7 @@ SHARD = np.dtype(
         ("queries", _QUERIES),
         ("host_names", _HOST_NAMES),
         ("arp", _ARP),
+        ("streams", STREAMS),
     ],
     align=True,
 )
@@ -143,4 +155,5 @@ def new_shards(most_flows: int, batch_rows: int) -> Rows:
     shards = np.frombuffer(memory, SHARD)
     shards["capacity"] = np.clip(most_flows // SHARDS, 4, MOST_FLOWS)
     shards["piece"] = np.clip(batch_rows // SHARDS, 1, LARGEST_PIECE)
+    shards["number"] = np.arange(SHARDS)
     return shards

@@ -9,11 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tocsin.capture.catalog import PROTOCOL_NAMES, SERVICE_NAMES
+from tocsin.capture.messages import Messages, lines
 from tocsin.capture.packets import ICMP, ICMP6, ICMP_TYPES, PORTS, TCP
 from tocsin.capture.payloads import queries
 from tocsin.capture.payloads.inspection import ECHO_REQUEST, ECHO_REQUEST_6
-from tocsin.capture.services import SERVICES
-from tocsin.capture.shard import OPEN_QUERIES
+from tocsin.capture.shard import FIRST_PAYLOADS, OPEN_QUERIES, SHAPE
+from tocsin.capture.streams.state import LIMITS
 from tocsin.capture.wire import Row, Rows
 from tocsin.records.address_text import from_words
 from tocsin.records.batch import Batch
@@ -22,6 +24,7 @@ from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, TIME
 from tocsin.records.schema import Record
+from tocsin.records.tally import Tally
 
 _ECHO_TYPES = {ICMP: (ECHO_REQUEST, 0), ICMP6: (ECHO_REQUEST_6, 129)}
 _AS_THEY_ARE = (
@@ -73,6 +76,28 @@ def take(shards: Rows, wanted: Wanted, clock: int | None = None) -> Batch:
     return batch
 
 
+def take_messages(shards: Rows) -> list[Messages]:
+    pools = shards["streams"]
+    parts = [
+        Messages(pool["rows"][: pool["count"]], pool["data"][: pool["data_used"]])
+        for pool in pools
+        if pool["count"]
+    ]
+    taken = [Messages.joined(parts)] if parts else []
+    pools["count"] = pools["data_used"] = pools["is_full"] = 0
+    return taken
+
+
+def count_skipped(shards: Rows, tally: Tally) -> None:
+    """Move the stream layer's counts of damage, and of limits that it met, to the tally."""
+    pools = shards["streams"]
+    damage = [f"malformed_{name}" for name in PROTOCOL_NAMES]
+    for field, reasons in (("limits", LIMITS), ("damaged", damage)):
+        for reason, count in zip(reasons, pools[field].sum(axis=0).tolist(), strict=False):
+            tally.skip(reason, count)
+        pools[field] = 0
+
+
 def _settled_queries(shard: Row, clock: int | None) -> int:
     spool = shard["queries"]
     count = int(spool["count"])
@@ -103,8 +128,12 @@ class _Taken:
     def names(self) -> pl.Series:
         """Bytes that are not UTF-8 are spelled as in Zeek's logs: \\xff."""
         text = b"".join(spool["text"][: _text_size(spool, count)] for spool, count in self._parts)
-        lines = pl.Series([text[:-1].decode(errors="backslashreplace")])
-        return lines.str.split("\n").explode(empty_as_null=False)
+        return lines(text)
+
+    def shapes(self) -> Rows:
+        """NumPy copies records field by field, and bytes much faster."""
+        parts = [spool["shape"][:count].view(np.uint8) for spool, count in self._parts]
+        return np.concatenate(parts).view(SHAPE)
 
     def remove(self) -> None:
         for spool, count in self._parts:
@@ -177,7 +206,7 @@ def _flows(taken: _Taken) -> pl.DataFrame:
         "gap_std": _where(has_gaps, taken["gap_std"]),
     }
     if (service := taken["service"]).any():
-        columns["service"] = pl.Series(SERVICES, dtype=pl.Categorical).gather(service)
+        columns["service"] = pl.Series(SERVICE_NAMES, dtype=pl.Categorical).gather(service)
     if (is_named := taken["is_named"].view(bool)).any():
         positions = _where(is_named, np.cumsum(is_named, dtype=np.uint32) - is_named)
         columns["server_name"] = pl.select(pl.lit(taken.names()).gather(positions)).to_series()
@@ -188,7 +217,38 @@ def _flows(taken: _Taken) -> pl.DataFrame:
         columns["icmp_type"] = _where(is_icmp, src_port.astype(np.uint8))
         columns["icmp_code"] = _where(is_icmp, src_flags)
         columns["echo_data"] = _where(is_echo, taken["echo_data"])
+    if (has_shape := taken["has_shape"].view(bool)).any():
+        columns |= _shapes(taken, has_shape)
     return _frame(FLOW, taken.height, columns)
+
+
+def _shapes(taken: _Taken, has_shape: NDArray[np.bool_]) -> dict[str, pl.Series | None]:
+    shapes, is_turned = taken.shapes(), taken["src_side"] == 1
+    bursts = shapes["bursts"] * has_shape
+    period = shapes["gap_mean"].copy()
+    deviation = np.sqrt(shapes["gap_spread"].clip(0) / np.maximum(bursts - 1, 1, dtype=np.float32))
+    is_seen = taken["service_seen"] == 1
+    columns = {
+        "bursts": _where(has_shape, bursts.astype(np.uint32)),
+        "burst_period": _where(bursts > 1, period),
+        "burst_jitter": _where(bursts > 2, deviation / np.maximum(period, 1e-6)),
+    }
+    signs = (1 - 2 * is_turned.astype(np.int16)) * has_shape
+    for index in range(FIRST_PAYLOADS):
+        sizes = shapes["sizes"][:, index] * signs
+        columns[f"payload_{index + 1}"] = _where(sizes != 0, sizes)
+    was_captured = np.zeros_like(has_shape)
+    for side, is_second in (("src", is_turned), ("dst", ~is_turned)):
+        length, entropy, text = (
+            np.where(is_second, shapes[name][:, 1], shapes[name][:, 0])
+            for name in ("measured", "entropy", "printable")
+        )
+        length *= has_shape
+        was_captured |= length > 0
+        columns[f"{side}_entropy"] = _where(length > 1, entropy)
+        share = text / np.maximum(length, 1, dtype=np.float32)
+        columns[f"{side}_printable"] = _where(length > 0, share)
+    return columns | {"service_seen": _where(was_captured, is_seen)}
 
 
 def _queries(taken: _Taken) -> pl.DataFrame:

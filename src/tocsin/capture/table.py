@@ -90,6 +90,8 @@ def _sweep(shard: Row, clock: int) -> None:
         else:
             if kept < slot:
                 copy_row(shard.flows[kept], flow)
+                if flow.stream:
+                    shard.streams.streams[flow.stream - 1].slot = kept
                 for index in range(flow.name_length):
                     shard.names[name_at(kept, index)] = shard.names[name_at(slot, index)]
             kept += 1

@@ -31,6 +31,8 @@ def note_flags(flow: Row, side: int, header: Row) -> None:
 @inlined
 def _note_syn(flow: Row, side: int, header: Row) -> None:
     flow.first_sequence[side] = header.sequence
+    if not flow.is_sequenced[side]:
+        flow.next_sequence[side], flow.is_sequenced[side] = header.sequence + 1, True
     if flow.certainty == UNDECIDED:
         flow.opener, flow.certainty = 1 - side if header.flags & ACK else side, KNOWN
 

@@ -3,10 +3,11 @@
 from tocsin.capture import direction, table, tcp
 from tocsin.capture.finishing import ACTIVE, CLOSED, IDLE, report
 from tocsin.capture.memory import clear_row, prefetch
-from tocsin.capture.packets import ARP, PORTS, SYN, TCP
+from tocsin.capture.packets import ARP, FIN, PORTS, SYN, TCP
 from tocsin.capture.payloads.inspection import inspect, note_arp
 from tocsin.capture.routing import Routed
 from tocsin.capture.shard import UNDECIDED
+from tocsin.capture.streams import segments
 from tocsin.capture.wire import SECOND, Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel, subroutine
 
@@ -18,28 +19,32 @@ _CONTINUES = -1
 
 
 @kernel
-def track(shards: Rows, first: int, end: int, routed: Routed) -> int:
+def track(shards: Rows, first: int, end: int, routed: Routed, catalog: Rows) -> int:
     """Work through the queues of some shards. Stop at one that is full, and return its number."""
     for number in range(first, end):
         shard, queue, order = shards[number], routed.queues[number], routed.order[number]
-        headers, length = routed.headers, queue.length
-        for position in range(queue.taken, length):
+        headers, length, rules = routed.headers, queue.length, catalog[0]
+        for position in range(queue.taken, length + 1):
+            if shard.streams.ended_count:
+                segments.wind_up(shard, rules)
+            if shard.is_full or shard.streams.is_full:
+                queue.taken = position
+                return number
+            if position == length:
+                break
             # A header leads to the index, and that to the flow. Each is fetched a step earlier.
             last = length - 1
             prefetch(headers, order[min(position + 3 * _AHEAD, last)])
             soon = headers[order[min(position + 2 * _AHEAD, last)]]
             prefetch(shard.index, soon.flow_hash & shard.mask)
             table.prefetch_flow(shard, headers[order[min(position + _AHEAD, last)]].flow_hash)
-            _book(shard, headers[order[position]], routed.data)
-            if shard.is_full:
-                queue.taken = position + 1
-                return number
+            _book(shard, rules, headers[order[position]], routed.data)
         queue.taken = length
     return ALL_TAKEN
 
 
 @inlined
-def _book(shard: Row, header: Row, data: Bytes) -> None:
+def _book(shard: Row, rules: Row, header: Row, data: Bytes) -> None:
     if header.kind == ARP:
         note_arp(shard, header, data)
         return
@@ -59,8 +64,8 @@ def _book(shard: Row, header: Row, data: Bytes) -> None:
     elif flow.packets[side] == 0:
         flow.flags[side] = header.flags
     _count(flow, side, header)
-    if header.payload_length:
-        inspect(shard, slot, side, header, data)
+    if header.payload_size or (flow.stream and header.flags & FIN):
+        inspect(shard, rules, slot, side, header, data)
 
 
 @inlined
@@ -103,6 +108,7 @@ def _cut(shard: Row, slot: int, side: int, header: Row, reason: int) -> int:
     for each in range(2):
         flow.packets[each] = flow.bytes[each] = flow.payload[each] = flow.flags[each] = 0
     flow.size_squares = flow.gap_squares = flow.gap_max = flow.size_max = flow.echo_data = 0
+    flow.shape.bursts = flow.shape.gap_mean = flow.shape.gap_spread = 0
     flow.first = flow.last = header.time
     flow.size_min = header.size
     return side

@@ -26,6 +26,11 @@ def be16(data: Bytes, at: int) -> int:
 
 
 @inlined
+def be24(data: Bytes, at: int) -> int:
+    return be16(data, at) << 8 | byte(data, at + 2)
+
+
+@inlined
 def be32(data: Bytes, at: int) -> int:
     return be16(data, at) << 16 | be16(data, at + 2)
 
@@ -58,3 +63,14 @@ def printable(character: int) -> int:
     if 0x41 <= character <= 0x5A:
         return character | 0x20
     return character if character >= 0x20 and character != 0x7F else 0x3F
+
+
+@inlined
+def starts_with(data: Bytes, at: int, end: int, prefix: Bytes) -> bool:
+    """Whatever the case of its letters. The prefix is in lower case."""
+    if end - at < len(prefix):
+        return False
+    for index in range(len(prefix)):
+        if printable(byte(data, at + index)) != prefix[index]:
+            return False
+    return True

@@ -62,6 +62,19 @@ FLOW = Record(
     Column("size_std", pl.Float32(), "Standard deviation of packet sizes, in bytes."),
     Column("gap_max", pl.Float32(), "Longest silence between packets, in seconds."),
     Column("gap_std", pl.Float32(), "Standard deviation of the gaps between packets, in seconds."),
+    Column("payload_1", pl.Int16(), "Size of the first payload. Negative if the destination's."),
+    *(
+        Column(f"payload_{n}", pl.Int16(), "Size of the next that is no retransmission.")
+        for n in range(2, 7)
+    ),
+    Column("src_entropy", pl.Float32(), "How random the source's first 64 bytes are, from 0 to 1."),
+    Column("dst_entropy", pl.Float32(), "Likewise the destination's."),
+    Column("src_printable", pl.Float32(), "Share of the source's first 64 bytes that are text."),
+    Column("dst_printable", pl.Float32(), "Likewise the destination's."),
+    Column("service_seen", pl.Boolean(), "Whether the content, not the port, showed `service`."),
+    Column("bursts", pl.UInt32(), "Times that payload began to flow after 0.5 s without any."),
+    Column("burst_period", pl.Float32(), "Mean gap between the starts of bursts, in seconds."),
+    Column("burst_jitter", pl.Float32(), "Standard deviation of those gaps over their mean."),
     Column("server_name", pl.String(), "Name from the TLS hello, HTTP host or first DNS query."),
     Column("community_id", pl.String(), "Community ID, version 1, seed 0."),
     Column("sensor", pl.Categorical(), "The exporter, interface or sensor that saw the flow."),

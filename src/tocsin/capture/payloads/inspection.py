@@ -1,10 +1,11 @@
 """Looks into payloads for a flow's service, its opener and its server's name."""
 
-from tocsin.capture import direction
-from tocsin.capture.packets import ICMP, ICMP6, SCTP, TCP, UDP
-from tocsin.capture.payloads import dhcp, dns, server_name
-from tocsin.capture.services import NTP, QUIC
+from tocsin.capture import direction, shape
+from tocsin.capture.packets import ICMP, ICMP6, LATER_PIECE, SCTP, TCP, UDP
+from tocsin.capture.payloads import dhcp, dns
+from tocsin.capture.services import NTP
 from tocsin.capture.shard import MESSAGE_PIECE
+from tocsin.capture.streams import datagrams, segments
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, mix
 from tocsin.compilation import inlined, subroutine
 from tocsin.records.address import IPV4_BASE
@@ -12,42 +13,59 @@ from tocsin.records.address import IPV4_BASE
 ECHO_REQUEST, ECHO_REQUEST_6 = 8, 128
 _PING_TIMESTAMP = 16  # Bytes at the start of a ping that change though it carries nothing.
 _NTP_PORT, _NTP_CLIENT, _NTP_SERVER = 123, 3, 4
-_QUIC_VERSIONS = (1, 0x6B3343CF)
+_ROUTER_ADVERT = 134
 _SCTP_INIT, _SCTP_INIT_ACK = 1, 2
 
 
 @inlined
-def inspect(shard: Row, slot: int, side: int, header: Row, data: Bytes) -> None:
+def inspect(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Bytes) -> None:
     """Most packets leave here without their payload being touched."""
     flow = shard.flows[slot]
     if header.protocol == TCP:
-        if dns.PORT in (header.src_port, header.dst_port):
-            dns.read_segment(shard, slot, side, header, data)
-        elif flow.scan.step != server_name.DONE:
-            server_name.read_segment(shard, slot, side, header, data)
+        if header.fragment != LATER_PIECE:
+            if dns.PORT in (header.src_port, header.dst_port) and header.payload_length:
+                dns.read_segment(shard, slot, side, header, data)
+            if not (flow.is_read[side] or segments.passes_over(shard, flow, side, header)):
+                segments.read_segment(shard, rules, slot, side, header, data)
+            shape.note_segment(flow, side, header)
     elif header.protocol == UDP:
-        if header.src_port in dns.PORTS or header.dst_port in dns.PORTS:
-            dns.read_datagram(shard, slot, side, header, data)
-        elif dhcp.PORT in (header.src_port, header.dst_port):
-            dhcp.read_message(shard, flow, header, data)
-        elif flow.packets[side] == 1 and not flow.service:
-            _read_first_datagram(flow, side, header, data)
-    else:
+        if header.fragment != LATER_PIECE and header.payload_size:
+            shape.note_payload(flow, side, header)
+        if header.payload_length:
+            _read_datagram(shard, rules, slot, side, header, data)
+    elif header.payload_length:
         _read_other(flow, side, header, data)
+        if header.protocol == ICMP6 and header.src_port == _ROUTER_ADVERT:
+            datagrams.keep_router_advert(shard.streams, rules, flow, side, header, data)
+
+
+@inlined
+def _read_datagram(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Bytes) -> None:
+    flow, start = shard.flows[slot], header.payload_offset
+    is_first = flow.shape.measured[side] == 0
+    if is_first:
+        shape.measure(shard, flow, side, data, start, start + header.payload_length)
+    if header.src_port in dns.PORTS or header.dst_port in dns.PORTS:
+        dns.read_datagram(shard, slot, side, header, data)
+        if header.payload_length < 3 or byte(data, start + 2) < 8:  # A plain query.
+            return
+    elif dhcp.PORT in (header.src_port, header.dst_port):
+        dhcp.read_message(shard, flow, header, data)
+    elif is_first and not flow.service:
+        _read_ntp(flow, side, header, data)
+    if protocol := rules.announcing[header.src_port] or rules.announcing[header.dst_port]:
+        datagrams.keep_announcement(shard.streams, rules, flow, side, header, data, protocol)
+    elif flow.stream or (is_first and not flow.service):
+        datagrams.read(shard, rules, slot, side, header, data)
 
 
 @subroutine
-def _read_first_datagram(flow: Row, side: int, header: Row, data: Bytes) -> None:
-    at, first = header.payload_offset, byte(data, header.payload_offset)
+def _read_ntp(flow: Row, side: int, header: Row, data: Bytes) -> None:
+    first = byte(data, header.payload_offset)
     if _NTP_PORT in (header.src_port, header.dst_port) and 1 <= first >> 3 & 7 <= 4:
         flow.service = NTP
         if first & 7 in (_NTP_CLIENT, _NTP_SERVER):
             direction.settle(flow, side if first & 7 == _NTP_CLIENT else 1 - side)
-    elif first >= 0xC0 and header.payload_length >= 5:
-        version = be32(data, at + 1)
-        is_early = version >> 8 == 0xFF0000 or version >> 16 in (0x5130, 0x5430)  # Drafts, Google.
-        if version in _QUIC_VERSIONS or is_early:
-            flow.service = QUIC
 
 
 @subroutine

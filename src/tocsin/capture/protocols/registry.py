@@ -1,0 +1,3 @@
+"""Each parser, and the protocols whose messages it is given. It is imported when they first come."""
+
+PARSERS: dict[str, tuple[str, ...]] = {}

@@ -1,0 +1,90 @@
+"""Gathers the clear part of one side's TLS handshake from its records. That is its one message."""
+
+from tocsin.capture.message_row import BYTES
+from tocsin.capture.streams import buffers, naming
+from tocsin.capture.streams.state import BUFFER_BYTES, DONE, RECORD, START
+from tocsin.capture.wire import Bytes, Row, be16, be24, byte
+from tocsin.compilation import subroutine
+
+CLIENT_HELLO, SERVER_HELLO, CERTIFICATE = 1, 2, 11
+SERVER_NAME = 0
+_HANDSHAKE_RECORD, _RECORD_HEADER = 22, 5
+_VERSION_AND_RANDOM = 34
+
+
+@subroutine
+def read(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, end: int) -> int:
+    """Read some bytes, and return where to go on. `line` counts those of a record's header."""
+    pool, half = shard.streams, stream.halves[side]
+    if half.step == START:
+        half.step, half.line = RECORD, 0
+    if half.line == 0 and byte(data, at) != _HANDSHAKE_RECORD:
+        _finish(pool, rules, stream, side)
+        return end
+    while half.line < _RECORD_HEADER and at < end:
+        half.left = (half.left << 8 | byte(data, at)) & 0xFFFF  # The last two bytes stay.
+        half.line, at = half.line + 1, at + 1
+    count = min(half.left, end - at)
+    if count and not half.buffer:
+        if byte(data, at) not in (CLIENT_HELLO, SERVER_HELLO):
+            half.step = DONE
+            return end
+        buffers.begin(pool, rules, stream, side)
+        half.line = _RECORD_HEADER
+    if count:
+        buffers.gather(pool, half, data, at, at + count)
+        half.left, half.size = half.left - count, half.length
+        head = buffers.gathered(pool, half)
+        if byte(head, 0) == CLIENT_HELLO:
+            first, last = server_name_span(head, 0, half.length)
+            naming.name_flow(shard, stream, head, first, last)
+        if half.length == BUFFER_BYTES or _is_complete(head, half.length):
+            _finish(pool, rules, stream, side)
+    if half.line == _RECORD_HEADER and half.left == 0:
+        half.line = 0
+    return at + count
+
+
+@subroutine
+def _finish(pool: Row, rules: Row, stream: Row, side: int) -> None:
+    if stream.halves[side].buffer:
+        buffers.emit(pool, rules, stream, side, BYTES)
+    stream.halves[side].step = DONE
+
+
+@subroutine
+def _is_complete(head: Bytes, length: int) -> bool:
+    """The client's hello is there; or the server's, and its own certificate if one follows."""
+    if length < 4:
+        return False
+    after = 4 + be24(head, 1)
+    if byte(head, 0) == CLIENT_HELLO:
+        return length >= after
+    if length > after and byte(head, after) != CERTIFICATE:
+        return True
+    return length >= after + 10 and length >= after + 10 + be24(head, after + 7)
+
+
+@subroutine
+def extensions_at(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """Where a hello's list of ciphers and its first extension lie. Either may be past `end`."""
+    at = start + 4 + _VERSION_AND_RANDOM
+    ciphers = at = at + 1 + (byte(data, at) if at < end else 0)
+    if byte(data, start) == SERVER_HELLO:
+        return ciphers, at + 5
+    at += 2 + (be16(data, at) if at + 2 <= end else 0)
+    return ciphers, at + 3 + (byte(data, at) if at < end else 0)
+
+
+@subroutine
+def server_name_span(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    """The SNI of a client's hello, or an empty span."""
+    if end - start >= 4:
+        end = min(end, start + 4 + be24(data, start + 1))
+    _, at = extensions_at(data, start, end)
+    while at + 9 <= end:
+        if be16(data, at) == SERVER_NAME and be16(data, at + 2) > 5:
+            stop = at + 9 + be16(data, at + 7)
+            return (at + 9, stop) if stop <= end else (0, 0)
+        at += 4 + be16(data, at + 2)
+    return 0, 0
