@@ -22,7 +22,7 @@ ALL = (1 << 31) - 1
 class Signature(NamedTuple):
     """How a segment or datagram starts. Of those that fit, the shortest wins, then the first."""
 
-    pattern: bytes  # A regular expression of up to 32 single bytes or classes, with {n} at most.
+    pattern: bytes  # A regular expression of up to 48 single bytes or classes, with {n} at most.
     sender: int = EITHER
     opens: bool = False  # It holds only for the first bytes that a side sends.
     port: int = 0  # One that the flow must have.
@@ -77,6 +77,7 @@ _SIP = (
     *_each(b"INVITE |REGISTER |OPTIONS |SUBSCRIBE |NOTIFY ", CLIENT, b"sip"),
     Signature(rb"SIP/2\.0 "),
 )
+_EVEN = bytes(range(0, 256, 2))
 _STUN = (Signature(rb"[\0\x01]...\x21\x12\xa4\x42"),)
 
 PROTOCOLS = (
@@ -108,9 +109,8 @@ PROTOCOLS = (
     Protocol(
         "smb",
         tcp=(
-            Signature(rb"\0...\xfeSMB\x40\0.{10}[\0\x02\x04\x06\x08\x0a\x0c\x0e\x10\x18\x30\x38\x70\x78]", CLIENT),
-            Signature(rb"\0...\xfeSMB\x40\0.{10}[\x01\x03\x05\x07\x09\x0b\x0d\x0f\x11\x19\x31\x39\x71\x79]", SERVER),
-            Signature(rb"\0...\xfeSMB\x40\0.{11}"),
+            Signature(rb"\0...\xfeSMB\x40\0.{10}[%s]" % re.escape(_EVEN), CLIENT),
+            Signature(rb"\0...\xfeSMB\x40\0.{11}", SERVER),
             Signature(rb"\0...\xffSMB.{5}[\0-\x7f]", CLIENT),
             Signature(rb"\0...\xffSMB.{5}[\x80-\xff]", SERVER),
             Signature(rb"\0...[\xfc\xfd]SMB"),
@@ -159,7 +159,8 @@ PROTOCOLS = (
             *_ber(rb"\x30", rb"\x02\x01.[\x61\x64\x65\x78]", SERVER),
             *_ber(rb"\x30", rb"\x02\x02..[\x61\x64\x65\x78]", SERVER),
         ),
-        framing=rules.BER, kept=4096, first_byte=rb"\x30", is_marked=True, may_encrypt=True,
+        framing=rules.BER, length=Length(0, 4, 4), kept=4096, first_byte=rb"[\0\x30]",
+        is_marked=True, may_encrypt=True,
     ),
     Protocol(
         "ssh",
@@ -193,7 +194,11 @@ PROTOCOLS = (
         framing=rules.LINES, kept=1024, max_messages=(128, 128),
     ),
     Protocol(
-        "rdp", tcp=(_opening(rb"\x03\0[\0\x01]..\xe0\0\0...[C\x01]"), _opening(rb"\x03\0\0\x0b\x06\xe0")),
+        "rdp",
+        tcp=(
+            _opening(rb"\x03\0[\0\x01]..\xe0\0\0...[C\x01]"),
+            _opening(rb"\x03\0\0\x0b\x06\xe0"),
+        ),
         framing=rules.LENGTH, length=Length(2, 2), kept=1024, max_messages=(2, 2),
         first_byte=rb"\x03", may_encrypt=True,
     ),
@@ -204,7 +209,10 @@ PROTOCOLS = (
     ),
     Protocol(
         "postgresql",
-        tcp=(_opening(rb"\0\0..\0\x03\0[\0-\x02][a-zA-Z_]"), _opening(rb"\0\0\0\x08\x04\xd2\x16[\x2f\x30]")),
+        tcp=(
+            _opening(rb"\0\0..\0\x03\0[\0-\x02][a-zA-Z_]"),
+            _opening(rb"\0\0\0\x08\x04\xd2\x16[\x2f\x30]"),
+        ),
         framing=rules.POSTGRESQL, length=Length(0, 4), kept=1024, max_messages=(8, 8),
         may_encrypt=True,
     ),
@@ -249,8 +257,9 @@ PROTOCOLS = (
             _opening(pattern)
             for pattern in (
                 rb'\{"id":.,"method":"mining\.', rb'\{"id": ., "method": "mining\.',
-                rb'\{"method":"mining\.', rb'\{"method": "mining\.', rb'\{"method":"login","params"',
-                rb'\{"id":.,"jsonrpc":"2\.0","method"', rb'\{"id":.,"method":"eth_submit',
+                rb'\{"method":"mining\.', rb'\{"method": "mining\.',
+                rb'\{"method":"login","params"', rb'\{"id":.,"method":"eth_submit',
+                rb'\{"id":1,"jsonrpc":"2\.0","method":"login"',
             )
         ),
     ),
@@ -283,7 +292,10 @@ PROTOCOLS = (
     Protocol("sip", tcp=_SIP, udp=_SIP),
     Protocol(
         "xmpp",
-        tcp=(_opening(b"<stream:stream", EITHER), _opening(rb"<\?xml version=.1\.0.\?><stream:", EITHER)),
+        tcp=(
+            _opening(b"<stream:stream", EITHER),
+            _opening(rb"<\?xml version=.1\.0.\?><stream:", EITHER),
+        ),
     ),
     Protocol(
         "openvpn",

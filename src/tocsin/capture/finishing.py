@@ -38,6 +38,7 @@ def report(shard: Row, slot: int, reason: int) -> None:
     rows.has_shape[row] = flow.shape.sizes[0] != 0
     if flow.shape.sizes[0]:
         copy_row(rows.shape[row], flow.shape)
+        rows.connection[row] = flow.connection
         rows.src_side[row], rows.service_seen[row] = src, flow.service != NO_SERVICE
     if flow.is_named:
         for at in range(flow.name_length):

@@ -48,7 +48,7 @@ class Meter:
     ) -> None:
         self._tally, self._wanted = tally, wanted
         self._router, self._shards = Router(), new_shards(most_flows, batch_rows)
-        self._parsing = Parsing(tally, wanted.flows_only)
+        self._parsing = Parsing(tally, wanted)
         self._catalog = catalog.compiled(self._parsing.protocols)
         lanes = min(threads, SHARDS) if threads > 1 else 0
         bounds = np.linspace(0, SHARDS, lanes + 1, dtype=int).tolist()
@@ -107,7 +107,8 @@ class Meter:
         self._catch_up()
         self._settle(None)  # These are final. The next call gives them.
         table.report_all(self._shards, self._router.now, True)
-        return [spools.take(self._shards, self._wanted), *self._parsing.pending()]
+        open_flows = self._parsing.named(spools.take(self._shards, self._wanted))
+        return [*open_flows, *self._parsing.pending()]
 
     def restart(self) -> Iterator[Batch]:
         """End every flow, because the packets that follow belong to an unrelated capture."""
@@ -118,6 +119,10 @@ class Meter:
         for turn in range(turns):
             self._start(partial(self._end_some, self._router.now, turn, turns), count)
             yield from self.wait()
+        if self._wanted.origins:
+            self._accept([*spools.take_messages(self._shards)])
+            self._flush()
+            self._parsing.origin += 1
         self._router.restart()
         self._last_time = NO_TIME
 
@@ -157,7 +162,10 @@ class Meter:
 
     def _accept(self, taken: Taken) -> None:
         for part in taken:
-            self._ready += self._parsing.add(part) if isinstance(part, Messages) else [part]
+            if isinstance(part, Messages):
+                self._ready += self._parsing.add(part)
+            else:
+                self._ready += self._parsing.named(part)
 
     def _settle(self, clock: int | None) -> None:
         """Make ready all that has ended. The lanes must be idle."""
@@ -172,7 +180,7 @@ class Meter:
         taken: Taken = []
         while (full := track(self._shards, first, end, routed, self._catalog)) != ALL_TAKEN:
             shard = self._shards[full : full + 1]
-            taken += spools.take_messages(shard)
+            taken += spools.take_messages(shard)  # Before their flows, which may need them.
             if shard["is_full"][0]:
                 taken.append(spools.take(shard, self._wanted))
         return taken

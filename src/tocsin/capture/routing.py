@@ -8,7 +8,17 @@ import numpy as np
 from tocsin.capture import fragments, recycling
 from tocsin.capture.clock import CLOCK, LONGEST_STEP, NO_TIME, corrected_time, tick
 from tocsin.capture.decoding.decode import decode
-from tocsin.capture.packets import ARP, HEADER, IP, KINDS, LATER_PIECE, PORTS, UNKNOWN_LINK, WHOLE, Block
+from tocsin.capture.packets import (
+    ARP,
+    HEADER,
+    IP,
+    KINDS,
+    LATER_PIECE,
+    PORTS,
+    UNKNOWN_LINK,
+    WHOLE,
+    Block,
+)
 from tocsin.capture.shard import SHARDS
 from tocsin.capture.wire import Bytes, Row, Rows, mix
 from tocsin.compilation import inlined, kernel, subroutine

@@ -72,9 +72,10 @@ FLOW = np.dtype(
         ("first_sequence", "i4", 2),
         ("expected", "i4", 2),  # Where reading goes on in a TCP stream, or the last ping's hash.
         ("next_sequence", "i4", 2),  # The one after the highest seen,
-        ("is_sequenced", "?", 2),  # if that is known.
-        ("is_read", "?", 2),  # Nothing more is wanted of the side's stream.
+        ("is_sequenced", "u1", 2),  # if that is known.
+        ("is_read", "u1", 2),  # Nothing more is wanted of the side's stream.
         ("stream", "i2"),  # Its place in the stream layer, plus 1.
+        ("connection", "i8"),  # The number that its messages have, if it has had a stream.
         ("shape", SHAPE),
     ],
     align=True,
@@ -101,14 +102,16 @@ _FINISHED = _spool(
     size_std="f4", gap_max="f4", gap_std="f4", src_port="u2", dst_port="u2", protocol="u1",
     addressing="u1", service="u1", state="u1", src_flags="u1", dst_flags="u1", end_reason="u1",
     direction_known="u1", is_named="u1", epoch="u4", shape=SHAPE, has_shape="u1", src_side="u1",
-    service_seen="u1",
+    service_seen="u1", connection="i8",
 )  # fmt: skip
 _QUERIES = _spool(
     OPEN_QUERIES + MESSAGE_PIECE + _ONE_PACKET, **_ENDPOINTS,
     time="i8", clock="i8", earlier="i8", answer_bytes="i8", src_port="u2", dst_port="u2",
     identifier="u2", query_type="u2", response_code="u2", name_length="u1", is_answered="u1",
-    epoch="u4",
+    epoch="u4", transport="u1", answers_start="i4", answers_end="i4",
 )  # fmt: skip
+MAX_ANSWERS = 768  # Bytes of a response's text after which no more of its answers are added.
+_ANSWER_BYTES = (_QUERIES["time"].shape[0] + OPEN_QUERIES + 1) * (MAX_ANSWERS + LONGEST_NAME + 8)
 _HOST_NAMES = _spool(MESSAGE_PIECE + _ONE_PACKET, time="i8", high="i8", low="i8", origin="u1")
 _ARP = _spool(
     MESSAGE_PIECE + 8,
@@ -124,6 +127,7 @@ SHARD = np.dtype(
         ("piece", "i8"),
         ("evicted", "i8"),
         ("queries_taken", "i8"),
+        ("answers_used", "i8"),
         ("epoch", "i8"),  # Counts unrelated captures.
         ("number", "i8"),
         ("histogram", "u1", 256),  # Scratch space, left as zeros.
@@ -135,6 +139,7 @@ SHARD = np.dtype(
         ("names", "u1", (LONGEST_NAME + 1) * MOST_FLOWS),  # See `name_at`.
         ("finished", _FINISHED),
         ("queries", _QUERIES),
+        ("answers", "u1", _ANSWER_BYTES),  # The text of the queries' answers, as they came.
         ("host_names", _HOST_NAMES),
         ("arp", _ARP),
         ("streams", STREAMS),

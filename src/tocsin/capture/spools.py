@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.capture.catalog import PROTOCOL_NAMES, SERVICE_NAMES
-from tocsin.capture.messages import Messages, lines
+from tocsin.capture.messages import Messages, lines, texts
 from tocsin.capture.packets import ICMP, ICMP6, ICMP_TYPES, PORTS, TCP
 from tocsin.capture.payloads import queries
 from tocsin.capture.payloads.inspection import ECHO_REQUEST, ECHO_REQUEST_6
@@ -26,6 +26,9 @@ from tocsin.records.flow import END_REASON, FLOW, PROTOCOL, STATE, TIME
 from tocsin.records.schema import Record
 from tocsin.records.tally import Tally
 
+# A column that flows have if some are QUIC, whose names only a parser can read: their connections.
+UNNAMED = "unnamed"
+_QUIC = SERVICE_NAMES.index("quic")
 _ECHO_TYPES = {ICMP: (ECHO_REQUEST, 0), ICMP6: (ECHO_REQUEST_6, 129)}
 _AS_THEY_ARE = (
     "duration", "src_packets", "dst_packets", "src_bytes", "dst_bytes", "src_payload",
@@ -64,13 +67,15 @@ def take(shards: Rows, wanted: Wanted, clock: int | None = None) -> Batch:
     batch = Batch(
         wanted.frame(flows, _flows, FLOW),
         {
-            DNS: wanted.frame(asked, _queries, DNS),
+            DNS: wanted.frame(asked, partial(_queries, shards), DNS),
             ARP: wanted.frame(arp, _arp, ARP),
             HOST_NAME: wanted.frame(host_names, _host_names, HOST_NAME),
         },
     )
     for taken in (flows, host_names, arp, asked):
         taken.remove()
+    for shard in shards:
+        _drop_answers(shard)
     shards["queries_taken"] += asked.counts
     shards["is_full"] = False
     return batch
@@ -96,6 +101,20 @@ def count_skipped(shards: Rows, tally: Tally) -> None:
         for reason, count in zip(reasons, pools[field].sum(axis=0).tolist(), strict=False):
             tally.skip(reason, count)
         pools[field] = 0
+
+
+def _drop_answers(shard: Row) -> None:
+    """Free the text that lies before that of every query still in the spool."""
+    if used := shard["answers_used"]:
+        spool = shard["queries"]
+        count = spool["count"]
+        first = spool["answers_start"][:count].min(
+            initial=used, where=spool["is_answered"][:count] == 1
+        )
+        shard["answers"][: used - first] = shard["answers"][first:used]
+        shard["answers_used"] -= first
+        spool["answers_start"][:count] -= first
+        spool["answers_end"][:count] -= first
 
 
 def _settled_queries(shard: Row, clock: int | None) -> int:
@@ -219,7 +238,10 @@ def _flows(taken: _Taken) -> pl.DataFrame:
         columns["echo_data"] = _where(is_echo, taken["echo_data"])
     if (has_shape := taken["has_shape"].view(bool)).any():
         columns |= _shapes(taken, has_shape)
-    return _frame(FLOW, taken.height, columns)
+    flows = _frame(FLOW, taken.height, columns)
+    if (is_quic := (service == _QUIC) & has_shape).any():
+        flows.insert_column(flows.width, pl.Series(UNNAMED, taken["connection"] * is_quic))
+    return flows
 
 
 def _shapes(taken: _Taken, has_shape: NDArray[np.bool_]) -> dict[str, pl.Series | None]:
@@ -251,7 +273,7 @@ def _shapes(taken: _Taken, has_shape: NDArray[np.bool_]) -> dict[str, pl.Series 
     return columns | {"service_seen": _where(was_captured, is_seen)}
 
 
-def _queries(taken: _Taken) -> pl.DataFrame:
+def _queries(shards: Rows, taken: _Taken) -> pl.DataFrame:
     is_answered, answer_bytes = taken["is_answered"].view(bool), taken["answer_bytes"]
     columns = {
         "time": pl.Series(taken["time"]).cast(TIME),
@@ -259,12 +281,23 @@ def _queries(taken: _Taken) -> pl.DataFrame:
         "dst_ip": taken.address("dst_"),
         "src_port": pl.Series(taken["src_port"]),
         "dst_port": pl.Series(taken["dst_port"]),
+        "transport": _coded(taken["transport"].astype(np.uint16), PROTOCOL),
+        "answers": _answers(shards, taken, is_answered),
         "name": taken.names(),
         "query_type": pl.Series(taken["query_type"]),
         "response_code": _where(is_answered, taken["response_code"]),
         "answer_bytes": _where(is_answered & (answer_bytes != queries.UNKNOWN_SIZE), answer_bytes),
     }
     return _frame(DNS, taken.height, columns)
+
+
+def _answers(shards: Rows, taken: _Taken, is_answered: NDArray[np.bool_]) -> pl.Series:
+    parts = [shard["answers"][: shard["answers_used"]] for shard in shards]
+    text = np.concatenate(parts)
+    text.flags.writeable = False
+    shifts = np.repeat(np.cumsum([0, *map(len, parts[:-1])]), taken.counts)
+    starts = np.where(is_answered, taken["answers_start"] + shifts, -1)
+    return texts(text, starts, taken["answers_end"] + shifts)
 
 
 def _arp(taken: _Taken) -> pl.DataFrame:

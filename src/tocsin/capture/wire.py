@@ -1,6 +1,7 @@
 """Reading integers from a buffer. Callers check the bounds; every result is a signed word."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,9 @@ Rows: TypeAlias = NDArray[Any]  # An array of a structured dtype,
 Row: TypeAlias = Any  # and one element of it, whose fields a kernel reads as attributes.
 
 SECOND = 1_000_000
+
+# In a kernel `int` keeps a field's width, and a subroutine is compiled for each width it is given.
+wide = cast("Callable[[Any], int]", np.int64)
 
 
 @inlined
@@ -68,9 +72,7 @@ def printable(character: int) -> int:
 @inlined
 def starts_with(data: Bytes, at: int, end: int, prefix: Bytes) -> bool:
     """Whatever the case of its letters. The prefix is in lower case."""
-    if end - at < len(prefix):
-        return False
-    for index in range(len(prefix)):
-        if printable(byte(data, at + index)) != prefix[index]:
-            return False
-    return True
+    same = 0
+    while same < min(len(prefix), end - at) and printable(byte(data, at + same)) == prefix[same]:
+        same += 1
+    return same == len(prefix)

@@ -115,7 +115,7 @@ def parse(
 
 
 @subroutine
-def _format_ipv4(address: int, out: Bytes) -> int:
+def format_ipv4(address: int, out: Bytes) -> int:
     at = 0
     for shift in (24, 16, 8, 0):
         octet = address >> shift & 0xFF
@@ -131,7 +131,7 @@ def _group(high: int, low: int, index: int) -> int:
 
 
 @subroutine
-def _format_ipv6(high: int, low: int, out: Bytes) -> int:
+def format_ipv6(high: int, low: int, out: Bytes) -> int:
     # The first of the longest runs of zeros is left out, unless it is a single group.
     run, longest, gap_start, gap_end = 0, 1, 8, 8
     for index in range(8):
@@ -157,6 +157,6 @@ def _format_ipv6(high: int, low: int, out: Bytes) -> int:
 def write(high: Words, low: Words, rows: Bytes, lengths: Bytes) -> None:
     for row in range(len(low)):
         if high[row] == 0 and low[row] >> 32 == IPV4_BASE >> 32:
-            lengths[row] = _format_ipv4(low[row], rows[row])
+            lengths[row] = format_ipv4(low[row], rows[row])
         else:
-            lengths[row] = _format_ipv6(high[row], low[row], rows[row])
+            lengths[row] = format_ipv6(high[row], low[row], rows[row])

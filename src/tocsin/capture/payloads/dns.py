@@ -3,16 +3,19 @@
 import numpy as np
 
 from tocsin.capture import direction
+from tocsin.capture.memory import copy_bytes
 from tocsin.capture.payloads import host_names, queries
 from tocsin.capture.services import DNS
-from tocsin.capture.shard import LONGEST_NAME, name_at
+from tocsin.capture.shard import LONGEST_NAME, MAX_ANSWERS, name_at
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, printable
 from tocsin.compilation import subroutine
 from tocsin.records.address import IPV4_BASE
+from tocsin.records.address_kernels import format_ipv4, format_ipv6
 
 PORT, _NETBIOS_PORT, _MDNS_PORT, _LLMNR_PORT = PORTS = (53, 137, 5353, 5355)
 _HEADER_SIZE = 12
-_A, _AAAA = 1, 28
+_A, _NS, _CNAME, _PTR, _MX, _TXT, _AAAA, _SRV = 1, 2, 5, 12, 15, 16, 28, 33
+_COMMA = 0x2C
 _POINTER = 0xC0
 _MOST_STEPS = 160  # Labels and pointers in one name.
 _BAD = -1
@@ -102,6 +105,7 @@ def _read_question(shard: Row, slot: int, header: Row, data: Bytes, message: Spa
 def _read_response(shard: Row, header: Row, data: Bytes, message: Span) -> None:
     start, end = message
     questions, at, answer_bytes = be16(data, start + 4), start + _HEADER_SIZE, 0
+    text, length = shard.answers[shard.answers_used :], 0
     for _ in range(questions):
         at = _skip_name(data, at, end) + 4
     for _ in range(be16(data, start + 6)):
@@ -116,9 +120,28 @@ def _read_response(shard: Row, header: Row, data: Bytes, message: Span) -> None:
             _name_host(
                 shard, header.time, data, name_at, message, (be64(data, at), be64(data, at + 8))
             )
+        if at + size <= end and length < MAX_ANSWERS:
+            written = _spell_answer(data, kind, at, size, message, text[length:])
+            if written > 0:
+                text[length + written], length = _COMMA, length + written + 1
         answer_bytes += size
         at += size
-    queries.answer(shard, header, be16(data, start), byte(data, start + 3) & 15, answer_bytes)
+    code = byte(data, start + 3) & 15
+    queries.answer(shard, header, be16(data, start), code, answer_bytes, max(length - 1, 0))
+
+
+@subroutine
+def _spell_answer(data: Bytes, kind: int, at: int, size: int, message: Span, text: Bytes) -> int:
+    """Write the address, name or first string that a record holds, and return its length."""
+    if (kind, size) == (_A, 4):
+        return format_ipv4(be32(data, at), text)
+    if (kind, size) == (_AAAA, 16):
+        return format_ipv6(be64(data, at), be64(data, at + 8), text)
+    if kind in (_NS, _CNAME, _PTR, _MX, _SRV):
+        return copy_name(data, at + (2 if kind == _MX else 6 if kind == _SRV else 0), message, text)
+    length = min(byte(data, at), size - 1) if kind == _TXT and size else 0
+    copy_bytes(text, 0, data, at + 1, length)
+    return length
 
 
 @subroutine

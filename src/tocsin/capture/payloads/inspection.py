@@ -6,7 +6,7 @@ from tocsin.capture.payloads import dhcp, dns
 from tocsin.capture.services import NTP
 from tocsin.capture.shard import MESSAGE_PIECE
 from tocsin.capture.streams import datagrams, segments
-from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, mix
+from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, mix, wide
 from tocsin.compilation import inlined, subroutine
 from tocsin.records.address import IPV4_BASE
 
@@ -53,7 +53,8 @@ def _read_datagram(shard: Row, rules: Row, slot: int, side: int, header: Row, da
         dhcp.read_message(shard, flow, header, data)
     elif is_first and not flow.service:
         _read_ntp(flow, side, header, data)
-    if protocol := rules.announcing[header.src_port] or rules.announcing[header.dst_port]:
+    protocol = wide(rules.announcing[header.src_port] or rules.announcing[header.dst_port])
+    if protocol:
         datagrams.keep_announcement(shard.streams, rules, flow, side, header, data, protocol)
     elif flow.stream or (is_first and not flow.service):
         datagrams.read(shard, rules, slot, side, header, data)

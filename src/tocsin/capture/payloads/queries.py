@@ -20,7 +20,7 @@ def ask(shard: Row, header: Row, identifier: int, query_type: int, name_length: 
     spool.src_port[row], spool.dst_port[row] = header.src_port, header.dst_port
     spool.identifier[row], spool.query_type[row] = identifier, query_type
     spool.name_length[row], spool.is_answered[row] = name_length, False
-    spool.epoch[row] = shard.epoch
+    spool.epoch[row], spool.transport[row] = shard.epoch, header.protocol
     spool.text[spool.text_used + name_length] = 0x0A
     spool.text_used += name_length + 1
     spool.count += 1
@@ -31,9 +31,14 @@ def ask(shard: Row, header: Row, identifier: int, query_type: int, name_length: 
 
 
 @subroutine
-def answer(shard: Row, header: Row, identifier: int, code: int, answer_bytes: int) -> None:
-    """A query that was repeated before the response came counts as answered each time."""
-    spool = shard.queries
+def answer(
+    shard: Row, header: Row, identifier: int, code: int, answer_bytes: int, text_length: int
+) -> None:
+    """Match a response whose answers have been written to the end of `shard.answers`.
+
+    A query that was repeated before the response came counts as answered each time.
+    """
+    spool, text_start = shard.queries, shard.answers_used
     number = shard.query_index[_bucket(shard, header, identifier)]
     for _ in range(_LONGEST_CHAIN):
         row = number - 1 - shard.queries_taken
@@ -44,6 +49,8 @@ def answer(shard: Row, header: Row, identifier: int, code: int, answer_bytes: in
                 return
             spool.is_answered[row] = True
             spool.response_code[row], spool.answer_bytes[row] = code, answer_bytes
+            spool.answers_start[row] = text_start
+            spool.answers_end[row] = shard.answers_used = text_start + text_length
         number = spool.earlier[row]
 
 

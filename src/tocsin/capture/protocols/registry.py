@@ -1,3 +1,8 @@
-"""Each parser, and the protocols whose messages it is given. It is imported when they first come."""
+"""Each parser, and the protocols whose messages it is given. It is imported when one comes."""
 
-PARSERS: dict[str, tuple[str, ...]] = {}
+QUIC = "tocsin.capture.protocols.quic:QuicParser"  # It also names flows.
+PARSERS: dict[str, tuple[str, ...]] = {
+    QUIC: ("quic",),
+    "tocsin.capture.protocols.http:HttpParser": ("http",),
+    "tocsin.capture.protocols.tls:TlsParser": ("ssl",),
+}

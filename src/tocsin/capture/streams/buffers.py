@@ -4,22 +4,21 @@ from tocsin.capture.memory import copy_bytes, copy_row
 from tocsin.capture.message_row import BODY_END, BYTES, END, UNKNOWN_SIZE
 from tocsin.capture.streams import state
 from tocsin.capture.streams.state import KEEP, SEARCH
-from tocsin.capture.wire import Bytes, Row
+from tocsin.capture.wire import Bytes, Row, wide
 from tocsin.compilation import inlined, subroutine
-
-NONE_FREE = -1
 
 
 @subroutine
 def take_free(free: Row) -> int:
-    """The item that was freed last, since it is likely still in the processor's cache."""
+    """The item that was freed last, since it is likely still in the processor's cache.
+
+    There must be one.
+    """
     if free.count:
         free.count -= 1
-        return int(free.items[free.count])
-    if free.used == len(free.items):
-        return NONE_FREE
+        return wide(free.items[free.count])
     free.used += 1
-    return int(free.used - 1)
+    return wide(free.used - 1)
 
 
 @inlined
@@ -32,7 +31,7 @@ def put_free(free: Row, item: int) -> None:
 def new_buffer(pool: Row, rules: Row, stream: Row, side: int) -> int:
     """A buffer's number plus 1. If none is free, other connections give theirs up in turn."""
     free = pool.free_buffers
-    while (number := take_free(free)) == NONE_FREE:
+    while free.count == 0 and free.used == state.MAX_BUFFERS:
         free.hand = (free.hand + 1) % state.MAX_BUFFERS
         owner = pool.owners[free.hand]
         if owner.stream != stream.index:
@@ -42,7 +41,8 @@ def new_buffer(pool: Row, rules: Row, stream: Row, side: int) -> int:
             if half.held == free.hand + 1:
                 drop_held(pool, half)
             else:
-                interrupt(pool, rules, victim, int(owner.side), 0)
+                interrupt(pool, rules, victim, wide(owner.side), 0)
+    number = take_free(free)
     pool.owners[number].stream, pool.owners[number].side = stream.index, side
     return number + 1
 
@@ -61,16 +61,11 @@ def begin(pool: Row, rules: Row, stream: Row, side: int) -> None:
     half.count += 1
 
 
-@inlined
-def gathered(pool: Row, half: Row) -> Bytes:
-    return pool.buffers[half.buffer - 1]  # type: ignore[no-any-return]
-
-
 @subroutine
 def gather(pool: Row, half: Row, data: Bytes, at: int, end: int) -> None:
     """Add bytes to the message, as far as its buffer has room."""
     count = min(end - at, state.BUFFER_BYTES - half.length)
-    copy_bytes(gathered(pool, half), half.length, data, at, count)
+    copy_bytes(pool.buffers[half.buffer - 1], wide(half.length), data, at, count)
     half.length += count
 
 
@@ -117,7 +112,7 @@ def emit(pool: Row, rules: Row, stream: Row, side: int, part: int) -> None:
         row.size = UNKNOWN_SIZE if half.is_open_ended else half.size
         row.from_client, row.after_gap = side == stream.client, half.after_gap
         if half.buffer:
-            add_bytes(pool, gathered(pool, half), 0, half.length)
+            add_bytes(pool, pool.buffers[half.buffer - 1], 0, wide(half.length))
         stream.has_spoken, half.after_gap = True, False
     discard(pool, half)
 

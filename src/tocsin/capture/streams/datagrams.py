@@ -4,7 +4,7 @@ from tocsin.capture.memory import clear_row
 from tocsin.capture.message_row import BYTES
 from tocsin.capture.streams import buffers, lifetime, naming
 from tocsin.capture.streams.rules import NO_MATCH, match
-from tocsin.capture.wire import Bytes, Row, byte
+from tocsin.capture.wire import Bytes, Row, byte, wide
 from tocsin.compilation import subroutine
 
 _ICMP_HEADER = 8
@@ -26,14 +26,14 @@ def read(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Bytes)
         pool.allowance, pool.now = 1, header.time
         half.time, half.size, half.count = header.time, header.payload_size, half.count + 1
         buffers.emit(pool, rules, stream, side, BYTES)
-        buffers.add_bytes(pool, data, start, min(header.payload_length, protocol.kept))
+        buffers.add_bytes(pool, data, start, min(wide(header.payload_length), protocol.kept))
 
 
 @subroutine
 def _identify(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Bytes) -> bool:
     """Whether the flow is of a protocol whose datagrams are wanted. If so it gets a stream."""
     flow, start = shard.flows[slot], header.payload_offset
-    span = start, start + header.payload_length, int(header.payload_size)
+    span = start, start + header.payload_length, wide(header.payload_size)
     number = match(rules, rules.udp, flow, data, span)
     if number == NO_MATCH:
         return False
@@ -53,7 +53,7 @@ def keep_announcement(
 ) -> None:
     """Spool a datagram that stands alone. Its `src` is its sender."""
     if _add_lone_row(pool, rules, flow, side, header, protocol):
-        length = min(header.payload_length, rules.protocols[protocol].kept)
+        length = min(wide(header.payload_length), rules.protocols[protocol].kept)
         buffers.add_bytes(pool, data, header.payload_offset, length)
 
 
@@ -61,7 +61,7 @@ def keep_announcement(
 def keep_router_advert(
     pool: Row, rules: Row, flow: Row, side: int, header: Row, data: Bytes
 ) -> None:
-    if _add_lone_row(pool, rules, flow, side, header, rules.router_adverts):
+    if _add_lone_row(pool, rules, flow, side, header, wide(rules.router_adverts)):
         row = pool.rows[pool.count - 1]
         row.src_port = row.dst_port = 0
         row.size += _ICMP_HEADER

@@ -5,7 +5,7 @@ from tocsin.capture.message_row import BYTES, SIZE
 from tocsin.capture.streams import buffers
 from tocsin.capture.streams.rules import BER, LINES, POSTGRESQL, SEGMENTS, SMB, SSH
 from tocsin.capture.streams.state import DONE, HEADER, KEEP, LINE, SEARCH, SIZES, START
-from tocsin.capture.wire import Bytes, Row, be32, byte
+from tocsin.capture.wire import Bytes, Row, be32, byte, wide
 from tocsin.compilation import subroutine
 
 MAX_MESSAGE_BYTES = 1 << 25
@@ -30,8 +30,8 @@ def read(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, en
             half.step = START
         return stop
     buffers.gather(pool, half, data, at, at + 1)
-    head = buffers.gathered(pool, half)
-    size = _size(protocol, head, half.length)
+    head = pool.buffers[half.buffer - 1]
+    size = _size(protocol, head, wide(half.length))
     if size == _MORE:
         return at + 1
     if not half.length <= size <= MAX_MESSAGE_BYTES:
@@ -41,7 +41,9 @@ def read(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, en
     half.step, half.then = KEEP, START
     if protocol.framing == SSH and byte(head, 5) == _SSH_NEW_KEYS:
         half.then = SIZES
-    elif protocol.framing == SMB and size > 4 and byte(head, 4) in (_SMB_ENCRYPTED, _SMB_COMPRESSED):
+    elif (
+        protocol.framing == SMB and size > 4 and byte(head, 4) in (_SMB_ENCRYPTED, _SMB_COMPRESSED)
+    ):
         half.goal = _SMB_MARK_END
     return buffers.keep(pool, rules, stream, side, data, at + 1, end)
 
@@ -80,8 +82,8 @@ def _start(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, 
 @subroutine
 def _size(protocol: Row, head: Bytes, length: int) -> int:
     """A message's size, or _MORE if its first `length` bytes do not tell."""
-    header, width, uncounted = int(protocol.header), int(protocol.width), int(protocol.uncounted)
-    if protocol.framing == BER:
+    header, width, uncounted = wide(protocol.header), wide(protocol.width), wide(protocol.uncounted)
+    if protocol.framing == BER and byte(head, 0):  # Or else SASL has wrapped it, after a length.
         if length < 2:
             return _MORE
         if byte(head, 1) < 0x80:

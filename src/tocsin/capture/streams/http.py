@@ -15,7 +15,7 @@ from tocsin.capture.streams.state import (
     START,
     TRAILER,
 )
-from tocsin.capture.wire import Bytes, Row, be32, byte, starts_with
+from tocsin.capture.wire import Bytes, Row, be32, byte, starts_with, wide
 from tocsin.compilation import subroutine
 
 BODY_BYTES = 1024  # That are kept of a body.
@@ -83,7 +83,7 @@ def _begin(pool: Row, rules: Row, stream: Row, side: int) -> None:
 @subroutine
 def _read_line(shard: Row, rules: Row, stream: Row, side: int) -> None:
     pool, half = shard.streams, stream.halves[side]
-    head, start, end = buffers.gathered(pool, half), int(half.line), int(half.length)
+    head, start, end = pool.buffers[half.buffer - 1], wide(half.line), wide(half.length)
     half.line = end
     while end > start and byte(head, end - 1) in (_RETURN, _NEWLINE):
         end -= 1
@@ -104,7 +104,7 @@ def _read_line(shard: Row, rules: Row, stream: Row, side: int) -> None:
 @subroutine
 def _read_first_line(pool: Row, rules: Row, stream: Row, side: int, end: int) -> None:
     half = stream.halves[side]
-    head = buffers.gathered(pool, half)
+    head = pool.buffers[half.buffer - 1]
     if side == stream.client and _ends_with_version(head, 0, end):
         bit = 1 << (half.count & 63)
         half.is_tunnel = be32(head, 0) == _CONNECT

@@ -18,7 +18,8 @@ def attach(shard: Row, slot: int) -> None:
     clear_row(stream)
     pool.last_connection += 1
     stream.template.connection = pool.last_connection * SHARDS + shard.number
-    stream.slot, stream.index, shard.flows[slot].stream = slot, index, index + 1
+    stream.slot, stream.index, flow = slot, index, shard.flows[slot]
+    flow.stream, flow.connection = index + 1, stream.template.connection
     if free.used == MAX_STREAMS and free.count + pool.ended_count == 0:
         free.hand = (free.hand + 1) % MAX_STREAMS
         if free.hand == index:

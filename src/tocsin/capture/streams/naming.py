@@ -4,7 +4,7 @@ from tocsin.capture import direction
 from tocsin.capture.shard import LONGEST_NAME, UNDECIDED, name_at
 from tocsin.capture.streams.rules import CLIENT, EITHER, HTTP
 from tocsin.capture.streams.state import NO_FLOW
-from tocsin.capture.wire import Bytes, Row, byte, printable
+from tocsin.capture.wire import Bytes, Row, byte, printable, wide
 from tocsin.compilation import subroutine
 
 
@@ -29,7 +29,7 @@ def note_signature(shard: Row, rules: Row, flow: Row, side: int, number: int, be
         client = side if signature.sender == CLIENT else 1 - side
         direction.settle(flow, client)
         return client
-    return int(flow.opener) if flow.certainty != UNDECIDED else direction.guess(shard, flow)[0]
+    return wide(flow.opener) if flow.certainty != UNDECIDED else direction.guess(shard, flow)[0]
 
 
 @subroutine

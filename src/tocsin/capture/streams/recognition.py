@@ -16,7 +16,7 @@ from tocsin.capture.streams.rules import (
     match,
 )
 from tocsin.capture.streams.state import DONE, SEARCH, SIZES, START
-from tocsin.capture.wire import Bytes, Row
+from tocsin.capture.wire import Bytes, Row, wide
 from tocsin.compilation import subroutine
 
 # Segments of one side in which a protocol is looked for.
@@ -77,7 +77,7 @@ def _search(
     earlier = half.passed
     is_unread = half.count == 0 and not half.after_gap
     if is_unread and 0 < earlier < min(MAX_PATTERN, half.opening_length):
-        opening = 0, int(half.opening_length), earlier + size
+        opening = 0, wide(half.opening_length), earlier + size
         wider = rules.tcp_opening if flow.service == 0 else candidates
         number = match(rules, wider, flow, read_only(half.opening[:]), opening)
         if number != NO_MATCH:
@@ -112,11 +112,11 @@ def _resume(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, span: S
 @subroutine
 def _adopt(shard: Row, rules: Row, stream: Row, side: int, number: int) -> None:
     """Start the protocol of a signature, at the segment that matched it."""
-    flow, before = shard.flows[stream.slot], stream.template.protocol
+    flow, before = shard.flows[stream.slot], wide(stream.template.protocol)
     if before:
         buffers.end_protocol(shard.streams, rules, stream)
     stream.client = naming.note_signature(shard, rules, flow, side, number, before)
-    naming.address(stream.template, flow, stream.client)
+    naming.address(stream.template, flow, wide(stream.client))
     stream.template.protocol = rules.signatures[number].protocol
     protocol, other = rules.protocols[stream.template.protocol], stream.halves[1 - side]
     is_framed = protocol.max_messages[0] > 0

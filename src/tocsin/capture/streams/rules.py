@@ -5,11 +5,11 @@ The catalog is data, so a change to it compiles nothing.
 
 import numpy as np
 
-from tocsin.capture.wire import Bytes, Row, byte
+from tocsin.capture.wire import Bytes, Row, byte, wide
 from tocsin.compilation import subroutine
 
 WORDS = 3  # Of a set of signatures, which has a bit for each.
-MAX_PATTERN = 32
+MAX_PATTERN = 48
 MAX_PROTOCOLS = 64
 
 # How a protocol's bytes are cut into messages.
@@ -31,7 +31,7 @@ _PROTOCOL = np.dtype(
         ("is_wanted", "?"),  # Its messages are spooled.
         ("framing", "i1"),
         ("service", "u1"),
-        ("may_start", "?", 256),  # By a message's first byte.
+        ("may_start", "u1", 256),  # By a message's first byte.
     ],
     align=True,
 )
@@ -71,7 +71,7 @@ def match(rules: Row, candidates: Row, flow: Row, data: Bytes, span: tuple[int, 
             for bit in range(64 if ended else 0):
                 if ended >> bit & 1:
                     signature = rules.signatures[64 * word + bit]
-                    has_port = signature.port in (0, np.int64(flow.port[0]), np.int64(flow.port[1]))
+                    has_port = signature.port in (0, wide(flow.port[0]), wide(flow.port[1]))
                     if has_port and signature.size in (0, size):
                         return 64 * word + bit
     return NO_MATCH

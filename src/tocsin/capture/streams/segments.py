@@ -1,4 +1,4 @@
-"""Puts a TCP connection's segments in order, and hands their new bytes to its protocol's framing."""
+"""Puts a TCP connection's segments in order, and hands their new bytes to the framing."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from tocsin.capture.packets import FIN, SYN
 from tocsin.capture.streams import buffers, frames, http, lifetime, recognition, state, tls
 from tocsin.capture.streams.rules import HTTP, TLS
 from tocsin.capture.streams.state import DONE, KEEP, NO_FLOW, OPENING_BYTES, SEARCH, SIZES
-from tocsin.capture.wire import Bytes, Row
+from tocsin.capture.wire import Bytes, Row, wide
 from tocsin.compilation import inlined, subroutine
 
 MAX_REWIND = 1 << 24  # A segment further back than this is no retransmission.
@@ -40,7 +40,7 @@ def read_segment(shard: Row, rules: Row, slot: int, side: int, header: Row, data
     half, other = stream.halves[side], stream.halves[1 - side]
     pool.allowance = state.MAX_PACKET_MESSAGES
     sequence, start = header.sequence + (header.flags & SYN != 0), header.payload_offset
-    segment = header.time, sequence, int(header.payload_size), start, start + header.payload_length
+    segment = header.time, sequence, wide(header.payload_size), start, start + header.payload_length
     if half.segments == 0 and not half.held:
         has_begun = flow.shape.measured[side] > 0  # The flow had to give up an earlier stream.
         half.expected = flow.next_sequence[side] if flow.is_sequenced[side] else sequence
@@ -71,19 +71,19 @@ def wind_up(shard: Row, rules: Row) -> None:
     for index in pool.ended[: pool.ended_count]:
         stream = pool.streams[index]
         pool.allowance = state.MAX_CLOSING_MESSAGES
-        for side in (int(stream.client), 1 - stream.client):
+        for side in (wide(stream.client), 1 - stream.client):
             if stream.halves[side].held:
                 _replay(shard, rules, stream, side, True)
         pool.allowance = 4  # A message and the end of a body, from each side.
         pool.now = max(stream.halves[0].time, stream.halves[1].time)
         buffers.end_protocol(pool, rules, stream)
-        buffers.put_free(pool.free_streams, index)
+        buffers.put_free(pool.free_streams, wide(index))
     pool.ended_count = 0
 
 
 @inlined
 def _distance(sequence: int, later: int) -> int:
-    return np.int64(np.int32(later - sequence))  # type: ignore[return-value]
+    return wide(np.int32(later - sequence))
 
 
 @inlined
@@ -126,9 +126,9 @@ def _replay(shard: Row, rules: Row, stream: Row, side: int, gives_up: bool) -> N
             buffers.drop_held(pool, half)
             return
         held = waiting[first]
-        if not gives_up and _is_early(half, held.sequence):
+        if not gives_up and _is_early(half, wide(held.sequence)):
             return
-        segment = held.time, int(held.sequence), int(held.size), int(held.start), int(held.end)
+        segment = held.time, wide(held.sequence), wide(held.size), wide(held.start), wide(held.end)
         held.size = 0
         _take(shard, rules, stream, side, data, segment)
 
@@ -144,7 +144,7 @@ def _take(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: 
         _lose(pool, rules, stream, side, missing)
         ahead = 0
     is_new = ahead + size > 0
-    half.passed = earlier = int(half.opening_length)
+    half.passed = earlier = wide(half.opening_length)
     if is_new:
         half.expected, half.segments = sequence + size, min(half.segments + 1, 1 << 30)
         if earlier < OPENING_BYTES:
@@ -163,11 +163,11 @@ def _take(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: 
 def _add_to_opening(shard: Row, stream: Row, side: int, data: Bytes, at: int, end: int) -> None:
     half = stream.halves[side]
     count = min(end - at, OPENING_BYTES - half.opening_length)
-    copy_bytes(half.opening[:], half.opening_length, data, at, count)
+    copy_bytes(half.opening[:], wide(half.opening_length), data, at, count)
     half.opening_length += count
     if stream.slot != NO_FLOW:
         opening = read_only(half.opening[:])
-        shape.measure(shard, shard.flows[stream.slot], side, opening, 0, int(half.opening_length))
+        shape.measure(shard, shard.flows[stream.slot], side, opening, 0, wide(half.opening_length))
 
 
 @subroutine

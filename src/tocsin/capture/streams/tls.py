@@ -3,7 +3,7 @@
 from tocsin.capture.message_row import BYTES
 from tocsin.capture.streams import buffers, naming
 from tocsin.capture.streams.state import BUFFER_BYTES, DONE, RECORD, START
-from tocsin.capture.wire import Bytes, Row, be16, be24, byte
+from tocsin.capture.wire import Bytes, Row, be16, be24, byte, wide
 from tocsin.compilation import subroutine
 
 CLIENT_HELLO, SERVER_HELLO, CERTIFICATE = 1, 2, 11
@@ -34,11 +34,11 @@ def read(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, e
     if count:
         buffers.gather(pool, half, data, at, at + count)
         half.left, half.size = half.left - count, half.length
-        head = buffers.gathered(pool, half)
+        head = pool.buffers[half.buffer - 1]
         if byte(head, 0) == CLIENT_HELLO:
-            first, last = server_name_span(head, 0, half.length)
+            first, last = server_name_span(head, 0, wide(half.length))
             naming.name_flow(shard, stream, head, first, last)
-        if half.length == BUFFER_BYTES or _is_complete(head, half.length):
+        if half.length == BUFFER_BYTES or _is_complete(head, wide(half.length)):
             _finish(pool, rules, stream, side)
     if half.line == _RECORD_HEADER and half.left == 0:
         half.line = 0

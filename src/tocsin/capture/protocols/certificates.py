@@ -1,0 +1,71 @@
+"""What X.509 certificates say, worked out once for each distinct one."""
+
+import warnings
+from datetime import datetime
+from functools import lru_cache
+
+import polars as pl
+
+from tocsin.records.flow import TIME
+from tocsin.records.tally import Tally
+
+_SCHEMA = pl.Schema(
+    {
+        "subject": pl.String(),
+        "issuer": pl.String(),
+        "not_before": TIME,
+        "not_after": TIME,
+        "self_signed": pl.Boolean(),
+        "names": pl.String(),  # Those that it is valid for, with a space before and after each.
+    }
+)
+MAX_NAME = 1024
+_CONTROLS = dict.fromkeys((*range(0x20), 0x7F), "?")
+
+_name, _names = pl.col("server_name"), pl.col("names")
+# A wildcard stands for one label.
+COVERS_NAME = _names.str.contains(" " + _name + " ", literal=True) | _names.str.contains(
+    " " + _name.str.replace(r"^[^.]+", "*") + " ", literal=True
+)
+
+
+def described(certificates: pl.Series, tally: Tally) -> pl.DataFrame:
+    """One row for each certificate in DER. It is all null if that is null or damaged."""
+    if not certificates.count():
+        return pl.DataFrame(schema=_SCHEMA).clear(len(certificates))
+    distinct = certificates.drop_nulls().unique().alias("der")
+    with warnings.catch_warnings():  # The library warns of oddities that are common in traffic.
+        warnings.filterwarnings("ignore", module=__name__)
+        rows = [_read(der) or (None,) * len(_SCHEMA) for der in distinct.to_list()]
+    known = pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(distinct)
+    found = certificates.to_frame("der").join(known, "der", "left", maintain_order="left")
+    tally.skip("malformed_certificate", certificates.count() - found["subject"].count())
+    return found.drop("der")
+
+
+@lru_cache(maxsize=2048)
+def _read(der: bytes) -> tuple[str, str, datetime, datetime, bool, str | None] | None:
+    from cryptography import x509
+
+    damage = (ValueError, TypeError, KeyError, x509.InvalidVersion)
+    try:
+        certificate = x509.load_der_x509_certificate(der)
+        subject, issuer = certificate.subject, certificate.issuer
+        validity = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+        spelled = [
+            it.rfc4514_string({x509.NameOID.EMAIL_ADDRESS: "emailAddress"})[:MAX_NAME]
+            for it in (subject, issuer)
+        ]
+    except damage:
+        return None
+    try:
+        extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        kinds = x509.DNSName, x509.IPAddress
+        names = [name.value for name in extension.value if isinstance(name, kinds)]
+    except x509.ExtensionNotFound:
+        names = [it.value for it in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
+    except (*damage, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+        names = None
+    listed = None if names is None else " ".join(("", *map(str, names), "")).lower()
+    subject_text, issuer_text = (it.translate(_CONTROLS) for it in spelled)
+    return subject_text, issuer_text, *validity, subject == issuer, listed

@@ -1,0 +1,65 @@
+"""Reads who logs in from HTTP's Authorization header. The secret goes no further."""
+
+import numpy as np
+import polars as pl
+
+from tocsin.capture.messages import texts
+from tocsin.records.events.event_type import CONNECTION
+from tocsin.records.masking import MASK
+
+ACCOUNT = pl.DataFrame(
+    schema=dict.fromkeys(
+        ("scheme", "user", "domain", "workstation", "service", "server"), pl.String
+    )
+)
+MAX_USER = 256
+# APIs take a key as the user's name, with a password that is empty or a placeholder.
+_KEY_AS_USER = r"^[^:@\\]{20,}:(?:.?|x-oauth-basic|api_token)$"
+_REFUSED = (401, 407)
+
+
+def accounts(credentials: pl.Series) -> pl.DataFrame:
+    """One row of ACCOUNT for each value of the header. It is all null if that names no user."""
+    scheme, token = credentials.str.splitn(" ", 2).struct.unnest().get_columns()
+    scheme, token = scheme.str.to_lowercase(), token.str.strip_chars()
+    decoded = token.str.decode("base64", strict=False)
+    pair = _as_text(decoded).set(scheme.ne_missing("basic"), None)
+    named = pl.DataFrame({"scheme": scheme, "token": token, "pair": pair}).select(
+        "scheme",
+        name=pl.when(pl.col("scheme") == "digest")
+        .then(pl.col("token").str.extract(r'(?i)\busername="([^"]*)"'))
+        .when(pl.col("pair").str.contains(_KEY_AS_USER))
+        .then(pl.lit(MASK))
+        .otherwise(pl.col("pair").str.extract("^([^:]*):"))
+        .str.head(MAX_USER),
+    )
+    name = pl.col("name")
+    found = named.select(
+        scheme=pl.when(name.is_not_null()).then("scheme"),
+        user=name.str.replace(r"^[^\\]+\\", ""),
+        domain=name.str.extract(r"^([^\\]+)\\"),
+    )
+    return pl.concat([ACCOUNT, found], how="diagonal")
+
+
+def _as_text(binaries: pl.Series) -> pl.Series:
+    lengths = binaries.bin.size().fill_null(0).to_numpy().astype(np.int64)
+    ends = np.cumsum(lengths)
+    data = np.frombuffer(b"".join(binaries.drop_nulls()), np.uint8)
+    return texts(data, np.where(binaries.is_null().to_numpy(), -1, ends - lengths), ends)
+
+
+def logins(exchanges: pl.DataFrame) -> pl.DataFrame:
+    """A status that neither accepts nor refuses the credentials leaves the outcome unknown."""
+    status, is_ntlm = pl.col("status"), pl.col("scheme").str.starts_with("ntlm")
+    is_refused = status.is_in(_REFUSED)
+    return exchanges.filter(pl.col("scheme").is_not_null()).select(
+        *(column.name for column in CONNECTION),
+        *ACCOUNT.columns[1:],
+        protocol=pl.when(is_ntlm).then(pl.lit("ntlm")).otherwise(pl.lit("http")),
+        carrier=pl.when(is_ntlm).then(pl.lit("http")),
+        method="scheme",
+        success=pl.when(is_refused).then(False).when(status < 400).then(True),
+        error=pl.when(is_refused).then(status.cast(pl.String)),
+        client_software="user_agent",
+    )
