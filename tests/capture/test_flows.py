@@ -56,8 +56,8 @@ def test_every_column_that_a_capture_can_know():
     segments = (
         tcp(CLIENT, SERVER, "S"),
         tcp(SERVER, CLIENT, "SA"),
-        tcp(CLIENT, SERVER, "PA", bytes(100)),
-        tcp(SERVER, CLIENT, "A", bytes(1000)),
+        tcp(CLIENT, SERVER, "PA", bytes(100), 1),
+        tcp(SERVER, CLIENT, "A", bytes(1000), 1),
     )
     (flow,) = read(pcap(zip(times, segments, strict=True)))[0].flows.to_dicts()
     assert flow.pop("start").timestamp() == EPOCH
@@ -68,7 +68,9 @@ def test_every_column_that_a_capture_can_know():
         "dst_payload": 1000, "src_flags": 0x1A, "dst_flags": 0x12, "size_min": 40,
         "size_max": 1040, "size_std": pytest.approx(pstdev(sizes)), "gap_max": 2,
         "gap_std": pytest.approx(pstdev([0.5, 2, 0.5])), "direction_known": True,
-        "end_reason": "end_of_input",
+        "end_reason": "end_of_input", "payload_1": 100, "payload_2": -1000, "src_entropy": 0,
+        "dst_entropy": 0, "src_printable": 0, "dst_printable": 0, "service_seen": False,
+        "bursts": 2, "burst_period": 0.5,
     }  # fmt: skip
 
 

@@ -20,6 +20,7 @@ from tests.capture.frames import (
 )
 from tests.capture.samples import hostile_file, hostile_frames, traffic
 from tocsin.capture.meter import Meter
+from tocsin.capture.packets import KINDS
 from tocsin.records.tally import Tally
 
 
@@ -143,7 +144,8 @@ def test_records_depend_on_neither_threads_nor_buffers_nor_batches(most_flows):
 def test_every_hostile_frame_is_metered_or_counted(seed):
     link_type, packets = hostile_frames(seed, 60)
     records, tally = read(pcap(packets, link_type))
-    accounted = records.flows["packets"].sum() + records.arp.height + tally.skipped.total()
+    skipped = sum(tally.skipped[kind] for kind in KINDS)  # A damaged message costs no packet.
+    accounted = records.flows["packets"].sum() + records.arp.height + skipped
     # The later fragments of a tunnel's datagram are part of a packet that was counted.
     assert len(packets) - 10 <= accounted <= len(packets)
 

@@ -55,7 +55,8 @@ def test_a_hello_without_a_name_or_cut_short_gives_none():
 
 def test_a_hello_after_starttls():
     greeting = tcp(SERVER, CLIENT, "A", b"220 ready\r\n"), tcp(CLIENT, SERVER, "A", b"STARTTLS\r\n")
-    assert named(*greeting, *segments(tls_hello(b"mail.org"), 1460)) == [("ssl", "mail.org")]
+    hello = segments(tls_hello(b"mail.org"), 1460, first=10)
+    assert named(*greeting, *hello) == [("ssl", "mail.org")]
 
 
 @pytest.mark.parametrize("size", [7, 30, 1460])
@@ -68,7 +69,8 @@ def test_the_http_host_may_span_segments(size):
     [
         (b"GET / HTTP/1.1\r\nHost: [::1]:80\r\n\r\n", ("http", "[::1]")),
         (b"POST / HTTP/1.0\r\n\r\nx\nHost: body\r\n", ("http", None)),
-        (b"OPTIONS sip:a SIP/2.0\r\nHost: no\r\n", (None, None)),
+        (b"OPTIONS sip:a SIP/2.0\r\nHost: no\r\n", ("sip", None)),
+        (b"GET /info RTSP/1.0\r\nHost: no\r\n", (None, None)),
         (b"SSH-2.0-x\r\n", ("ssh", None)),
     ],
 )

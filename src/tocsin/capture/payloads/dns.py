@@ -82,7 +82,7 @@ def _read_message(
 def _read_question(shard: Row, slot: int, header: Row, data: Bytes, message: Span) -> bool:
     start, end = message
     spool, flow = shard.queries, shard.flows[slot]
-    after = _skip_name(data, start + _HEADER_SIZE, end)
+    after = skip_name(data, start + _HEADER_SIZE, end)
     if after + 4 > end or spool.count == len(spool.time):
         return False
     text = spool.text[spool.text_used :]
@@ -92,7 +92,7 @@ def _read_question(shard: Row, slot: int, header: Row, data: Bytes, message: Spa
     if byte(data, start + 2) & 0x78:  # An update, notification or registration asks nothing.
         return True
     if header.dst_port == _NETBIOS_PORT and length >= 32:
-        length = _decode_netbios(text)
+        length = decode_netbios(text)
     if length and not flow.is_named:
         for index in range(length):
             shard.names[name_at(slot, index)] = text[index]
@@ -107,9 +107,9 @@ def _read_response(shard: Row, header: Row, data: Bytes, message: Span) -> None:
     questions, at, answer_bytes = be16(data, start + 4), start + _HEADER_SIZE, 0
     text, length = shard.answers[shard.answers_used :], 0
     for _ in range(questions):
-        at = _skip_name(data, at, end) + 4
+        at = skip_name(data, at, end) + 4
     for _ in range(be16(data, start + 6)):
-        name_at, at = start + _HEADER_SIZE if questions else at, _skip_name(data, at, end) + 10
+        name_at, at = start + _HEADER_SIZE if questions else at, skip_name(data, at, end) + 10
         if at > end:
             answer_bytes = queries.UNKNOWN_SIZE
             break
@@ -156,7 +156,7 @@ def _name_host(
 
 
 @subroutine
-def _skip_name(data: Bytes, at: int, end: int) -> int:
+def skip_name(data: Bytes, at: int, end: int) -> int:
     """The position after a name. It lies beyond `end` if the name is cut."""
     while at < end and 0 < byte(data, at) < _POINTER:
         at += 1 + byte(data, at)
@@ -187,7 +187,7 @@ def copy_name(data: Bytes, at: int, message: Span, text: Bytes) -> int:
 
 
 @subroutine
-def _decode_netbios(text: Bytes) -> int:
+def decode_netbios(text: Bytes) -> int:
     """Each byte of a padded name is spelled as two letters from a to p."""
     length = 0
     for index in range(15):

@@ -20,7 +20,8 @@ _MAGIC = {
     SERIALIZED: (b"\xac\xed\0\x05", b"rO0AB", b"\0\x01\0\0\0\xff\xff\xff", b"AAEAAAD/"),
     MEDIA: (
         b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"OggS", b"ID3", b"FLV\x01", b"wOFF",
-        b"wOF2", b"\x1a\x45\xdf\xa3", b"\0\0\x01\0", b"CWS", b"FWS", b"ZWS", b"fLaC", b"\0\x01\0\0\0",
+        b"wOF2", b"\x1a\x45\xdf\xa3", b"\0\0\x01\0", b"CWS", b"FWS", b"ZWS", b"fLaC",
+        b"\0\x01\0\0\0",
     ),
 }  # fmt: skip
 # Text is told by how it starts, and else by words anywhere in it. All are in lower case.

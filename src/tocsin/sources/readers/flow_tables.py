@@ -27,6 +27,7 @@ KINDS = {
     pl.Int64(): values.COUNT,
     pl.UInt32(): values.whole_number(0xFFFFFFFF, pl.UInt32()),
     pl.UInt16(): values.PORT,
+    pl.Int16(): values.signed_number(pl.Int16()),
     pl.UInt8(): values.BYTE,
     pl.Boolean(): values.BOOLEAN,
 }

@@ -159,6 +159,14 @@ def whole_number(most: int, dtype: pl.DataType) -> Kind:
     )
 
 
+def signed_number(dtype: pl.DataType) -> Kind:
+    def read(column: pl.Series) -> pl.Series:
+        numbers = column if column.dtype.is_numeric() else _whole_from_text(_text(column))
+        return only(numbers, numbers == numbers.floor()).cast(dtype, strict=False)
+
+    return Kind("a whole number", pl.Int64(), read)
+
+
 def words(
     meaning: Callable[[str], Any],
     dtype: pl.DataType,
