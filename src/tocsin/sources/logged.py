@@ -59,33 +59,10 @@ def mac_number(text: pl.Expr) -> pl.Expr:
     return digits.str.to_integer(base=16).cast(pl.UInt64)
 
 
-def share_name(path: pl.Expr) -> pl.Expr:
-    r"""`ADMIN$` of `\\server\ADMIN$`."""
-    return path.str.extract(r"([^\\]+)\\*$")
-
-
-def within_share(path: pl.Expr) -> pl.Expr:
-    return path.str.strip_chars_start("\\").replace("<share_root>", "")
-
-
-def pipe_name(path: pl.Expr) -> pl.Expr:
-    return within_share(path).str.replace(r"(?i)^pipe\\", "")
-
-
 def unless_token(user: pl.Expr) -> pl.Expr:
     """Many web services take an API key in place of the user's name."""
     is_token = user.str.contains(r"^[\w+/=-]{20,}$") & user.str.contains(r"\d")
     return pl.when(is_token).then(pl.lit(MASK)).otherwise(user)
-
-
-def account_columns(name: pl.Expr) -> dict[str, pl.Expr]:
-    r"""`user` and `domain`, of `user`, `DOMAIN\user` or `user@domain`."""
-    return {
-        "user": name.str.replace(r"^[^\\=]*\\", "").str.replace(r"^([^=]+)@[^@]*$", "${1}"),
-        "domain": pl.coalesce(
-            name.str.extract(r"^([^\\=]+)\\"), name.str.extract(r"^[^=]+@([^@]+)$")
-        ),
-    }
 
 
 def link(*parts: str | pl.Expr) -> pl.Expr:

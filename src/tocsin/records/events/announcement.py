@@ -11,9 +11,9 @@ ANNOUNCEMENT = EventType(
     "A host's word on who is who. Here `src_ip` is the host that says it.",
     Column("protocol", pl.String(), "`dhcp`, `dhcpv6`, `nbns`, `llmnr`, `mdns` or `ndp`."),
     Column(
-        "message", pl.String(), "`offer`, `ack`, `answer`, `registration`, `router`, `neighbor`."
+        "message", pl.String(), "`request`, `offer`, `ack`, `answer`, `registration` or `router`."
     ),
-    Column("name", pl.String(), "The name that it answers for, in lower case."),
+    Column("name", pl.String(), "The name that it answers for or has, in lower case."),
     Column("address", ADDRESS, "The address that it gives for that name, or leases."),
     Column("mac", pl.UInt64(), "The hardware address that goes with `address`."),
     Column("router", ADDRESS, "The router that it names."),

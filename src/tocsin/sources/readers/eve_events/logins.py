@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.login import LOGIN
-from tocsin.sources import logged
+from tocsin.records.windows_names import account_columns
 from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, text, turned
 from tocsin.sources.tabular.joins import ACCOUNTS
 from tocsin.sources.tabular.layout import Field, Records
@@ -37,7 +37,7 @@ def _ssh(rows: pl.DataFrame) -> Records:
 
 def _rdp(rows: pl.DataFrame) -> Records:
     logins = turned(rows, _FROM_SERVER).with_columns(
-        **logged.account_columns(pl.col("cookie")), protocol=pl.lit("rdp")
+        **account_columns(pl.col("cookie")), protocol=pl.lit("rdp")
     )
     return Records(events={LOGIN: logins})
 

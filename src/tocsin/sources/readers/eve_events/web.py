@@ -4,6 +4,7 @@ import polars as pl
 
 from tocsin.records.events.http import HTTP
 from tocsin.records.requests import safe_requests
+from tocsin.records.windows_names import within_share
 from tocsin.sources import logged
 from tocsin.sources.readers.eve_events.event import each, eve_event, records_with, text
 from tocsin.sources.tabular import values
@@ -49,7 +50,7 @@ def _files(rows: pl.DataFrame) -> Records:
     # Only the ports tell which way a body went, and only a request's size is not logged with it.
     sent = bodies.filter(pl.col("src_port") > pl.col("dst_port")).rename({"size": "request_bytes"})
     written = rows.filter(pl.col("service") == "smb").with_columns(
-        link=logged.link("link", logged.within_share(pl.col("name")))
+        link=logged.link("link", within_share(pl.col("name")))
     )
     return Records(notes={REQUEST_BODIES: sent, RESPONSE_BODIES: bodies, WRITTEN_FILES: written})
 

@@ -6,6 +6,7 @@ from tocsin.records.events.login import LOGIN
 from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.rpc_names import interface_name
+from tocsin.records.windows_names import share_name, within_share
 from tocsin.sources import logged
 from tocsin.sources.readers.eve_events.event import each, eve_event, records_with, text
 from tocsin.sources.tabular.joins import INTERFACES, SHARES, WRITTEN_FILES
@@ -47,14 +48,14 @@ def _actions(rows: pl.DataFrame) -> Records:
         .then(pl.lit("delete"))
         .otherwise(command.replace_strict(_ACTIONS, default=None, return_dtype=pl.String))
     )
-    path = logged.within_share(pl.coalesce("old_path", "file", "folder"))
+    path = within_share(pl.coalesce("old_path", "file", "folder"))
     tree = logged.link("link", "session", "tree")
     actions = rows.with_columns(
         tree.alias(SHARES.column),
         pl.when(action == "write").then(logged.link("link", path)).alias(WRITTEN_FILES.column),
-        logged.within_share(pl.col("new_path")),
+        within_share(pl.col("new_path")),
         action=action,
-        share=logged.share_name(pl.coalesce("pipe_share", "share")),
+        share=share_name(pl.coalesce("pipe_share", "share")),
         path=path,
         version=pl.col("command").str.extract(r"^SMB(\d)").cast(pl.UInt8),
     ).drop_nulls("action")

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.login import LOGIN
+from tocsin.records.windows_names import account_columns
 from tocsin.sources import logged
 from tocsin.sources.readers.zeek_logs.log import has, text, zeek_log
 from tocsin.sources.tabular import values
@@ -59,7 +60,7 @@ def _ldap(rows: pl.DataFrame) -> Records:
     return _logins(
         binds,
         "ldap",
-        **logged.account_columns(pl.col("account").fill_null("")),
+        **account_columns(pl.col("account").fill_null("")),
         method=pl.lit("simple"),
         success=result == "success",
         error=pl.when(result != "success").then(result),
@@ -67,7 +68,7 @@ def _ldap(rows: pl.DataFrame) -> Records:
 
 
 def _rdp(rows: pl.DataFrame) -> Records:
-    return _logins(rows, "rdp", **logged.account_columns(pl.col("cookie")))
+    return _logins(rows, "rdp", **account_columns(pl.col("cookie")))
 
 
 def _smtp(rows: pl.DataFrame) -> Records:

@@ -5,6 +5,7 @@ import polars as pl
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.requests import safe_requests
+from tocsin.records.windows_names import account_columns
 from tocsin.sources import logged
 from tocsin.sources.readers.zeek_logs.log import LIST, has, text, zeek_log
 from tocsin.sources.tabular import values
@@ -25,7 +26,7 @@ def _requests(rows: pl.DataFrame) -> Records:
     )
     # Zeek names the user of basic authentication only. Some clients put a token in its place.
     logins = requests.filter(has("account")).with_columns(
-        **logged.account_columns(logged.unless_token(pl.col("account"))),
+        **account_columns(logged.unless_token(pl.col("account"))),
         protocol=pl.lit("http"),
         method=pl.lit("basic"),
         success=~status.is_in([401, 407]),

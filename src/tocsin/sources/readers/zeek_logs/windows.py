@@ -8,6 +8,7 @@ from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.masking import masked_ldap_filter
 from tocsin.records.rpc_names import interface_name, operation_name
+from tocsin.records.windows_names import pipe_name, share_name, within_share
 from tocsin.sources import logged
 from tocsin.sources.readers.zeek_logs.log import LIST, text, zeek_log
 from tocsin.sources.tabular import values
@@ -20,16 +21,16 @@ _SCOPES = {"single": "one", "one": "one", "base": "base", "tree": "tree"}
 
 def _mappings(rows: pl.DataFrame) -> Records:
     connects = rows.with_columns(
-        logged.share_name(pl.col("share")), action=pl.lit("connect"), transport=logged.TCP
+        share_name(pl.col("share")), action=pl.lit("connect"), transport=logged.TCP
     )
     return Records(events={SMB: connects})
 
 
 def _files_and_pipes(rows: pl.DataFrame) -> Records:
     action = pl.col("action").str.extract(r"_([A-Z]+)$").str.to_lowercase()
-    name, old_name = (logged.within_share(pl.col(it)) for it in ("name", "old_name"))
+    name, old_name = (within_share(pl.col(it)) for it in ("name", "old_name"))
     actions = rows.filter(action.is_in(_ACTIONS)).with_columns(
-        logged.share_name(pl.col("share")),
+        share_name(pl.col("share")),
         action=action,
         path=pl.when(action == "rename").then(old_name).otherwise(name),
         new_path=pl.when(action == "rename").then(name),
@@ -45,7 +46,7 @@ def _transfers(rows: pl.DataFrame) -> Records:
     Zeek before 5.1 names a file's sender and receiver in place of its connection.
     """
     senders, receivers = (parse_addresses(rows[it].list.first()) for it in ("senders", "receivers"))
-    is_write, path = pl.col("from_client"), logged.within_share(pl.col("name"))
+    is_write, path = pl.col("from_client"), within_share(pl.col("name"))
     connection = pl.coalesce("link", pl.col("links").list.first())
     transfers = rows.with_columns(
         logged.link(connection, path).alias(SHARES.column),
@@ -64,7 +65,7 @@ def _calls(rows: pl.DataFrame) -> Records:
     calls = rows.with_columns(
         interface=interface,
         operation=operation_name(interface, pl.col("operation")),
-        pipe=pl.when(~pipe.str.contains(r"^\d+$")).then(logged.pipe_name(pipe)),  # Or a port.
+        pipe=pl.when(~pipe.str.contains(r"^\d+$")).then(pipe_name(pipe)),  # Or a port.
         transport=logged.TCP,
     )
     return Records(events={RPC: calls})
