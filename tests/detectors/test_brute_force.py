@@ -13,6 +13,7 @@ from tests.traffic import (
     talk,
     told,
 )
+from tocsin.records.events.login import LOGIN
 
 GUESSING = [("brute_force", "medium", CLIENT)]
 
@@ -118,3 +119,19 @@ def test_a_job_is_judged_by_its_own_hosts_time():
 def test_a_few_calls_all_day_do_not_make_a_burst_a_job():
     usual = calls(CLIENT, SERVER, 445, count=90, period=300)
     assert GUESSING[0] in told(detect(usual + guessing(port=445, count=200, at=9_000)))
+
+
+@pytest.mark.parametrize(
+    ("successes", "user", "expected"),
+    [(60, "backup", []), (1, "backup", GUESSING), (60, "", GUESSING)],
+    ids=["all", "the right guess", "anonymous"],
+)
+def test_logins_that_succeed_are_no_guesses(successes, user, expected):
+    flows = guessing()
+    ends = {name: flows[0][name] for name in ("src_ip", "dst_ip", "dst_port")}
+    logins = [
+        ends | {"time": row["start"], "user": user, "success": n < successes}
+        for n, row in enumerate(flows)
+    ]
+    found = detect(flows, events={LOGIN: logins})
+    assert told(it for it in found if "short, similar" in it.summary) == expected

@@ -1,6 +1,6 @@
 import json
 
-from tests.outputs.commands import written
+from tests.outputs.commands import run, written
 from tests.traffic import OUTSIDE, detect, port_scan
 
 TRUST = "the Internet probes every address"
@@ -15,3 +15,9 @@ def test_reasons_are_listed_with_their_weights():
     first, second, fact, *_ = json.loads(written(detection, "jsonl"))["evidence"]
     assert (first["name"], first["weight"], second["weight"]) == ("many ports", 9, -2)
     assert fact["weight"] is None
+
+
+def test_the_report_has_a_table_of_reasons(office, tmp_path):
+    run("detect", office, "--report", report := tmp_path / "report.html")
+    row = '<tr><th scope="row">+2.0</th><td>this service takes passwords</td></tr>'
+    assert row in report.read_text(encoding="utf-8")

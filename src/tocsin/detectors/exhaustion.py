@@ -7,10 +7,10 @@ import polars as pl
 from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector, worst
 from tocsin.detectors.tracing import active_minutes, in_windows, into_stories, trace
-from tocsin.features.contacts import CHANNEL, CONTACTS, totals
+from tocsin.features.contacts import CHANNEL, CONTACTS, of_hosts, totals
 from tocsin.features.roles import web_servers
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent
+from tocsin.features.summary import Shard, Store
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.wording import counted, lasting, service
 from tocsin.verdict.scorecard import Scorecard, Signal, exceeding, ramp, reaching
@@ -72,12 +72,13 @@ class Exhaustion(ScoredDetector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         contacts, cut = shard.unmerged(CONTACTS), site.tuning.first_cut(MIN_HELD)
-        idle = contacts.filter(_held > 0).select(*CHANNEL, _held).collect()
-        if (busy := frequent(idle, CHANNEL, "lingering", cut)).is_empty():
+        idle = contacts.filter(_held > 0).group_by(CHANNEL).agg(_held.sum())
+        if (busy := idle.filter(_held >= cut).collect()).is_empty():
             return NO_SUSPECTS
+        theirs = of_hosts(contacts, busy["src_ip"])
         answer = (pl.col("dst_bytes").filter(_held > 0).sum() / _held.sum()).alias("answer")
         return (
-            in_windows(contacts.join(busy.lazy(), on=CHANNEL, how="semi"), _WINDOW)
+            in_windows(theirs.join(busy.lazy(), on=CHANNEL, how="semi"), _WINDOW)
             .group_by(*CHANNEL, "window")
             .agg(*totals("lingering", "flows"), answer, *active_minutes())
             .filter(_held >= cut)

@@ -41,7 +41,7 @@ _MAX_SPREAD = {"login": 1.2, "program": 0.3, "web": 0.3, "other": 0.15}
 
 _sessions, _shape, _kind = pl.col("dialogues"), pl.col("shape"), pl.col("port_kind")
 _is_login, _takes_logins = _kind == "login", _kind.is_in(["login", "program"])
-_is_burst, _knocks = _shape == "burst", pl.col("knocks")
+_is_burst, _knocks, _succeeded = _shape == "burst", pl.col("knocks"), pl.col("succeeded")
 _stands_out = _takes_logins & (_shape != "slow") & ~_knocks
 # What a host does for most of the time that it is seen.
 _is_constant = ramp(pl.col("own_share"), 0.25, 0.5) * (pl.col("active_minutes") >= 30)
@@ -118,6 +118,13 @@ BRUTE_FORCE = Scorecard(
             -7,
             ramp(pl.col("bulky") / _sessions, 0.1, 0.3),
             "{bulky:,} other sessions were long, so its logins work",
+        ),
+        Signal(
+            "logins_succeed",
+            -11,
+            ramp(_succeeded / (_succeeded + pl.col("failed")), 0.5, 0.9)
+            * ramp(_succeeded / _sessions, 0.1, 0.4),
+            "{succeeded:,} of its logins succeeded, and {failed:,} failed",
         ),
         Signal(
             "room_for_work",

@@ -19,12 +19,13 @@ from tocsin.detectors.scan_signals import (
 from tocsin.detectors.tracing import SPAN
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges, of_hosts
 from tocsin.features.home import is_group, subnet
-from tocsin.features.merging import MOST, SUM, merged
+from tocsin.features.merging import MOST, SUM, identities, merged
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, frequent
-from tocsin.records.flow import TcpFlag
+from tocsin.records.address import ADDRESS
+from tocsin.records.flow import PROTOCOL, TcpFlag
 from tocsin.records.wording import SERVICES
 
 _SHORT_WINDOW = 10  # Minutes. A day finds slow scans, and this window those of a busy client.
@@ -36,8 +37,17 @@ _TRACEROUTE_PORTS = (33434, 33700)
 _ICMP_QUESTIONS = {"icmp": [8, 13, 15, 17], "icmp6": [128]}
 
 _ON_PORT, _ON_HOST = ("src_ip", "protocol", "port"), ("src_ip", "dst_ip", "protocol")
-_TALLY = SPAN | dict.fromkeys(("missed", "reached", "expected", "at_home"), SUM)
+_COUNTS = ("missed", "reached", "expected", "at_home")
+_TALLY = SPAN | dict.fromkeys(_COUNTS, SUM)
 _HABITS = merges("probes", "failed", "probe_flags", "first", "last")
+_NO_SCANS = pl.DataFrame(
+    schema={
+        **dict(zip(CHANNEL, (ADDRESS, ADDRESS, PROTOCOL, pl.UInt16), strict=True)),
+        **dict.fromkeys(("window", *SPAN), pl.Int32),
+        **dict.fromkeys((*_COUNTS, "neighbours", "services", "strays", "scattered"), pl.Int64),
+    }
+)
+_NO_HABITS = {"rounds": pl.Float64, "seconds": pl.Int64, "open_share": pl.Float64}
 _port, _missed = pl.col("port"), pl.col("missed")
 _is_service = (_port < 1024) | _port.is_in(list(SERVICES))
 
@@ -65,13 +75,12 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
         return pl.DataFrame()
 
     def near(*parts: pl.DataFrame) -> pl.DataFrame:
-        rows = pl.concat([_by_port(none), _by_host(none), *parts], how="diagonal_relaxed")
+        rows = pl.concat([_NO_SCANS, *parts], how="diagonal_relaxed")
         return rows.filter(_missed > 0, multiple(tuning) >= 0.75 * tuning.has_first_cut)
 
-    none = _tries(contacts.clear(), DAY, site)
     found = near(
-        *_in_both_windows(on_ports, _ON_PORT, _by_port, site),
-        *_in_both_windows(on_hosts, _ON_HOST, _by_host, site),
+        *_in_both_windows(on_ports, _ON_PORT, _by_port, min_hosts, site),
+        *_in_both_windows(on_hosts, _ON_HOST, _by_host, min_ports, site),
     )
     # A host that is clearly a scanner already is told by that shape.
     clear = found.filter(multiple(tuning) >= 1)
@@ -85,7 +94,6 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
     is_sweep = pl.col("dst_ip").is_null()
     sweeps = _with_habits(found.filter(is_sweep), contacts, _ON_PORT)
     return sweeps.vstack(_with_habits(found.filter(~is_sweep), contacts, _ON_HOST)).with_columns(
-        pl.col(pl.UInt32).cast(pl.Int64),
         shares_files=pl.col("src_ip").is_in(sharers),
         is_service=_is_service,
     )
@@ -139,14 +147,14 @@ def _by_port(tries: pl.DataFrame) -> pl.DataFrame:
 def _by_host(tries: pl.DataFrame) -> pl.DataFrame:
     kinds = {"services": _missed * _is_service, "strays": _missed * pl.col("stray")}
     values = _TALLY | dict.fromkeys(kinds, SUM)
-    hosts = merged(tries.with_columns(**kinds), (*_ON_HOST, "window"), values)
-    return hosts.with_columns(scattered=pl.lit(None, pl.Int64))
+    return merged(tries.with_columns(**kinds), (*_ON_HOST, "window"), values)
 
 
 def _in_both_windows(
     contacts: pl.DataFrame,
     keys: tuple[str, ...],
     tally: Callable[[pl.DataFrame], pl.DataFrame],
+    cut: int,
     site: Site,
 ) -> list[pl.DataFrame]:
     """A short window can show more only where the day has conversations, or misses far apart."""
@@ -154,18 +162,26 @@ def _in_both_windows(
         return []
     days = tally(_tries(contacts, DAY, site))
     is_spread = (pl.col("until") - pl.col("since") > 1) & ("dst_ip" in keys)
-    diluted = days.filter(_missed > 0, is_spread | (pl.col("reached") > 0))
+    tried = _missed + pl.col("reached")
+    could_be_quick = is_spread & (tried >= site.tuning.first_cut(MIN_QUICK_PORTS))
+    diluted = days.filter(_missed > 0, tried >= cut, could_be_quick | (pl.col("reached") > 0))
     if diluted.is_empty():
         return [days]
-    again = contacts.join(diluted, on=keys, how="semi", nulls_equal=True)
+    again = _among(contacts, diluted, keys)
     return [days, tally(_tries(again, _SHORT_WINDOW, site))]
+
+
+def _among(contacts: pl.DataFrame, chosen: pl.DataFrame, keys: tuple[str, ...]) -> pl.DataFrame:
+    """The contacts with a chosen key. One narrow hash matches faster than three wide columns."""
+    wanted = identities(chosen.cast({key: contacts.schema[key] for key in keys}), keys)
+    return contacts.filter(identities(contacts, keys).is_in(wanted.implode()))
 
 
 def _scattered(contacts: pl.DataFrame, site: Site) -> pl.DataFrame:
     """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
     hosts = _by_host(_tries(contacts, _SHORT_WINDOW, site))
     hosts = hosts.filter(_missed - pl.col("strays") >= _MIN_SCATTERED_EACH)
-    return hosts.with_columns(scattered=_missed.sum().over("src_ip", "window").cast(pl.Int64))
+    return hosts.with_columns(scattered=_missed.sum().over("src_ip", "window"))
 
 
 def _with_habits(
@@ -173,8 +189,9 @@ def _with_habits(
 ) -> pl.DataFrame:
     """Add how the source probed in all windows: `rounds`, `seconds` and the `open_share`."""
     small, probes = scans.filter(_missed <= _MAX_MONITORED), pl.col("probes")
-    probing = contacts.filter(probes > 0) if small.height else contacts.clear()
-    tries = merged(probing.join(small, on=keys, how="semi", nulls_equal=True), CHANNEL, _HABITS)
+    if small.is_empty():
+        return scans.with_columns(pl.lit(None, type).alias(it) for it, type in _NO_HABITS.items())
+    tries = merged(_among(contacts.filter(probes > 0), small, keys), CHANNEL, _HABITS)
     totals = merged(tries.with_columns(tries=pl.lit(1, pl.Int64)), keys, _HABITS | {"tries": SUM})
     connects = pl.col("probe_flags") & int(TcpFlag.SYN) > 0
     habits = totals.select(
@@ -184,4 +201,4 @@ def _with_habits(
         open_share=pl.when(connects).then(1 - pl.col("failed") / probes),
     )
     joined = scans.join(habits, on=keys, how="left", nulls_equal=True)
-    return joined.with_columns(pl.when(_missed <= _MAX_MONITORED).then(pl.col(habits.columns[3:])))
+    return joined.with_columns(pl.when(_missed <= _MAX_MONITORED).then(pl.col(*_NO_HABITS)))

@@ -22,6 +22,7 @@ from tocsin.features.contacts import (
     totals,
     typical_size,
 )
+from tocsin.features.login_outcomes import LOGIN_OUTCOMES
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import SLOT, slot
 from tocsin.features.site import Site
@@ -46,7 +47,7 @@ def suspected_guessing(shard: Shard, site: Site) -> pl.DataFrame:
     if busy.is_empty() and FTP not in dialogues["port"]:
         return pl.DataFrame()
     kind = _port_kind(tuning)
-    repeated = _minutes(frequent(busy, CHANNEL, "dialogues", min_sessions).lazy())
+    repeated = _minutes(frequent(busy, CHANNEL, "dialogues", min_sessions).lazy()).collect().lazy()
     from_outside = repeated.filter(~site.home.holds("src_ip"))
     shapes = {
         "burst": _windows(repeated, _WINDOW),
@@ -60,7 +61,9 @@ def suspected_guessing(shard: Shard, site: Site) -> pl.DataFrame:
         .filter(_sessions > 0, multiple(tuning) >= _MIN_MULTIPLE * tuning.has_first_cut)
         .collect()
     )
-    return found.join(_habits(found, dialogues, shard), on=CHANNEL) if found.height else found
+    if found.is_empty():
+        return found
+    return _with_outcomes(found.join(_habits(found, dialogues, shard), on=CHANNEL), shard)
 
 
 def with_transfers(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
@@ -147,6 +150,20 @@ def _within_ftp_sessions(shard: Shard) -> pl.LazyFrame:
             seconds=(pl.max("last") - pl.min("first")).dt.total_seconds(),
         )
     )
+
+
+def _with_outcomes(found: pl.DataFrame, shard: Shard) -> pl.DataFrame:
+    """Add the logins that `succeeded` and `failed` in each row's minutes, where events tell."""
+    rows, keys = found.with_row_index(), ["src_ip", "dst_ip", "port"]
+    outcomes = (
+        rows.lazy()
+        .select("index", *keys, "since", "until")
+        .join(shard.unmerged(LOGIN_OUTCOMES), on=keys)
+        .filter(pl.col("minute").is_between("since", "until"))
+        .group_by("index")
+        .agg(pl.sum("succeeded", "failed"))
+    )
+    return rows.join(outcomes.collect(), on="index", how="left").drop("index")
 
 
 def _habits(found: pl.DataFrame, dialogues: pl.DataFrame, shard: Shard) -> pl.DataFrame:
