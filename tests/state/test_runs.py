@@ -17,6 +17,7 @@ from tests.traffic import (
     calls,
     datagrams,
     guessing,
+    pings,
     port_scan,
     probe,
     query,
@@ -24,10 +25,12 @@ from tests.traffic import (
 )
 from tocsin.api import feedback
 from tocsin.api.detection import plan
+from tocsin.detectors.scan import Scan
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.summary import gather
 from tocsin.records.tally import Tally
 from tocsin.runtime import history
+from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import detect_into
 from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import State
@@ -253,3 +256,31 @@ def test_an_incident_lists_just_the_flows_that_it_counts(folder):
 def test_real_incidents_list_the_flows_that_they_count(folder, real_data, case):
     detection, flows = tocsin.detect(real_data / "cases" / case, state=folder), State(folder).flows
     assert [flows.count(flows.search_for(it)) for it in detection] == [it.flows for it in detection]
+
+
+def test_input_that_is_given_again_fills_the_summaries_that_the_first_run_lacked(folder):
+    rows = port_scan() + LOOKUPS
+    run(folder, rows, Pipeline([Scan()]))
+    for _ in range(2):
+        assert run(folder, rows).incidents == stored(folder) == one_run(rows)
+
+
+def test_a_capture_of_another_time_is_judged_alone_and_takes_nothing_back(folder):
+    first = run(folder, port_scan() + LOOKUPS)
+    later = [
+        talk(200 * 24 * HOUR + n, OUTSIDE, "198.51.100.7", 443, sampling_rate=9) for n in range(999)
+    ]
+    second, alone = run(folder, later), plan().run(batches(later))
+    assert (second.home, second.unjudged) == (alone.home, alone.unjudged)
+    assert stored(folder) == first.incidents
+
+
+def test_a_run_says_what_its_own_input_lacked(folder):
+    run(folder, LOOKUPS)
+    assert "dns_tunnel" in run(folder, port_scan()).unjudged
+
+
+def test_a_host_that_answered_a_sweep_is_among_its_hosts(folder):
+    silent = [pings(n / 10, CLIENT, f"10.0.1.{n}") for n in range(1, 250)]
+    run(folder, [*silent, pings(9, CLIENT, "10.0.1.250", received=1)])
+    assert [it.kind for it in tocsin.incidents(folder, host="10.0.1.250")] == ["scan"]

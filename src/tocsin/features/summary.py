@@ -38,6 +38,9 @@ class Summary:
         return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
 
 
+Rows = tuple[Summary, pl.DataFrame]  # Some rows of a summary.
+
+
 class Shard:
     """All the rows of some shards, small enough to hold in memory."""
 

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from tocsin.features.merging import identities
 from tocsin.features.spill import Spill, by_shard
-from tocsin.features.summary import SHARDS, Result, Shard, Summary
+from tocsin.features.summary import SHARDS, Result, Rows, Shard, Summary
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
 ROWS_IN_MEMORY = 500_000
 _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
-_MOST_THREADS = 2
+MAX_THREADS = 2
 _ALL_SHARDS = range(SHARDS)
 
 
@@ -114,9 +114,6 @@ class LocalStore:
             if table.spill:
                 table.spill.close()
 
-    def schema(self, summary: Summary) -> pl.Schema:
-        return self._tables[summary].recent.schema
-
     def add(self, batch: Batch) -> None:
         for summary, rows in zip(self._summaries, self._summarise(batch), strict=True):
             self.add_rows(summary, rows)
@@ -159,12 +156,27 @@ class LocalStore:
         return [range(*span) for span in pairwise(sorted(bounds))]
 
 
+def schemas(summaries: Iterable[Summary]) -> dict[Summary, pl.Schema]:
+    return {summary: summary.rows(Batch()).collect().schema for summary in summaries}
+
+
+@contextmanager
+def filled(
+    summaries: Iterable[Summary], parts: Iterable[Rows], threads: int
+) -> Iterator[LocalStore]:
+    """A store of rows that have been summarised already."""
+    with LocalStore(summaries, threads=min(threads, MAX_THREADS)) as store:
+        for summary, rows in parts:
+            store.add_rows(summary, rows)
+        yield store
+
+
 @contextmanager
 def summarised(
     summaries: Iterable[Summary], batches: Iterable[Batch], threads: int
 ) -> Iterator[LocalStore]:
     """A store of all the batches. They are summarised while this thread reads the next."""
-    threads = min(threads, _MOST_THREADS)
+    threads = min(threads, MAX_THREADS)
     with LocalStore(summaries, threads=threads) as store:
         for _ in in_parallel(store.add, batches, threads):
             pass

@@ -1,52 +1,67 @@
-"""Takes a run's input into a store, and writes it to the state directory as a draft.
+"""Summarises a run's input, and writes it to the state directory as a draft.
 
 Nothing counts until `commit`. So a run that fails leaves no trace, and can simply be run again.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from operator import itemgetter
 
 import polars as pl
 
-from tocsin.features.site import COVERAGE, SITE_SUMMARIES, Site, survey
-from tocsin.features.summary import Summary
-from tocsin.features.summary_store import LocalStore
+from tocsin.features.site import SITE_SUMMARIES, Site, survey
+from tocsin.features.summary import Rows, Summary
+from tocsin.features.summary_store import MAX_THREADS, filled, schemas
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
 from tocsin.runtime.duplicates import Duplicates, fingerprints, scheme
-from tocsin.runtime.history import new_minutes, past_horizon
-from tocsin.state.checkpoint import Tables
+from tocsin.runtime.history import View, fits, new_minutes, past_horizon
+from tocsin.runtime.pipeline import Pipeline
+from tocsin.state.checkpoint import Piece, Tables
 from tocsin.state.directory import State
 from tocsin.state.events import SEGMENT_EVENTS, EventDraft
 from tocsin.state.flows import SEGMENT_FLOWS, Segment
 
-MAX_THREADS = 2  # As in `summarised`.
+# Traffic further than this from a run's is another capture, perhaps of another network.
+MAX_GAP_SECONDS = 7 * 86_400
+
+_Part = tuple[Tables, pl.DataFrame]  # A piece's tables, and its records' fingerprints.
 
 
 class Draft:
-    def __init__(
-        self, state: State, store: LocalStore, summaries: Sequence[Summary], tally: Tally
-    ) -> None:
-        self._state, self._store, self._summaries, self._tally = state, store, summaries, tally
-        self._duplicates, self._earlier = Duplicates(state), state.checkpoint.pieces()
+    def __init__(self, state: State, pipeline: Pipeline, tally: Tally) -> None:
+        self._state, self._pipeline, self._tally = state, pipeline, tally
+        self._earlier = state.checkpoint.pieces()
+        # A record is a duplicate only for the summaries that the earlier run made of it.
+        self._groups = [
+            (summaries, Duplicates(state, pieces))
+            for pieces, summaries in _by_pieces(pipeline.summaries, state, self._earlier).items()
+        ]
         self._segments: list[Segment] = []
         self._events = EventDraft(state.events)
         self._lost_minutes: list[int] = []
-        self._coverage: list[pl.DataFrame] = []
+        self._site_rows: list[Rows] = []
+        self.period = 0.0, 0.0  # Of all that `rows` gave, in seconds since 1970.
 
-    def take(self, batches: Iterable[Batch], threads: int) -> None:
-        threads = min(threads, MAX_THREADS)
-        for tables, prints in in_parallel(self._summarise, self._new(batches), threads):
-            if prints.height:
-                self._add_piece(tables, prints)
+    def rows(self, batches: Iterable[Batch]) -> Iterator[Rows]:
+        """The summaries of what is new in the batches, and then of the traffic around it."""
+        by_name = {summary.name: summary for summary in self._pipeline.summaries}
+        threads = min(self._pipeline.threads, MAX_THREADS)
+        for parts in in_parallel(self._summarise, self._new(batches), threads):
+            for tables, prints in parts:
+                if prints.height:
+                    self._add_piece(tables, prints)
+                yield from ((by_name[name], rows) for name, rows in tables.items())
+        yield from View(self._state.checkpoint, self._adjoining()).rows(self._pipeline.summaries)
 
+    @cached_property
     def site(self) -> Site:
-        """For the period of this input alone, with the records that earlier runs had too."""
-        with LocalStore(SITE_SUMMARIES) as store:
-            for rows in self._coverage:
-                store.add_rows(COVERAGE, rows)
-            return survey(store)
+        """That of this input alone, with the records that earlier runs had too."""
+        settings = self._pipeline.settings
+        with filled(SITE_SUMMARIES, self._site_rows, threads=1) as store:
+            return survey(store, settings.home, settings.tuning)
 
     def commit(self) -> list[int]:
         """Call it in a transaction. Return the last minute of each piece that did not fit."""
@@ -55,34 +70,54 @@ class Draft:
         self._events.commit()
         return self._lost_minutes
 
-    def _new(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
-        """Each batch, with the part of it that is new."""
+    def _adjoining(self) -> list[Piece]:
+        """The earlier pieces that no long gap parts from this input."""
+        if not (self.site.start and self.site.end):
+            return []
+        first, last = self.site.start.timestamp(), self.site.end.timestamp()
+        periods = {piece: self._state.checkpoint.period(piece) for piece in self._earlier}
+        for since, until in sorted(periods.values()):
+            last = max(last, until) if since <= last + MAX_GAP_SECONDS else last
+        for since, until in sorted(periods.values(), key=itemgetter(1), reverse=True):
+            first = min(first, since) if until >= first - MAX_GAP_SECONDS else first
+        self.period = first, last + 60
+        return [it for it, (since, until) in periods.items() if first <= since and until <= last]
+
+    def _new(self, batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+        """Each batch, and then the part of it that is new to each group of summaries."""
+        (_, duplicates), *others = self._groups
         waiting = FLOW.empty()
         for batch in batches:
-            new = self._duplicates.unsummarised(batch, self._tally)
+            new = duplicates.unsummarised(batch, self._tally)
             waiting = pl.concat([waiting, new.flows])
             whole = waiting.height - waiting.height % SEGMENT_FLOWS
             self._keep(waiting.head(whole))
             waiting = waiting.slice(whole)
             self._events.add(new.events)
             self._events.write(at_least=SEGMENT_EVENTS // 2)
-            yield batch, batch if new.rows == batch.rows else new
+            rest = (it.unsummarised(batch, Tally()) for _, it in others)
+            yield [batch, *(batch if it.rows == batch.rows else it for it in (new, *rest))]
         self._keep(waiting)
         self._events.write()
 
     def _keep(self, flows: pl.DataFrame) -> None:
-        self._segments += self._state.flows.draft(self._duplicates.unstored(flows))
+        _, duplicates = self._groups[0]
+        self._segments += self._state.flows.draft(duplicates.unstored(flows))
 
-    def _summarise(self, batches: tuple[Batch, Batch]) -> tuple[Tables, pl.DataFrame]:
-        whole, new = batches
-        tables = {}
-        collected = pl.collect_all(summary.rows(new) for summary in self._summaries)
-        for summary, rows in zip(self._summaries, collected, strict=True):
-            tables[summary.name] = summary.merge(rows).cast(rows.schema)
-            self._store.add_rows(summary, tables[summary.name])
-        coverage = tables[COVERAGE.name] if new is whole else COVERAGE.rows(whole).collect()
-        self._coverage.append(coverage)
-        return tables, fingerprints(new)
+    def _summarise(self, batches: list[Batch]) -> list[_Part]:
+        whole, *news = batches
+        parts: list[_Part] = []
+        complete: Tables = {}
+        for (summaries, _), new in zip(self._groups, news, strict=True):
+            if new is whole:
+                complete |= _tables(summaries, new)
+            else:
+                parts.append((_tables(summaries, new), fingerprints(new)))
+        if complete:
+            parts.append((dict(complete), fingerprints(whole)))
+        complete |= _tables([it for it in SITE_SUMMARIES if it.name not in complete], whole)
+        self._site_rows.extend([(it, complete[it.name]) for it in SITE_SUMMARIES])
+        return parts
 
     def _add_piece(self, tables: Tables, prints: pl.DataFrame) -> None:
         checkpoint = self._state.checkpoint
@@ -94,3 +129,27 @@ class Draft:
             lost = past_horizon(checkpoint.pieces(drafts=True))
             self._lost_minutes += [max(it.minutes, default=0) for it in lost]
             checkpoint.remove(lost)
+
+
+def _by_pieces(
+    summaries: Sequence[Summary], state: State, pieces: Sequence[Piece]
+) -> dict[tuple[Piece, ...], list[Summary]]:
+    """The summaries, grouped by the pieces that have them. Mostly all pieces have all."""
+    layouts = {piece: state.checkpoint.layout(piece) for piece in pieces}
+    groups: dict[tuple[Piece, ...], list[Summary]] = {}
+    for summary, schema in schemas(summaries).items():
+        having = tuple(
+            piece
+            for piece, layout in layouts.items()
+            if summary.name in layout and fits(layout[summary.name], summary, schema)
+        )
+        groups.setdefault(having, []).append(summary)
+    return groups
+
+
+def _tables(summaries: Sequence[Summary], batch: Batch) -> Tables:
+    collected = pl.collect_all(summary.rows(batch) for summary in summaries)
+    return {
+        summary.name: summary.merge(rows).cast(rows.schema)
+        for summary, rows in zip(summaries, collected, strict=True)
+    }

@@ -3,6 +3,7 @@
 The checkpoint keeps a fingerprint of each record for as long as it keeps the record's summaries.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from zlib import crc32
 
@@ -13,6 +14,7 @@ from tocsin.records.address import ADDRESS
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 from tocsin.records.tally import Tally
+from tocsin.state.checkpoint import Piece
 from tocsin.state.directory import State
 from tocsin.state.flows import IDENTITY
 
@@ -32,15 +34,17 @@ def scheme() -> str:
 
 
 class Duplicates:
-    """Knows the checkpoint as it was when this run began."""
+    """Knows the checkpoint as it was when this run began, or only some `pieces` of it."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, pieces: Sequence[Piece] | None = None) -> None:
+        pieces = state.checkpoint.pieces() if pieces is None else pieces
+        numbers = {piece.number for piece in pieces}
         self._checkpoint, self._flows = state.checkpoint, state.flows
         self._segments = state.flows.segments()
-        self._tables = state.checkpoint.fingerprinted(scheme())
+        self._tables = [it for it in state.checkpoint.fingerprinted(scheme()) if it[1] in numbers]
         self._last = max((last for *_, last in self._tables), default=None)
         known = {piece for _, piece, *_ in self._tables}
-        unknown = [piece for piece in state.checkpoint.pieces() if piece.number not in known]
+        unknown = [piece for piece in pieces if piece.number not in known]
         self._unknown_minutes = [minute for piece in unknown for minute in piece.minutes]
 
     def unsummarised(self, batch: Batch, tally: Tally) -> Batch:

@@ -1,7 +1,7 @@
 """The summaries within the horizon: pieces in the checkpoint, and rows yet to be saved."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -9,8 +9,8 @@ import polars as pl
 
 from tocsin.features.merging import SUM
 from tocsin.features.site import COVERAGE
-from tocsin.features.summary import DAY, HOUR, Store, Summary
-from tocsin.features.summary_store import LocalStore
+from tocsin.features.summary import DAY, HOUR, Rows, Store, Summary
+from tocsin.features.summary_store import LocalStore, schemas
 from tocsin.runtime.duplicates import scheme
 from tocsin.state.checkpoint import Checkpoint, Piece, Tables
 from tocsin.state.directory import State
@@ -36,16 +36,19 @@ class View:
     @contextmanager
     def store(self, summaries: Sequence[Summary]) -> Iterator[Store]:
         with LocalStore(summaries, _ROWS_IN_MEMORY) as store:
-            self.add_to(store, summaries)
+            for summary, rows in self.rows(summaries):
+                store.add_rows(summary, rows)
             yield store
 
-    def add_to(self, store: LocalStore, summaries: Sequence[Summary]) -> None:
+    def rows(self, summaries: Sequence[Summary]) -> Iterator[Rows]:
         """A table that another version wrote with other keys is left out, and only that one."""
+        wanted = schemas(summaries).items()
         for tables in self.tables():
-            for summary in summaries:
-                if summary.name in tables:
-                    rows = _conformed(tables[summary.name], summary, store.schema(summary))
-                    store.add_rows(summary, rows)
+            for summary, schema in wanted:
+                if (rows := tables.get(summary.name)) is not None and fits(
+                    rows.schema, summary, schema
+                ):
+                    yield summary, _conformed(rows, summary, schema)
 
     def recent(self) -> "View":
         count = max(_newest_within(self.pieces, _RECENT_MINUTES, _RECENT_ROWS), 1)
@@ -123,9 +126,8 @@ class History:
         """Whether there is a piece, and the newest has all these summaries as they now are."""
         if not (pieces := self._checkpoint.pieces()):
             return False
-        layout = {name: it.schema for name, it in self._checkpoint.tables(pieces[-1]).items()}
-        with LocalStore(summaries) as store:
-            return all(layout.get(it.name) == store.schema(it) for it in summaries)
+        layout = self._checkpoint.layout(pieces[-1])
+        return all(layout.get(it.name) == schema for it, schema in schemas(summaries).items())
 
 
 def past_horizon(pieces: list[Piece]) -> list[Piece]:
@@ -133,20 +135,29 @@ def past_horizon(pieces: list[Piece]) -> list[Piece]:
 
 
 def new_minutes(parts: Iterable[Tables], earlier: Iterable[Piece]) -> set[int]:
-    minutes = {minute for tables in parts for minute in tables[COVERAGE.name]["minute"]}
+    covered = (tables[COVERAGE.name] for tables in parts if COVERAGE.name in tables)
+    minutes = {minute for rows in covered for minute in rows["minute"]}
     return minutes.difference(*(piece.minutes for piece in earlier))
 
 
+def fits(stored: pl.Schema, summary: Summary, schema: pl.Schema) -> bool:
+    """Whether stored rows can serve as today's: they may lack values, but no key."""
+    return all(
+        stored[name].base_type() == dtype.base_type()
+        or (stored[name].is_numeric() and dtype.is_numeric())
+        if name in stored
+        else name in summary.values
+        for name, dtype in schema.items()
+    )
+
+
 def _conformed(rows: pl.DataFrame, summary: Summary, schema: pl.Schema) -> pl.DataFrame:
-    """Rows with today's columns. A value that was not yet measured is 0 if a sum, else null."""
+    """A value that was not yet measured is 0 if it is a sum, and otherwise null."""
     if rows.schema == schema:
         return rows
-    missing = [name for name in schema if name not in rows.columns]
-    if set(missing) <= set(summary.values):
-        filled = {name: pl.lit(0 if summary.values[name] is SUM else None) for name in missing}
-        with suppress(pl.exceptions.PolarsError):
-            return rows.with_columns(**filled).select(schema.names()).cast(schema)
-    return schema.to_frame()
+    missing = (name for name in schema if name not in rows.columns)
+    filled = {name: pl.lit(0 if summary.values[name] is SUM else None) for name in missing}
+    return rows.with_columns(**filled).select(schema.names()).cast(schema, strict=False)
 
 
 def _newest_within(pieces: Sequence[Piece], minutes: float, rows: float) -> int:

@@ -12,8 +12,8 @@ from tocsin.features.disguises import DISGUISES, with_probes_turned
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
-from tocsin.features.summary import Store, Summary
-from tocsin.features.summary_store import summarised
+from tocsin.features.summary import Rows, Store, Summary
+from tocsin.features.summary_store import filled, summarised
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
@@ -42,6 +42,10 @@ class Pipeline:
 
     def run(self, batches: Iterable[Batch]) -> Detection:
         with summarised(self.summaries, batches, self.threads) as store:
+            return self.judge(store)
+
+    def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
+        with filled(self.summaries, parts, self.threads) as store:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:

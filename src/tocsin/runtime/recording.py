@@ -10,14 +10,13 @@ from zlib import crc32
 
 from tocsin.errors import TocsinError
 from tocsin.features.site import Site
-from tocsin.features.summary_store import LocalStore
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
 from tocsin.records.story import Story
 from tocsin.records.tally import Tally
-from tocsin.runtime.drafting import MAX_THREADS, Draft
-from tocsin.runtime.history import HORIZON_MINUTES, History
+from tocsin.runtime.drafting import Draft
+from tocsin.runtime.history import History
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.rematching import is_matched, rematch
 from tocsin.runtime.stories import END_OF_TIME, Stories
@@ -28,8 +27,6 @@ from tocsin.triage.telling import rank
 
 if TYPE_CHECKING:
     from tocsin.learning.model import Model
-
-_HORIZON_SECONDS = 60 * HORIZON_MINUTES
 
 _log = logging.getLogger(__name__)
 
@@ -62,22 +59,19 @@ def detect_into(
             if history.forget(history.outdated(state.retention.cutoff)) is not None:
                 stories.settle()
         is_known = is_matched(state, pipeline.settings.intel)
-        summaries, matches = pipeline.summaries, None if is_known else rematch(state, pipeline)
-        with LocalStore(summaries, threads=min(pipeline.threads, MAX_THREADS)) as store:
-            history.view().add_to(store, summaries)
-            draft = Draft(state, store, summaries, tally)
-            draft.take(batches, pipeline.threads)
-            found = pipeline.judge(store)
-        own = draft.site()
-        found = replace(found, start=own.start, end=own.end, observed_seconds=own.observed_seconds)
+        matches = None if is_known else rematch(state, pipeline)
+        draft = Draft(state, pipeline, tally)
+        found = _about(pipeline.run_on_summaries(draft.rows(batches)), draft.site, pipeline)
         with state.database.transaction():
-            if not history.holds(summaries):
+            if not history.holds(pipeline.summaries):
                 stories.settle()
             stories.settle_unless_judged_by(judged_by(pipeline.settings, _model(state, pipeline)))
             earlier = dict(state.database.rows("SELECT id, CAST(score AS INTEGER) FROM incidents"))
             ids = matches.store(state, stories, END_OF_TIME) if matches else []
-            ids += _update(state, stories, to_store(found, pipeline), own)
-            _move_horizon(history, stories, draft.commit(), own)
+            stories.settle('"end" >= ? AND start <= ?', *draft.period)  # The rest was not judged.
+            changes = state.incidents.changes
+            ids += stories.update(to_store(found, pipeline), END_OF_TIME, changes, patient=False)
+            _move_horizon(history, stories, draft.commit(), draft.site)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection)
         state.compact()
@@ -103,12 +97,16 @@ def _model(state: State, pipeline: Pipeline) -> str | None:
     return f"{state.models.active} {[detector.name for detector in pipeline.detectors]}"
 
 
-def _update(state: State, stories: Stories, found: list[Story], own: Site) -> list[str]:
-    if own.start and own.end:
-        # A capture of another time, and perhaps of another network, takes nothing back.
-        near = own.start.timestamp() - _HORIZON_SECONDS, own.end.timestamp() + _HORIZON_SECONDS
-        stories.settle('"end" >= ? AND start <= ?', *near)
-    return stories.update(found, END_OF_TIME, state.incidents.changes, patient=False)
+def _about(found: Detection, own: Site, pipeline: Pipeline) -> Detection:
+    """A run gives an account of its own input. What that lacks, earlier runs do not make up for."""
+    lacking = {it.name: why for it in pipeline.detectors if (why := it.lacks(own))}
+    return replace(
+        found,
+        unjudged=lacking | found.unjudged,
+        start=own.start,
+        end=own.end,
+        observed_seconds=own.observed_seconds,
+    )
 
 
 def _move_horizon(history: History, stories: Stories, lost: list[int], own: Site) -> None:
@@ -126,15 +124,15 @@ def _as_stored(
     """The incidents of the stories found that lie in the run's period, or that are news."""
     since, until = (it.timestamp() if it else 0 for it in (found.start, found.end))
 
+    def is_in_period(incident: Incident) -> bool:
+        return incident.end.timestamp() >= since and incident.start.timestamp() <= until
+
     def is_wanted(incident: Incident) -> bool:
-        is_news = incident.level > earlier.get(incident.id, 0)
-        return is_news or (
-            incident.end.timestamp() >= since and incident.start.timestamp() <= until
-        )
+        return is_in_period(incident) or incident.level > earlier.get(incident.id, 0)
 
     told = "id IN (SELECT told_as FROM stories WHERE id IN (SELECT value FROM json_each(?)))"
     entries = list(filter(is_wanted, state.incidents.where(told, json.dumps(ids))))
     shown = sorted((it.incident for it in entries if it.allowed_by is None), key=rank)
     hidden = [it.incident for it in entries if it.allowed_by is not None]
-    hidden += found.hidden  # By the settings file.
+    hidden += filter(is_in_period, found.hidden)  # By the settings file.
     return replace(found, incidents=shown, hidden=hidden, allowed=len(hidden))

@@ -38,6 +38,19 @@ class Checkpoint:
         query = "SELECT name, content FROM summaries WHERE piece = ?"
         return _unpacked(self._database.rows(query, piece.number))
 
+    def layout(self, piece: Piece) -> dict[str, pl.Schema]:
+        rows = self._database.each(
+            "SELECT name, content FROM summaries WHERE piece = ?", piece.number
+        )
+        return {name: pl.read_ipc_stream(content, n_rows=0).schema for name, content in rows}
+
+    def period(self, piece: Piece) -> tuple[int, int]:
+        """Its first and last second."""
+        query = "SELECT first, last FROM fingerprints WHERE piece = ?"
+        seconds = [second for row in self._database.rows(query, piece.number) for second in row]
+        seconds += [60 * minute for minute in piece.minutes]
+        return min(seconds, default=0), max(seconds, default=0)
+
     def add(
         self,
         tables: Tables,

@@ -12,6 +12,7 @@ from pyspark import RDD, Broadcast, SparkContext
 from pyspark.sql import DataFrame
 
 from tocsin.errors import TocsinError
+from tocsin.features.summary import Rows
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.events.event_type import EventType
@@ -58,6 +59,20 @@ class SparkPipeline(Pipeline):
             sharding = self._sharding(flows)
             one_task = self.context.parallelize([None], 1)
             tasks = [one_task.flatMap(partial(_shipped, sharding, it)) for it in shipments]
+            return self._judged(self.context.union(tasks), sharding)
+
+    def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
+        with ExitStack() as stack:
+            shipments, total = [], 0
+            for some in bundled(parts, lambda part: len(part[1]), self.sizes.rows_in_memory):
+                shipments.append(
+                    self.context.broadcast([(it.name, pack(rows)) for it, rows in some])
+                )
+                stack.callback(shipments[-1].destroy)
+                total += sum(len(rows) for _, rows in some)
+            sharding = self._sharding(total)
+            one_task = self.context.parallelize([None], 1)
+            tasks = [one_task.flatMap(partial(_shipped_rows, sharding, it)) for it in shipments]
             return self._judged(self.context.union(tasks), sharding)
 
     def run_on_files(self, opened: Opened, reading: Reading) -> Detection | None:
@@ -125,6 +140,14 @@ def _shipped(sharding: Sharding, shipment: Broadcast[_Shipment], _: None) -> Ite
         for flows, events in shipment.value
     )
     return sharding.summarise(batches)
+
+
+def _shipped_rows(
+    sharding: Sharding, shipment: Broadcast[list[tuple[str, bytes]]], _: None
+) -> Iterator[Summarised]:
+    by_name = {summary.name: summary for summary in sharding.summaries}
+    for name, parcel in shipment.value:
+        yield from sharding.deal(by_name[name], unpack(parcel).collect())
 
 
 def _summarised(

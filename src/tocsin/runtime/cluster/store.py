@@ -36,9 +36,11 @@ class Sharding:
         merged = ([it.merge(it.rows(b).collect()) for it in self.summaries] for b in batches)
         for bundle in bundled(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
             for summary, parts in zip(self.summaries, zip(*bundle, strict=True), strict=True):
-                rows = summary.merge(pl.concat(parts))
-                for partition, parcel in split(rows, low_bits(summary.shard_by), self.partitions):
-                    yield partition, (summary.name, parcel)
+                yield from self.deal(summary, summary.merge(pl.concat(parts)))
+
+    def deal(self, summary: Summary, rows: pl.DataFrame) -> Iterator[Summarised]:
+        for partition, parcel in split(rows, low_bits(summary.shard_by), self.partitions):
+            yield partition, (summary.name, parcel)
 
     def group(self, partition: Iterable[Summarised]) -> Iterator[_Group]:
         by_name = {summary.name: summary for summary in self.summaries}
