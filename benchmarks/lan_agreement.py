@@ -47,7 +47,12 @@ def _login(row: Row) -> Iterator[Value]:
             row["offered_ciphers"],
         )
         if success is not None:
-            yield (protocol, user, row["cipher"]) if success else (protocol, row["error"])
+            # Ours is the name that was asked for. The reply may have it in another case.
+            yield (
+                (protocol, user and user.lower(), row["cipher"])
+                if success
+                else (protocol, row["error"])
+            )
     elif protocol == "ssh":  # tshark does not infer outcomes.
         banners = filter(None, (row["client_software"], row["server_software"]))
         yield from ((protocol, "banner", banner) for banner in banners)

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import hashlib
+import io
 import lzma
 import re
 import subprocess
@@ -37,11 +38,11 @@ _SCOPES = {"0": "base", "1": "one", "2": "tree"}
 
 def dissected(capture: Path, cache: Path) -> Values:
     reader, values = _Reader(), Values()
-    with gzip.open(_pdml(capture, cache)) as pdml:
-        for _, node in iterparse(pdml):
-            if node.tag == "packet":
-                values.update(reader.packet(node))
-                node.clear()
+    pdml = gzip.decompress(_pdml(capture, cache).read_bytes()).decode(errors="replace")
+    for _, node in iterparse(io.StringIO(re.sub("[\ufffe\uffff]", "?", pdml))):  # Not valid in XML.
+        if node.tag == "packet":
+            values.update(reader.packet(node))
+            node.clear()
     return values
 
 
@@ -119,7 +120,7 @@ class _Reader:
                 cipher = _one(ticket, "kerberos.etype")
                 yield (
                     *head,
-                    "/".join(_all(layer, "kerberos.CNameString")),
+                    "/".join(_all(layer, "kerberos.CNameString")).lower(),
                     CIPHERS.get(cipher, cipher),
                 )
         elif step == "30":

@@ -46,6 +46,14 @@ def ssh(client, *sizes):
     return clear + [(size > 0, abs(size)) for size in sizes]
 
 
+def _posting(scheme, token):
+    return b"POST /wsman HTTP/1.1\r\nAuthorization: %s %s\r\n\r\n" % (scheme, b64encode(token))
+
+
+def _status(code):
+    return b"HTTP/1.1 %d X\r\nContent-Length: 0\r\n\r\n" % code
+
+
 _KERBEROS = [
     (w.kerberos_request("krbtgt/CORP", "alice"), w.kerberos_error(25)),
     (
@@ -314,6 +322,14 @@ DIALOGUES = {
         (w.tds(0x12, b"\0\0\6\0\6\xff" + bytes(6)), w.tds(4, b"\0\0\6\0\6\xff" + bytes(6))),
         (w.tds(0x12, b"\x16\3\3" + SECRET), w.tds_error(18456, "Login failed for user 'sa'.")),
     ), {"login user success error": [("sa", False, "18456")]}),
+    "ntlm in http": Dialogue("http", 5985, exchanges(
+        (_posting(b"NTLM", b"NTLMSSP\0\1" + bytes(60)), _status(401)),
+        (_posting(b"NTLM", w.ntlm("eve")), _status(401)),
+        (_posting(b"Negotiate", w.spnego(w.ntlm("bob"))), _status(200)),
+    ), {"login protocol carrier user domain method service success": [
+        ("ntlm", "http", "eve", "CORP", "ntlmv2", "cifs/fs1", False),
+        ("ntlm", "http", "bob", "CORP", "ntlmv2", "cifs/fs1", True),
+    ]}),
     "dhcp": Dialogue("dhcp", 67, [
         (C, w.dhcp(1, "0.0.0.0")),
         (C, w.dhcp(3, "0.0.0.0", _50=w.packed("10.0.0.9"), _12=b"WS7")),

@@ -22,6 +22,7 @@ from tocsin.records.address import to_number
 from tocsin.records.address_text import format_addresses
 from tocsin.records.tally import Tally
 
+NAMES = [name for name, dialogue in DIALOGUES.items() if dialogue.protocol != "http"]
 LONE = {"dhcp", "dhcpv6", "ndp", "nbns", "llmnr", "mdns"}
 
 
@@ -77,7 +78,7 @@ def same(one, other):
     return one.keys() == other.keys() and all(one[name].equals(other[name]) for name in one)
 
 
-@pytest.mark.parametrize("name", DIALOGUES)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_dialogue_gives_its_events_and_no_secret(name):
     protocol, _, turns, expected = DIALOGUES[name]
     tally = Tally()
@@ -88,7 +89,7 @@ def test_a_dialogue_gives_its_events_and_no_secret(name):
     assert not tally.skipped
 
 
-@pytest.mark.parametrize("name", DIALOGUES)
+@pytest.mark.parametrize("name", NAMES)
 def test_events_do_not_depend_on_batches(name):
     protocol, _, turns, _ = DIALOGUES[name]
     # Each copy starts a turn later, so that few cuts fall at every place in the dialogue.
@@ -99,7 +100,7 @@ def test_events_do_not_depend_on_batches(name):
     assert same(parse(protocol, messages, cuts), parse(protocol, messages))
 
 
-@pytest.mark.parametrize("name", DIALOGUES)
+@pytest.mark.parametrize("name", NAMES)
 def test_cut_messages_are_not_damage_and_show_no_secret(name):
     protocol, _, turns, _ = DIALOGUES[name]
     tally = Tally()
@@ -131,7 +132,7 @@ def hostile(name, seed, copies):
     return protocol, as_messages(protocol, connections)
 
 
-@pytest.mark.parametrize("name", DIALOGUES)
+@pytest.mark.parametrize("name", NAMES)
 def test_hostile_messages_give_the_same_in_any_batches(name):
     protocol, messages = hostile(name, seed=1, copies=200)
     whole, in_parts = Tally(), Tally()

@@ -1,9 +1,9 @@
 """Reads who logs in from HTTP's Authorization header. The secret goes no further."""
 
-import numpy as np
 import polars as pl
 
-from tocsin.capture.messages import texts
+from tocsin.capture.protocols.decoding import as_text
+from tocsin.capture.protocols.ntlm import read_authenticate
 from tocsin.records.events.event_type import CONNECTION
 from tocsin.records.masking import MASK
 
@@ -23,7 +23,7 @@ def accounts(credentials: pl.Series) -> pl.DataFrame:
     scheme, token = credentials.str.splitn(" ", 2).struct.unnest().get_columns()
     scheme, token = scheme.str.to_lowercase(), token.str.strip_chars()
     decoded = token.str.decode("base64", strict=False)
-    pair = _as_text(decoded).set(scheme.ne_missing("basic"), None)
+    pair = as_text(decoded).set(scheme.ne_missing("basic"), None)
     named = pl.DataFrame({"scheme": scheme, "token": token, "pair": pair}).select(
         "scheme",
         name=pl.when(pl.col("scheme") == "digest")
@@ -39,19 +39,16 @@ def accounts(credentials: pl.Series) -> pl.DataFrame:
         user=name.str.replace(r"^[^\\]+\\", ""),
         domain=name.str.extract(r"^([^\\]+)\\"),
     )
-    return pl.concat([ACCOUNT, found], how="diagonal")
-
-
-def _as_text(binaries: pl.Series) -> pl.Series:
-    lengths = binaries.bin.size().fill_null(0).to_numpy().astype(np.int64)
-    ends = np.cumsum(lengths)
-    data = np.frombuffer(b"".join(binaries.drop_nulls()), np.uint8)
-    return texts(data, np.where(binaries.is_null().to_numpy(), -1, ends - lengths), ends)
+    found = pl.concat([ACCOUNT, found], how="diagonal")
+    if (is_windows := scheme.is_in(["ntlm", "negotiate"]).fill_null(False)).any():
+        ntlm = read_authenticate(decoded.set(~is_windows, None)).rename({"method": "scheme"})
+        found = found.update(ntlm)
+    return found
 
 
 def logins(exchanges: pl.DataFrame) -> pl.DataFrame:
     """A status that neither accepts nor refuses the credentials leaves the outcome unknown."""
-    status, is_ntlm = pl.col("status"), pl.col("scheme").str.starts_with("ntlm")
+    status, is_ntlm = pl.col("status"), ~pl.col("scheme").is_in(["basic", "digest"])
     is_refused = status.is_in(_REFUSED)
     return exchanges.filter(pl.col("scheme").is_not_null()).select(
         *(column.name for column in CONNECTION),
