@@ -25,15 +25,11 @@ def contact_key() -> pl.Expr:
     addresses = pl.col("src_ip"), pl.col("dst_ip")
     service = pl.col("protocol").to_physical(), pl.col("port"), pl.col("name").str.len_bytes()
     mixed = pl.lit(0, pl.UInt64)
-    for part in (
-        *addresses,
-        *(it // literal(1 << 64) for it in addresses),
-        *service,
-        pl.col("outcome"),
-    ):
+    networks = (it // literal(1 << 64) for it in addresses)
+    for part in (*addresses, *networks, *service, pl.col("outcome")):
         mixed = (mixed + part.cast(pl.UInt64, wrap_numerical=True).fill_null(0)) * _MIXER
     minute = pl.col("minute").clip(0).cast(pl.UInt64)
-    return (minute * 2**_HASH_BITS + mixed // 2 ** (64 - _HASH_BITS)).alias("key")
+    return (minute * (1 << _HASH_BITS) + mixed // (1 << (64 - _HASH_BITS))).alias("key")
 
 
 def pack_keys(keys: pl.Series) -> bytes:

@@ -72,10 +72,11 @@ class Flows:
         selector: Selector = ANY_TRAFFIC,
         since: datetime | None = None,
         until: datetime | None = None,
+        where: pl.Expr | None = None,
         limit: int = 1000,
     ) -> pl.DataFrame:
         """The newest Flow rows, newest first, that were under way in a period and are selected."""
-        return self.page(Search(selector, since, until), limit)
+        return self.page(Search(selector, since, until, () if where is None else (where,)), limit)
 
     def page(
         self, search: Search, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
