@@ -196,6 +196,13 @@ def test_the_queue_is_green_only_under_a_well_sensor(client, state, changes, sta
     assert "1 detector could not judge" in page
 
 
+def test_a_blind_sensor_does_not_say_that_nothing_was_lost(client, state):
+    report_health(state, problems=["No file is a log."], metrics={})
+    assert "Unknown, while the sensor has a problem" in client.get("/health").text
+    report_health(state, metrics={"unusable_total": 30})
+    assert "30 records damaged or refused" in client.get("/health").text
+
+
 def test_health_tells_of_losses_drift_and_blind_spots(client, state):
     report_health(state, metrics={"dropped_packets_total": 1200, "evicted_flows_total": 0})
     state.notes.put("drift", {"updated": 0, "drifting": True, "sentences": ["Uploads grew."]})

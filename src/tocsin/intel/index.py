@@ -84,7 +84,7 @@ class Index:
         starts, order = starts[is_listed], order[is_listed]
         counts = self._keys.searchsorted(keys[is_listed], "right") - starts
         rows = np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
-        found = self.table[rows].select(
+        found: pl.DataFrame = self.table[rows].select(
             pl.col("value").alias("indicator"), "feed", "description", "valid_until"
         )
         return found.with_columns(

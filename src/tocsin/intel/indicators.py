@@ -109,7 +109,9 @@ def _hosts(authorities: pl.Series) -> pl.Series:
         return some.str.replace(r"^(?:\[(.*)\](?::[0-9]+)?|([^:]*):[0-9]+)$", "${1}${2}")
 
     hosts = changed_where(authorities.str.to_lowercase(), r"[^a-z0-9._-]|^\.|\.$", bare)
-    return changed_where(hosts, r"[^ -~]", lambda some: pl.Series(map(_in_ascii, some), dtype=str))
+    return changed_where(
+        hosts, r"[^ -~]", lambda some: pl.Series(map(_in_ascii, some), dtype=pl.String)
+    )
 
 
 def _in_ascii(name: str) -> str:

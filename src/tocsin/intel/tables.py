@@ -107,9 +107,10 @@ def _value_columns(names: list[str]) -> list[int]:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    if separator == "\t":
+        return [cell.strip() for cell in line.split(separator)]
     reader = csv.reader(
-        [line[:10_000]], delimiter=separator, skipinitialspace=True, quoting=quoting
+        [line[:10_000].replace("\r", " ")], delimiter=separator, skipinitialspace=True
     )
     return [cell.strip() for cell in next(reader, [])]
 

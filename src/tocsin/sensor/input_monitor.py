@@ -15,7 +15,7 @@ _MAX_LOST_SHARE = 0.2
 _MIN_LOST = 10  # In a window, so that one stray datagram on a quiet link raises no alarm.
 _UNUSABLE = (
     *UNREADABLE, "malformed_", "encrypted_wifi", "not_an_export", "record_without_addresses",
-    "exporter_not_allowed", "datagram_over_share",
+    "exporter_not_allowed", "datagram_over_share", "vanished_log",
 )  # fmt: skip
 
 
