@@ -2,14 +2,19 @@
 
 import json
 from datetime import timedelta
+from random import Random
 
 import pytest
 
+import tocsin
 from tests.traffic import CLIENT, OUTSIDE, SERVER, START, detect, query, talk, told
 from tocsin.intel.loading import read_intel
 from tocsin.records.address import to_number
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.tls import TLS
+from tocsin.simulation.office import WORKSTATIONS, look_up, remote
+from tocsin.simulation.packets import write_pcap
+from tocsin.simulation.wire import Wire
 
 JA3, JA4 = "e7d705a3286e19ea42f587b344ee6865", "t13d1516h2_8daaf6152771_02713d6af862"
 
@@ -109,3 +114,16 @@ def test_an_indicator_holds_for_traffic_until_it_expires(tmp_path, days, count):
     }
     (tmp_path / "feed.json").write_text(json.dumps({"objects": [indicator]}))
     assert len(detect([talk(0, CLIENT, OUTSIDE, 443)], intel=read_intel(tmp_path))) == count
+
+
+def test_the_fingerprints_and_answers_of_a_capture_are_matched(tmp_path):
+    wire, bot = Wire(Random(0)), WORKSTATIONS[0]
+    look_up(wire, START.timestamp(), bot, server := remote(OUTSIDE, "cdn.example"))
+    wire.tls(START.timestamp() + 1, bot, server, [(240, 120)])
+    write_pcap(capture := tmp_path / "hello.pcap", wire.frames)
+    ((ja3, ja4),) = tocsin.read_events(capture, type="tls")["ja3", "ja4"].rows()
+    (feed := tmp_path / "feed.txt").write_text(f"{ja3}\n{ja4}\n{OUTSIDE}\n")
+    found = {it.subject.split()[1]: it for it in tocsin.detect(capture, intel=feed)}
+    assert found.keys() == {"out", "dns", "fingerprint"}
+    assert f"cdn.example, which led to {OUTSIDE}" in found["dns"].summary
+    assert {it.value for it in found["fingerprint"].evidence} == {ja3, ja4, 1}

@@ -185,7 +185,11 @@ class ListedRequests(Detector):
             yield self._finding(hits, site)
 
     def _finding(self, hits: pl.DataFrame, site: Site) -> Finding:
-        source, seen_as, count = to_text(hits["src_ip"][0]), hits["seen_as"][0], hits["count"].sum()
+        source, seen_as = to_text(hits["src_ip"][0]), hits["seen_as"][0]
+        # A hello is sighted once for its JA3 and once for its JA4, which alone has underscores.
+        is_ja4 = pl.col("seen").str.contains("_") & (seen_as == FINGERPRINT)
+        each = hits.group_by(is_ja4, "dst_ip", "minute").agg(pl.sum("count"))
+        count = each.group_by("dst_ip", "minute").agg(pl.max("count"))["count"].sum()
         servers = hits.group_by("dst_ip").agg(pl.sum("count")).sort(-pl.col("count"), "dst_ip")
         targets = Hosts.of(*map(to_text, servers["dst_ip"]))
         seen = listed([_shortened(text) for text in hits["seen"].unique().sort()])
