@@ -92,6 +92,8 @@ def _incidents() -> Iterator[Incident]:
     random = Random(0)
     for number in range(INCIDENTS):
         original = random.choice(originals)
+        if number in (0, INCIDENTS // 2):  # These are asked for by id, so must not be folded.
+            original = replace(original, severity="critical", score=4.999)
         source, target = (f"10.0.{n >> 8}.{n & 255}" for n in random.sample(range(HOSTS), 2))
         source = source if number % 20 else BUSY_HOST
         start = NOON + timedelta(seconds=number / INCIDENTS * SEGMENTS * SEGMENT_SECONDS)
