@@ -19,8 +19,8 @@ def pipe_name(path: pl.Expr) -> pl.Expr:
 def account_columns(name: pl.Expr) -> dict[str, pl.Expr]:
     r"""`user` and `domain`, of `user`, `DOMAIN\user` or `user@domain`."""
     return {
-        "user": name.str.replace(r"^[^\\=]*\\", "").str.replace(r"^([^=]+)@[^@]*$", "${1}"),
+        "user": name.str.replace(r"^[^\\=]*\\", "").str.replace(r"^([^=@][^=]*)@[^@]*$", "${1}"),
         "domain": pl.coalesce(
-            name.str.extract(r"^([^\\=]+)\\"), name.str.extract(r"^[^=]+@([^@]+)$")
+            name.str.extract(r"^([^\\=]+)\\"), name.str.extract(r"^[^=@][^=]*@([^@]+)$")
         ),
     }

@@ -198,6 +198,18 @@ DIALOGUES = {
         (UNNAMED, "3", 2, None),
         ("svcctl", "CreateServiceW", 5, None),
     ], "login user success error": [("bob", False, "ACCESS_DENIED")]}),
+    "rpc whose bind was missed": Dialogue("dce_rpc", 49667, [(C, said) for said in (
+        w.call(3),
+        w.call(3, SECRET + w.verification(DRSUAPI)),
+        w.call(1),
+        w.bind(SVCCTL, kind=14, first=1),
+        w.call(12, SECRET + w.verification(UNNAMED), context=1),
+    )], {"rpc interface operation": [
+        (None, "3"),
+        ("drsuapi", "DRSGetNCChanges"),
+        ("drsuapi", "DRSUnbind"),
+        ("svcctl", "CreateServiceW"),
+    ]}),
     "netlogon": Dialogue("dce_rpc", 49667, [(C, said) for said in (
         w.bind(NETLOGON),
         w.call(4, w.ndr(b"\1\0\0\0", "DC1", "WS77", _RANDOM, bytes(12))),
@@ -251,6 +263,10 @@ DIALOGUES = {
     "ssh key after a notice": Dialogue(
         "ssh", 22, ssh(_OPENSSH, 52, -52, 68, -68, -84, 148, -100, 244, -36),
         {"login success method": [(True, "publickey")]},
+    ),
+    "ssh with more padding": Dialogue(
+        "ssh", 22, ssh(_OPENSSH, 44, -44, 68, -52, 148, -36, 52, -44, 36, -52),
+        {"login success": [(True,)]},
     ),
     "ssh without the question": Dialogue(
         "ssh", 22, ssh(b"SSH-2.0-paramiko_3.4", 64, -64, 96, -64, 64, -64, 96, -64),

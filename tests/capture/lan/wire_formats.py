@@ -190,6 +190,11 @@ def call(operation, stub=SECRET, context=0, **options):
     return pdu(0, struct.pack("<IHH", len(stub), context, operation) + stub, **options)
 
 
+def verification(uuid):
+    commands = struct.pack("<HHIHH", 1, 4, 1, 0x4002, 40) + UUID(uuid).bytes_le + bytes(24)
+    return bytes.fromhex("8ae3137102f43671") + commands
+
+
 def ndr(*parts, word=4):
     """A string for each text. Bytes go in as they are."""
     stub, layout = b"", "<3I" if word == 4 else "<3Q"

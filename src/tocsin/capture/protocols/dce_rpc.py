@@ -24,7 +24,10 @@ _REFUSALS = {5: "ACCESS_DENIED", 0x721: "SEC_PKG_ERROR"}
 _REQUEST_CHALLENGE, _AUTHENTICATE = 4, (5, 15, 26)  # Operations of Netlogon.
 _UUID_ORDER = (3, 2, 1, 0, -1, 5, 4, -1, 7, 6, -1, 8, 9, -1, 10, 11, 12, 13, 14, 15)  # -1: a dash.
 
-_CONTEXT, _CALL, _TOKEN, _REPLY = range(4)
+_VERIFICATION = int.from_bytes(bytes.fromhex("8ae3137102f43671"), "little")  # MS-RPCE 2.2.2.13.
+_CONTEXT_COMMAND, _MAX_VERIFICATION_SIZE = 2, 128
+
+_CONTEXT, _STATED_CONTEXT, _CALL, _TOKEN, _REPLY = range(5)
 _ROW = fields.row_type(
     "kind", "context", "number", "level", "is_weak", "start", "end", texts=("uuid",)
 )
@@ -45,7 +48,7 @@ class Calls:
 
     def __init__(self) -> None:
         self._decode = Decoder("dce_rpc", _decode, _ROW)
-        self._contexts, self._logins = Facts(), Exchanges()
+        self._contexts, self._stated, self._logins = Facts(), Facts(), Exchanges()
 
     def read(self, data: Bytes, spans: pl.DataFrame, ended: Connections, tally: Tally) -> Events:
         rows = self._decode(data, spans, tally).with_columns(
@@ -55,10 +58,15 @@ class Calls:
         contexts = rows.filter(kind=_CONTEXT).select(
             *ORIGIN[:3], bound=interface_name(pl.col("uuid")), bound_level="level"
         )
-        interface = pl.col("interface")
+        stated = rows.filter(kind=_STATED_CONTEXT).select(
+            *ORIGIN[:3], stated=interface_name(pl.col("uuid"))
+        )
+        calls = self._contexts.look_up(rows.filter(kind=_CALL), contexts, ended)
+        interface, by_pipe = pl.col("interface"), interface_of_pipe(pl.col("pipe"))
         calls = (
-            self._contexts.look_up(rows.filter(kind=_CALL), contexts, ended)
-            .with_columns(interface=pl.coalesce("bound", interface_of_pipe(pl.col("pipe"))))
+            self._stated.look_up(calls, stated, ended)
+            # A client can state what it likes, so that counts only if nothing else is known.
+            .with_columns(interface=pl.coalesce("bound", by_pipe, "stated"))
             .with_columns(
                 operation=operation_name(interface, pl.col("number")),
                 auth_level=pl.coalesce("level", "bound_level"),
@@ -103,6 +111,10 @@ def _read(pdu: Bytes, offset: int, out: Output) -> bool:
     if kind == _REQUEST and byte(pdu, 3) & _FIRST_FRAGMENT:
         if len(pdu) < 24:
             return False
+        at = _stated_interface(pdu, token) if level != _ENCRYPTED else 0
+        if at:
+            row = fields.new_row(out)
+            row.kind, row.context, row.uuid = _STATED_CONTEXT, le16(pdu, 20), _uuid(pdu, at, out)
         row = fields.new_row(out)
         row.kind, row.context, row.number, row.level = _CALL, le16(pdu, 20), le16(pdu, 22), level
         if level != _ENCRYPTED and not byte(pdu, 3) & _HAS_OBJECT:
@@ -123,6 +135,20 @@ def _read(pdu: Bytes, offset: int, out: Output) -> bool:
         row = fields.new_row(out)
         row.kind, row.start, row.end = _TOKEN, offset + token, offset + size
     return True
+
+
+@subroutine
+def _stated_interface(pdu: Bytes, end: int) -> int:
+    """Where the UUID is with which Windows ends its first call to an interface, or 0."""
+    end = min(end, len(pdu))
+    for at in range(max(end - _MAX_VERIFICATION_SIZE, 24) & ~3, end, 4):
+        if fields.le64(pdu, at) == _VERIFICATION:
+            command = at + 8
+            while command + 20 <= end:
+                if le16(pdu, command) & 0x3FFF == _CONTEXT_COMMAND:
+                    return command + 4
+                command += 4 + le16(pdu, command + 2)
+    return 0
 
 
 @subroutine

@@ -1,8 +1,8 @@
 """SSH's banners, and the outcome of each attempt to log in, inferred from sizes (RFC 4252).
 
 The server's first small encrypted packet accepts the authentication service. With any usual cipher,
-the packet that tells of success is 16 bytes shorter than that one, and no other is. Refusals all
-have one size, which the client's opening question about methods reveals.
+the packet that tells of success is 8 or 16 bytes shorter than that one, and no refusal is. Refusals
+all have one size, which the client's opening question about methods reveals.
 """
 
 import numpy as np
@@ -120,7 +120,7 @@ def _judge(
         elif not accept:
             if request >= 0 and _MIN_ACCEPT <= size <= _MAX_ACCEPT:
                 accept, is_waiting = size, False
-        elif size == accept + _SUCCESS:
+        elif accept + _SUCCESS <= size < accept:
             outcomes[row], is_over = _ACCEPTED, True
         elif (
             is_waiting and not size == sizes[request] == accept
