@@ -36,6 +36,12 @@ def answer(answers):
     return {"queries": [query(0, "cdn.example") | {"answers": answers}]}
 
 
+def times_seen(hit):
+    """A hit in events counts them in its evidence. Its `flows` are those that the input has."""
+    counts = {it.name: it.value for it in hit.evidence}
+    return counts.get("queries") or counts.get("times seen") or hit.flows
+
+
 @pytest.fixture
 def hits(tmp_path):
     def hits(indicator, traffic):
@@ -72,7 +78,7 @@ def test_a_hit_names_its_feed_and_description(hits, indicator, traffic, severity
     (hit,) = found = hits(indicator, traffic)
     assert told(found) == [("watchlist", severity, CLIENT)]
     assert hit.summary.endswith("listed in feed.txt (Bot C2).")
-    assert (hit.evidence[0].name, hit.flows) == ("listed in feed.txt", 1)
+    assert (hit.evidence[0].name, times_seen(hit)) == ("listed in feed.txt", 1)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +107,7 @@ def test_traffic_that_several_feeds_list_is_counted_once(hits, tmp_path):
     flows = [talk(0, CLIENT, OUTSIDE, 443, server_name="bad.example")]
     queries = [query(0, "bad.example") | {"answers": OUTSIDE}]
     found = hits("bad.example", {"flows": flows, "queries": queries})
-    assert [it.flows for it in found] == [1, 1]
+    assert list(map(times_seen, found)) == [1, 1]
     assert all("feed.txt and other.txt (Bot C2)" in it.summary for it in found)
 
 

@@ -65,6 +65,7 @@ def test_old_answers_requests_and_hellos_are_matched_too(folder, feed):
     feed.write_text(f"192.0.2.7\nhttp://bad.example/a.exe\n{JA3}\n")
     hits = tocsin.detect(day(11), state=folder, intel=feed)
     assert sorted(it.subject.split()[1] for it in hits) == ["dns", "fingerprint", "url"]
+    assert [it.flows for it in hits if it.subject.endswith("url")] == [1]
 
 
 def test_a_sensor_notices_a_changed_feed_and_survives_a_bad_one(

@@ -1,12 +1,11 @@
 """Which rows of traffic hold a listed value."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import LEAST, MOST, SUM, identity
 from tocsin.features.summary import Summary, minute_of
 from tocsin.intel.index import Intel
 from tocsin.records.batch import Batch
@@ -44,19 +43,27 @@ def sightings(intel: Intel) -> Summary:
     return Summary("sightings", partial(_sighted, intel), _KEYS, values, shard_by="src_ip")
 
 
-def only_listed(intel: Intel, batch: Batch) -> Batch:
-    """The batch without the flows and DNS queries that cannot be part of a hit."""
+def only_listed(
+    intel: Intel, events: Iterable[Batch], flows: Iterable[pl.DataFrame]
+) -> Iterator[Batch]:
+    """The traffic without most of what cannot be part of a hit."""
 
     def is_listed(values: pl.Series, look_up: LookUp) -> pl.Series:
         return values.is_in(look_up(values)["value"].implode()).fill_null(False)
 
-    flows, queries = batch.flows, batch[DNS]
-    kept = is_listed(flows["server_name"], intel.names)
-    for side in ("src_ip", "dst_ip"):
-        kept |= is_listed(flows[side], intel.addresses)
-    answers = _listed_answers(intel, queries)["answers"].implode()
-    asked = is_listed(queries["name"], intel.names) | queries["answers"].is_in(answers)
-    return replace(batch, flows=flows.filter(kept)).with_events({DNS: queries.filter(asked)})
+    pair, pairs = identity(("src_ip", "dst_ip")), pl.Series(dtype=pl.UInt64)
+    for batch in events:
+        queries = batch[DNS]
+        answers = _listed_answers(intel, queries)["answers"].implode()
+        asked = is_listed(queries["name"], intel.names) | queries["answers"].is_in(answers)
+        yield (kept := batch.with_events({DNS: queries.filter(asked)}))
+        hits = (kept[DNS], _sighted(intel, kept).collect())
+        pairs = pl.concat([pairs, *(rows.select(pair).to_series() for rows in hits)]).unique()
+    for rows in flows:
+        is_kept = is_listed(rows["server_name"], intel.names)
+        for side in ("src_ip", "dst_ip"):
+            is_kept |= is_listed(rows[side], intel.addresses)
+        yield Batch(rows.filter(pair.is_in(pairs.implode()) | is_kept))
 
 
 def _sighted(intel: Intel, batch: Batch) -> pl.LazyFrame:

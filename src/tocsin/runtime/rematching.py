@@ -1,7 +1,6 @@
 """Matches new indicators against the traffic that a state directory already holds."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -45,17 +44,15 @@ def rematch(state: State, pipeline: Pipeline) -> Rematch:
     state.notes.put(_MATCHED, None)
     if not intel:
         return Rematch(intel.digest, [])
-    listed = (only_listed(intel, batch) for batch in _stored(state))
+    events = (Batch(events={it: rows}) for it in MATCHED_EVENTS for rows in state.events.frames(it))
+    listed = only_listed(intel, events, state.flows.frames())
     found = replace(pipeline, detectors=watchlist_detectors(intel)).run(listed)
     return Rematch(intel.digest, [it for it in found.stories if not is_allowed(it.incident, allow)])
 
 
-def _stored(state: State) -> Iterator[Batch]:
-    yield from map(Batch, state.flows.frames())
-    for type in MATCHED_EVENTS:
-        yield from (Batch(events={type: rows}) for rows in state.events.frames(type))
-
-
 def _is_news(state: State, story: Story) -> bool:
-    found, stored = story.incident, state.incidents.stories.get(story.incident.id)
-    return not stored or found.flows > stored.incident.flows or found.level > stored.incident.level
+    if not (stored := state.incidents.stories.get(story.incident.id)):
+        return True
+    new, old = story.incident, stored.incident
+    is_longer = new.start < old.start or new.end > old.end
+    return is_longer or new.flows > old.flows or new.level > old.level
