@@ -17,10 +17,13 @@ import traceback
 import zipfile
 from collections.abc import Iterable
 from functools import cache
+from itertools import starmap
 from pathlib import Path
 from random import Random
 
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, connections
+from tests.sources.eve_samples import as_text
+from tests.sources.zeek_samples import LOGS, as_json, as_tsv
 from tocsin.errors import TocsinError
 from tocsin.sources.format import Reading
 from tocsin.sources.plain.tables import read_table
@@ -51,6 +54,9 @@ def originals() -> dict[str, bytes]:
     return logs | {
         "zeek-dns": ZEEK_DNS.text(flows) + log,
         "eve-events": _other_events(logs["eve"]),
+        "zeek-logs": "".join(starmap(as_tsv, LOGS.items())).encode(),
+        "zeek-json-logs": "".join(starmap(as_json, LOGS.items())).encode(),
+        "eve-types": as_text().encode(),
         "table": flows.drop("src_ip").write_csv().encode(),
         "arff": b"@relation r\n@attribute a real\n@attribute 'b' {x,y}\n@data\n" + b"1.5,'x'\n" * 9,
         "gzip": gzip.compress(log, mtime=0),

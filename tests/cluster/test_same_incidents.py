@@ -14,6 +14,7 @@ pytest.importorskip("pyspark")
 
 import tocsin
 from tests.offices import ordinary
+from tests.sources.zeek_samples import LOGS, write_logs
 from tests.traffic import CLIENT, batch, calls, port_scan, talk
 from tocsin.api.detection import detect_with, plan
 from tocsin.api.spark import detect_spark
@@ -196,3 +197,10 @@ def test_what_cannot_be_read_apart_is_not(tmp_path):
     assert rows(parquet) == [range(150), range(150, 200)]
     assert rows(capture) == rows([parquet, capture]) == rows([parquet, flows]) == []
     assert rows(mapped, columns={"src_ip": "client"}) == []
+
+
+def test_events_are_joined_and_counted_on_the_executors_as_on_one_machine(spark, tmp_path):
+    write_logs(tmp_path, logs=LOGS | {"ssh-copy": LOGS["ssh"]})
+    expected = tocsin.detect(tmp_path).tally
+    found = on_executors(spark, plan(), tmp_path, Sizes(rows_in_memory=5)).tally
+    assert (+found.read, found.skipped) == (+expected.read, {"repeated_login": 3})

@@ -147,3 +147,13 @@ def test_running_totals_count_once(write, block_bytes, final, tmp_path, monkeypa
     logs = {"conn": [conn(0, 2, 80), *snapshots(final)], "open_conn": snapshots(range(1, 9))}
     flows = Result(write_logs(tmp_path, write, logs)).flows
     assert flows.filter(dst_port=443)["src_bytes"].to_list() == [max([8, *final]) * 10**6]
+
+
+@pytest.mark.parametrize("answers", ["a.example,192.0.2.1", ["a.example", "192.0.2.1"]])
+def test_json_may_have_a_set_as_text(answers, save):
+    rows = [LOGS["dns"][0] | {"answers": it} for it in (None, [], answers)]
+    result = Result(save(as_json("dns", rows)))
+    assert result.events(DNS, "answers", "answer_bytes")[1:] == [
+        ("", 0),
+        ("a.example,192.0.2.1", 13),
+    ]

@@ -1,5 +1,7 @@
 """Turns raw HTTP requests into what may be kept. Packets and logs both come through here."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -18,17 +20,38 @@ def safe_requests(requests: pl.DataFrame) -> pl.DataFrame:
     start of the request's body as text, is searched for `syntax` and dropped. Others are kept.
     """
     targets = requests["uri"].cast(pl.String)
-    bodies = requests["body"].cast(pl.String) if "body" in requests else None
-    hosts = (
-        host_of_url(pl.col(it).cast(pl.String)) for it in ("host", "referrer") if it in requests
+    safe = _once_each(targets, _of_targets)
+    if "body" in requests and len(rows := requests["body"].is_not_null().arg_true()):
+        with_bodies = attack_syntax(targets.gather(rows), requests["body"].gather(rows))
+        safe = safe.with_columns(safe["syntax"].scatter(rows, with_bodies))
+    for name in {"host", "referrer"}.intersection(requests.columns):
+        safe = safe.hstack(_once_each(requests[name].cast(pl.String), _hosts))
+    return requests.drop("body", strict=False).with_columns(safe.get_columns())
+
+
+def _of_targets(targets: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "uri": masked_urls(targets),
+            "uri_length": targets.str.len_bytes(),
+            "uri_entropy": _entropy(targets),
+            "syntax": attack_syntax(targets),
+        }
     )
-    return requests.drop("body", strict=False).with_columns(
-        *hosts,
-        uri=masked_urls(targets),
-        uri_length=targets.str.len_bytes(),
-        uri_entropy=_entropy(targets),
-        syntax=attack_syntax(targets, bodies),
-    )
+
+
+def _hosts(urls: pl.Series) -> pl.DataFrame:
+    return urls.to_frame().select(host_of_url(pl.first()))
+
+
+def _once_each(texts: pl.Series, work: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+    """Most requests repeat another's host, and many its target."""
+    distinct = texts.unique()
+    if 4 * len(distinct) > 3 * len(texts):
+        return work(texts)
+    numbered = distinct.to_frame().with_row_index("number")
+    found = texts.to_frame().join(numbered, texts.name, nulls_equal=True, maintain_order="left")
+    return work(distinct)[found["number"]]
 
 
 def _entropy(texts: pl.Series) -> pl.Series:

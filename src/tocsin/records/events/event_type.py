@@ -63,7 +63,7 @@ class EventType(Record):
     def key(self) -> pl.Expr:
         """A hash of the identity. It is not stable between versions of Polars, so is not stored."""
         parts = (pl.col(part) if isinstance(part, str) else part for part in self.identity)
-        return pl.struct(**{str(n): part for n, part in enumerate(parts)}).hash()
+        return pl.struct(part.alias(str(n)) for n, part in enumerate(parts)).hash()
 
     # By name, so that a copy in another process is the same type.
     def __eq__(self, other: object) -> bool:

@@ -1,5 +1,7 @@
 """The formats that Tocsin reads, and those that other packages add."""
 
+from typing import Any
+
 from tocsin.plugins import load_plugins
 from tocsin.records.events.known import event_types
 from tocsin.sources.format import Format
@@ -34,6 +36,9 @@ def rank(known: Format | Layout) -> tuple[int, str]:
 
 def plugged_in() -> tuple[tuple[Format, ...], tuple[Layout, ...]]:
     """With the tables of events, whose types a package may add to."""
-    found = [*load_plugins("tocsin.sources"), *map(event_tables.layout_of, event_types().values())]
+    found: list[Any] = [
+        *load_plugins("tocsin.sources"),
+        *map(event_tables.layout_of, event_types().values()),
+    ]
     layouts = tuple(source for source in found if isinstance(source, Layout))
     return tuple(source for source in found if not isinstance(source, Layout)), layouts

@@ -12,7 +12,7 @@ from tocsin.sources.tabular.times import EPOCH
 
 BLANKS = ("-", "(empty)")
 # A set or a vector. `zeek_log` makes it a list, however it was written.
-LIST = values.Kind("a list", pl.List(pl.String), lambda column: column, may_be_null=True)
+LIST = values.Kind("a list", pl.String(), lambda column: column, may_be_null=True)
 CONNECTION = {
     "start": Field(EPOCH, "ts"),
     "link": Field(values.TEXT, "uid"),
@@ -82,9 +82,14 @@ def _as_list(column: pl.Series, header: Header) -> pl.Series:
     if isinstance(column.dtype, pl.List):
         return column.cast(pl.List(pl.String))
     column = column.cast(pl.String)
-    if header.syntax != "zeek":  # A JSON list that was saved in a cell.
-        column = column.str.strip_chars("[]").str.replace_many(['", "', '"'], [",", ""])
     items = column.replace("", None).str.split(header.set_separator)
+    # Polars gives a list of JSON as its text, and a spreadsheet's cell may hold that too.
+    if header.syntax != "zeek" and (is_json := column.str.starts_with("[")).any():
+        bare = column.str.strip_prefix("[").str.strip_suffix("]").str.strip_chars('"')
+        of_json = (
+            bare.replace("", None).str.replace_all('","', '", "', literal=True).str.split('", "')
+        )
+        return of_json.zip_with(is_json.fill_null(False), items)
     if _has_escapes(column, header):
         return items.list.eval(pl.element().str.replace_many(_ESCAPES))
     return items
