@@ -1,6 +1,10 @@
+import os
+import subprocess
+from collections import Counter
+
 import pytest
 
-from tests.sources.eve_samples import EVENTS, RULE, as_text, event
+from tests.sources.eve_samples import DRSUAPI, EVENTS, RULE, as_text, event
 from tests.sources.reading_tools import Result
 from tests.sources.zeek_samples import CLIENT, SERVER, SUBJECT, write_logs
 from tocsin.records.events.alert import ALERT
@@ -110,3 +114,58 @@ def test_two_tools_events_count_once_with_all_that_either_knew(held_rows, tmp_pa
 def test_a_copy_of_a_log_adds_no_events(save):
     result = Result([save(as_text()), save(as_text(EVENTS[::-1]))])
     assert [len(result.events(type, "time")) for type in (TLS, HTTP, LOGIN)] == [2, 1, 5]
+
+
+def test_an_interface_is_unknown_once_another_was_added(save):
+    steps = [
+        ("BIND", 2),
+        ("ALTER_CONTEXT", 2),
+        ("REQUEST", 2),
+        ("ALTER_CONTEXT", 3),
+        ("REQUEST", 3),
+    ]
+    details = {"BIND": {"interfaces": DRSUAPI}, "REQUEST": {"req": {"opnum": 3}}}
+    events = [
+        event(second, 1, 135, "dcerpc", {"request": step, "call_id": id} | details.get(step, {}))
+        for second, (step, id) in enumerate(steps)
+    ]
+    assert Result(save(as_text(events))).events(RPC, "interface", "operation") == [
+        ("drsuapi", "DRSGetNCChanges"),
+        (None, "3"),
+    ]
+
+
+SURICATA = """%YAML 1.1
+---
+outputs:
+  - eve-log:
+      enabled: yes
+      filename: eve.json
+      types: [{http: {extended: yes}}, {tls: {extended: yes}}, dns, ftp, ssh, flow]
+app-layer: {protocols: {tls: {enabled: yes, ja3-fingerprints: yes}}}
+"""
+BOTH_KNOW = {
+    DNS: ("src_port", "name", "query_type", "response_code", "answers"),
+    TLS: ("src_port", "server_name", "ja3", "version", "subject", "issuer", "not_after"),
+    HTTP: ("src_port", "method", "host", "uri", "user_agent", "referrer"),
+    LOGIN: ("src_port", "protocol", "user", "success"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "types"), [("netflix.pcap", (DNS, TLS, HTTP)), ("ftp.pcap", (LOGIN,))]
+)
+def test_a_capture_and_its_eve_give_the_same_events(name, types, real_data, tool, tmp_path):
+    capture, settings = real_data / "apps" / name, tmp_path / "suricata.yaml"
+    settings.write_text(SURICATA, encoding="utf-8")
+    options = ["-c", settings, "-r", capture, "-l", tmp_path, "-S", os.devnull, "-k", "none"]
+    subprocess.run([tool("suricata"), *options], check=True, capture_output=True)
+    ours, theirs, both = map(
+        Result, (capture, tmp_path / "eve.json", [capture, tmp_path / "eve.json"])
+    )
+    for type in types:
+        logged = [row for row in theirs.events(type, *BOTH_KNOW[type]) if any(row[1:])]
+        assert logged
+        assert not Counter(logged) - Counter(ours.events(type, *BOTH_KNOW[type]))
+        merged = [row for row in both.events(type, *BOTH_KNOW[type]) if any(row[1:])]
+        assert Counter(merged) == Counter(ours.events(type, *BOTH_KNOW[type]))

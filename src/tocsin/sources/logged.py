@@ -26,7 +26,7 @@ _CONTENTS = {
 
 def content_named(description: str) -> str | None:
     """The kind of content that a media type, or a description by libmagic, stands for."""
-    text = description.lower()
+    text = description.lower().partition(",")[0]  # Details follow, such as a packed file's name.
     if text == "empty":
         return None
     return next((kind for kind, words in _CONTENTS.items() if re.search(words, text)), "binary")

@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from tocsin.records.address_text import format_addresses, parse_addresses
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import END_REASON, TcpFlag
@@ -105,7 +106,18 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
     types = values.translate(
         messages["query_type"], DNS.column("query_type").number_of, pl.UInt16()
     )
-    return messages.with_columns(types).with_columns(derived.answer_bytes())
+    return messages.with_columns(types, _shortened(messages["answers"])).with_columns(
+        derived.answer_bytes()
+    )
+
+
+def _shortened(answers: pl.Series) -> pl.Series:
+    """Suricata writes IPv6 addresses with all their zeros."""
+    each = answers.explode(empty_as_null=False)
+    long = each.filter(each.str.contains("^(?:[0-9a-f]{4}:){7}[0-9a-f]{4}$")).unique()
+    if long.is_empty():
+        return answers
+    return answers.list.eval(pl.element().replace(long, format_addresses(parse_addresses(long))))
 
 
 def _either(name: str, *others: str) -> pl.Expr:

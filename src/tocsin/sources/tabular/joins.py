@@ -33,6 +33,7 @@ class Join:
     reach: int = field(compare=False)  # Seconds by which a note may be earlier or later.
     takes_first: bool = field(default=False, compare=False)  # Else the latest before the row.
     afterwards: Callable[[pl.DataFrame], pl.DataFrame] | None = field(default=None, compare=False)
+    looks_ahead: bool = field(default=True, compare=False)  # If no note is before the row.
 
     @property
     def column(self) -> str:
@@ -68,6 +69,8 @@ class Join:
             return earliest
         in_time = wanted.with_row_index("row").sort("at")
         latest = in_time.join_asof(notes, on="at", by="key", check_sortedness=False).sort("row")
+        if not self.looks_ahead:
+            return latest
         return latest.with_columns(pl.coalesce(name, earliest[name]) for name in self.values)
 
 
@@ -81,8 +84,14 @@ def _with_usual_transport(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_operation_names(calls: pl.DataFrame) -> pl.DataFrame:
-    interface = pl.col("interface").cast(pl.String)
-    return calls.with_columns(operation=operation_name(interface, pl.col("operation")))
+    """Suricata does not log the interface that an ALTER_CONTEXT adds, so after one it is unknown.
+
+    One that has its bind's call ID only goes on with the authentication.
+    """
+    was_altered = pl.col("altering_call").cast(pl.String) != pl.col("binding_call").cast(pl.String)
+    interface = pl.when(~was_altered.fill_null(False)).then(pl.col("interface").cast(pl.String))
+    operation = operation_name(interface, pl.col("operation"))
+    return calls.with_columns(interface=interface, operation=operation)
 
 
 def _first_commands(logins: pl.DataFrame) -> pl.DataFrame:
@@ -107,11 +116,14 @@ REQUEST_BODIES = Join("request_bodies", ("request_content", "request_bytes"), HO
 RESPONSE_BODIES = Join("response_bodies", ("response_content",), HOUR, takes_first=True)
 WRITTEN_FILES = Join("written_files", ("content",), HOUR, takes_first=True)
 SHARES = Join("shares", ("share", "src_port", "dst_port"), DAY)
-INTERFACES = Join("interfaces", ("interface",), DAY, afterwards=_with_operation_names)
+ALTERATIONS = Join("alterations", ("altering_call",), DAY, looks_ahead=False)
+INTERFACES = Join(
+    "interfaces", ("interface", "binding_call"), DAY, afterwards=_with_operation_names
+)
 ACCOUNTS = Join("accounts", ("user", "domain"), 10 * MINUTE)
 SESSION_STARTS = Join("sessions", ("session_start",), DAY, True, _first_commands)
 
 JOINS = (
     SERVER_NAMES, TRANSPORTS, CERTIFICATES, REQUEST_BODIES, RESPONSE_BODIES, WRITTEN_FILES, SHARES,
-    INTERFACES, ACCOUNTS, SESSION_STARTS,
+    ALTERATIONS, INTERFACES, ACCOUNTS, SESSION_STARTS,
 )  # fmt: skip

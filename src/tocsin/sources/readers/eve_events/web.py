@@ -48,7 +48,9 @@ def _files(rows: pl.DataFrame) -> Records:
         link=_sent_by("src"), request_content="content", response_content="content"
     )
     # Only the ports tell which way a body went, and only a request's size is not logged with it.
-    sent = bodies.filter(pl.col("src_port") > pl.col("dst_port")).rename({"size": "request_bytes"})
+    sent = bodies.filter(pl.col("src_port") > pl.col("dst_port")).with_columns(
+        request_bytes=pl.when(pl.col("state") == "CLOSED").then("size")
+    )
     written = rows.filter(pl.col("service") == "smb").with_columns(
         link=logged.link("link", within_share(pl.col("name")))
     )
@@ -71,6 +73,8 @@ HTTP_EVENT = eve_event(
         "headers": Field(records_with("name"), "http/request_headers"),
         "response_headers": Field(records_with("name"), "http/response_headers"),
     },
+    # Suricata also logs a transaction for stray bytes, with nothing in it.
+    where=pl.any_horizontal(pl.col("method", "host", "uri", "status").is_not_null()),
     convert=_requests,
 )
 FILEINFO_EVENT = eve_event(
@@ -80,6 +84,7 @@ FILEINFO_EVENT = eve_event(
         "transaction": text("fileinfo/tx_id"),
         "name": text("fileinfo/filename"),
         "magic": text("fileinfo/magic"),
+        "state": text("fileinfo/state"),
         "size": Field(values.COUNT, "fileinfo/size"),
     },
     convert=_files,

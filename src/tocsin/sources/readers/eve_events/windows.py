@@ -9,7 +9,7 @@ from tocsin.records.rpc_names import interface_name
 from tocsin.records.windows_names import share_name, within_share
 from tocsin.sources import logged
 from tocsin.sources.readers.eve_events.event import each, eve_event, records_with, text
-from tocsin.sources.tabular.joins import INTERFACES, SHARES, WRITTEN_FILES
+from tocsin.sources.tabular.joins import ALTERATIONS, INTERFACES, SHARES, WRITTEN_FILES
 from tocsin.sources.tabular.layout import Field, Records, joined_records
 
 _ACTIONS = {
@@ -65,9 +65,20 @@ def _actions(rows: pl.DataFrame) -> Records:
 
 def _calls(rows: pl.DataFrame) -> Records:
     """Where a request does not name its interface, it is that of the connection's latest bind."""
-    rows = rows.with_columns(pl.col("link").alias(INTERFACES.column), interface=_INTERFACE)
-    binds = rows.filter(pl.col("call").is_in(["BIND", "ALTER_CONTEXT"]))
-    return Records(events={RPC: rows.drop_nulls("operation")}, notes={INTERFACES: binds})
+    call, is_unnamed = pl.col("call"), _INTERFACE.is_null()
+    rows = rows.with_columns(
+        *(pl.when(is_unnamed).then("link").alias(it.column) for it in (ALTERATIONS, INTERFACES)),
+        interface=_INTERFACE,
+    )
+    binds = rows.filter(call.is_in(["BIND", "ALTER_CONTEXT"]), ~is_unnamed)
+    alterations = rows.filter(call == "ALTER_CONTEXT", is_unnamed)
+    return Records(
+        events={RPC: rows.drop_nulls("operation")},
+        notes={
+            INTERFACES: binds.with_columns(binding_call="call_id"),
+            ALTERATIONS: alterations.with_columns(altering_call="call_id"),
+        },
+    )
 
 
 SMB_EVENT = eve_event(
@@ -88,6 +99,7 @@ SMB_EVENT = eve_event(
         "domain": text("smb/ntlmssp/domain"),
         "workstation": text("smb/ntlmssp/host"),
         "call": text("smb/dcerpc/request"),
+        "call_id": text("smb/dcerpc/call_id"),
         "operation": text("smb/dcerpc/opnum"),
         "interfaces": Field(records_with("uuid"), "smb/dcerpc/interfaces"),
     },
@@ -97,6 +109,7 @@ DCERPC_EVENT = eve_event(
     "dcerpc",
     {
         "call": text("dcerpc/request"),
+        "call_id": text("dcerpc/call_id"),
         "operation": text("dcerpc/req/opnum"),
         "interfaces": Field(records_with("uuid"), "dcerpc/interfaces"),
     },
