@@ -16,15 +16,27 @@ app = typer.Typer()
 
 LISTED_ROWS = 1000
 
+
+def _unless_state(context: typer.Context, inputs: list[str] | None) -> list[str] | None:
+    if not inputs and not context.params.get("state"):
+        raise typer.BadParameter("Give an input, or --state DIR.")
+    return inputs
+
+
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="INPUT", help="Files, folders, globs, or - for standard input."),
+    typer.Argument(
+        metavar="INPUT",
+        help="Files, folders, globs, or - for standard input.",
+        callback=_unless_state,
+    ),
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="A .parquet, .csv or .jsonl file to write.")
 ]
 State = Annotated[
-    Path | None, options.option("DIR", "Read what this state directory keeps.", "--state")
+    Path | None,
+    options.option("DIR", "Read what this state directory keeps.", "--state", is_eager=True),
 ]
 Type = Annotated[
     str, options.option("TYPE", "dns, tls, http, login, smb, rpc, ldap, alert, ...", "--type")

@@ -1,6 +1,6 @@
 """Writes the tables of columns in docs/events.md from the declarations.
 
-python -m tests.manual.event_tables
+python -m benchmarks.event_tables
 """
 
 from pathlib import Path
@@ -9,7 +9,7 @@ from tocsin.outputs.events import COMMUNITY_ID
 from tocsin.records.events.event_type import CONNECTION
 from tocsin.records.events.known import BUILT_IN
 
-PAGE = Path(__file__).parents[2] / "docs/events.md"
+PAGE = Path(__file__).parents[1] / "docs/events.md"
 HEADING = "\n## Columns\n"
 
 
