@@ -284,3 +284,11 @@ def test_a_host_that_answered_a_sweep_is_among_its_hosts(folder):
     silent = [pings(n / 10, CLIENT, f"10.0.1.{n}") for n in range(1, 250)]
     run(folder, [*silent, pings(9, CLIENT, "10.0.1.250", received=1)])
     assert [it.kind for it in tocsin.incidents(folder, host="10.0.1.250")] == ["scan"]
+
+
+def test_real_guessing_is_high_again_once_the_scan_is_no_longer_allowed(folder, real_data):
+    before = tocsin.detect(case := real_data / "cases/brute-ssh-hydra", state=folder).incidents
+    scan = tocsin.feedback(folder, queue(folder)["scan"].id, "allow")
+    assert tocsin.detect(case, state=folder).allowed == 1
+    tocsin.feedback(folder, scan.id, "undo")
+    assert (stored(folder), queue(folder)["brute_force"].severity) == (before, "high")
