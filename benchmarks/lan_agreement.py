@@ -1,6 +1,6 @@
 """Compares login, SMB, RPC, LDAP and announcement events with tshark's dissections.
 
-python -m benchmarks.lan_agreement [--cache FOLDER] [--show N] CAPTURE...
+python -m benchmarks.lan_agreement [--cache FOLDER] [--show N] [-d RULE]... CAPTURE...
 """
 
 import argparse
@@ -127,10 +127,11 @@ def main() -> None:
     parser.add_argument("captures", nargs="+", type=Path)
     parser.add_argument("--cache", type=Path, default=Path("build/tshark"))
     parser.add_argument("--show", type=int, default=0, help="differences to list for each capture")
+    parser.add_argument("-d", action="append", default=[], help="for tshark: tcp.port==2222,ssh")
     options = parser.parse_args()
     totals: Counter[tuple[str, str]] = Counter()
     for capture in options.captures:
-        theirs, ours = _comparable(dissected(capture, options.cache), parsed(capture))
+        theirs, ours = _comparable(dissected(capture, options.cache, options.d), parsed(capture))
         for side, values in {"tshark": theirs, "tocsin": ours, "both": theirs & ours}.items():
             for (type, part, *_), count in values.items():
                 totals.update({(type, side): count, (f"{type} {part}", side): count})

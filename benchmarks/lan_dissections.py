@@ -36,9 +36,9 @@ _DHCP_STEPS = {"2": "offer", "5": "ack", "3": "request", "8": "request"}
 _SCOPES = {"0": "base", "1": "one", "2": "tree"}
 
 
-def dissected(capture: Path, cache: Path) -> Values:
+def dissected(capture: Path, cache: Path, decode_as: list[str]) -> Values:
     reader, values = _Reader(), Values()
-    pdml = gzip.decompress(_pdml(capture, cache).read_bytes()).decode(errors="replace")
+    pdml = gzip.decompress(_pdml(capture, cache, decode_as).read_bytes()).decode(errors="replace")
     for _, node in iterparse(io.StringIO(re.sub("[\ufffe\uffff]", "?", pdml))):  # Not valid in XML.
         if node.tag == "packet":
             values.update(reader.packet(node))
@@ -46,12 +46,13 @@ def dissected(capture: Path, cache: Path) -> Values:
     return values
 
 
-def _pdml(capture: Path, cache: Path) -> Path:
-    content = capture.read_bytes()
-    path = cache / f"{hashlib.sha256(content + _FILTER.encode()).hexdigest()[:20]}.xml.gz"
+def _pdml(capture: Path, cache: Path, decode_as: list[str]) -> Path:
+    content, asked = capture.read_bytes(), " ".join([_FILTER, *decode_as])
+    path = cache / f"{hashlib.sha256(content + asked.encode()).hexdigest()[:20]}.xml.gz"
     if not path.exists():
         content = lzma.decompress(content) if capture.suffix == ".xz" else content
         command = ["nice", "tshark", "-n", "-r", "-", "-T", "pdml", "-Y", _FILTER]
+        command += [word for rule in decode_as for word in ("-d", rule)]
         pdml = subprocess.run(command, input=content, capture_output=True, check=False).stdout
         cache.mkdir(parents=True, exist_ok=True)
         path.write_bytes(gzip.compress(pdml, 1))
