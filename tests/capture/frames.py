@@ -31,9 +31,10 @@ def ip(src, dst, protocol, body, *, size=None, identifier=0, offset=0, more=Fals
     return head + src.packed + dst.packed + body
 
 
-def tcp(src, dst, flags, data=b"", sequence=0, **options):
+def tcp(src, dst, flags, data=b"", sequence=0, acknowledged=0, **options):
     bits = sum(1 << "FSRPAU".index(flag) for flag in flags)
-    head = struct.pack("!HHIIBBHHH", src[1], dst[1], sequence, 0, 5 << 4, bits, 1000, 0xBAD, 0)
+    numbers = sequence % 2**32, acknowledged % 2**32
+    head = struct.pack("!HHIIBBHHH", src[1], dst[1], *numbers, 5 << 4, bits, 65535, 0xBAD, 0)
     return ip(src[0], dst[0], 6, head + data, **options)
 
 
