@@ -2,8 +2,8 @@
 
     python -m benchmarks.peers WORK_FOLDER --tile CAPTURES
 
-Prints Markdown tables, and exits with 1 unless every target was measured and met. The two inputs
-take 6.4 GB. They are built in the work folder, unless it has them from an earlier run.
+Prints Markdown tables, and exits with 1 unless every target was measured and met. The three inputs
+take 9.5 GB. They are built in the work folder, unless it has them from an earlier run.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.tile_capture import write_manyflows, write_mixed
+from benchmarks.tile_capture import write_manyflows, write_mixed, write_web
 from benchmarks.timing import (
     TOCSIN,
     Command,
@@ -40,6 +40,8 @@ def build_input(kind: str, folder: Path, tiles: Path | None, packets: int) -> Pa
         draft = path.with_suffix(".part")
         if kind == "manyflows":
             write_manyflows(draft, packets)
+        elif kind == "web":
+            write_web(draft, packets)
         elif tiles:
             write_mixed(draft, sorted(tiles.iterdir()), packets)
         else:
@@ -49,12 +51,16 @@ def build_input(kind: str, folder: Path, tiles: Path | None, packets: int) -> Pa
 
 
 def peer_commands(capture: Path) -> dict[str, Command]:
-    """The peers that are installed. softflowd only counts, and Suricata has no rules."""
+    """The peers that are installed. softflowd only counts, and Suricata has no rules.
+
+    On `web` Suricata logs protocols too.
+    """
+    settings = "suricata-events.yaml" if capture.stem == "web" else "suricata-flows.yaml"
     arguments: dict[str, Command] = {
         "softflowd": ["-d", "-6", "-r", capture, "-m", "6000000", "-c", "none", "-p", "pid"],
         "nfpcapd": ["-r", capture, "-w", "."],
         "suricata": [
-            *("-c", HERE / "suricata-flows.yaml", "-r", capture),
+            *("-c", HERE / settings, "-r", capture),
             *("-l", ".", "-k", "none", "--disable-detection"),
         ],
     }
@@ -92,10 +98,11 @@ def compare(capture: Path, repeats: int) -> list[Target]:
         title = f"{capture.stem}: speed of {name} over {' and '.join(rivals)}"
         return Target(title, ratio, bound, at_least=True)
 
+    # On `web` the counters, which read no payload, do little of the work.
+    counted = [faster(verb, COUNTERS, 2) for verb in own if capture.stem != "web"]
     return [
-        faster("flows", COUNTERS, 2),
+        *counted,
         faster("detect", ["suricata"], 3),
-        faster("detect", COUNTERS, 2),
         *(faster(f"{verb} --threads 2", [f"{verb} --threads 1"], 1.6) for verb in own),
         *(
             Target(f"{capture.stem}: MB of {verb}", timings[verb].peak_megabytes, 1000)
@@ -127,11 +134,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("work", type=Path, help="the folder for mixed.pcap and manyflows.pcap")
+    parser.add_argument("work", type=Path, help="the folder for the three inputs")
     parser.add_argument("--tile", type=Path, help="a folder of real captures to build mixed from")
     parser.add_argument("--packets", type=int, default=10_000_000, help="in each input to build")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the best of")
-    parts = ["start-up", "mixed", "manyflows"]
+    parts = ["start-up", "mixed", "manyflows", "web"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
