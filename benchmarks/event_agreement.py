@@ -12,6 +12,7 @@ import csv
 import hashlib
 import json
 import lzma
+import shutil
 import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -103,7 +104,8 @@ def _our_dns(event: dict[str, Any]) -> Values:
 
 
 _SERVER_NAME, _VERSION = "tls.handshake.extensions_server_name", "tls.handshake.version"
-_TLS_VERSIONS = {"0x0300": "SSLv3"} | {f"0x030{n + 1}": f"TLSv1.{n}" for n in range(4)}
+_TLS_VERSIONS = {"0x0300": "SSLv3", "0xfb1a": "TLSv1.3"}  # Meta's number for a draft of it.
+_TLS_VERSIONS |= {f"0x030{n + 1}": f"TLSv1.{n}" for n in range(4)}
 COMPARISONS = [
     Comparison(
         "tls",
@@ -206,7 +208,7 @@ def suricata_fingerprints(captures: list[Path], work: Path) -> dict[str, set[str
     if not (folder / "done").exists():
         (folder / "input").mkdir(parents=True)
         for number, capture in enumerate(captures):
-            (folder / "input" / f"{number}.pcap").symlink_to(capture.resolve())
+            shutil.copyfile(capture, folder / "input" / f"{number}.pcap")
         command = ["suricata", "-c", HERE / "suricata-events.yaml", "-r", folder / "input"]
         command += ["-l", folder, "-k", "none", "--disable-detection", "--runmode", "single"]
         subprocess.run(command, capture_output=True, check=True)

@@ -203,7 +203,7 @@ def test_no_secret_reaches_a_batch():
         request("/", basic(f"{secret}:".encode())),
         request("/", basic(secret.encode())),
         request("/", f'Authorization: Digest username="ann", response="{secret}"'),
-        request("/", method="POST", body=f"pass={secret}' union select {secret}".encode()),
+        request("/", method="POST", body=f"pass={secret}&q=' union select {secret}".encode()),
     ]
     answered = response(302, f"Set-Cookie: {secret}", f"Location: /{secret}", body=secret.encode())
     found, tally = read(

@@ -94,6 +94,11 @@ def test_damage_is_counted_and_costs_only_its_own_columns():
     assert tally.skipped == {"malformed_ssl": 1, "malformed_certificate": 1}
 
 
+def test_a_warning_may_come_before_the_servers_hello():
+    packets = connection(HELLO, b"\x15\3\3\0\2\1\x70" + server_flight(certificate()))
+    assert events(packets, TLS, "version", "subject") == [("TLSv1.2", "CN=example.org")]
+
+
 def test_a_cut_hello_has_a_name_but_no_fingerprint():
     packets = [packet[:250] for packet in connection(HELLO, server_flight(certificate()))]
     assert events(packets, TLS, "server_name", "ja3", "version", "subject") == [

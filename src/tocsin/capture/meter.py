@@ -11,7 +11,6 @@ import numpy as np
 
 from tocsin.capture import catalog, recycling, spools, table
 from tocsin.capture.clock import JUMP, LONGEST_STEP, NO_TIME
-from tocsin.capture.messages import Messages
 from tocsin.capture.packets import Block
 from tocsin.capture.parsing import Parsing
 from tocsin.capture.routing import Routed, Router, nothing_routed
@@ -25,8 +24,7 @@ _WORTH_A_THREAD = 2048  # Packets in a block, or flows in the table.
 _ENDED_AT_ONCE = 1 << 17  # The frames of a whole table would take as much memory again.
 _EVERYTHING = spools.Wanted()
 
-Taken = list[Batch | Messages]
-Work = Callable[[int, int], Taken]  # On the shards from one number up to another.
+Work = Callable[[int, int], list[Batch]]  # On the shards from one number up to another.
 
 
 class Meter:
@@ -48,12 +46,12 @@ class Meter:
     ) -> None:
         self._tally, self._wanted = tally, wanted
         self._router, self._shards = Router(), new_shards(most_flows, batch_rows)
-        self._parsing = Parsing(tally, wanted)
+        self._parsing = Parsing(tally, wanted, has_thread=threads > 1)
         self._catalog = catalog.compiled(self._parsing.protocols)
         lanes = min(threads, SHARDS) if threads > 1 else 0
         bounds = np.linspace(0, SHARDS, lanes + 1, dtype=int).tolist()
         self._lanes = {span: ThreadPoolExecutor(1, "tocsin-meter") for span in pairwise(bounds)}
-        self._in_flight: deque[list[Future[Taken]]] = deque()
+        self._in_flight: deque[list[Future[list[Batch]]]] = deque()
         self._ready: list[Batch] = []
         self._doubted: Block | None = None  # A packet whose time the next one must confirm.
         self._last_time = NO_TIME
@@ -64,6 +62,7 @@ class Meter:
     def __exit__(self, *_: object) -> None:
         for lane in self._lanes.values():
             lane.shutdown()
+        self._parsing.close()
         recycling.release()
 
     @property
@@ -108,7 +107,7 @@ class Meter:
         self._settle(None)  # These are final. The next call gives them.
         table.report_all(self._shards, self._router.now, True)
         open_flows = self._parsing.named(spools.take(self._shards, self._wanted))
-        return [*open_flows, *self._parsing.pending()]
+        return [open_flows, *self._parsing.pending()]
 
     def restart(self) -> Iterator[Batch]:
         """End every flow, because the packets that follow belong to an unrelated capture."""
@@ -120,7 +119,7 @@ class Meter:
             self._start(partial(self._end_some, self._router.now, turn, turns), count)
             yield from self.wait()
         if self._wanted.origins:
-            self._accept([*spools.take_messages(self._shards)])
+            self._parsing.add(self._shards)
             self._flush()
             self._parsing.origin += 1
         self._router.restart()
@@ -129,6 +128,8 @@ class Meter:
     def finish(self) -> Iterator[Batch]:
         """End every flow, and give up every record."""
         yield from self.restart()
+        self._parsing.add(self._shards)
+        self._parsing.flush()  # The parsers work while the last flows become frames.
         self._start(partial(self._take, self._router.now), self._shards["finished"]["count"].sum())
         yield from self.wait()
         self._flush()
@@ -157,15 +158,15 @@ class Meter:
         while len(self._in_flight) > left_in_flight:
             for lane in self._in_flight.popleft():
                 self._accept(lane.result())
-        ready, self._ready = self._ready, []
+        ready, self._ready = self._ready + self._parsing.ready(waits=False), []
         return ready
 
-    def _accept(self, taken: Taken) -> None:
-        for part in taken:
-            if isinstance(part, Messages):
-                self._ready += self._parsing.add(part)
+    def _accept(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            if spools.UNNAMED in batch.flows:
+                self._parsing.name_later(batch)
             else:
-                self._ready += self._parsing.named(part)
+                self._ready.append(batch)
 
     def _settle(self, clock: int | None) -> None:
         """Make ready all that has ended. The lanes must be idle."""
@@ -173,14 +174,15 @@ class Meter:
         self._flush()
 
     def _flush(self) -> None:
-        self._ready += self._parsing.flush()
+        self._parsing.flush()
+        self._ready += self._parsing.ready(waits=True)
         spools.count_skipped(self._shards, self._tally)
 
-    def _track(self, routed: Routed, first: int, end: int) -> Taken:
-        taken: Taken = []
+    def _track(self, routed: Routed, first: int, end: int) -> list[Batch]:
+        taken: list[Batch] = []
         while (full := track(self._shards, first, end, routed, self._catalog)) != ALL_TAKEN:
             shard = self._shards[full : full + 1]
-            taken += spools.take_messages(shard)  # Before their flows, which may need them.
+            self._parsing.add(shard)  # Before their flows, which may need them.
             if shard["is_full"][0]:
                 taken.append(spools.take(shard, self._wanted))
         return taken
@@ -189,11 +191,12 @@ class Meter:
         if routed := self._router.release(until):
             self._accept(self._track(routed, 0, SHARDS))
 
-    def _take(self, clock: int | None, first: int, end: int) -> Taken:
+    def _take(self, clock: int | None, first: int, end: int) -> list[Batch]:
         shards = self._shards[first:end]
         taken = self._track(nothing_routed(), first, end)  # This winds up the streams that ended.
-        return [*taken, *spools.take_messages(shards), spools.take(shards, self._wanted, clock)]
+        self._parsing.add(shards)
+        return [*taken, spools.take(shards, self._wanted, clock)]
 
-    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> Taken:
+    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> list[Batch]:
         table.report_all(np.array_split(self._shards[first:end], turns)[turn], clock, False)
         return self._track(nothing_routed(), first, end)

@@ -1,96 +1,122 @@
 """Hands the messages that the shards have spooled to the parsers of their protocols."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
+from threading import Lock
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import polars as pl
 
 from tocsin.capture import catalog
+from tocsin.capture.inbox import Inbox
 from tocsin.capture.messages import Events, Messages, Parser
 from tocsin.capture.protocols.registry import PARSERS, QUIC
 from tocsin.capture.spools import UNNAMED, Wanted
+from tocsin.capture.wire import Rows
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 
 if TYPE_CHECKING:
     from tocsin.capture.protocols.quic import QuicParser
 
-# Each call of a parser has a fixed cost, so messages wait until there are this many.
-_ROUND_ROWS, _ROUND_BYTES = 1 << 15, 1 << 24
+_MAX_JOBS = 6  # In flight.
+
+Job = Callable[[Tally], list[Batch]]
 
 
 class Parsing:
-    """The parsers of one meter. Use it from one thread at a time."""
+    """The parsers of one meter. Any thread may call `add`, and one at a time the other methods."""
 
-    def __init__(self, tally: Tally, wanted: Wanted) -> None:
+    def __init__(self, tally: Tally, wanted: Wanted, has_thread: bool) -> None:
         self._tally, self._wanted = tally, wanted
         self.origin = 0  # Of the messages that wait, where origins are wanted.
+        paths = [QUIC] if wanted.flows_only else list(PARSERS)
+        self.protocols = frozenset(name for path in paths for name in PARSERS[path])
+        self._inboxes = {
+            path: Inbox(np.isin(catalog.PROTOCOL_NAMES, PARSERS[path])) for path in paths
+        }
         self._parsers: dict[str, Parser] = {}
-        self._waiting: list[Messages] = []
-        self._rows = self._bytes = 0
+        self._thread = ThreadPoolExecutor(1, "tocsin-parsers") if has_thread else None
+        self._jobs: deque[tuple[Future[list[Batch]], Tally]] = deque()
+        self._lock = Lock()
 
-    @property
-    def protocols(self) -> frozenset[str]:
-        """Those whose messages are wanted."""
-        names = (name for protocols in PARSERS.values() for name in protocols)
-        return frozenset(PARSERS[QUIC] if self._wanted.flows_only else names)
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
 
-    def add(self, messages: Messages) -> list[Batch]:
-        self._waiting.append(messages)
-        self._rows += len(messages.rows)
-        self._bytes += len(messages.data)
-        return self.flush() if self._rows >= _ROUND_ROWS or self._bytes >= _ROUND_BYTES else []
+    def add(self, shards: Rows) -> None:
+        """Empty the shards' spools of messages."""
+        pools = shards["streams"]
+        for number in np.flatnonzero(pools["count"]):
+            pool = pools[number]
+            messages = Messages(pool["rows"][: pool["count"]], pool["data"])
+            present = np.bincount(messages.rows["protocol"], minlength=len(catalog.PROTOCOLS)) > 0
+            with self._lock:
+                for path, inbox in self._inboxes.items():
+                    for full in inbox.add(messages) if inbox.wants(present) else ():
+                        self._start(partial(self._parse, path, full, self.origin))
+        pools["count"] = pools["data_used"] = pools["is_full"] = 0
 
-    def flush(self) -> list[Batch]:
-        """The events of all messages so far."""
-        if not self._waiting:
-            return []
-        messages = Messages.joined(self._waiting)
-        self._waiting, self._rows, self._bytes = [], 0, 0
-        protocols = np.ascontiguousarray(messages.rows["protocol"])
-        present = {catalog.PROTOCOL_NAMES[it] for it in np.flatnonzero(np.bincount(protocols))}
-        found = []
-        for path, names in PARSERS.items():
-            if present.intersection(names):
-                if path not in self._parsers:
-                    self._parsers[path] = resolve_name(path)()
-                is_its = np.array([name in names for name in catalog.PROTOCOL_NAMES])[protocols]
-                found.append(self._parsers[path].parse(messages.where(is_its), self._tally))
-        batches = [] if self._wanted.flows_only else _batches(found)
-        if not self._wanted.origins:
-            return batches
-        origin = pl.lit(self.origin, pl.UInt32).alias("origin")
-        return [batch.map(lambda frame: frame.with_columns(origin)) for batch in batches]
+    def flush(self, *paths: str) -> None:
+        """Start on all messages so far, or on those of some parsers."""
+        with self._lock:
+            for path in paths or self._inboxes:
+                if (messages := self._inboxes[path].take()) is not None:
+                    self._start(partial(self._parse, path, messages, self.origin))
 
-    def named(self, batch: Batch) -> list[Batch]:
-        """The batch with the names of its QUIC flows, after any events that this made ready."""
+    def name_later(self, batch: Batch) -> None:
+        """Give the batch back through `ready`, with the names of its QUIC flows."""
+        self.flush(QUIC)
+        with self._lock:
+            self._start(lambda _: [self.named(batch)])
+
+    def ready(self, waits: bool) -> list[Batch]:
+        batches = []
+        while self._jobs and (waits or len(self._jobs) > _MAX_JOBS or self._jobs[0][0].done()):
+            job, tally = self._jobs.popleft()
+            batches += job.result()
+            for reason, count in tally.skipped.items():
+                self._tally.skip(reason, count)
+        return batches
+
+    def named(self, batch: Batch) -> Batch:
+        """The QUIC parser must have had the flows' messages, and be idle."""
         flows = batch.flows
-        if UNNAMED not in flows:
-            return [batch]
-        ready = self.flush()
-        if QUIC in self._parsers:
+        if UNNAMED in flows and QUIC in self._parsers:
             rows = (flows[UNNAMED] != 0).arg_true()
             goes_on = flows["end_reason"].gather(rows).is_in(["active", "open"])
             parser = cast("QuicParser", self._parsers[QUIC])
             names = map(parser.name_of, flows[UNNAMED].gather(rows), goes_on)
             named = flows["server_name"].clone().scatter(rows, pl.Series(names, dtype=pl.String))
             flows = flows.with_columns(named)
-        return [*ready, replace(batch, flows=flows.drop(UNNAMED))]
+        return replace(batch, flows=flows.drop(UNNAMED, strict=False))
 
     def pending(self) -> list[Batch]:
-        """The events that still wait for an answer, as they stand. They will be given again."""
-        parsers = () if self._wanted.flows_only else self._parsers.values()
-        return _batches(parser.pending() for parser in parsers)
+        """The events that still wait for an answer, as they stand. No job may be in flight."""
+        return [it for parser in self._parsers.values() for it in self._batches(parser.pending())]
 
+    def _start(self, job: Job) -> None:
+        tally = Tally()
+        if self._thread:
+            future = self._thread.submit(job, tally)
+        else:
+            future = Future()
+            future.set_result(job(tally))
+        self._jobs.append((future, tally))
 
-def _batches(found: Iterable[Events]) -> list[Batch]:
-    events: Events = {}
-    for each in found:
-        for type, frame in each.items():
-            if frame.height:
-                whole = type.conform(frame)
-                events[type] = pl.concat([events[type], whole]) if type in events else whole
-    return [Batch(events=events)] if events else []
+    def _parse(self, path: str, messages: Messages, origin: int, tally: Tally) -> list[Batch]:
+        if path not in self._parsers:
+            self._parsers[path] = resolve_name(path)()
+        return self._batches(self._parsers[path].parse(messages, tally), origin)
+
+    def _batches(self, found: Events, origin: int = 0) -> list[Batch]:
+        events = {type: type.conform(frame) for type, frame in found.items() if frame.height}
+        if self._wanted.origins:
+            column = pl.lit(origin, pl.UInt32).alias("origin")
+            events = {type: frame.with_columns(column) for type, frame in events.items()}
+        return [Batch(events=events)] if events and not self._wanted.flows_only else []

@@ -10,11 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.capture.catalog import PROTOCOL_NAMES, SERVICE_NAMES
-from tocsin.capture.messages import Messages, lines, texts
 from tocsin.capture.packets import ICMP, ICMP6, ICMP_TYPES, PORTS, TCP
 from tocsin.capture.payloads import queries
 from tocsin.capture.payloads.inspection import ECHO_REQUEST, ECHO_REQUEST_6
 from tocsin.capture.shard import FIRST_PAYLOADS, OPEN_QUERIES, SHAPE
+from tocsin.capture.spans import lines, texts
 from tocsin.capture.streams.state import LIMITS
 from tocsin.capture.wire import Row, Rows
 from tocsin.records.address_text import from_words
@@ -79,18 +79,6 @@ def take(shards: Rows, wanted: Wanted, clock: int | None = None) -> Batch:
     shards["queries_taken"] += asked.counts
     shards["is_full"] = False
     return batch
-
-
-def take_messages(shards: Rows) -> list[Messages]:
-    pools = shards["streams"]
-    parts = [
-        Messages(pool["rows"][: pool["count"]], pool["data"][: pool["data_used"]])
-        for pool in pools
-        if pool["count"]
-    ]
-    taken = [Messages.joined(parts)] if parts else []
-    pools["count"] = pools["data_used"] = pools["is_full"] = 0
-    return taken
 
 
 def count_skipped(shards: Rows, tally: Tally) -> None:

@@ -45,11 +45,10 @@ def _difference(flow: Row, side: int, header: Row) -> int:
 
 
 @inlined
-def prefetch_flow(shard: Row, flow_hash: int) -> None:
-    """Fetch the flow that the index names first for this hash, if it is likely the one."""
+def likely_slot(shard: Row, flow_hash: int) -> int:
+    """That of the flow that the index names first for this hash, if it is likely the one."""
     entry = shard.index[flow_hash & shard.mask]
-    if entry and (entry ^ flow_hash) & ~_SLOT_BITS == 0:
-        prefetch(shard.flows, (entry & _SLOT_BITS) - 1)
+    return (entry & _SLOT_BITS) - 1 if (entry ^ flow_hash) & ~_SLOT_BITS == 0 else NOT_FOUND
 
 
 @inlined

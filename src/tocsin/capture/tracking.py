@@ -37,10 +37,25 @@ def track(shards: Rows, first: int, end: int, routed: Routed, catalog: Rows) -> 
             prefetch(headers, order[min(position + 3 * _AHEAD, last)])
             soon = headers[order[min(position + 2 * _AHEAD, last)]]
             prefetch(shard.index, soon.flow_hash & shard.mask)
-            table.prefetch_flow(shard, headers[order[min(position + _AHEAD, last)]].flow_hash)
+            sooner = headers[order[min(position + _AHEAD, last)]]
+            prefetch(shard.flows, table.likely_slot(shard, sooner.flow_hash))
+            _prefetch_payload(shard, headers[order[min(position + _AHEAD // 2, last)]], routed.data)
             _book(shard, rules, headers[order[position]], routed.data)
         queue.taken = length
     return ALL_TAKEN
+
+
+@inlined
+def _prefetch_payload(shard: Row, header: Row, data: Bytes) -> None:
+    """Fetch the start of a payload that is likely to be read, and its stream."""
+    if header.payload_length:
+        slot = table.likely_slot(shard, header.flow_hash)
+        stream = 0 if slot == table.NOT_FOUND else shard.flows[slot].stream
+        if stream:
+            prefetch(shard.streams.streams, stream - 1)
+        if stream or slot == table.NOT_FOUND:
+            prefetch(data, header.payload_offset)
+            prefetch(data, header.payload_offset + 63)
 
 
 @inlined

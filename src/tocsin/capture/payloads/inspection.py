@@ -27,7 +27,8 @@ def inspect(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Byt
                 dns.read_segment(shard, slot, side, header, data)
             if not (flow.is_read[side] or segments.passes_over(shard, flow, side, header)):
                 segments.read_segment(shard, rules, slot, side, header, data)
-            shape.note_segment(flow, side, header)
+            if header.payload_size:
+                shape.note_segment(flow, side, header)
     elif header.protocol == UDP:
         if header.fragment != LATER_PIECE and header.payload_size:
             shape.note_payload(flow, side, header)

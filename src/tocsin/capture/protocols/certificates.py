@@ -1,11 +1,13 @@
 """What X.509 certificates say, worked out once for each distinct one."""
 
+import re
 import warnings
 from datetime import datetime
 from functools import lru_cache
 
 import polars as pl
 
+from tocsin.capture.spans import Distinct
 from tocsin.records.flow import TIME
 from tocsin.records.tally import Tally
 
@@ -22,6 +24,9 @@ _SCHEMA = pl.Schema(
 MAX_NAME = 1024
 _CONTROLS = dict.fromkeys((*range(0x20), 0x7F), "?")
 
+# The library warns of oddities that are common in traffic, such as a negative serial number.
+warnings.filterwarnings("ignore", category=UserWarning, module=re.escape(__name__))
+
 _name, _names = pl.col("server_name"), pl.col("names")
 # A wildcard stands for one label.
 COVERS_NAME = _names.str.contains(" " + _name + " ", literal=True) | _names.str.contains(
@@ -29,18 +34,14 @@ COVERS_NAME = _names.str.contains(" " + _name + " ", literal=True) | _names.str.
 )
 
 
-def described(certificates: pl.Series, tally: Tally) -> pl.DataFrame:
-    """One row for each certificate in DER. It is all null if that is null or damaged."""
-    if not certificates.count():
-        return pl.DataFrame(schema=_SCHEMA).clear(len(certificates))
-    distinct = certificates.drop_nulls().unique().alias("der")
-    with warnings.catch_warnings():  # The library warns of oddities that are common in traffic.
-        warnings.filterwarnings("ignore", module=__name__)
-        rows = [_read(der) or (None,) * len(_SCHEMA) for der in distinct.to_list()]
-    known = pl.DataFrame(rows, _SCHEMA, orient="row").with_columns(distinct)
-    found = certificates.to_frame("der").join(known, "der", "left", maintain_order="left")
-    tally.skip("malformed_certificate", certificates.count() - found["subject"].count())
-    return found.drop("der")
+def described(certificates: Distinct, tally: Tally) -> pl.DataFrame:
+    """One row for each span of DER. It is all null if that is absent or damaged."""
+    rows = [_read(der) or (None,) * len(_SCHEMA) for der in certificates.contents()]
+    known = pl.DataFrame(rows, _SCHEMA, orient="row")
+    found = pl.DataFrame([certificates.spread(column) for column in known])
+    shown = int((certificates.codes >= 0).sum())
+    tally.skip("malformed_certificate", shown - found["subject"].count())
+    return found
 
 
 @lru_cache(maxsize=2048)

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.capture.messages import END, Events, Messages, texts
+from tocsin.capture.messages import END, Events, Messages
 from tocsin.capture.protocols.fields import LENGTH_BITS, ROWS_USED, SPAN, TEXT, TEXT_USED, Output
+from tocsin.capture.spans import texts
 from tocsin.capture.wire import Bytes, Rows
 from tocsin.records.events.event_type import CONNECTION
 from tocsin.records.tally import Tally

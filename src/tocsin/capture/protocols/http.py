@@ -4,13 +4,15 @@ import numpy as np
 import polars as pl
 
 from tocsin.capture.message_row import BODY_END
-from tocsin.capture.messages import BYTES, Events, Messages, texts
+from tocsin.capture.messages import BYTES, Events, Messages
 from tocsin.capture.protocols import http_head as head
 from tocsin.capture.protocols.http_logins import ACCOUNT, accounts, logins
 from tocsin.capture.protocols.pairing import Pairing
+from tocsin.capture.spans import Distinct
 from tocsin.records.events.content import CONTENT
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
+from tocsin.records.masking import host_of_url
 from tocsin.records.requests import safe_requests
 from tocsin.records.tally import Tally
 
@@ -60,9 +62,18 @@ class _Heads:
         head.read_heads(messages.data, messages.rows, self.rows, self._names, scratch)
         self._names.flags.writeable = False
 
-    def text(self, field: int, lower: bool = False) -> pl.Series:
+    def distinct(self, field: int) -> Distinct:
         data = self._names if field == head.HEADERS else self.messages.data
-        return texts(data, self.rows["start"][:, field], self.rows["end"][:, field], lower)
+        return Distinct.of(data, self.rows["start"][:, field], self.rows["end"][:, field])
+
+    def text(self, field: int, lower: bool = False) -> pl.Series:
+        distinct = self.distinct(field)
+        return distinct.spread(distinct.texts(lower))
+
+    def host(self, field: int) -> pl.Series:
+        distinct = self.distinct(field)
+        hosts = distinct.texts().to_frame("url").select(host_of_url(pl.col("url")))
+        return distinct.spread(hosts.to_series())
 
     def known(self, values: np.ndarray, least: int = 0) -> pl.Series:
         """Null where a value is under `least`."""
@@ -79,22 +90,34 @@ class _Heads:
 
 
 def _requests(heads: _Heads) -> pl.DataFrame:
-    raw = heads.frame(
+    plain = heads.frame(
         "request",
         method=heads.text(head.METHOD),
-        host=heads.text(head.HOST, lower=True),
-        uri=heads.text(head.URI),
+        host=heads.host(head.HOST),
         version=heads.text(head.VERSION),
         user_agent=heads.text(head.USER_AGENT),
-        referrer=heads.text(head.REFERRER),
+        referrer=heads.host(head.REFERRER),
         headers=heads.text(head.HEADERS),
-        body=heads.text(head.BODY),
         request_entropy=heads.known(heads.rows["entropy"]),
     )
-    origin, proxy = heads.text(head.AUTHORIZATION), heads.text(head.PROXY_AUTHORIZATION)
-    credentials = origin.zip_with(origin.is_not_null(), proxy)
-    found = accounts(credentials) if credentials.count() else ACCOUNT.clear(raw.height)
-    return safe_requests(raw).hstack(found)
+    return plain.hstack(_targets(heads)).hstack(_accounts(heads))
+
+
+def _targets(heads: _Heads) -> pl.DataFrame:
+    """What may be kept of each target and body, worked out once for each distinct pair."""
+    uris, bodies = heads.distinct(head.URI), heads.distinct(head.BODY)
+    pairs = uris.codes.astype(np.int64) << 32 | bodies.codes + 1
+    _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
+    uris, bodies = (it._replace(codes=it.codes[firsts]) for it in (uris, bodies))
+    raw = pl.DataFrame({"uri": uris.spread(uris.texts()), "body": bodies.spread(bodies.texts())})
+    return safe_requests(raw)[places]
+
+
+def _accounts(heads: _Heads) -> pl.DataFrame:
+    credentials = heads.distinct(head.AUTHORIZATION)
+    if not len(credentials.starts):
+        return ACCOUNT.clear(len(heads.rows))
+    return pl.DataFrame([credentials.spread(column) for column in accounts(credentials.texts())])
 
 
 def _responses(heads: _Heads) -> pl.DataFrame:

@@ -24,6 +24,7 @@ HEAD = np.dtype(
 )
 
 MAX_VALUE, MAX_NAMES = 1024, 1024  # Bytes that are kept of a header, and of the list of names.
+MAX_READABLE_ENTROPY = 0.75  # A binary body that is more random holds no words to look for.
 _MAX_NAME, _MAX_METHOD, _ENTROPY_BYTES = 64, 32, 256
 _NEWLINE, _SPACE, _COLON, _SEMICOLON, _COMMA = b"\n :;,"
 _NAMES = (
@@ -51,6 +52,9 @@ def read_heads(data: Bytes, messages: Rows, heads: Rows, names: Bytes, counts: R
             head.status = _status(data, message.offset, at)
         head.start[HEADERS] = used
         body, used = _read_headers(data, at + 1, end, head, names, used)
+        if head.start[AUTHORIZATION] < 0:
+            head.start[AUTHORIZATION] = head.start[PROXY_AUTHORIZATION]
+            head.end[AUTHORIZATION] = head.end[PROXY_AUTHORIZATION]
         head.end[HEADERS] = max(used - 1, head.start[HEADERS])
         if body < 0:  # It was cut, so what is absent may have been sent.
             head.start[HEADERS] = -1
@@ -59,12 +63,13 @@ def read_heads(data: Bytes, messages: Rows, heads: Rows, names: Bytes, counts: R
             if head.start[field] < 0:
                 head.start[field] = head.end[field] = 0
         if body < end:
-            head.start[BODY], head.end[BODY] = body, end
             content = content_of(data, body, end)
             if head.start[ENCODING] < 0 or content not in (ARCHIVE, BINARY):
                 head.content = content
             if message.from_client and end - body > 1:
                 head.entropy = _entropy(data, body, min(end, body + _ENTROPY_BYTES), counts)
+            if content not in (ARCHIVE, BINARY) or head.entropy < MAX_READABLE_ENTROPY:
+                head.start[BODY], head.end[BODY] = body, end
 
 
 @subroutine

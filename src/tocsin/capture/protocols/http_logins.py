@@ -33,11 +33,12 @@ def accounts(credentials: pl.Series) -> pl.DataFrame:
         .otherwise(pl.col("pair").str.extract("^([^:]*):"))
         .str.head(MAX_USER),
     )
-    name = pl.col("name")
+    # The backslash with which a byte that is not UTF-8 is spelled ends no domain.
+    name, domain = pl.col("name"), r"^([^\\]+)\\([^x]|x[^89a-f]|x.[^0-9a-f]|x?.?$)"
     found = named.select(
         scheme=pl.when(name.is_not_null()).then("scheme"),
-        user=name.str.replace(r"^[^\\]+\\", ""),
-        domain=name.str.extract(r"^([^\\]+)\\"),
+        user=name.str.replace(domain, "${2}"),
+        domain=name.str.extract(domain),
     )
     found = pl.concat([ACCOUNT, found], how="diagonal")
     if (is_windows := scheme.is_in(["ntlm", "negotiate"]).fill_null(False)).any():

@@ -33,6 +33,7 @@ _DRAFT_23 = _Version(bytes.fromhex("c3eef712c72ebb5a11a7d2432bb46365bef9f502"))
 _VERSIONS = {
     1: _ONE,
     0x6B3343CF: _Version(bytes.fromhex("0dede3def700a6db819381be6e269dcbf9bd2ed9"), b"quicv2", 1),
+    0xFACEB001: _Version(bytes.fromhex("7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a")),  # Meta's.
     0xFACEB002: _DRAFT_23,
     **{
         0xFF000000 + n: _DRAFT_23 if n < 29 else _DRAFT_29 if n < 33 else _ONE

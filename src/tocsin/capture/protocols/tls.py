@@ -7,11 +7,12 @@ from hashlib import md5, sha256
 import numpy as np
 import polars as pl
 
-from tocsin.capture.messages import BYTES, Events, Messages, texts
-from tocsin.capture.packets import UDP
+from tocsin.capture import recycling
+from tocsin.capture.messages import BYTES, Events, Messages
 from tocsin.capture.protocols import certificates, tls_hello
 from tocsin.capture.protocols.pairing import Pairing
 from tocsin.capture.shard import LONGEST_NAME
+from tocsin.capture.spans import Distinct, texts
 from tocsin.records.events.tls import TLS
 from tocsin.records.tally import Tally
 
@@ -50,7 +51,10 @@ class _Hellos:
         count, size = len(messages.rows), messages.rows["length"].sum()
         self.rows = np.empty(count, tls_hello.HELLO)
         room = tls_hello.TEXT_PER_BYTE * size + tls_hello.TEXT_PER_HELLO * count
-        self.text, scratch = np.empty(room, np.uint8), np.empty(tls_hello.MAX_VALUES, np.int64)
+        self.text, scratch = (
+            recycling.empty(room, np.uint8),
+            np.empty(tls_hello.MAX_VALUES, np.int64),
+        )
         tls_hello.read_hellos(messages.data, messages.rows, self.rows, self.text, scratch)
         self.text.flags.writeable = False
         tally.skip("malformed_ssl", int(self.rows["is_damaged"].sum()))
@@ -59,18 +63,20 @@ class _Hellos:
         start = self.rows["start"][:, field]
         return start, np.minimum(self.rows["end"][:, field], start + longest)
 
+    def digests(self, field: int, digest: Callable[[bytes], str]) -> pl.Series:
+        raw = Distinct.of(self.text, *self.span(field))
+        return raw.spread(pl.Series(list(map(digest, raw.contents())), dtype=pl.String))
+
 
 def client_hellos(messages: Messages, tally: Tally) -> pl.DataFrame:
     """Each message is a hello, without the records or frames that carried it."""
     hellos = _Hellos(messages, tally)
-    ja4 = _each_distinct(texts(hellos.text, *hellos.span(tls_hello.JA4)), _ja4)
-    letter = pl.when(pl.lit(messages.column("transport")) == UDP).then(pl.lit("q"))
     return messages.frame().with_columns(
         key="connection",
         server_name=messages.texts(*hellos.span(tls_hello.NAME, LONGEST_NAME), lower=True),
         alpn=texts(hellos.text, *hellos.span(tls_hello.ALPN, _MAX_ALPN)),
-        ja3=_each_distinct(texts(hellos.text, *hellos.span(tls_hello.JA3)), _ja3),
-        ja4=letter.otherwise(pl.lit("t")) + ja4,
+        ja3=hellos.digests(tls_hello.JA3, _ja3),
+        ja4=hellos.digests(tls_hello.JA4, _ja4),
     )
 
 
@@ -78,24 +84,17 @@ def _server_hellos(messages: Messages, tally: Tally) -> pl.DataFrame:
     hellos = _Hellos(messages, tally)
     numbers = pl.Series(hellos.rows["version"].copy())
     version = numbers.replace_strict(_VERSIONS, default=None, return_dtype=pl.String)
-    found = certificates.described(
-        messages.binaries(*hellos.span(tls_hello.FIRST_CERTIFICATE)), tally
-    )
+    shown = Distinct.of(messages.data, *hellos.span(tls_hello.FIRST_CERTIFICATE))
+    found = certificates.described(shown, tally)
     return messages.frame().with_columns(key="connection", version=version).hstack(found)
 
 
-def _each_distinct(values: pl.Series, digest: Callable[[str], str]) -> pl.Series:
-    distinct = values.drop_nulls().unique()
-    digests = pl.Series(list(map(digest, distinct.to_list())), dtype=pl.String)
-    return values.replace_strict(distinct, digests, return_dtype=pl.String)
-
-
-def _ja3(raw: str) -> str:
-    return md5(raw.encode(), usedforsecurity=False).hexdigest()
+def _ja3(raw: bytes) -> str:
+    return md5(raw, usedforsecurity=False).hexdigest()
 
 
 @lru_cache(maxsize=1024)
-def _ja4(raw: str) -> str:
-    counts, *lists = raw.split("_", 2)
-    hashes = (sha256(it.encode()).hexdigest()[:12] if it else "0" * 12 for it in lists)
-    return "_".join((counts, *hashes))
+def _ja4(raw: bytes) -> str:
+    counts, *lists = raw.split(b"_", 2)
+    hashes = (sha256(it).hexdigest()[:12] if it else "0" * 12 for it in lists)
+    return "_".join((counts.decode(), *hashes))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tocsin.capture.memory import copy_bytes
+from tocsin.capture.packets import UDP
 from tocsin.capture.streams.tls import (
     CERTIFICATE,
     CLIENT_HELLO,
@@ -28,7 +29,7 @@ TEXT_PER_BYTE, TEXT_PER_HELLO = 8, 32  # At most, for each byte of a hello and b
 MAX_VALUES = 1 << 13  # In a list of a hello.
 
 _SERVER_NAME, _GROUPS, _POINT_FORMATS, _SIGNATURES, _ALPN, _VERSIONS = 0, 10, 11, 13, 16, 43
-_COMMA, _DASH, _UNDERSCORE, _ZERO, _WITH_NAME, _WITHOUT_NAME = b",-_0di"
+_COMMA, _DASH, _UNDERSCORE, _ZERO, _WITH_NAME, _WITHOUT_NAME, _OVER_TCP, _OVER_QUIC = b",-_0ditq"
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _JA4_VERSIONS = np.frombuffer(b"s310111213", np.uint8)  # From 0x0300 on.
 _IS_ALPHANUMERIC = np.array([bytes([it]).isalnum() for it in range(256)])
@@ -66,7 +67,8 @@ def read_hellos(data: Bytes, messages: Rows, hellos: Rows, text: Bytes, scratch:
             hello.start[JA3] = used
             used = _write_ja3(data, start, suites, (extensions, stop), text, used)
             hello.end[JA3] = hello.start[JA4] = used
-            used = _write_ja4(data, start, suites, (extensions, stop), text, used, scratch)
+            text[used] = _OVER_QUIC if messages[index].transport == UDP else _OVER_TCP
+            used = _write_ja4(data, start, suites, (extensions, stop), text, used + 1, scratch)
             hello.end[JA4] = used
 
 
@@ -122,12 +124,14 @@ def _is_grease(value: int) -> bool:
     return value & 0x0F0F == 0x0A0A and value >> 8 == value & 0xFF
 
 
-@subroutine
+@inlined
 def _write_decimal(value: int, text: Bytes, used: int) -> int:
     digits = 1 + (value > 9) + (value > 99) + (value > 999) + (value > 9999)
+    rest = np.uint32(value)  # Which divides fastest.
     for place in range(digits - 1, -1, -1):
-        text[used + place], value = _ZERO + value % 10, value // 10
-    text[used + digits] = _DASH
+        text[np.uintp(used + place)] = _ZERO + rest % np.uint32(10)
+        rest = np.uint32(rest // np.uint32(10))
+    text[np.uintp(used + digits)] = _DASH
     return used + digits + 1
 
 
@@ -186,7 +190,7 @@ def _write_hex(values: Rows, count: int, text: Bytes, used: int) -> int:
     """With commas between, and an underscore after."""
     for index in range(count):
         for place in range(4):
-            text[used + place] = _HEX[values[index] >> 12 - 4 * place & 15]
+            text[np.uintp(used + place)] = _HEX[values[index] >> 12 - 4 * place & 15]
         text[used + 4] = _COMMA
         used += 5
     used -= count > 0
@@ -198,7 +202,7 @@ def _write_hex(values: Rows, count: int, text: Bytes, used: int) -> int:
 def _write_ja4(
     data: Bytes, start: int, suites: Span, extensions: Span, text: Bytes, at: int, values: Rows
 ) -> int:
-    """The raw form, which `tshark` calls JA4_r, without its first letter."""
+    """The raw form, JA4_r, after its first letter."""
     version = 0
     for index in range(_collect(data, _extension(data, extensions, _VERSIONS, 1), 2, values)):
         version = max(version, values[index])

@@ -34,7 +34,7 @@ def _identify(shard: Row, rules: Row, slot: int, side: int, header: Row, data: B
     """Whether the flow is of a protocol whose datagrams are wanted. If so it gets a stream."""
     flow, start = shard.flows[slot], header.payload_offset
     span = start, start + header.payload_length, wide(header.payload_size)
-    number = match(rules, rules.udp, flow, data, span)
+    number = match(rules, rules.udp, (wide(flow.port[0]), wide(flow.port[1])), data, span)
     if number == NO_MATCH:
         return False
     client = naming.note_signature(shard, rules, flow, side, number, 0)

@@ -20,6 +20,7 @@ def attach(shard: Row, slot: int) -> None:
     stream.template.connection = pool.last_connection * SHARDS + shard.number
     stream.slot, stream.index, flow = slot, index, shard.flows[slot]
     flow.stream, flow.connection = index + 1, stream.template.connection
+    stream.template.src_port, stream.template.dst_port = flow.port[0], flow.port[1]
     if free.used == MAX_STREAMS and free.count + pool.ended_count == 0:
         free.hand = (free.hand + 1) % MAX_STREAMS
         if free.hand == index:

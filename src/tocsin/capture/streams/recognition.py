@@ -15,9 +15,9 @@ from tocsin.capture.streams.rules import (
     TLS,
     match,
 )
-from tocsin.capture.streams.state import DONE, SEARCH, SIZES, START
+from tocsin.capture.streams.state import DONE, NO_FLOW, SEARCH, SIZES, START
 from tocsin.capture.wire import Bytes, Row, wide
-from tocsin.compilation import subroutine
+from tocsin.compilation import inlined, subroutine
 
 # Segments of one side in which a protocol is looked for.
 MAX_SEGMENTS = 16
@@ -34,14 +34,14 @@ def examine(
     shard: Row, rules: Row, stream: Row, side: int, data: Bytes, span: Span, ahead: int
 ) -> int:
     """Look at a segment, which starts `ahead` bytes after the last one that was read."""
-    half, flow = stream.halves[side], shard.flows[stream.slot]
+    half, has_flow = stream.halves[side], stream.slot != NO_FLOW
     protocol, is_early = rules.protocols[stream.template.protocol], half.segments <= MAX_SEGMENTS
     if half.step == DONE:
         return NOWHERE
     if stream.template.protocol == 0:
-        return _identify(shard, rules, stream, side, data, span)
-    if is_early and ahead == 0 and (protocol.framing != HTTP or half.step == SEARCH):
-        number = match(rules, protocol.followers, flow, data, span)
+        return _identify(shard, rules, stream, side, data, span) if has_flow else NOWHERE
+    if has_flow and is_early and ahead == 0 and (protocol.framing != HTTP or half.step == SEARCH):
+        number = match(rules, protocol.followers, _ports(stream), data, span)
         if number != NO_MATCH:
             _adopt(shard, rules, stream, side, number)
             return IN_SEGMENT
@@ -55,12 +55,17 @@ def examine(
     return NOWHERE
 
 
+@inlined
+def _ports(stream: Row) -> tuple[int, int]:
+    return wide(stream.template.src_port), wide(stream.template.dst_port)
+
+
 @subroutine
 def _identify(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, span: Span) -> int:
     half, flow = stream.halves[side], shard.flows[stream.slot]
     is_opening = half.segments == 1 and not half.after_gap
     candidates = rules.tcp_opening if is_opening else rules.tcp_later
-    number, found = _search(rules, candidates, flow, half, data, span)
+    number, found = _search(rules, candidates, stream, half, data, span)
     if found:
         _adopt(shard, rules, stream, side, number)
     elif half.segments >= (MAX_SEGMENTS if flow.history[side] & SYN else MAX_SEGMENTS_MID_STREAM):
@@ -70,7 +75,7 @@ def _identify(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, span:
 
 @subroutine
 def _search(
-    rules: Row, candidates: Row, flow: Row, half: Row, data: Bytes, span: Span
+    rules: Row, candidates: Row, stream: Row, half: Row, data: Bytes, span: Span
 ) -> tuple[int, int]:
     """A signature, and where it starts. One that opens a side may be cut into several segments."""
     start, end, size = span
@@ -78,11 +83,11 @@ def _search(
     is_unread = half.count == 0 and not half.after_gap
     if is_unread and 0 < earlier < min(MAX_PATTERN, half.opening_length):
         opening = 0, wide(half.opening_length), earlier + size
-        wider = rules.tcp_opening if flow.service == 0 else candidates
-        number = match(rules, wider, flow, read_only(half.opening[:]), opening)
+        wider = rules.tcp_opening if stream.template.protocol == 0 else candidates
+        number = match(rules, wider, _ports(stream), read_only(half.opening[:]), opening)
         if number != NO_MATCH:
             return number, IN_OPENING
-    number = match(rules, candidates, flow, data, span)
+    number = match(rules, candidates, _ports(stream), data, span)
     if number == NO_MATCH:
         return number, NOWHERE
     signature = rules.signatures[number]
@@ -94,13 +99,13 @@ def _search(
 @subroutine
 def _resume(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, span: Span) -> int:
     """Go on with a protocol that is known, if a message of it starts here."""
-    half, flow = stream.halves[side], shard.flows[stream.slot]
+    half = stream.halves[side]
     protocol, found = rules.protocols[stream.template.protocol], IN_SEGMENT
     if protocol.framing == SSH and half.count:
         half.step = SIZES
         return found
     if protocol.framing not in (LINES, SEGMENTS):
-        number, found = _search(rules, protocol.own, flow, half, data, span)
+        number, found = _search(rules, protocol.own, stream, half, data, span)
         sender = rules.signatures[max(number, 0)].sender
         if not found or (sender != EITHER and (sender == CLIENT) != (side == stream.client)):
             return NOWHERE

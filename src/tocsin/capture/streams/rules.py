@@ -58,7 +58,9 @@ NO_MATCH = -1
 
 
 @subroutine
-def match(rules: Row, candidates: Row, flow: Row, data: Bytes, span: tuple[int, int, int]) -> int:
+def match(
+    rules: Row, candidates: Row, ports: tuple[int, int], data: Bytes, span: tuple[int, int, int]
+) -> int:
     """The first candidate that fits. `span` is a start, a captured end, and the size as sent."""
     start, end, size = span
     for word in range(WORDS):
@@ -71,7 +73,7 @@ def match(rules: Row, candidates: Row, flow: Row, data: Bytes, span: tuple[int, 
             for bit in range(64 if ended else 0):
                 if ended >> bit & 1:
                     signature = rules.signatures[64 * word + bit]
-                    has_port = signature.port in (0, wide(flow.port[0]), wide(flow.port[1]))
+                    has_port = signature.port == 0 or wide(signature.port) in ports
                     if has_port and signature.size in (0, size):
                         return 64 * word + bit
     return NO_MATCH

@@ -59,7 +59,8 @@ def read_segment(shard: Row, rules: Row, slot: int, side: int, header: Row, data
         buffers.end_side(pool, rules, stream, side)
         half.step, flow.is_read[side] = DONE, True
     elif half.opening_length == OPENING_BYTES:
-        flow.is_read[side] = half.step == DONE or (rules.names_only and flow.is_named)
+        is_enough = rules.names_only and flow.is_named and other.opening_length == OPENING_BYTES
+        flow.is_read[side] = half.step == DONE or is_enough
     if flow.is_read[0] and flow.is_read[1]:
         lifetime.detach(shard, flow)
 
@@ -149,7 +150,7 @@ def _take(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: 
         half.expected, half.segments = sequence + size, min(half.segments + 1, 1 << 30)
         if earlier < OPENING_BYTES:
             _add_to_opening(shard, stream, side, data, min(start - ahead, end), end)
-    if stream.slot != NO_FLOW and (is_new or (half.step == SEARCH and half.count == 0)):
+    if is_new or (half.step == SEARCH and half.count == 0):
         found = recognition.examine(shard, rules, stream, side, data, (start, end, size), ahead)
         if found == recognition.IN_OPENING:
             _feed(shard, rules, stream, side, read_only(half.opening[:]), 0, earlier, earlier)

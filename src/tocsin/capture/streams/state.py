@@ -40,7 +40,7 @@ _HALF = np.dtype(
         ("goal", "i4"),  # and how many are wanted there.
         ("line", "i4"),  # Where the current line starts in it, or bytes of a field read so far.
         ("count", "i4"),  # Messages begun.
-        ("status", "i2"),  # Of the HTTP response.
+        ("status", "i2"),  # Of the HTTP response, or the type of the TLS record.
         ("then", "i1"),  # The step after KEEP.
         ("after_gap", "?"),
         ("is_open_ended", "?"),  # The HTTP body's size will be known only at its end.

@@ -8,7 +8,7 @@ from tocsin.compilation import subroutine
 
 CLIENT_HELLO, SERVER_HELLO, CERTIFICATE = 1, 2, 11
 SERVER_NAME = 0
-_HANDSHAKE_RECORD, _RECORD_HEADER = 22, 5
+_ALERT_RECORD, _HANDSHAKE_RECORD, _RECORD_HEADER = 21, 22, 5
 _VERSION_AND_RANDOM = 34
 
 
@@ -18,12 +18,16 @@ def read(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, e
     pool, half = shard.streams, stream.halves[side]
     if half.step == START:
         half.step, half.line = RECORD, 0
-    if half.line == 0 and byte(data, at) != _HANDSHAKE_RECORD:
+    if half.line == 0:
+        half.status = byte(data, at)
+    if half.status not in (_HANDSHAKE_RECORD, _ALERT_RECORD):
         _finish(pool, rules, stream, side)
         return end
     while half.line < _RECORD_HEADER and at < end:
         half.left = (half.left << 8 | byte(data, at)) & 0xFFFF  # The last two bytes stay.
         half.line, at = half.line + 1, at + 1
+    if half.status == _ALERT_RECORD and half.line == _RECORD_HEADER:  # It may be only a warning.
+        half.skip, half.left = half.left, 0
     count = min(half.left, end - at)
     if count and not half.buffer:
         if byte(data, at) not in (CLIENT_HELLO, SERVER_HELLO):
@@ -38,7 +42,9 @@ def read(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, e
         if byte(head, 0) == CLIENT_HELLO:
             first, last = server_name_span(head, 0, wide(half.length))
             naming.name_flow(shard, stream, head, first, last)
-        if half.length == BUFFER_BYTES or _is_complete(head, wide(half.length)):
+        needed = _needed(head, wide(half.length))
+        if half.length >= needed:
+            half.length = half.size = needed
             _finish(pool, rules, stream, side)
     if half.line == _RECORD_HEADER and half.left == 0:
         half.line = 0
@@ -53,16 +59,16 @@ def _finish(pool: Row, rules: Row, stream: Row, side: int) -> None:
 
 
 @subroutine
-def _is_complete(head: Bytes, length: int) -> bool:
-    """The client's hello is there; or the server's, and its own certificate if one follows."""
+def _needed(head: Bytes, length: int) -> int:
+    """Bytes of a hello, and after the server's those of its own certificate, if one follows."""
     if length < 4:
-        return False
+        return BUFFER_BYTES
     after = 4 + be24(head, 1)
-    if byte(head, 0) == CLIENT_HELLO:
-        return length >= after
-    if length > after and byte(head, after) != CERTIFICATE:
-        return True
-    return length >= after + 10 and length >= after + 10 + be24(head, after + 7)
+    if byte(head, 0) == CLIENT_HELLO or (length > after and byte(head, after) != CERTIFICATE):
+        return min(after, BUFFER_BYTES)
+    if length < after + 10:
+        return BUFFER_BYTES
+    return min(after + 10 + be24(head, after + 7), BUFFER_BYTES)
 
 
 @subroutine
