@@ -11,7 +11,7 @@ from tests.learning.examples import examples_of, rings
 from tocsin.learning.scorers.base import Beside, Chain, leans_to_attack
 from tocsin.learning.scorers.trees import LEAF
 from tocsin.learning.stages import optimisers
-from tocsin.learning.stages.forests import Forest, adaboost
+from tocsin.learning.stages.forests import AdaBoost, Forest
 from tocsin.learning.stages.incremental import IncrementalSvm
 from tocsin.learning.stages.information import contingency, gain, interval_edges
 from tocsin.learning.stages.linear import Logistic, naive_bayes
@@ -19,7 +19,7 @@ from tocsin.learning.stages.quinlan import c45, id3
 from tocsin.learning.stages.reduction import DistanceSums, KernelPca, Pca, wavelets
 from tocsin.learning.stages.resampling import medoids, smote, without_suspects
 from tocsin.learning.stages.selection import Cfs, InformationGain, SvmElimination
-from tocsin.learning.stages.svm import Svm, multiple_kernel_svm, one_against_rest, usual_gamma
+from tocsin.learning.stages.svm import OneAgainstRest, Svm, multiple_kernel_svm, usual_gamma
 from tocsin.learning.stages.tuning import Tuned
 
 # Quinlan's weather: outlook, temperature, humidity and wind, then whether to play.
@@ -110,7 +110,7 @@ def test_the_elastic_net_sets_weights_to_zero():
 def test_adaboost_votes_as_scikit_learn_does():
     known, later = rings(), rings(seed=1).matrix
     model = AdaBoostClassifier(n_estimators=100, random_state=0).fit(known.matrix, known.classes)
-    assert_array_equal(adaboost(known).apply(later)[:, 0] > 0, model.predict(later))
+    assert_array_equal(AdaBoost()(known).apply(later)[:, 0] > 0, model.predict(later))
 
 
 def test_an_svm_gives_libsvms_margins():
@@ -123,7 +123,7 @@ def test_the_multiclass_svm_names_each_class():
     classes = np.arange(300) % 3
     matrix = np.random.default_rng(0).normal(10 * np.eye(3)[classes])
     assert_array_equal(
-        one_against_rest(examples_of(matrix, classes)).apply(matrix).argmax(1), classes
+        OneAgainstRest()(examples_of(matrix, classes)).apply(matrix).argmax(1), classes
     )
 
 
@@ -215,7 +215,7 @@ def test_each_search_beats_as_many_random_points(name):
 
 def test_a_search_keeps_the_columns_that_matter_and_drops_noise():
     known, later = rings(600, columns=10), rings(2000, columns=10, seed=1)
-    tuned = Tuned(optimisers.genetic, lambda _: (Svm(),), settings=0, trials=120, selects=True)
+    tuned = Tuned("genetic", lambda _: (Svm(),), settings=0, trials=120, selects=True)
     step = tuned(known)
     assert step.steps[0].kept[:2].all()
     assert accuracy(step, later) > accuracy(Svm()(known), later) + 0.03

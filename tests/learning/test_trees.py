@@ -7,7 +7,7 @@ from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 from tocsin.features.encoding import Feature
 from tocsin.learning.examples import Examples
-from tocsin.learning.stages.one_class import isolation_forest
+from tocsin.learning.stages.one_class import IsolationForest as OurIsolationForest
 from tocsin.learning.tree_import import Tree, from_lightgbm, from_sklearn, join
 
 
@@ -71,7 +71,7 @@ def test_scores_equal_a_random_forest(leaves):
 def test_the_isolation_forest_ranks_rows_as_scikit_learn_does():
     matrix = rows(400, 0, gaps=())
     examples = Examples(matrix, (Feature("x"),) * 5, np.zeros(400, int), ("benign",), 0, 1)
-    ours = isolation_forest(examples).apply(matrix)[:, 0]
+    ours = OurIsolationForest()(examples).apply(matrix)[:, 0]
     theirs = IsolationForest(random_state=0).fit(matrix).score_samples(matrix)
     assert np.corrcoef(ours, np.log(-theirs))[0, 1] == pytest.approx(1)
 

@@ -17,6 +17,7 @@ from tocsin.learning.hybrid.invention import anomalies
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.corrected import MAX_MARKS, Blank, Corrected, Marks, margins
 from tocsin.learning.scorers.trees import Trees
+from tocsin.learning.threads import team_size
 from tocsin.learning.training import LEAST_BENIGN_ROWS, MAX_TYPES, Training, trusted_rows
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
@@ -191,7 +192,7 @@ def _boost(
         "max_delta_step": 3,
         "feature_fraction": 0.5,
         "seed": training.seed,
-        "num_threads": training.threads,
+        "num_threads": team_size(training.threads, rows.size),
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,

@@ -14,7 +14,7 @@ from tocsin.learning.calibration import Calibration
 from tocsin.learning.scorers.base import Scorer
 from tocsin.parallel import in_parallel
 from tocsin.records.tally import Tally
-from tocsin.stored import Array, Stored, require
+from tocsin.stored import Array, Doubles, Stored, require
 
 CHUNK_ROWS = 2048  # Keeps each step's intermediate results in the processor's cache.
 HARDENED = " hardened by "  # In a method's name, before its defences.
@@ -32,9 +32,11 @@ class Classifier(Stored, kind="classifier"):
     labelling: Labelling | None = None
     recall: float | None = None  # At the threshold, on the attacks held out of training.
     held_out_attacks: int = 0  # If none could be spared, `recall` is on those that it learned from.
+    losses: Doubles | None = None  # Of a network: training and validation loss, for each epoch.
 
     def __post_init__(self) -> None:
         require(0 < self.max_fpr < 1, "the false-positive rate is out of range")
+        require(self.losses is None or self.losses.shape[1:] == (2,), "the losses are amiss")
         # Steps that do not fit together fail here, not in the middle of a run.
         row = np.zeros((1, len(self.encoding.features)), np.float32)
         score = self.scorer.score(row)

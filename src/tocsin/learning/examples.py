@@ -1,6 +1,6 @@
 """What a method learns from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from tocsin.features.encoding import Feature
 from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.scorers.base import Columns, Step
-from tocsin.stored import Array, Flags, Integers
+from tocsin.stored import Array, Doubles, Flags, Integers
 
 _FEWEST_OF_A_CLASS = 20
+_MAX_GROWTH = 10  # Of the number of rows, when weights repeat them.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Examples:
     # For boosted trees of two classes, as hardening asks.
     rising: frozenset[str] = frozenset()  # Features whose growth must never lower the score.
     softness: float = 0.0  # How far each label is moved towards the other class.
+    # The latest network to be fitted leaves its training and validation loss here, for each epoch.
+    losses: list[tuple[float, float]] = field(default_factory=list, compare=False)
 
     @classmethod
     def of_two_classes(
@@ -43,6 +46,16 @@ class Examples:
     def rows(self, chosen: Array) -> "Examples":
         """Select by mask or position. Classes keep their numbers, so some may be left empty."""
         return replace(self, matrix=self.matrix[chosen], classes=self.classes[chosen])
+
+    def repeated(self, weights: Doubles) -> "Examples":
+        """Rows in proportion to their positive weights, which any method can then learn from.
+
+        The lightest row counts once, unless that would make too many rows.
+        """
+        unit = max(weights.min(), weights.mean() / _MAX_GROWTH)
+        ends = np.floor((weights / unit).cumsum() + np.random.default_rng(self.seed).random())
+        repeats = np.maximum(np.diff(ends, prepend=0), self.part(0))  # No class is lost.
+        return self.rows(np.arange(len(weights)).repeat(repeats.astype(np.int64)))
 
     def at_most(self, per_class: int) -> "Examples":
         """Thin the larger classes at random."""

@@ -12,6 +12,7 @@ from tocsin.learning.methods import method_named
 from tocsin.learning.scorers.base import Direct, Scorer
 from tocsin.learning.scorers.fusion import Fusion
 from tocsin.learning.scorers.linear import ACTIVATIONS
+from tocsin.learning.threads import without_teams
 from tocsin.learning.training import Training
 from tocsin.stored import Array, Doubles
 
@@ -26,7 +27,12 @@ class Namer:
 
     @classmethod
     def fit(
-        cls, classifier: Classifier, table: pl.DataFrame, types: pl.Series, training: Training
+        cls,
+        classifier: Classifier,
+        table: pl.DataFrame,
+        types: pl.Series,
+        training: Training,
+        weights: Doubles | None,
     ) -> "Namer":
         is_attack, scorer = types != BENIGN, classifier.scorer
         names = tuple(types.filter(is_attack).unique().sort())
@@ -38,11 +44,15 @@ class Namer:
         method = method_named(_FOR_ONE_CLASS) if method.one_class else method
         encoding, attacks = classifier.encoding, types.filter(is_attack)
         matrix = encoding.matrix(table.filter(is_attack))
-        sides = ((attacks == name).to_numpy() for name in names)
-        each = (
-            Examples.of_two_classes(matrix, it, encoding.features, training.seed) for it in sides
-        )
-        return cls(names, one_against_rest=tuple(map(method.fit, each)))
+        scorers = []
+        for name in names:
+            is_named = (attacks == name).to_numpy()
+            examples = Examples.of_two_classes(matrix, is_named, encoding.features, training.seed)
+            if weights is not None:
+                examples = examples.repeated(weights[is_attack.to_numpy()])
+            with without_teams():
+                scorers.append(method.fit(examples))
+        return cls(names, one_against_rest=tuple(scorers))
 
     def shares(self, matrix: Array) -> Doubles:
         """For each row, the probability of each of `types`, given that it is an attack."""

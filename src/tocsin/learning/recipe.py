@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from tocsin.errors import require_extra
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Limit
 from tocsin.learning.scorers.base import UNKNOWN, Chain, Direct, Scorer, Step
 
 # Selecting, reducing and classifying all have this shape. Tuning wraps other stages.
@@ -32,7 +33,7 @@ class Recipe:
     stages: tuple[Stage, ...]
     # What the stages are to tell apart. "benign" gives them benign rows alone.
     learns: Literal["benign", "attack", "category", "type"] = "attack"
-    most_rows: int | None = None  # For stages whose cost grows faster than the rows do.
+    max_rows: Limit = None  # For stages whose cost grows faster than the rows do.
     deep: bool = False  # Whether fitting needs PyTorch.
 
     @property
@@ -47,12 +48,12 @@ class Recipe:
         self.require_libraries()
         if self.one_class:
             examples = examples.rows(~examples.is_attack)
-        if self.most_rows and len(examples.classes) > self.most_rows:
+        if self.max_rows and len(examples.classes) > self.max_rows:
             logging.getLogger(__name__).info(
-                f"This method learns from about {self.most_rows:,} rows, "
+                f"This method learns from about {self.max_rows:,} rows, "
                 f"drawn at random from the {len(examples.classes):,}."
             )
-            examples = examples.sample(self.most_rows)
+            examples = examples.sample(self.max_rows)
         if self.one_class:
             return Direct(fit_stages(self.stages, examples), (UNKNOWN,))
         if self.learns == "attack":

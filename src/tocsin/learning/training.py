@@ -23,8 +23,9 @@ from tocsin.learning.hardening.defences import CLEAN_LABELS, hardened
 from tocsin.learning.methods import WITH_LABELS, WITHOUT_LABELS, method_named
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.recipe import Method
+from tocsin.learning.threads import without_teams
 from tocsin.records.tally import Tally
-from tocsin.stored import Flags, Floats, Integers
+from tocsin.stored import Doubles, Flags, Floats, Integers
 
 LEAST_BENIGN_ROWS = 10
 MAX_TYPES = 64  # Rarer attack types are learned together, as `attack`.
@@ -40,13 +41,14 @@ class Training:
     threads: int = os.cpu_count() or 1
     categorise: Callable[[str], str] = category_of  # From an attack's type.
     harden: tuple[str, ...] = ()  # Names of defences.
+    outside: Method | None = None  # An estimator that is not ours. `method` is then only its name.
 
     def __post_init__(self) -> None:
         if not 0 < self.max_fpr < 1:
             raise TocsinError(f"--max-fpr is a rate between 0 and 1, not {self.max_fpr:g}.")
         if not 0 <= self.seed < 2**31:
             raise TocsinError(f"--seed is a number from 0 to {2**31 - 1}, not {self.seed}.")
-        if self.method is not None:
+        if self.method is not None and self.outside is None:
             method_named(self.method)
 
 
@@ -75,14 +77,15 @@ def fit(
     training: Training,
     held_out: Flags | None = None,
     tally: Tally | None = None,
+    weights: Doubles | None = None,
 ) -> Classifier:
     """Train on every column. `types` gives `benign` or an attack's type for each row.
 
     `held_out` marks the rows to calibrate on, such as those of whole hosts. By default they are
-    drawn at random.
+    drawn at random. Rows that are learned from are repeated in proportion to their `weights`.
     """
     name = training.method or (WITHOUT_LABELS if types is None else WITH_LABELS)
-    method = hardened(name, training.harden)
+    method = training.outside or hardened(name, training.harden)
     types = pl.repeat(BENIGN, features.height, eager=True) if types is None else types
     benign = (types == BENIGN).to_numpy()
     _check_rows(benign, name, method)
@@ -97,11 +100,11 @@ def fit(
     fitted, calibrating = fitted & trusted, held_out & benign & trusted
     counts = _counts(types.filter(trusted & benign if method.one_class else trusted))
     classes, categories = _classes(types.filter(fitted), counts, training.categorise)
-    scorer = method.fit(
-        Examples(
-            matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
-        )
+    examples = Examples(
+        matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
     )
+    with without_teams():
+        scorer = method.fit(examples if weights is None else examples.repeated(weights[fitted]))
     calibration = Calibration.fit(in_chunks(scorer.score, matrix[calibrating], training.threads))
     if calibration.least_p_value > training.max_fpr:
         logging.getLogger(__name__).warning(
@@ -112,6 +115,8 @@ def fit(
     if training.harden:
         name += HARDENED + ", ".join(training.harden)
     classifier = Classifier(name, encoding, scorer, calibration, training.max_fpr, counts, {})
+    if examples.losses:
+        classifier = replace(classifier, losses=np.array(examples.losses))
     return with_recall(classifier, features, types, held_out, training.threads)
 
 
@@ -119,7 +124,8 @@ def trusted_rows(matrix: Floats, encoding: Encoding, types: pl.Series, training:
     """False for the rows that are labelled benign and seem to be attacks."""
     classes, names = _classes(types, _counts(types), categorise=str)
     examples = Examples(matrix, encoding.features, classes, names, training.seed, threads=1)
-    return trusted_labels(examples, training.max_fpr, strict=CLEAN_LABELS in training.harden)
+    with without_teams():
+        return trusted_labels(examples, training.max_fpr, strict=CLEAN_LABELS in training.harden)
 
 
 def _counts(types: pl.Series) -> dict[str, int]:

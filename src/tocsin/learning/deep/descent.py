@@ -26,8 +26,13 @@ def adam(rate: float) -> Optimiser:
     return lambda network: torch.optim.Adam(network.parameters(), rate, fused=True)
 
 
-def rmsprop(network: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.RMSprop(network.parameters(), 0.001, alpha=0.9, eps=1e-7)
+def rmsprop(rate: float) -> Optimiser:
+    return lambda network: torch.optim.RMSprop(network.parameters(), rate, alpha=0.9, eps=1e-7)
+
+
+def training_device() -> torch.device:
+    """The first CUDA GPU, if PyTorch sees one. An empty CUDA_VISIBLE_DEVICES hides them all."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @contextmanager
@@ -89,7 +94,7 @@ def _descend(
     epochs: int,
 ) -> None:
     """Leave the network with the weights that had the lowest validation loss."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = training_device()
     rows = torch.tensor(examples.matrix, dtype=torch.float32, device=device)
     classes = torch.tensor(examples.classes, device=device)
     share = min(VALIDATION_SHARE, VALIDATION_ROWS / len(rows))
@@ -98,15 +103,20 @@ def _descend(
     validation = training if fitted.all() else (~fitted).nonzero()[:, 0]
     descent = optimiser(network.to(device))
     best, lowest, stale = deepcopy(network.state_dict()), float("inf"), 0
+    examples.losses.clear()
     for _ in range(epochs):
         network.train()
-        for batch in torch.split(training[torch.randperm(len(training))[:EPOCH_ROWS]], BATCH_ROWS):
+        drawn = training[torch.randperm(len(training))[:EPOCH_ROWS]].to(device)
+        total = torch.zeros((), device=device)  # Read once an epoch, since a read stalls a GPU.
+        for batch in torch.split(drawn, BATCH_ROWS):
             descent.zero_grad()
-            torch.autograd.backward(loss(rows[batch], classes[batch]))
+            torch.autograd.backward(batch_loss := loss(rows[batch], classes[batch]))
             descent.step()
+            total += batch_loss.detach() * len(batch)
         network.eval()
         with torch.no_grad():
             current = loss(rows[validation], classes[validation]).item()
+        examples.losses.append((total.item() / len(drawn), current))
         stale = 0 if current < lowest - LEAST_PROGRESS else stale + 1
         if current < lowest:
             best, lowest = deepcopy(network.state_dict()), current

@@ -9,6 +9,7 @@ from tocsin.errors import TocsinError
 from tocsin.learning.examples import Examples
 from tocsin.learning.hardening.sender import Bounds, Sender, random_efforts
 from tocsin.learning.methods import method_named
+from tocsin.learning.parameters import parse_call
 from tocsin.learning.recipe import Method
 from tocsin.learning.scorers.base import Scorer
 
@@ -32,7 +33,7 @@ def defences_named(names: Iterable[str]) -> tuple[str, ...]:
 def defences_for(method: str) -> tuple[str, ...]:
     if method_named(method).one_class:
         return ()
-    return DEFENCES if method in BOOSTED_METHODS else (ADVERSARIAL, CLEAN_LABELS)
+    return DEFENCES if parse_call(method)[0] in BOOSTED_METHODS else (ADVERSARIAL, CLEAN_LABELS)
 
 
 def hardened(method: str, defences: tuple[str, ...]) -> Method:

@@ -1,6 +1,8 @@
 """Fitting the hybrid, and the baseline that needs no labels. docs/hybrid.md explains both."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from math import ceil
+from operator import call
 
 import numpy as np
 
@@ -9,41 +11,61 @@ from tocsin.learning.calibration import Calibration
 from tocsin.learning.examples import Examples
 from tocsin.learning.hybrid.fences import fences
 from tocsin.learning.hybrid.invention import anomalies, drifted
+from tocsin.learning.parameters import Count, Share
 from tocsin.learning.recipe import fit_stages
 from tocsin.learning.scorers.base import UNKNOWN, Direct, Scorer
 from tocsin.learning.scorers.fusion import Fusion, Surprise
 from tocsin.learning.scorers.linear import Dense
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.stages.boosting import Boosting
-from tocsin.learning.stages.neighbours import Neighbours
+from tocsin.learning.stages.neighbours import Remoteness
 from tocsin.learning.stages.scaling import standardise
+from tocsin.learning.threads import team_size
 from tocsin.learning.tree_import import join
+from tocsin.parallel import in_parallel
 from tocsin.stored import Doubles
 
-# The weight of all made-up rows of a kind, where the benign rows together weigh 1.
-_ANOMALY_WEIGHT = 0.1
-_DRIFTED_WEIGHT = 0.3
+_DRIFT_WEIGHT = 0.3
 _ANOMALIES = (2000, 20_000)  # The fewest and the most.
 _MOST_DRIFTED = 50_000
 _AMPLE_SHARE = 1 / 8  # Of the benign rows. An attack type with as many gets no extra weight.
 _MOST_TYPE_WEIGHT = 30
-_PLAIN_SHARE = 0.2  # Of the score, from trees that see real rows only and so draw finer lines.
-_PLAIN_TREES, _NAMING_ROUNDS = 150, 50
+_PLAIN_ROUNDS = 0.75  # As a share of the others.
+_NAMING_ROUNDS = 50
 _NAMING_ROWS = 3000  # Of each attack type, and of anomalies.
-_LANDMARKS = 2048  # Rows that the baseline measures distances to.
 
 
+@dataclass(frozen=True)
 class Hybrid:
+    boosting: Boosting = field(default_factory=Boosting)
+    # The weight of all made-up rows of a kind, where the benign rows together weigh 1.
+    anomaly_weight: Share = 0.1
+    drift_weight: Share = _DRIFT_WEIGHT
+    plain_share: Share = 0.2  # Of the score, from trees that see real rows only.
+
     summary = "Boosted trees for known attacks, with a one-class side for new ones."
     one_class = False
 
     def fit(self, examples: Examples) -> Scorer:
-        plain = Boosting(_PLAIN_TREES)(examples.as_two_classes(), _type_weights(examples))
-        wary = _scaled(_wary_trees(examples, _ANOMALY_WEIGHT), 1 - _PLAIN_SHARE)
-        return Fusion(wary.plus(_scaled(plain, _PLAIN_SHARE)), *_namer(examples))
+        # Small fits run side by side, each on one thread, so that none waits for another.
+        is_small = team_size(examples.threads, examples.matrix.size) == 1
+        rows = replace(examples, threads=1) if is_small else examples
+        fewer = replace(self.boosting, rounds=ceil(_PLAIN_ROUNDS * self.boosting.rounds))
+        fits = (
+            lambda: _wary_trees(rows, self.boosting, self.anomaly_weight, self.drift_weight),
+            lambda: fewer(rows.as_two_classes(), _type_weights(rows)),
+            lambda: _namer(rows),
+        )
+        wary, plain, namer = in_parallel(call, fits, examples.threads if is_small else 1)
+        trees = _scaled(wary, 1 - self.plain_share).plus(_scaled(plain, self.plain_share))
+        return Fusion(trees, namer, tuple(dict.fromkeys((UNKNOWN, *examples.categories[1:]))))
 
 
+@dataclass(frozen=True)
 class Baseline:
+    boosting: Boosting = field(default_factory=Boosting)
+    landmarks: Count = 2048  # Rows that it measures distances to.
+
     summary = "The hybrid's one-class side, with the distance to usual rows. It needs no labels."
     one_class = True
 
@@ -52,14 +74,16 @@ class Baseline:
         held_out = benign.part(0.2)
         rest = benign.rows(~held_out)
         sides = (
-            _wary_trees(rest, anomaly_weight=1),
-            fit_stages((_scale_by_range, Neighbours(1).remoteness), rest.sample(_LANDMARKS)),
+            _wary_trees(rest, self.boosting, 1, _DRIFT_WEIGHT),
+            fit_stages((_scale_by_range, Remoteness(1)), rest.sample(self.landmarks)),
         )
         scores = (side.apply(benign.matrix[held_out])[:, 0] for side in sides)
         return Direct(Surprise(sides, tuple(map(Calibration.fit, scores))), (UNKNOWN,))
 
 
-def _wary_trees(examples: Examples, anomaly_weight: float) -> Trees:
+def _wary_trees(
+    examples: Examples, boosting: Boosting, anomaly_weight: float, drift_weight: float
+) -> Trees:
     """Trees that learn attacks and anomalies together, and so how to weigh the two."""
     benign = examples.rows(~examples.is_attack)
     rows = len(benign.matrix)
@@ -74,9 +98,9 @@ def _wary_trees(examples: Examples, anomaly_weight: float) -> Trees:
     weights = (
         _type_weights(examples),
         np.full(len(odd), anomaly_weight * rows / len(odd)),
-        np.full(len(near), _DRIFTED_WEIGHT * rows / len(near)),
+        np.full(len(near), drift_weight * rows / len(near)),
     )
-    trees = Boosting()(together, np.concatenate(weights))
+    trees = boosting(together, np.concatenate(weights))
     return trees.plus(join(outer)) if (outer := fences(benign)) else trees
 
 
@@ -92,7 +116,7 @@ def _type_weights(examples: Examples) -> Doubles:
     return np.asarray(weights[examples.classes])
 
 
-def _namer(examples: Examples) -> tuple[Trees, tuple[str, ...]]:
+def _namer(examples: Examples) -> Trees:
     """Trees that tell the known categories from each other, and from what is merely unusual."""
     odd = anomalies(examples.rows(~examples.is_attack), _NAMING_ROWS)
     attacks = examples.rows(examples.is_attack).at_most(_NAMING_ROWS)
@@ -102,7 +126,7 @@ def _namer(examples: Examples) -> tuple[Trees, tuple[str, ...]]:
         classes=np.append(np.zeros(len(odd), np.int64), attacks.classes),
     ).merged((UNKNOWN, *examples.categories[1:]))
     settings = {"objective": "multiclass", "num_class": len(together.categories)}
-    return Boosting(_NAMING_ROUNDS, settings)(together), together.categories
+    return Boosting(_NAMING_ROUNDS, settings)(together)
 
 
 def _scale_by_range(examples: Examples) -> Dense:

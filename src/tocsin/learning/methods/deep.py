@@ -6,12 +6,12 @@ from tocsin.learning.methods.classic import ROWS
 from tocsin.learning.recipe import Method, Recipe, Stage
 from tocsin.learning.stages import networks
 from tocsin.learning.stages.networks import FineTuned, Perceptron, Recurrence
-from tocsin.learning.stages.optimisers import ANT_OPTIONS, ant_colony
+from tocsin.learning.stages.optimisers import ANT_OPTIONS
 from tocsin.learning.stages.scaling import standardise, unit_range
 from tocsin.learning.stages.tuning import Tuned
 from tocsin.stored import Doubles
 
-_network = partial(Recipe, most_rows=ROWS, deep=True)
+_network = partial(Recipe, max_rows=ROWS, deep=True)
 
 
 def _perceptron_at(settings: Doubles) -> tuple[Stage, ...]:
@@ -22,8 +22,7 @@ def _perceptron_at(settings: Doubles) -> tuple[Stage, ...]:
 METHODS: dict[str, Method] = {
     "mlp": _network("A perceptron with layers of 20 and 10.", (standardise, Perceptron((20, 10)))),
     "lstm": _network("An LSTM of 64 units.", (standardise, Recurrence("lstm"))),
-    "rnn": _network("A plain recurrent network of 64 units.", (standardise, Recurrence("rnn"))),
-    "cnn": _network("A convolution along each row.", (standardise, networks.convolutional)),
+    "cnn": _network("A convolution along each row.", (standardise, networks.Convolutional())),
     "deep-belief": _network(
         "Two stacked RBMs, fine-tuned with labels.",
         (standardise, unit_range, FineTuned(networks.boltzmann_machines)),
@@ -36,11 +35,11 @@ METHODS: dict[str, Method] = {
     ),
     "ant-colony-network": _network(
         "A perceptron whose shape and rates an ant colony finds.",
-        (standardise, Tuned(ant_colony, _perceptron_at, settings=4, trials=20)),
+        (standardise, Tuned("ant-colony", _perceptron_at, settings=4, trials=20)),
     ),
     "autoencoder": _network(
         "How badly a narrow network gives a row back.",
-        (standardise, networks.autoencoder),
+        (standardise, networks.Autoencoder()),
         "benign",
     ),
 }

@@ -22,7 +22,7 @@ METHODS: dict[str, Method] = {
     "square-network": Recipe(
         "One layer of 16 squaring units, for private scoring.",
         (standardise, unit_range, Pca(_COMPONENTS), _squares),
-        most_rows=ROWS,
+        max_rows=ROWS,
         deep=True,
     ),
 }

@@ -30,6 +30,10 @@ class Scorer(Stored, ABC):
     def categorise(self, matrix: Array) -> Integers:
         """For rows taken to be attacks, positions in `categories`."""
 
+    def own_verdicts(self, matrix: Array) -> Flags | None:
+        """What the method's own rule flags, without calibration. None if it has no such rule."""
+        return self.score(matrix) > 0 if self.gives_log_odds else None
+
     def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
         """Every row's score, and the categories of the rows that score above the threshold."""
         scores = self.score(matrix)
@@ -103,6 +107,10 @@ class Direct(Scorer, kind="direct"):
 
     def categorise(self, matrix: Array) -> Integers:
         return self._most_voted(self.step.apply(matrix))
+
+    def own_verdicts(self, matrix: Array) -> Flags | None:
+        is_one_class = self.categories == (UNKNOWN,)
+        return None if is_one_class else leans_to_attack(self.step.apply(matrix))
 
     def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
         scores = attack_score(output := self.step.apply(matrix))

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count, Leaves, Positive
 from tocsin.learning.scorers.trees import Trees
+from tocsin.learning.threads import team_size
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.stored import Array, Doubles
 
@@ -20,8 +22,11 @@ class Boosting:
     is treated like the rarest.
     """
 
-    rounds: int = 200
+    rounds: Count = 200
     settings: Mapping[str, Any] = field(default_factory=dict)  # In LightGBM's own names.
+    leaves: Leaves = 31
+    learning_rate: Positive = 0.1
+    min_leaf_rows: Count = 20
 
     def __call__(self, examples: Examples, weights: Doubles | None = None) -> Trees:
         import lightgbm
@@ -29,11 +34,13 @@ class Boosting:
         classes = len(examples.categories)
         settings = {
             **({"objective": "binary"} if classes == 2 else _multiclass(classes)),
-            "min_data_in_leaf": min(20, len(examples.matrix) // 20 + 1),
+            "min_data_in_leaf": min(self.min_leaf_rows, len(examples.matrix) // 20 + 1),
+            "num_leaves": self.leaves,
+            "learning_rate": self.learning_rate,
             "lambda_l2": 1.0,
             "feature_fraction": 0.5,
             "seed": examples.seed,
-            "num_threads": examples.threads,
+            "num_threads": team_size(examples.threads, examples.matrix.size),
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,

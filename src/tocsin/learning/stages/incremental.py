@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count, Switch
 from tocsin.learning.scorers.distances import Kernel, squared_distances
 from tocsin.learning.stages.svm import Svm, as_kernel, usual_gamma
 from tocsin.stored import Array, Flags
@@ -19,8 +20,8 @@ class IncrementalSvm:
     The reserve is each class's outer ring, whose rows are the likeliest to become support vectors.
     """
 
-    half_partition: bool  # Whether to keep only the half of the ring that faces the other class.
-    batch_rows: int = 2000
+    half_partition: Switch  # Keeps only the half of the ring that faces the other class.
+    batch_rows: Count = 2000
 
     def __call__(self, examples: Examples) -> Kernel:
         matrix, signs = examples.matrix, np.where(examples.is_attack, 1, -1)

@@ -6,6 +6,7 @@ from warnings import catch_warnings
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Positive, Share
 from tocsin.learning.scorers.base import Beside, Chain, Step
 from tocsin.learning.scorers.linear import Layer
 from tocsin.learning.stages.scaling import standardise
@@ -18,7 +19,9 @@ _LEAST_VARIANCE = 0.01  # Of a scaled column, so that one constant within a clas
 class Logistic:
     """Log-odds for two classes, and softmax probabilities for more. Needs scaled input."""
 
-    l1_ratio: float = 0.0  # Above 0, an elastic net.
+    l1_ratio: Share = 0.0  # Above 0, an elastic net.
+    cost: Positive = 1.0  # The inverse of the penalty's weight: C.
+    is_multiclass = True
 
     def __call__(self, examples: Examples) -> Layer:
         from sklearn.exceptions import ConvergenceWarning
@@ -26,7 +29,11 @@ class Logistic:
 
         solver, passes = ("saga", 50) if self.l1_ratio else ("lbfgs", 300)
         model = LogisticRegression(
-            l1_ratio=self.l1_ratio, solver=solver, max_iter=passes, random_state=examples.seed
+            C=self.cost,
+            l1_ratio=self.l1_ratio,
+            solver=solver,
+            max_iter=passes,
+            random_state=examples.seed,
         )
         # The number of passes is part of the recipe, so using them all is no fault.
         with catch_warnings(action="ignore", category=ConvergenceWarning):

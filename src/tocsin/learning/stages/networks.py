@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count, Positive, Share, Widths, choice
 from tocsin.learning.scorers.base import Step
 from tocsin.learning.scorers.linear import Layer
 from tocsin.learning.scorers.networks import Reconstruction
@@ -13,10 +15,11 @@ from tocsin.learning.scorers.networks import Reconstruction
 class Perceptron:
     """Hidden ReLU layers. Gives log-odds for two classes, else softmax probabilities."""
 
-    hidden: tuple[int, ...]
-    rate: float = 0.001
-    dropout: float = 0.0
-    epochs: int = 100
+    hidden: Widths
+    learning_rate: Positive = 0.001
+    dropout: Share = 0.0
+    epochs: Count = 100
+    is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
         from tocsin.learning.deep import descent, modules
@@ -24,23 +27,28 @@ class Perceptron:
         with descent.repeatable(examples.seed):
             widths = (examples.matrix.shape[1], *self.hidden)
             body = modules.Layers(widths, "relu", self.dropout)
-            return descent.classifier(body, examples, descent.adam(self.rate), self.epochs)
+            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
 
 
 @dataclass(frozen=True)
 class Recurrence:
     """An LSTM or a plain RNN. The matrix holds single rows, or sequences as `Recurrent` takes."""
 
-    cell: str
-    units: int = 64
-    dropout: float = 0.5
+    cell: Annotated[str, choice("lstm", "rnn")]
+    units: Count = 64
+    dropout: Share = 0.5
+    learning_rate: Positive = 0.001
+    epochs: Count = 100
+    is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
         from tocsin.learning.deep import descent, modules
 
         with descent.repeatable(examples.seed):
             body = modules.Cell(self.cell, examples.matrix.shape[-1], self.units, self.dropout)
-            return descent.classifier(body, examples, descent.rmsprop)
+            return descent.classifier(
+                body, examples, descent.rmsprop(self.learning_rate), self.epochs
+            )
 
 
 @dataclass(frozen=True)
@@ -48,30 +56,49 @@ class FineTuned:
     """Layers that are first learned without labels, then trained under a supervised head."""
 
     pretrain: Callable[[Examples], list[Layer]]
+    learning_rate: Positive = 0.003
+    epochs: Count = 100
+    is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
         from tocsin.learning.deep import descent, modules
 
         with descent.repeatable(examples.seed):
             body = modules.Layers.starting_from(self.pretrain(examples))
-            return descent.classifier(body, examples, descent.adam(0.003))
+            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
 
 
-def convolutional(examples: Examples) -> Step:
-    from tocsin.learning.deep import descent, modules
+@dataclass(frozen=True)
+class Convolutional:
+    filters: Count = 16
+    units: Count = 32
+    learning_rate: Positive = 0.001
+    epochs: Count = 100
+    is_multiclass = True
 
-    with descent.repeatable(examples.seed):
-        body = modules.Filters(examples.matrix.shape[1], filters=16, window=3, units=32)
-        return descent.classifier(body, examples, descent.adam(0.001))
+    def __call__(self, examples: Examples) -> Step:
+        from tocsin.learning.deep import descent, modules
+
+        with descent.repeatable(examples.seed):
+            body = modules.Filters(examples.matrix.shape[1], self.filters, 3, self.units)
+            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
 
 
-def autoencoder(examples: Examples) -> Step:
-    from tocsin.learning.deep import descent, modules
+@dataclass(frozen=True)
+class Autoencoder:
+    units: Count = 32
+    code_units: Count = 8  # At most half of the columns.
+    epochs: Count = 30
 
-    with descent.repeatable(examples.seed):
-        width = examples.matrix.shape[1]
-        body = modules.Layers((width, 32, min(8, -(-width // 2)), 32), "tanh")
-        return Reconstruction(descent.autoencoder(body, examples))
+    def __call__(self, examples: Examples) -> Step:
+        from tocsin.learning.deep import descent, modules
+
+        with descent.repeatable(examples.seed):
+            width = examples.matrix.shape[1]
+            body = modules.Layers(
+                (width, self.units, min(self.code_units, -(-width // 2)), self.units), "tanh"
+            )
+            return Reconstruction(descent.autoencoder(body, examples, epochs=self.epochs))
 
 
 def sparse_encoder(examples: Examples) -> list[Layer]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count
 from tocsin.learning.scorers.base import Chain
 from tocsin.learning.scorers.distances import Distances, Kernel, squared_distances
 from tocsin.learning.scorers.linear import Layer
@@ -16,7 +17,7 @@ _LANDMARKS = 1000  # Rows that kernel PCA is fitted on.
 
 @dataclass(frozen=True)
 class Pca:
-    components: int
+    components: Count
 
     def __call__(self, examples: Examples) -> Layer:
         mean = examples.matrix.mean(axis=0)
@@ -27,7 +28,7 @@ class Pca:
 
 @dataclass(frozen=True)
 class KernelPca:
-    components: int
+    components: Count
 
     def __call__(self, examples: Examples) -> Kernel:
         landmarks = examples.sample(_LANDMARKS).matrix
@@ -59,7 +60,7 @@ def wavelets(examples: Examples) -> Layer:
 class DistanceSums:
     """For each centre of k-means, the sum of a row's distances to all the others."""
 
-    clusters: int
+    clusters: Count
 
     def __call__(self, examples: Examples) -> Chain:
         from sklearn.cluster import KMeans

@@ -9,7 +9,7 @@ from tocsin.learning.examples import Examples
 from tocsin.learning.recipe import Stage, fit_stages
 from tocsin.learning.scorers.base import Step
 from tocsin.learning.scorers.distances import squared_distances
-from tocsin.learning.stages.one_class import isolation_forest
+from tocsin.learning.stages.one_class import IsolationForest
 from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Array, Integers
 
@@ -64,7 +64,7 @@ def medoids(examples: Examples) -> Examples:
 
 def without_suspects(examples: Examples) -> Examples:
     """Label rows without help, and drop those that look like attacks. Needs scaled input."""
-    oddity = isolation_forest(examples).apply(examples.matrix)[:, 0]
+    oddity = IsolationForest()(examples).apply(examples.matrix)[:, 0]
     return examples.rows(oddity <= np.quantile(oddity, 1 - _SUSPECT))
 
 

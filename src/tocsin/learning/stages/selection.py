@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count, Limit
 from tocsin.learning.scorers.base import Columns
 from tocsin.learning.stages.information import (
     contingency,
@@ -23,25 +24,25 @@ Subset = tuple[int, ...]
 
 @dataclass(frozen=True)
 class InformationGain:
-    count: int
+    columns: Count
 
     def __call__(self, examples: Examples) -> Columns:
         gains = np.array([gain(contingency(c, examples.classes)) for c in discretised(examples)])
-        return _kept(np.argsort(-gains, kind="stable")[: self.count].tolist(), examples)
+        return _kept(np.argsort(-gains, kind="stable")[: self.columns].tolist(), examples)
 
 
 @dataclass(frozen=True)
 class SvmElimination:
     """Drops the column that a linear SVM weighs least, refits, and so on. For two classes."""
 
-    count: int
+    columns: Count
 
     def __call__(self, examples: Examples) -> Columns:
         from sklearn.svm import LinearSVC
 
         dense = standardise(examples)
         matrix, kept = dense.apply(examples.matrix), np.ones(len(examples.features), bool)
-        while kept.sum() > self.count:
+        while kept.sum() > self.columns:
             active = kept[dense.sources]
             weights = LinearSVC(C=0.1, dual=False).fit(matrix[:, active], examples.classes).coef_[0]
             importance = np.bincount(dense.sources[active], weights**2, len(kept))
@@ -53,14 +54,14 @@ class SvmElimination:
 class Cfs:
     """Hall's correlation-based selection: columns that tell of the class, and not of each other."""
 
-    count: int | None = None  # Given one, it adds the best column that many times.
+    columns: Limit = None  # Given one, it adds the best column that many times.
 
     def __call__(self, examples: Examples) -> Columns:
         subsets = _Subsets(examples)
-        if self.count is None:
+        if self.columns is None:
             return _kept(subsets.with_local_predictors(subsets.best_first()), examples)
         chosen: Subset = ()
-        for _ in range(min(self.count, len(subsets.useful))):
+        for _ in range(min(self.columns, len(subsets.useful))):
             chosen = max(subsets.extensions(chosen), key=subsets.merit)
         return _kept(chosen, examples)
 

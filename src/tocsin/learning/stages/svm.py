@@ -1,11 +1,12 @@
 """Support vector machines with radial kernels, solved by LIBSVM. All need scaled input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Fraction, Positive
 from tocsin.learning.scorers.base import Chain, Step
 from tocsin.learning.scorers.distances import Kernel, gaussian, squared_distances
 from tocsin.learning.scorers.linear import Layer
@@ -26,8 +27,8 @@ def usual_gamma(matrix: Array) -> float:
 class Svm:
     """Gives the margin, for two classes."""
 
-    cost: float = 100.0
-    sharpness: float = 1.0  # Gamma, as a multiple of the usual one.
+    cost: Positive = 100.0
+    sharpness: Positive = 1.0  # Gamma, as a multiple of the usual one.
 
     def __call__(self, examples: Examples) -> Kernel:
         gamma = self.sharpness * usual_gamma(examples.matrix)
@@ -44,25 +45,35 @@ def as_kernel(model: Any, sign: float = 1) -> Kernel:
     return Kernel(model.support_vectors_, np.array([model.gamma]), np.ones(1), weights, bias)
 
 
-def one_against_rest(examples: Examples) -> Step:
+@dataclass(frozen=True)
+class OneAgainstRest:
     """An SVM for each class. The softmax of their margins gives the votes."""
-    count, gamma = len(examples.categories), usual_gamma(examples.matrix)
-    weights, bias = np.zeros((len(examples.matrix), count)), np.zeros(count)
-    for number in range(count):
-        model = Svm().solved(examples.matrix, examples.classes == number, gamma)
-        weights[model.support_, number], bias[number] = model.dual_coef_[0], model.intercept_[0]
-    support = weights.any(axis=1)
-    margins = Kernel(
-        examples.matrix[support], np.array([gamma]), np.ones(1), weights[support], bias
-    )
-    return Chain((margins, Layer(_STEEPNESS * np.eye(count), np.zeros(count), "softmax")))
+
+    svm: Svm = field(default_factory=Svm)
+
+    def __call__(self, examples: Examples) -> Step:
+        count, gamma = len(examples.categories), self.svm.sharpness * usual_gamma(examples.matrix)
+        weights, bias = np.zeros((len(examples.matrix), count)), np.zeros(count)
+        for number in range(count):
+            model = self.svm.solved(examples.matrix, examples.classes == number, gamma)
+            weights[model.support_, number], bias[number] = model.dual_coef_[0], model.intercept_[0]
+        support = weights.any(axis=1)
+        margins = Kernel(
+            examples.matrix[support], np.array([gamma]), np.ones(1), weights[support], bias
+        )
+        return Chain((margins, Layer(_STEEPNESS * np.eye(count), np.zeros(count), "softmax")))
 
 
-def one_class_svm(examples: Examples) -> Kernel:
-    from sklearn.svm import OneClassSVM
+@dataclass(frozen=True)
+class OneClassSvm:
+    nu: Fraction = 0.05
+    sharpness: Positive = 0.25
 
-    model = OneClassSVM(nu=0.05, gamma=usual_gamma(examples.matrix) / 4)
-    return as_kernel(model.fit(examples.matrix), sign=-1)
+    def __call__(self, examples: Examples) -> Kernel:
+        from sklearn.svm import OneClassSVM
+
+        model = OneClassSVM(nu=self.nu, gamma=self.sharpness * usual_gamma(examples.matrix))
+        return as_kernel(model.fit(examples.matrix), sign=-1)
 
 
 def multiple_kernel_svm(examples: Examples) -> Kernel:

@@ -2,15 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from tocsin.learning.examples import Examples
+from tocsin.learning.parameters import Count, choice
 from tocsin.learning.recipe import Stage, fit_stages
 from tocsin.learning.scorers.base import Columns, Step, leans_to_attack
-from tocsin.learning.stages.optimisers import Optimiser, minimise
+from tocsin.learning.stages import optimisers
 from tocsin.stored import Doubles
 
+_SEARCHES: dict[str, optimisers.Optimiser] = {
+    "genetic": optimisers.genetic,
+    "particle-swarm": optimisers.particle_swarm,
+    "gravitational": optimisers.gravitational,
+    "bee-colony": optimisers.bee_colony,
+    "ant-colony": optimisers.ant_colony,
+}
 _SEARCH_ROWS = 8000
 _FITTED_SHARE = 0.3  # Fitting costs far more than validating does.
 _DROPPED_BELOW = 0.25  # A column's gene.
@@ -20,10 +29,10 @@ _DROPPED_BELOW = 0.25  # A column's gene.
 class Tuned:
     """Finds the point with fewest validation errors on a sample, then fits it on all rows."""
 
-    optimiser: Optimiser
+    search: Annotated[str, choice(*_SEARCHES)]
     stages: Callable[[Doubles], tuple[Stage, ...]]  # From settings, each between 0 and 1.
     settings: int
-    trials: int
+    trials: Count
     selects: bool = False  # Whether the search also chooses the columns.
 
     def __call__(self, examples: Examples) -> Step:
@@ -36,7 +45,9 @@ class Tuned:
             return float(np.mean(leans_to_attack(output) != later.is_attack))
 
         dimensions = self.settings + self.selects * len(examples.features)
-        best = minimise(error, self.optimiser, dimensions, self.trials, examples.seed)
+        best = optimisers.minimise(
+            error, _SEARCHES[self.search], dimensions, self.trials, examples.seed
+        )
         return fit_stages(self._recipe(best), examples)
 
     def _recipe(self, point: Doubles) -> tuple[Stage, ...]:
