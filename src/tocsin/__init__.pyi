@@ -19,5 +19,6 @@ from .api.rules import make_rules as make_rules
 from .api.spark import detect_spark as detect_spark
 from .api.watching import watch as watch
 from .errors import TocsinError as TocsinError
+from .lab.compare import compare as compare
 
 __version__: str

@@ -8,8 +8,10 @@ from tests.learning.tables import connections
 from tocsin.adaptation import mistakes
 from tocsin.adaptation.chronology import in_time_order
 from tocsin.adaptation.doubt import VennAbers
+from tocsin.adaptation.drift import compare
 from tocsin.api import adapting
 from tocsin.errors import TocsinError
+from tocsin.learning.scorers.reference import Reference
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +97,9 @@ def test_times_whose_microseconds_lack_their_zeros_are_put_in_order():
     starts = [15941682289, 159416822810, 1594168228100000, 15941682290]
     table = pl.DataFrame({"time_end": [1, 2, 3, 4], "time_start": starts[::-1]})
     assert in_time_order(table)["time_start"].to_list() == starts
+
+
+def test_jaccard_and_cosine_compare_the_histograms():
+    before = pl.DataFrame({"service": ["a", "b"] * 500})
+    drift = compare(Reference.of(before, None), pl.DataFrame({"service": ["a", "c"] * 500}))
+    assert (drift.similarity, drift.jaccard, drift.cosine) == pytest.approx((1 / 2, 1 / 3, 1 / 2))

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import tocsin
 from tests.learning.tables import connections
 from tocsin.cli.main import app
-from tocsin.lab import compare, datasets, reproduce
+from tocsin.lab import datasets, experiment, reproduce
 from tocsin.lab.published import CLAIMS, Claim
 from tocsin.learning.methods import all_methods
 from tocsin.outputs import charts
@@ -41,6 +41,10 @@ def test_every_method_is_listed():
     assert listed >= set(all_methods())
 
 
+def test_a_methods_hyperparameters_are_listed():
+    assert re.search(r"depth +5 ", lab("methods", "small-tree").stdout)
+
+
 def test_compare_gives_what_train_and_evaluate_give(table):
     connections(1, normal=300, satan=30, novel=30).write_csv("test.csv")
     result = compared("--test", "test.csv", "--seeds", 2)["cart"]
@@ -48,11 +52,11 @@ def test_compare_gives_what_train_and_evaluate_give(table):
         expected = tocsin.evaluate(tocsin.train(table, method="cart", seed=seed), "test.csv")
         assert {name: run[name] for name in expected} == expected
         assert min(run["train_seconds"], run["rows_per_second"], run["model_bytes"]) > 0
-    assert result["mean"]["mcc"] == np.mean([run["mcc"] for run in result["runs"]])
+    assert result["mean"]["mcc"] == pytest.approx(np.mean([run["mcc"] for run in result["runs"]]))
 
 
 def test_an_interrupted_comparison_resumes_and_other_data_starts_anew(table, monkeypatch):
-    fit, fitted = compare.fit_table, []
+    fit, fitted = experiment.fit_table, []
 
     def fit_twice_at_most(*arguments):
         fitted.append(arguments[2].seed)
@@ -60,7 +64,7 @@ def test_an_interrupted_comparison_resumes_and_other_data_starts_anew(table, mon
             raise InterruptedError
         return fit(*arguments)
 
-    monkeypatch.setattr(compare, "fit_table", fit_twice_at_most)
+    monkeypatch.setattr(experiment, "fit_table", fit_twice_at_most)
     with pytest.raises(InterruptedError):
         compared()
     assert len(compared()["cart"]["runs"]) == 3
@@ -75,12 +79,19 @@ def test_the_report_is_one_file_in_which_labels_stay_text(table):
     connections().with_columns(pl.col("label").replace("satan", HOSTILE)).write_csv(table)
     compared("--method", "logistic", "--seeds", 2, "--max-fpr", 0.05, "--report", "report.html")
     page = (table.parent / "report.html").read_text()
-    for part in ("±", "Costs", "Learning curves", "Recall by type", "Confusion of logistic"):
+    for part in (
+        "Paired tests",
+        "SHA-256",
+        "Costs",
+        "Learning curves",
+        "Recall by type",
+        "Confusion of logistic",
+    ):
         assert part in page
     assert "&lt;script&gt;" in page and "<script" not in page and "\x1b" not in page
     images = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(images) == 2 and all(image.startswith("data:") for image in images)
-    assert b"Precision and recall" in b64decode(images[1].split(",")[1])
+    assert len(images) == 3 and all(image.startswith("data:") for image in images)
+    assert b">Precision<" in b64decode(images[2].split(",")[1])
 
 
 @pytest.mark.parametrize(
@@ -170,6 +181,21 @@ def test_reproduce_sets_ours_beside_the_published_and_the_official(tmp_path, mon
 def test_a_claim_is_judged_by_our_worst_figure(recall, fpr, outcome):
     claim = Claim("data", "method", {"recall": 0.9, "fpr": 0.02})
     assert claim.outcome({"recall": recall, "fpr": fpr}) == outcome
+
+
+def test_ten_times_the_false_alarms_is_no_match():
+    claim = Claim("data", "method", {"fpr": 0.0003})
+    assert [claim.outcome({"fpr": it}) for it in (0.0005, 0.003)] == ["matched", "missed"]
+
+
+@pytest.mark.parametrize(("lstm", "outcome"), [(0.0038, "not reproduced"), (0.0004, "reproduced")])
+def test_beating_both_figures_does_not_reproduce_a_thesis(lstm, outcome):
+    claims = [
+        claim._asdict()
+        | {"ours": {"random split": {"fpr": lstm if claim.method == "lstm" else 0.0038}}}
+        for claim in CLAIMS
+    ]
+    assert [thesis["outcome"] for thesis in reproduce._theses(claims)] == [outcome]
 
 
 def test_every_claim_names_a_method():

@@ -4,7 +4,6 @@ import pytest
 
 from tests.learning.tables import connections
 from tocsin.features.encoding import Feature
-from tocsin.lab import hybrid_study
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.examples import Examples
 from tocsin.learning.hybrid.fences import fences
@@ -76,20 +75,3 @@ def test_a_score_above_benign_ones_that_all_tie_is_surprising():
     for tied in np.linspace(0.001, 0.1, 50):
         surprise = Calibration.fit(np.full(70, tied)).surprise(np.array([tied + 1]))
         assert surprise == pytest.approx(np.log(71) + 1)
-
-
-def test_the_study_holds_out_each_type_whole_and_each_benign_row_once():
-    table = connections(normal=40, neptune=30, satan=20, novel=10).with_row_index()
-    rows = hybrid_study.Rows(table.drop("label"), table["label"].replace("normal", "benign"))
-    unseen, benign = [], []
-    for known, later in hybrid_study.folds(rows):
-        assert set(known.features["index"]).isdisjoint(later.features["index"])
-        unseen += set(later.types) - set(known.types)
-        benign += later.where(~later.is_attack).features["index"].to_list()
-    assert unseen == ["neptune", "satan", "novel"]
-    assert benign == rows.where(~rows.is_attack).features["index"].to_list()
-
-
-def test_the_best_threshold_makes_the_fewest_errors():
-    is_attack = np.array([False, True, False, False, True, True])
-    assert hybrid_study.best_threshold(np.array([1.0, 2, 3, 3, 5, 6]), is_attack) == 4

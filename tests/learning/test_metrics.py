@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from tocsin.learning.calibration import Calibration
-from tocsin.learning.metrics import rates, roc_auc
+from tocsin.learning.metrics import rates
 
 
 def test_rates_equal_scikit_learns():
@@ -17,7 +17,6 @@ def test_rates_equal_scikit_learns():
     assert result["mcc"] == pytest.approx(reference.matthews_corrcoef(truth, flagged))
     assert result["tnr"] == pytest.approx(reference.recall_score(~truth, ~flagged))
     assert result["fpr"] + result["tnr"] == result["fnr"] + result["recall"] == pytest.approx(1)
-    assert roc_auc(truth, scores) == pytest.approx(reference.roc_auc_score(truth, scores))
 
 
 def test_always_answering_attack_is_shown_up():
@@ -28,7 +27,6 @@ def test_always_answering_attack_is_shown_up():
 def test_a_rate_without_rows_is_none():
     nothing = np.zeros(5, bool)
     assert rates(nothing, nothing)["recall"] is None
-    assert roc_auc(nothing, np.arange(5)) is None
 
 
 def test_p_values_count_ties_against_the_row():

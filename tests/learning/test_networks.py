@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import tocsin
 from tests.learning.examples import examples_of, rings
+from tests.learning.tables import connections
 from tocsin.learning.stages import networks
 
 torch = pytest.importorskip("torch")
@@ -55,3 +57,29 @@ def test_training_leaves_pytorchs_own_state_alone():
     networks.Perceptron((4,), epochs=1)(rings())
     assert torch.equal(torch.get_rng_state(), before[0])
     assert torch.get_num_threads() == before[1]
+
+
+def test_a_network_keeps_its_losses_for_each_epoch(tmp_path):
+    tocsin.train(connections(), method="mlp(epochs=4)").save(tmp_path / "model")
+    losses = tocsin.load(tmp_path / "model").classifier.losses
+    assert losses.shape == (4, 2)
+    assert (np.diff(losses, axis=0) < 0).all()
+    found = tocsin.compare(connections(), "mlp(epochs=4)", seeds=1)
+    assert len(found.to_dict()["mlp(epochs=4)"]["runs"][0]["losses"]["validation"]) == 4
+    found.write_figure(tmp_path / "loss.svg", "loss")
+    assert b">validation<" in (tmp_path / "loss.svg").read_bytes()
+
+
+@pytest.mark.parametrize(("has_gpu", "device"), [(True, "cuda"), (False, "cpu")])
+def test_a_gpu_is_chosen_where_there_is_one(has_gpu, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    assert descent.training_device().type == device
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+@pytest.mark.parametrize("method", ["mlp", "lstm", "cnn", "sparse-autoencoder", "autoencoder"])
+def test_networks_train_on_the_gpu(method):
+    torch.cuda.reset_peak_memory_stats()
+    model = tocsin.train(connections(), method=method)
+    assert torch.cuda.max_memory_allocated() > 0
+    assert model.classifier.recall > 0.9

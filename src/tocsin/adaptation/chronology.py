@@ -11,17 +11,22 @@ from tocsin.features.leaks import leak
 _SECONDS_DIGITS = 10
 
 
-def in_time_order(table: pl.DataFrame) -> pl.DataFrame:
+def time_column(table: pl.DataFrame) -> str | None:
+    """A start is preferred to an end."""
     names = [it.name for it in table.iter_columns() if is_encodable(it) and leak(it) == "a time"]
     names.sort(key=lambda name: not {"end", "last", "stop"}.isdisjoint(words(name)))
-    if names and (times := _sortable(table[names[0]])) is not None:
+    return names[0] if names else None
+
+
+def in_time_order(table: pl.DataFrame) -> pl.DataFrame:
+    if (name := time_column(table)) and (times := sortable(table[name])) is not None:
         order = times.to_frame("time").with_row_index().sort("time", maintain_order=True)
         return table[order["index"]]
     logging.getLogger(__name__).info("No column gives a time that sorts, so rows keep their order.")
     return table
 
 
-def _sortable(times: pl.Series) -> pl.Series | None:
+def sortable(times: pl.Series) -> pl.Series | None:
     if times.dtype == pl.String:
         try:
             return times.str.to_datetime(time_zone="UTC")

@@ -39,6 +39,14 @@ class Move(NamedTuple):
     now: float
 
 
+class _Likeness(NamedTuple):
+    """Of two histograms."""
+
+    overlap: float
+    jaccard: float
+    cosine: float
+
+
 @dataclass(frozen=True)
 class Drift:
     """A window of rows beside its reference."""
@@ -49,6 +57,8 @@ class Drift:
     credibility: float  # The mean p-value of the class that a row is most like.
     confidence: float | None  # One less that of the other class. None with one class only.
     similarity: float  # The mean overlap of the features' histograms, from 0 to 1.
+    jaccard: float  # Their mean weighted Jaccard similarity.
+    cosine: float  # Their mean cosine similarity.
     moves: tuple[Move, ...]  # The greatest first.
 
     @property
@@ -66,11 +76,11 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
     strange = (credibility[:, None] <= _LEVELS).mean(axis=0)
     features = enumerate(reference.encoding.features)
     overlaps = [_overlap(it, reference.rows[:, at], now[:, at]) for at, it in features]
-    similarity = float(np.mean([overlap for overlap, _ in overlaps]))
+    similarity, jaccard, cosine = np.mean([it for it, _ in overlaps], axis=0).tolist()
     # The fewer rows there are, the further chance alone can push the share.
     chance = 2 * np.sqrt(_LEVELS * (2 / len(reference.rows) + 1 / len(now)))
     worst = (excess := strange / (_MOST_STRANGE + chance)).argmax()
-    moves = (move for overlap, move in sorted(overlaps)[:_MOST_MOVED] if overlap < 1 - _MOVED)
+    moves = (move for it, move in sorted(overlaps)[:_MOST_MOVED] if it.overlap < 1 - _MOVED)
     return Drift(
         severity=max(float(excess[worst]), (1 - similarity) / (1 - _LEAST_SIMILARITY)),
         level=float(_LEVELS[worst]),
@@ -78,6 +88,8 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
         credibility=float(credibility.mean()),
         confidence=float(1 - p_values.min(axis=0).mean()) if len(p_values) > 1 else None,
         similarity=similarity,
+        jaccard=jaccard,
+        cosine=cosine,
         moves=tuple(moves),
     )
 
@@ -116,7 +128,7 @@ def _p_values(reference: Reference, now: Array) -> Doubles:
     return np.array([known.p_values(distances(now, rows[::2])) for rows, known in both])
 
 
-def _overlap(feature: Feature, before: Array, now: Array) -> tuple[float, Move]:
+def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, Move]:
     together = np.sort(np.append(before, now))  # NaN comes last, and so has the last bin.
     known = together[~np.isnan(together)]
     steps = 1 if feature.levels is not None else len(known) // _BINS + 1
@@ -128,7 +140,8 @@ def _overlap(feature: Feature, before: Array, now: Array) -> tuple[float, Move]:
     grown = np.where(are > 0, are - was, -1).argmax()
     values = _in_words(feature, now[bins[1] == grown])
     move = Move(feature.name, values, float(was[grown]), float(are[grown]))
-    return float(np.minimum(was, are).sum()), move
+    shared, cosine = np.minimum(was, are).sum(), was @ are / np.sqrt((was @ was) * (are @ are))
+    return _Likeness(shared, shared / np.maximum(was, are).sum(), float(cosine)), move
 
 
 def _in_words(feature: Feature, values: Array) -> str:

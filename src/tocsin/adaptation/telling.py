@@ -34,7 +34,10 @@ def of_drift(
 
 def of_conformity(drift: Drift) -> str:
     confidence = "" if drift.confidence is None else f" and confidence {drift.confidence:.2f}"
-    return f"Mean credibility is {drift.credibility:.2f}{confidence}, on a scale from 0 to 1."
+    return (
+        f"Mean credibility is {drift.credibility:.2f}{confidence}, on a scale from 0 to 1. "
+        f"Jaccard similarity is {drift.jaccard:.2f}, and cosine similarity {drift.cosine:.2f}."
+    )
 
 
 def of_labels(margins: Doubles, is_attack: Flags, unjudged: Doubles) -> Iterator[str]:

@@ -109,6 +109,7 @@ def evaluate(
     **options: Any,
 ) -> metrics.Evaluation:
     """Compare a model's verdicts with the labels of `data`. `report` is an HTML file to write."""
+    files = [] if isinstance(model, Model) else [model]
     model = model if isinstance(model, Model) else load(model)
     with reading_by(reading, options) as reading:
         scored = model.scored(Data.open(data, reading, label), home, label)
@@ -118,8 +119,10 @@ def evaluate(
         )
     if report is not None:
         from tocsin.outputs.evaluation_report import write_evaluation_report
+        from tocsin.outputs.provenance import Provenance
 
-        write_evaluation_report(Path(report), model.classifier, scored.verdicts, types)
+        made = Provenance.of([*files, data], model.seeds, reading.tally)
+        write_evaluation_report(Path(report), model.classifier, scored.verdicts, types, made)
     return metrics.evaluation(model.classifier, scored.verdicts, types)
 
 

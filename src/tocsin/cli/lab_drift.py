@@ -1,6 +1,5 @@
 """`tocsin lab drift`."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from tocsin.cli.models import Benign, Label
 from tocsin.cli.options import Format, Inputs, Layout, Threads
-from tocsin.cli.studies import Report, Work, claimed_page, journal_in
+from tocsin.cli.studies import Report, Work, claimed_page, journal_in, show
 from tocsin.cli.terminal import reading_inputs
 
 app = typer.Typer()
@@ -63,7 +62,8 @@ def drift(
         from tocsin.lab.streams import study
         from tocsin.lab.streams.replay import Terms
         from tocsin.lab.streams.stream import Stream
-        from tocsin.outputs.sheets import as_text, write_page
+        from tocsin.outputs.provenance import Provenance
+        from tocsin.outputs.sheets import write_page
 
         terms, rivals = Terms(budget, delay, warm_up), study.chosen_rivals(learner or ())
         founder = load(start).classifier if start else None
@@ -71,6 +71,8 @@ def drift(
         stream = Stream.in_time_order(table, labelling)
         stream = stream if order is Order.TIME else stream.arranged(order, seed)
         result = study.Study(stream, terms, seed, journal, founder).run(rivals, shuffles)
-        print(json.dumps(result) if layout is Layout.JSON else as_text(study.tables(result)))
+        made = Provenance.of([*inputs, *filter(None, [start])], [seed], reading.tally)
+        show(layout, result, study.tables(result), made)
         if page:
-            write_page(page, "Learning under drift", [*study.tables(result), study.decay(result)])
+            shown, chart = study.tables(result), study.decay(result)
+            write_page(page, "Learning under drift", [*shown, chart, made.table()])

@@ -51,6 +51,7 @@ def robustness(
         from tocsin.lab.robustness.study import Robustness, Threat, chosen_defences
         from tocsin.learning.hardening.sender import Bounds
         from tocsin.learning.training import Training
+        from tocsin.outputs.provenance import Provenance
         from tocsin.sources.plain.tables import read_table
 
         training = Training(method, seed=seed, threads=reading.threads)
@@ -59,6 +60,10 @@ def robustness(
         table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table=True)
         parts = (table, read_table(test, reading)) if test else split(table, seed)
         results = Robustness(parts, labelling, training, threat, reading.tally).run(defences)
-        print(json.dumps(results) if layout is Layout.JSON else as_text(tables(results, threat)))
+        made = Provenance.of([*inputs, *(test or ())], [seed], reading.tally)
+        shown = [*tables(results, threat), made.table()]
+        # The keys are the defences, so each carries the provenance.
+        data = {name: it | {"provenance": made.to_dict()} for name, it in results.items()}
+        print(json.dumps(data) if layout is Layout.JSON else as_text(shown))
         if page:
-            write_page(page, f"Robustness of {method}", tables(results, threat))
+            write_page(page, f"Robustness of {method}", shown)

@@ -1,17 +1,21 @@
 """What the lab's commands share: a report to write, and trials to resume."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tocsin.cli.options import Layout
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace, whole_file
 
 if TYPE_CHECKING:
     from tocsin.lab.journal import Journal
+    from tocsin.outputs.provenance import Provenance
+    from tocsin.outputs.sheets import Table
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="A web page to write.")]
 Work = Annotated[
@@ -35,8 +39,21 @@ def claimed_page(report: Path | None, inputs: list[str]) -> Iterator[Path | None
 
 @contextmanager
 def journal_in(folder: Path | None) -> Iterator["Journal"]:
+    import platformdirs
+
     from tocsin.lab.journal import Journal
 
-    yield (journal := Journal(folder))
+    yield (journal := Journal(folder or platformdirs.user_cache_path("tocsin") / "lab"))
     if journal.reused:
         say(f"Trials reused from {journal.folder}: {journal.reused:,}.")
+
+
+def show(
+    layout: Layout, result: Mapping[str, Any], tables: "Iterable[Table]", made: "Provenance"
+) -> None:
+    from tocsin.outputs.sheets import as_text
+
+    if layout is Layout.JSON:
+        print(json.dumps({**result, "provenance": made.to_dict()}))
+    else:
+        print(as_text([*tables, made.table()]))

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from tocsin.errors import TocsinError
+from tocsin.features.spellings import cicflowmeter_key
 
 
 def key(name: str) -> str:
@@ -24,6 +25,8 @@ def find(table: pl.DataFrame, name: str) -> str | None:
         return name
     wanted = key(name)
     matches = [column for column in table.columns if key(column) == wanted]
+    if not matches and (spelt := cicflowmeter_key(words(name))):
+        matches = [it for it in table.columns if cicflowmeter_key(words(it)) == spelt]
     if len(matches) > 1:
         raise TocsinError(f'"{name}" could be any of the columns {listed(matches)}.')
     return matches[0] if matches else None

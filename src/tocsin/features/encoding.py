@@ -45,7 +45,8 @@ class Encoding(Stored, kind="encoding"):
         if absent := [f.name for f, name in zip(self.features, found, strict=True) if name is None]:
             raise TocsinError(
                 f"The table lacks {len(absent)} of the model's {len(found)} features: "
-                f"{columns.listed(absent)}. Add them, or train a model on tables like this one."
+                f"{columns.listed(absent)}. Add them, or train a model on tables like this one. "
+                "`tocsin lab compare --test` uses the columns that two tables share."
             )
         matrix = np.empty((table.height, len(found)), np.float32, order="F")
         for index, (feature, name) in enumerate(zip(self.features, found, strict=True)):

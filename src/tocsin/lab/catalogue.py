@@ -1,6 +1,7 @@
-"""The list of methods."""
+"""The list of methods, and of each one's hyperparameters."""
 
-from tocsin.learning.methods import all_methods
+from tocsin.lab.outside import installed
+from tocsin.learning.methods import PRESETS, all_methods, hyperparameters, method_named
 from tocsin.learning.recipe import Recipe
 from tocsin.outputs.sheets import Table
 
@@ -11,6 +12,17 @@ def methods_table() -> Table:
         recipe = method if isinstance(method, Recipe) else Recipe(method.summary, ())
         needs = ["labels"] * (not method.one_class) + ["torch"] * recipe.deep
         max_rows = f"{recipe.max_rows:,}" if recipe.max_rows else "all"
-        rows.append([name, method.summary, ", ".join(needs), max_rows])
-    note = 'Torch is the "deep" extra. A method learns from a random sample if it has a row limit.'
+        rows.append([name, PRESETS.get(name, method.summary), ", ".join(needs), max_rows])
+    rows += [[name, f"{it.value}, to compare.", "", "all"] for name, it in installed().items()]
+    note = (
+        'Torch is the "deep" extra. A method learns from a random sample if it has a row limit. '
+        "`tocsin lab methods NAME` lists a method's hyperparameters."
+    )
     return Table("Methods", ["Name", "What it is", "Needs", "Rows"], rows, note, words=3)
+
+
+def hyperparameters_table(name: str) -> Table:
+    found = hyperparameters(method_named(name))
+    rows = [[key, repr(it.value), it.allowed.words] for key, it in found.items()]
+    note = 'Set them as in --method "svm(cost=10, max_rows=None)".'
+    return Table(f"Hyperparameters of {name}", ["Name", "Value", "Allowed"], rows, note, words=3)

@@ -4,11 +4,11 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import polars as pl
 
 import tocsin
@@ -18,21 +18,27 @@ Result = dict[str, Any]
 
 
 class Journal:
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or platformdirs.user_cache_path("tocsin") / "lab"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.reused = 0
+    """Without a folder, nothing is kept."""
 
-    def result(self, task: str, inputs: object, run: Callable[[], Result]) -> Result:
+    def __init__(self, folder: Path | None) -> None:
+        self.folder, self.reused = folder, 0
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def result(
+        self, task: str, inputs: object, run: Callable[[], Result], keep: bool = True
+    ) -> Result:
         """What `run` gave for this task, these inputs and this code, running it only if need be."""
         key = hashlib.sha256(repr((task, inputs, _code())).encode()).hexdigest()
-        path = self.folder / f"{key[:32]}.json"
-        try:
-            result: Result = json.loads(path.read_bytes())
-            self.reused += 1
-        except (FileNotFoundError, ValueError):
-            logging.getLogger(__name__).info(task)
-            result = run()
+        path = self.folder / f"{key[:32]}.json" if self.folder and keep else None
+        if path:
+            with suppress(FileNotFoundError, ValueError):
+                kept: Result = json.loads(path.read_bytes())
+                self.reused += 1
+                return kept
+        logging.getLogger(__name__).info(task)
+        result = run()
+        if path:
             with whole_file(path) as draft:
                 draft.write_text(json.dumps(result), encoding="utf-8")
         return result
@@ -48,7 +54,7 @@ def fingerprint(table: pl.DataFrame) -> str:
 def _code() -> str:
     """Whoever edits a method must not be shown its old results."""
     digest, package = hashlib.sha256(tocsin.__version__.encode()), Path(tocsin.__file__).parent
-    for folder in ("features", "learning"):
+    for folder in ("features", "learning", "lab"):
         for source in sorted((package / folder).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()

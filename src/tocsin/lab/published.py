@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-TOLERANCE = 0.01
+# To match, a figure is at most one point worse, and its errors are at most twice as many.
+TOLERANCE, MAX_ERROR_RATIO = 0.01, 2
 _LOWER_IS_BETTER = ("fpr", "fnr")
 # The official test sets that have the same columns as each training set.
 OFFICIAL_TESTS = {
@@ -21,14 +22,29 @@ class Claim(NamedTuple):
 
     def outcome(self, ours: dict[str, float | None]) -> str:
         """By the figure in which ours do worst."""
-        leads = []
+        errors = []  # Ours, and the published.
         for name, published in self.figures.items():
             if (value := ours[name]) is None:
                 return "missed"
-            leads.append(published - value if name in _LOWER_IS_BETTER else value - published)
-        return "beaten" if min(leads) >= 0 else "matched" if min(leads) >= -TOLERANCE else "missed"
+            pair = value, published
+            errors.append(pair if name in _LOWER_IS_BETTER else (1 - value, 1 - published))
+        if all(our <= their for our, their in errors):
+            return "beaten"
+        is_near = all(
+            our <= min(their + TOLERANCE, MAX_ERROR_RATIO * their) for our, their in errors
+        )
+        return "matched" if is_near else "missed"
 
 
+class Thesis(NamedTuple):
+    """A source's claim that one of its methods has far fewer false positives than another."""
+
+    data: str
+    better: str
+    worse: str
+
+
+THESES = (Thesis("KDDTrain+", "lstm", "svm"),)
 CLAIMS = (
     Claim("Kaggle", "pca-logistic", {"accuracy": 0.95773}),
     Claim("Kaggle", "pca-cart", {"accuracy": 0.99147}),

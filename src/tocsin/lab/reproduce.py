@@ -15,11 +15,18 @@ from tocsin.features.attack_types import category_of
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.lab import datasets
 from tocsin.lab.journal import Journal, Result, fingerprint
-from tocsin.lab.published import CFS_FEATURES, CLAIMS, OFFICIAL_TESTS, Claim
-from tocsin.learning.classifier import Classifier, in_chunks
+from tocsin.lab.published import (
+    CFS_FEATURES,
+    CLAIMS,
+    MAX_ERROR_RATIO,
+    OFFICIAL_TESTS,
+    THESES,
+    Claim,
+)
+from tocsin.learning.classifier import Classifier, own_verdicts
 from tocsin.learning.methods import require_libraries
 from tocsin.learning.metrics import rates, true_types
-from tocsin.learning.scorers.base import Chain, Columns, Direct, Step, leans_to_attack
+from tocsin.learning.scorers.base import Chain, Columns, Direct, Step
 from tocsin.learning.scorers.neighbours import NeighbourVotes
 from tocsin.learning.training import Training, fit_table
 from tocsin.outputs.sheets import Table
@@ -53,6 +60,7 @@ class Reproduction:
         claims = [claim for claim in CLAIMS if claim.data in self.tables]
         require_libraries(claim.method for claim in claims)
         result: Result = {"claims": [self._claim(claim) for claim in claims]}
+        result["theses"] = list(_theses(result["claims"]))
         if "KDDTrain+" in self.tables:
             inputs = self.fingerprints["KDDTrain+"], self.seed
             result["cfs"] = self.journal.result("Selecting by CFS", inputs, self._selection)
@@ -88,9 +96,10 @@ class Reproduction:
 
     def _own_rates(self, classifier: Classifier, table: pl.DataFrame) -> Result:
         """Papers use a method's own decision rule, not a calibrated threshold."""
-        types, chain = true_types(classifier, table, None, Tally()), Chain(_steps(classifier))
+        types = true_types(classifier, table, None, Tally())
         matrix = classifier.encoding.matrix(table.filter(types.is_not_null()))
-        flagged = in_chunks(lambda rows: leans_to_attack(chain.apply(rows)), matrix, self.threads)
+        flagged = own_verdicts(classifier, matrix, self.threads)
+        assert flagged is not None
         return rates((types.drop_nulls() != BENIGN).to_numpy(), flagged)
 
     def _selection(self) -> Result:
@@ -122,11 +131,38 @@ def tables(result: Result) -> Iterator[Table]:
     for data in OFFICIAL_TESTS:
         if claims := [claim for claim in result["claims"] if claim["data"] == data]:
             yield _claims_table(data, claims)
+    if result["theses"]:
+        yield _theses_table(result["theses"])
     if "cfs" in result:
         rows = [[name, str(len(kept))] for name, kept in result["cfs"].items()]
         note = f"Published: {CFS_FEATURES}."
         yield Table("Columns of KDDTrain+ that CFS keeps", ["Telling apart", "Ours"], rows, note)
         yield _search_table(result["search"])
+
+
+def _theses(claims: list[Result]) -> Iterator[Result]:
+    found = {(claim["data"], claim["method"]): claim for claim in claims}
+    for thesis in THESES:
+        pair = [found.get((thesis.data, method)) for method in (thesis.better, thesis.worse)]
+        if pair[0] and pair[1]:
+            published = [pair[0]["figures"]["fpr"], pair[1]["figures"]["fpr"]]
+            ours = [pair[0]["ours"][RANDOM_SPLIT]["fpr"], pair[1]["ours"][RANDOM_SPLIT]["fpr"]]
+            holds = ours[0] < MAX_ERROR_RATIO * published[0] / published[1] * ours[1]
+            outcome = "reproduced" if holds else "not reproduced"
+            yield thesis._asdict() | {"published": published, "ours": ours, "outcome": outcome}
+
+
+def _theses_table(theses: list[Result]) -> Table:
+    rows = [
+        [
+            f"{it['better']} has a fraction of the false positives of {it['worse']}",
+            it["outcome"],
+            *("{:.4f} against {:.4f}".format(*it[side]) for side in ("published", "ours")),
+        ]
+        for it in theses
+    ]
+    note = "Beating both of a source's figures does not bear out its comparison of them."
+    return Table("The sources' theses", ["Thesis", "Outcome", "Published", "Ours"], rows, note, 2)
 
 
 def _search_table(search: Result) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from tocsin.learning.calibration import Calibration
 from tocsin.learning.scorers.base import Scorer
 from tocsin.parallel import in_parallel
 from tocsin.records.tally import Tally
-from tocsin.stored import Array, Doubles, Stored, require
+from tocsin.stored import Array, Doubles, Flags, Stored, require
 
 CHUNK_ROWS = 2048  # Keeps each step's intermediate results in the processor's cache.
 HARDENED = " hardened by "  # In a method's name, before its defences.
@@ -84,6 +85,12 @@ class Classifier(Stored, kind="classifier"):
         category = np.zeros(len(rows))
         category[scores > self.threshold] = 1 + categories
         return np.column_stack([scores, self.calibration.p_values(scores), category])
+
+
+def own_verdicts(classifier: Classifier, matrix: Array, threads: int) -> Flags | None:
+    """What the method's own rule flags, without calibration. None if it has no such rule."""
+    decide: Callable[[Array], Any] = classifier.scorer.own_verdicts
+    return None if decide(matrix[:1]) is None else in_chunks(decide, matrix, threads)
 
 
 def in_chunks(function: Callable[[Array], Array], matrix: Array, threads: int) -> Array:

@@ -1,9 +1,9 @@
 """How well verdicts match labels. A rate that has no rows to rest on is None."""
 
-import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tocsin.errors import TocsinError
@@ -11,8 +11,10 @@ from tocsin.features import columns
 from tocsin.features.attack_types import category_of
 from tocsin.features.labels import ATTACK, BENIGN, check_benign
 from tocsin.learning.classifier import Classifier
+from tocsin.learning.outcomes import Outcomes, rates_of
+from tocsin.learning.scorers.base import UNKNOWN
 from tocsin.records.tally import Tally
-from tocsin.stored import Array, Flags
+from tocsin.stored import Flags
 
 Evaluation = dict[str, Any]
 
@@ -44,52 +46,46 @@ def true_types(
 def evaluation(classifier: Classifier, scored: pl.DataFrame, types: pl.Series) -> Evaluation:
     """Compare `Classifier.score`'s rows with their true types. Unlabelled rows are left out."""
     rows = scored.with_columns(type=types, flagged=pl.col("verdict") == ATTACK).drop_nulls("type")
-    is_attack = (rows["type"] != BENIGN).to_numpy()
-    per_class = _per_class(rows, classifier.trained_on)
-    unseen = [entry for entry in per_class.values() if entry["unseen"]]
-    unseen_rows = sum(entry["rows"] for entry in unseen)
+    outcomes, per_class = (
+        outcomes_of(classifier, scored, types),
+        _per_class(rows, classifier.trained_on),
+    )
     return {
         "method": classifier.method,
         "rows": rows.height,
         "unlabelled_rows": types.null_count(),
-        **rates(is_attack, rows["flagged"].to_numpy()),
+        **{name: it for name, it in outcomes.figures().items() if not name.startswith("own_")},
+        **rates(outcomes.is_attack, outcomes.flagged),
         "promised_fpr": classifier.promised_fpr,
-        "roc_auc": roc_auc(is_attack, rows["score"].to_numpy()),
-        "unseen_rows": unseen_rows,
-        "unseen_recall": _ratio(sum(entry["flagged"] for entry in unseen), unseen_rows),
+        "unseen_rows": int(outcomes.is_unseen.sum()),
         "per_class": per_class,
         "category_confusion": _category_confusion(rows, per_class),
     }
 
 
+def outcomes_of(classifier: Classifier, scored: pl.DataFrame, types: pl.Series) -> Outcomes:
+    scored, types = scored.filter(types.is_not_null()), types.drop_nulls()
+    found, categories = types.unique().to_list(), None
+    true = {name: category_of(name) for name in found}
+    if {*classifier.scorer.categories} - {ATTACK, UNKNOWN} and ATTACK not in found:
+        both = pl.concat([types.replace_strict(true), scored["category"]])
+        codes = both.cast(pl.Enum(both.unique().sort())).to_physical()
+        categories = codes.cast(pl.Int64).to_numpy().reshape(2, -1)
+    unseen = [name for name in found if _is_unseen(name, classifier.trained_on)]
+    return Outcomes(
+        is_attack=(types != BENIGN).to_numpy(),
+        is_unseen=types.is_in(unseen).to_numpy(),
+        scores=scored["score"].to_numpy(),
+        flagged=(scored["verdict"] == ATTACK).to_numpy(),
+        own_flagged=None,
+        categories=categories,
+        units=np.arange(len(types)),
+    )
+
+
 def rates(is_attack: Flags, flagged: Flags) -> Evaluation:
-    tp, fp = int((flagged & is_attack).sum()), int((flagged & ~is_attack).sum())
-    fn, tn = int((~flagged & is_attack).sum()), int((~flagged & ~is_attack).sum())
-    return {
-        "accuracy": _ratio(tp + tn, len(flagged)),
-        # What always giving the commoner answer would score.
-        "majority_accuracy": _ratio(max(tp + fn, tn + fp), len(flagged)),
-        "precision": _ratio(tp, tp + fp),
-        "recall": _ratio(tp, tp + fn),
-        "fpr": _ratio(fp, fp + tn),
-        "fnr": _ratio(fn, tp + fn),
-        "tnr": _ratio(tn, fp + tn),
-        "f1": _ratio(2 * tp, 2 * tp + fp + fn),
-        "mcc": _ratio(tp * tn - fp * fn, math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
-        "confusion": {"tp": tp, "fp": fp, "fn": fn, "tn": tn},
-    }
-
-
-def roc_auc(is_attack: Flags, scores: Array) -> float | None:
-    """The chance that an attack outscores a benign row. A tie counts half."""
-    attacks = int(is_attack.sum())
-    ranks = pl.Series(scores).rank("average").to_numpy()
-    wins = float(ranks[is_attack].sum()) - attacks * (attacks + 1) / 2
-    return _ratio(wins, attacks * (len(scores) - attacks))
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+    tn, fp, fn, tp = np.bincount(2 * is_attack + flagged, minlength=4).tolist()
+    return {**rates_of(tp, fp, fn, tn), "confusion": {"tp": tp, "fp": fp, "fn": fn, "tn": tn}}
 
 
 def _per_class(rows: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Evaluation]:

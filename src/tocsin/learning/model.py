@@ -109,6 +109,12 @@ class Model(Stored, kind="model"):
         archive.write(self, Path(path))
 
     @property
+    def seeds(self) -> list[int]:
+        """That of its training, if it is known."""
+        seed = self.provenance.get("seed", "")
+        return [int(seed)] if seed.isdecimal() else []
+
+    @property
     def judges_traffic(self) -> bool:
         return self.baseline is not None or self.flows is not None
 
@@ -140,8 +146,8 @@ class Model(Stored, kind="model"):
         classifier, reading, first_row = self.classifier, source.reading, 1
         is_empty = source.frame is not None and source.frame.is_empty()
         for part in [source.table()] if is_empty else source.table_parts():
-            found = (columns.find(part, it.name) for it in classifier.encoding.features)
-            if source.is_traffic and not all(found):
+            found = [columns.find(part, it.name) for it in classifier.encoding.features]
+            if source.is_traffic and 2 * found.count(None) > len(found):
                 raise self.unfit_for_traffic()
             yield part, classifier.score(part, reading.threads, reading.tally, first_row)
             first_row += part.height

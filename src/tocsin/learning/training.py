@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,6 +52,10 @@ class Training:
         if self.method is not None and self.outside is None:
             method_named(self.method)
 
+    @property
+    def chosen(self) -> Method:
+        return self.outside or hardened(self.method or WITH_LABELS, self.harden)
+
 
 def fit_table(
     table: pl.DataFrame,
@@ -63,7 +68,7 @@ def fit_table(
     types = None
     if labelling:
         table, types = labelling.labelled(table, tally)
-        _check_classes(types, labelling, training)
+        check_classes(types, labelling, needs_attacks=training.method is None)
     left_out = unfit_columns(table.drop(columns.named(table, name) for name in keep), types)
     if len(left_out) == table.width and (table.height or labelling):
         raise TocsinError("No column is left to learn from. --keep COLUMN forces one in.")
@@ -85,7 +90,7 @@ def fit(
     drawn at random. Rows that are learned from are repeated in proportion to their `weights`.
     """
     name = training.method or (WITHOUT_LABELS if types is None else WITH_LABELS)
-    method = training.outside or hardened(name, training.harden)
+    method = replace(training, method=name).chosen
     types = pl.repeat(BENIGN, features.height, eager=True) if types is None else types
     benign = (types == BENIGN).to_numpy()
     _check_rows(benign, name, method)
@@ -103,9 +108,10 @@ def fit(
     examples = Examples(
         matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
     )
-    with without_teams():
+    with nullcontext() if training.outside else without_teams():
         scorer = method.fit(examples if weights is None else examples.repeated(weights[fitted]))
-    calibration = Calibration.fit(in_chunks(scorer.score, matrix[calibrating], training.threads))
+    threads = 1 if training.outside else training.threads  # Outside code may not be thread-safe.
+    calibration = Calibration.fit(in_chunks(scorer.score, matrix[calibrating], threads))
     if calibration.least_p_value > training.max_fpr:
         logging.getLogger(__name__).warning(
             f"Warning: {benign.sum():,} benign rows can promise a false-positive rate of "
@@ -117,7 +123,7 @@ def fit(
     classifier = Classifier(name, encoding, scorer, calibration, training.max_fpr, counts, {})
     if examples.losses:
         classifier = replace(classifier, losses=np.array(examples.losses))
-    return with_recall(classifier, features, types, held_out, training.threads)
+    return with_recall(classifier, features, types, held_out, threads)
 
 
 def trusted_rows(matrix: Floats, encoding: Encoding, types: pl.Series, training: Training) -> Flags:
@@ -157,7 +163,7 @@ def _check_rows(benign: Flags, name: str, method: Method) -> None:
         )
 
 
-def _check_classes(types: pl.Series, labelling: Labelling, training: Training) -> None:
+def check_classes(types: pl.Series, labelling: Labelling, needs_attacks: bool = False) -> None:
     found = list(_counts(types))
     if not found:
         raise TocsinError(f'No row has a label in "{labelling.column}". Drop it, or use --label.')
@@ -166,7 +172,7 @@ def _check_classes(types: pl.Series, labelling: Labelling, training: Training) -
             f'No label in "{labelling.column}" means benign: it has {columns.listed(found)}. '
             "Add benign rows, or name their label with --benign."
         )
-    if found == [BENIGN] and training.method is None:
+    if found == [BENIGN] and needs_attacks:
         raise TocsinError(
             f'"{labelling.column}" has one class only: every row is benign. Add attacks, '
             f"or learn what is usual with --method {WITHOUT_LABELS}."

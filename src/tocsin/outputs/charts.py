@@ -22,6 +22,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "font.size": 9,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "svg.fonttype": "none",
     "svg.hashsalt": "tocsin",  # The same chart gives the same bytes.
     "text.parse_math": False,  # A label may hold dollar signs.
@@ -37,11 +38,18 @@ def figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def svg(drawn: Figure) -> bytes:
+    return rendered(drawn, "svg")
+
+
+def rendered(drawn: Figure, kind: str, description: str | None = None) -> bytes:
+    """As `svg` or `pdf`, without a date, so that the same figure gives the same bytes."""
     for axis in (axis for plot in drawn.axes for axis in (plot.xaxis, plot.yaxis)):
         if isinstance(axis.get_major_formatter(), LogFormatter):  # It writes math, which is off.
             axis.set_major_formatter("{x:,g}")
         axis.set_minor_formatter(NullFormatter())
-    drawn.savefig(file := BytesIO(), format="svg", metadata={"Date": None})
+    date, about = ("Date", "Description") if kind == "svg" else ("CreationDate", "Subject")
+    metadata = {date: None} | ({about: description} if description else {})
+    drawn.savefig(file := BytesIO(), format=kind, metadata=metadata)
     return file.getvalue()
 
 

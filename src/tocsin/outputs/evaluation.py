@@ -93,8 +93,11 @@ def evaluation_lines(result: Evaluation) -> Iterator[str]:
         ("Recall, unseen types", "unseen_recall", f"{result['unseen_rows']:,} rows"),
         ("Precision", "precision", f"{counts['fp']:,} false alarms"),
         ("F1", "f1", ""),
+        ("Macro-F1", "macro_f1", "of benign rows and attacks"),
         ("MCC", "mcc", ""),
         ("ROC AUC", "roc_auc", ""),
+        ("PR-AUC", "pr_auc", ""),
+        ("Recall at 1% FPR", "recall_at_fpr_0.01", "with the threshold set on these rows"),
     ):
         value = "-" if result[field] is None else f"{result[field]:.4f}"
         yield f"{name:<22}{value:>7}   {remark}".rstrip()

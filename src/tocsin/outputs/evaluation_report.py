@@ -2,89 +2,109 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tocsin.features.labels import BENIGN
 from tocsin.learning.classifier import Classifier
-from tocsin.learning.metrics import Evaluation, evaluation
-from tocsin.outputs.sheets import Cell, Chart, Table, write_page
+from tocsin.learning.intervals import Bootstrap, Estimate
+from tocsin.learning.metrics import Evaluation, evaluation, outcomes_of
+from tocsin.outputs.evaluation_plots import curve_plots, loss_plots
+from tocsin.outputs.provenance import Provenance
+from tocsin.outputs.sheets import Cell, Plot, Table, write_page
 from tocsin.stored import Array, Flags
-
-# For each method its evaluations with curves, one for each seed.
-Results = Mapping[str, Sequence[Evaluation]]
 
 FIGURES = {
     "accuracy": "Accuracy",
-    "fpr": "False positives",
+    "fpr": "FPR",
     "recall": "Recall",
-    "unseen_recall": "Recall, unseen",
+    "unseen_recall": "Unseen recall",
+    "own_accuracy": "Own accuracy",
+    "own_fpr": "Own FPR",
+    "own_recall": "Own recall",
+    "precision": "Precision",
     "f1": "F1",
+    "macro_f1": "Macro-F1",
+    "category_macro_f1": "Category macro-F1",
     "mcc": "MCC",
     "roc_auc": "ROC AUC",
+    "pr_auc": "PR-AUC",
+    "recall_at_fpr_0.001": "Recall at 0.1%",
+    "recall_at_fpr_0.01": "Recall at 1%",
+    "unseen_recall_at_fpr_0.001": "Unseen at 0.1%",
+    "unseen_recall_at_fpr_0.01": "Unseen at 1%",
+}
+_GROUPS = {
+    "At the calibrated threshold": ("accuracy", "fpr", "recall", "unseen_recall"),
+    "By the method's own rule": ("own_accuracy", "own_fpr", "own_recall"),
+    "F1 and MCC, at the calibrated threshold": ("f1", "macro_f1", "category_macro_f1", "mcc"),
+    "Over every threshold": ("roc_auc", "pr_auc"),
+    "At fixed false-positive rates": tuple(name for name in FIGURES if "_at_" in name),
 }
 _CURVE_POINTS = 150
-_MOST_TYPES, _MOST_CATEGORIES = 64, 12
+_MAX_TYPES, _MAX_CATEGORIES = 64, 12
+
+
+class Measured(NamedTuple):
+    """One method on one test."""
+
+    runs: Sequence[Evaluation]  # With curves. One for each seed and fold.
+    estimates: Mapping[str, Estimate]
+
+    def cell(self, figure: str) -> str:
+        found = self.estimates.get(figure)
+        return f"{found.mean:.4f} [{found.low:.4f}, {found.high:.4f}]" if found else "-"
+
+
+Results = Mapping[str, Measured]
 
 
 def write_evaluation_report(
-    path: Path, classifier: Classifier, scored: pl.DataFrame, types: pl.Series
+    path: Path, classifier: Classifier, scored: pl.DataFrame, types: pl.Series, made: Provenance
 ) -> None:
-    results = {classifier.method: [with_curves(classifier, scored, types)]}
-    parts = (figures_table(results), *details(results))
-    write_page(path, f"Evaluation of {classifier.method}", parts)
+    name, run = classifier.method, with_curves(classifier, scored, types)
+    bootstrap = Bootstrap({name: [[outcomes_of(classifier, scored, types)]]})
+    results = {name: Measured([run], bootstrap.estimates(name))}
+    note = f"On {run['rows']:,} labelled rows, with 95% intervals."
+    parts = (*figure_tables(results, note), *details(results), made.table())
+    write_page(path, f"Evaluation of {name}", parts)
 
 
 def with_curves(classifier: Classifier, scored: pl.DataFrame, types: pl.Series) -> Evaluation:
     is_attack = (types.drop_nulls() != BENIGN).to_numpy()
     scores = scored["score"].filter(types.is_not_null()).to_numpy()
-    return {**evaluation(classifier, scored, types), "curves": _curves(is_attack, scores)}
+    losses = None if classifier.losses is None else classifier.losses.T.tolist()
+    return {
+        **evaluation(classifier, scored, types),
+        "curves": _curves(is_attack, scores),
+        "losses": losses and dict(zip(("training", "validation"), losses, strict=True)),
+    }
 
 
-def figures_table(results: Results, note: str = "") -> Table:
-    first = next(iter(results.values()))[0]
-    shown = [
-        name for name in FIGURES if any(runs[0][name] is not None for runs in results.values())
-    ]
-    rows = [
-        [method, *(_with_interval([run[name] for run in runs]) for name in shown)]
-        for method, runs in results.items()
-    ]
-    context = (
-        f"One answer for all rows gets an accuracy of {first['majority_accuracy']:.4f}. "
-        f"The promised false-positive rate is {first['promised_fpr']:.4f}. {note}"
+def figure_tables(results: Results, note: str = "") -> Iterator[Table]:
+    first = next(iter(results.values()))
+    note += (
+        f" One answer for all rows gets an accuracy of "
+        f"{first.estimates['majority_accuracy'].mean:.4f}. "
+        f"The promised false-positive rate (FPR) is {first.runs[0]['promised_fpr']:.4f}."
     )
-    header = ["Method", *map(FIGURES.__getitem__, shown)]
-    return Table(f"On {first['rows']:,} labelled rows", header, rows, context.strip())
+    for heading, figures in _GROUPS.items():
+        if shown := [it for it in figures if any(it in its.estimates for its in results.values())]:
+            rows = [[method, *map(its.cell, shown)] for method, its in results.items()]
+            yield Table(heading, ["Method", *map(FIGURES.__getitem__, shown)], rows, note.strip())
+            note = ""
 
 
-def details(results: Results) -> Iterator[Table | Chart]:
-    """Those of each method's first seed."""
-    firsts = {method: runs[0] for method, runs in results.items()}
-    if all(run["curves"] for run in firsts.values()):
-        yield _curves_chart(firsts)
+def details(results: Results) -> Iterator[Table | Plot]:
+    """Those of each method's first run."""
+    firsts = {method: measured.runs[0] for method, measured in results.items()}
+    yield from curve_plots(firsts)
+    yield from loss_plots(firsts)
     yield _recall_table(firsts)
     for method, run in firsts.items():
         yield _confusion_table(method, run["category_confusion"])
-
-
-def mean_and_margin(values: Sequence[float]) -> tuple[float, float | None]:
-    """The margin is half of Student's 95% interval for the mean."""
-    if len(values) < 2:
-        return values[0], None
-    from scipy.special import stdtrit
-
-    error = np.std(values, ddof=1) / np.sqrt(len(values))
-    return float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * error)
-
-
-def _with_interval(values: Sequence[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    if not known:
-        return "-"
-    mean, margin = mean_and_margin(known)
-    return f"{mean:.4f}" if margin is None else f"{mean:.4f} ±{margin:.4f}"
 
 
 def _curves(is_attack: Flags, scores: Array) -> dict[str, list[float]] | None:
@@ -104,34 +124,17 @@ def _curves(is_attack: Flags, scores: Array) -> dict[str, list[float]] | None:
     }
 
 
-def _curves_chart(firsts: Mapping[str, Evaluation]) -> Chart:
-    from tocsin.outputs import charts
-
-    with charts.figure(11.5, 4.2) as figure:
-        roc, precision = figure.subplots(1, 2)
-        for method, run in firsts.items():
-            curves, name = run["curves"], charts.label(method)
-            (line,) = roc.plot([0, *curves["fpr"]], [0, *curves["recall"]], label=name)
-            roc.scatter(run["fpr"], run["recall"], 18, color=line.get_color(), zorder=3)
-            precision.plot(curves["recall"], curves["precision"])
-        roc.set_xscale("symlog", linthresh=1e-4, linscale=0.4)
-        roc.set(title="ROC", xlabel="False-positive rate", ylabel="Recall", xlim=(0, 1))
-        precision.set(title="Precision and recall", xlabel="Recall", ylabel="Precision")
-        charts.legend(figure)
-        return Chart("Every threshold", charts.svg(figure), "A dot marks the threshold in use.")
-
-
 def _recall_table(firsts: Mapping[str, Evaluation]) -> Table:
     types = next(iter(firsts.values()))["per_class"]
     rows: list[list[str | Cell]] = []
-    for name, entry in list(types.items())[:_MOST_TYPES]:
+    for name, entry in list(types.items())[:_MAX_TYPES]:
         recalls = (run["per_class"][name]["recall"] for run in firsts.values())
         unseen = all(run["per_class"][name]["unseen"] for run in firsts.values())
         shown = f"{name} (unseen)" if unseen else name
         rows.append([shown, f"{entry['rows']:,}", *(Cell(f"{r:.1%}", r) for r in recalls)])
     note = "For benign rows, the share that was passed."
-    if len(types) > _MOST_TYPES:
-        note += f" {len(types) - _MOST_TYPES:,} rarer types are not shown."
+    if len(types) > _MAX_TYPES:
+        note += f" {len(types) - _MAX_TYPES:,} rarer types are not shown."
     return Table("Recall by type", ["Type", "Rows", *firsts], rows, note)
 
 
@@ -141,7 +144,7 @@ def _confusion_table(method: str, confusion: Mapping[str, Mapping[str, int]]) ->
 
     given = sorted({name for answers in confusion.values() for name in answers}, key=order)
     rows: list[list[str | Cell]] = []
-    for true in sorted(confusion, key=order)[:_MOST_CATEGORIES]:
+    for true in sorted(confusion, key=order)[:_MAX_CATEGORIES]:
         counts = [confusion[true].get(name, 0) for name in given]
         rows.append([true, *(Cell(f"{count:,}", count / sum(counts)) for count in counts)])
     hidden = len(confusion) - len(rows)

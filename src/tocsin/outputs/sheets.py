@@ -1,14 +1,18 @@
 """Tables and charts of a study, for the terminal or as one self-contained web page."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from textwrap import wrap
-from typing import NamedTuple
+from textwrap import fill, wrap
+from typing import Any, NamedTuple
 
+from tocsin.errors import TocsinError
 from tocsin.files import whole_file
 from tocsin.outputs.text import printable
+
+_FIGURE_SUFFIXES = (".pdf", ".svg")
+_PANEL_INCHES = (4.4, 3.4)  # Its text can be read at the width of a phone.
 
 
 class Cell(NamedTuple):
@@ -24,9 +28,9 @@ class Table(NamedTuple):
     words: int = 1  # How many of the first columns hold words, not figures.
 
     def cells(self) -> list[list[Cell]]:
-        """The header, then the rows, safe to show."""
+        """The header if it has one, then the rows, safe to show."""
         rows = ([Cell(c) if isinstance(c, str) else c for c in row] for row in self.rows)
-        rows_with_header = (map(Cell, self.header), *rows)
+        rows_with_header = (map(Cell, self.header), *rows) if self.header else rows
         return [[Cell(printable(c.text), c.shade) for c in row] for row in rows_with_header]
 
 
@@ -41,17 +45,56 @@ class Chart(NamedTuple):
         return f"data:image/svg+xml;base64,{b64encode(self.svg).decode()}"
 
 
+class Plot(NamedTuple):
+    """A panel that is not yet drawn, so that it can go on a page or in a figure file."""
+
+    heading: str
+    draw: Callable[[Any], None]  # Takes Matplotlib's axes.
+    note: str = ""
+
+    def chart(self) -> Chart:
+        from tocsin.outputs import charts
+
+        with charts.figure(*_PANEL_INCHES) as figure:
+            self.draw(figure.subplots())
+            return Chart(self.heading, charts.svg(figure), self.note)
+
+
 def as_text(tables: Iterable[Table]) -> str:
     return "\n\n".join("\n".join(_lines(table)) for table in tables)
 
 
-def write_page(path: Path, title: str, parts: Iterable[Table | Chart]) -> None:
+def write_page(path: Path, title: str, parts: Iterable[Table | Chart | Plot]) -> None:
     from jinja2 import Template
 
     source = files(__package__).joinpath("sheets.html").read_text(encoding="utf-8")
-    page = Template(source, autoescape=True).render(title=printable(title), parts=list(parts))
+    drawn = [part.chart() if isinstance(part, Plot) else part for part in parts]
+    shown = [
+        part._replace(heading=printable(part.heading), note=printable(part.note)) for part in drawn
+    ]
+    page = Template(source, autoescape=True).render(title=printable(title), parts=shown)
     with whole_file(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def check_figure_name(path: Path) -> None:
+    if path.suffix.lower() not in _FIGURE_SUFFIXES:
+        raise TocsinError(f"A figure is a .pdf or .svg file, and {path} is neither.")
+
+
+def write_figure(path: Path, plots: Sequence[Plot], description: str) -> None:
+    """Two panels to a row. The description goes into the file's metadata."""
+    from tocsin.outputs import charts
+
+    check_figure_name(path)
+    across, down = min(len(plots), 2), -(-len(plots) // 2)
+    with charts.figure(across * _PANEL_INCHES[0], down * _PANEL_INCHES[1]) as figure:
+        for place, plot in enumerate(plots, start=1):
+            plot.draw(axes := figure.add_subplot(down, across, place))
+            axes.set_title(fill(printable(plot.heading), 50), size="medium")
+        picture = charts.rendered(figure, path.suffix[1:].lower(), printable(description))
+    with whole_file(path) as draft:
+        draft.write_bytes(picture)
 
 
 def _lines(table: Table) -> Iterator[str]:

@@ -37,14 +37,14 @@ class _Evenness(NamedTuple):
         first, second = np.histogram(attacks_above, [0, self.band, 2 * self.band])[0]
         # The second band sharpens the estimate, but only within chance: it may hold lookalikes.
         count = round(min((first + second) / 2, first + 2 * np.sqrt(first)) / self.band)
-        is_even = second <= self.max_rise * (first - self.chance_rows)
+        is_even = second <= self.max_rise * (first - max(self.chance_rows, np.sqrt(first)))
         return count if is_even and count <= self.max_share * len(attacks_above) else 0
 
 
 # The narrow test is for a type whose harder half is mixed with lookalikes.
 _TYPE_TESTS = (_Evenness(0.4, 3), _Evenness(0.2, 2, max_share=0.05))
 _CLUSTER_TESTS = (_Evenness(0.4, 2, chance_rows=4),)
-_PLAINEST, _MAX_OVERLAP = 0.2, 0.005  # A share of the attacks, and benign rows for each of those.
+_PLAINEST, _MAX_OVERLAP = 0.5, 0.01  # A share of the attacks, and benign rows for each of those.
 _STRATA = 10
 _JUDGE = Boosting(
     60, {"num_leaves": 16, "learning_rate": 0.2, "min_data_in_leaf": 10, "max_bin": 63}
@@ -77,7 +77,8 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
     ranks = _ranks(attack, is_attack, benign)
     # Where classes overlap, any small cluster holds benign rows evenly.
     overlap = (ranks < _PLAINEST).sum() > _MAX_OVERLAP * _PLAINEST * is_attack.sum()
-    for group, likeness in chain([(0, 1.0)], likenesses if is_typed or not overlap else ()):
+    every_attack: tuple[int, Doubles] = 0, np.ones(len(attack))
+    for group, likeness in chain([every_attack], likenesses if is_typed or not overlap else ()):
         members = groups == group if group else is_attack
         attacks_above = _ranks(attack * likeness, members, benign)
         tests = _TYPE_TESTS if is_typed or not group else _CLUSTER_TESTS
@@ -98,7 +99,7 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
 
 def _ranks(scores: Doubles, members: Flags, benign: Integers) -> Doubles:
     """For each benign row, the share of the members that score higher."""
-    return 1 - np.searchsorted(np.sort(scores[members]), scores[benign]) / members.sum()
+    return 1 - np.searchsorted(np.sort(scores[members]), scores[benign]) / int(members.sum())
 
 
 def _suspects(attacks_above: Doubles, scores: Doubles, count: int, dropped: Flags) -> Flags:

@@ -19,7 +19,7 @@ class IsolationForest:
     def __call__(self, examples: Examples) -> Trees:
         from sklearn import ensemble
 
-        forest = ensemble.IsolationForest(self.trees, random_state=examples.seed).fit(
+        forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=examples.seed).fit(
             examples.matrix
         )
         trees = []
