@@ -96,9 +96,9 @@ def test_probabilities_cover_every_class(method):
 def test_sample_weights_move_the_odds_and_a_weight_of_zero_drops_a_row():
     rows, labels = overlapping(0)
     weighted = TocsinClassifier("logistic").fit(rows, labels, np.where(labels, 4, 1))
-    assert weighted.classifier_.scorer.score(np.zeros((1, 2))) == pytest.approx(
-        np.log(5 * 0.9), abs=0.25
-    )
+    plain, middle = TocsinClassifier("logistic").fit(rows, labels), np.zeros((1, 2))
+    odds = [it.classifier_.scorer.score(middle)[0] for it in (weighted, plain)]
+    assert odds[0] - odds[1] == pytest.approx(np.log(4), abs=0.15)
     assert weighted.predict_proba(np.zeros((1, 2)))[0, 1] == pytest.approx(0.8, abs=0.06)
     dropped = TocsinClassifier("logistic").fit(rows, labels, np.arange(len(rows)) < 2000)
     fewer = TocsinClassifier("logistic").fit(rows[:2000], labels[:2000])

@@ -72,6 +72,24 @@ def test_benign_rows_that_only_resemble_attacks_all_stay(distance, attacks):
     assert trusted_labels(overlapping(distance, attacks), 0.01, strict=False).all()
 
 
+def test_wrong_labels_in_a_part_of_the_attacks_that_no_type_names_are_found():
+    random = np.random.default_rng(0)
+    kind = random.choice(3, 6000, p=[0.5, 0.3, 0.2])
+    matrix = random.normal(size=(6000, 4)) + np.eye(4)[kind] * [0, 2.5, 8, 0]
+    is_wrong = (kind == 2) & (random.random(6000) < 0.1)
+    examples = Examples.of_two_classes(matrix, (kind > 0) & ~is_wrong, tuple(map(Feature, "abcd")))
+    assert (~trusted_labels(examples, 0.01))[is_wrong].mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_table_of_overlapping_classes_loses_no_row(seed):
+    random = np.random.default_rng(seed)
+    is_attack = random.random(3000) < 0.5
+    matrix = random.normal(size=(3000, 2)) + np.outer(is_attack, [2, 0])
+    examples = Examples.of_two_classes(matrix, is_attack, tuple(map(Feature, "ab")))
+    assert trusted_labels(examples, 0.01).all()
+
+
 def test_the_strict_rule_leaves_out_those_too():
     examples = overlapping(3, 0.5)
     left_out = examples.rows(~trusted_labels(examples, 0.01, strict=True))

@@ -23,7 +23,7 @@ from tocsin.errors import TocsinError
 
 _ELSEWHERE = re.compile(r"""(?<=[\s"'])(~/|/(?=(data|etc|home|opt|srv|var)/))""")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>$`]|^(?!tocsin )")
-_OUTPUT_OPTIONS = ("-o", "--output", "--out", "--report", "--drawing", ">")
+_OUTPUT_OPTIONS = ("-o", "--output", "--out", "--report", "--drawing", "--figure", ">")
 _EXTRAS = {"--spark": "pyspark", "pyspark": "pyspark", "private": "tenseal", "serve": "fastapi"}
 _MISSING_EXTRA = re.compile(r'needs the "\w+" extra')
 

@@ -14,6 +14,7 @@ from tocsin.features import columns
 from tocsin.features.encoding import is_encodable
 from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.lab.datasets import Labelled, random_fifth
+from tocsin.records.wording import counted
 from tocsin.stored import Flags, Integers
 
 DEFAULT = "dedup"
@@ -144,7 +145,8 @@ class _Splitter:
         return Split(self.name, description, folds, groups, column)
 
     def _of_distinct(self, description: str, folds: Callable[[int], list[Fold]]) -> Split:
-        skipped = f"Left out {int((~self._distinct).sum()):,} duplicate rows."
+        duplicates = int((~self._distinct).sum())
+        skipped = f"Left out {counted(duplicates, 'duplicate row')}." * (duplicates > 0)
         return Split(self.name, description, folds, self._each, skipped=skipped)
 
     def _dealt(self, count: int, seed: int) -> Integers:

@@ -108,7 +108,8 @@ def _draws(runs: Runs) -> Iterator[tuple[str, _Draws]]:
         if len(values := values[~np.isnan(values[:, 0])]):
             sides = zip(*(fold.units_behind(name) for fold in every), strict=True)
             units = min(np.count_nonzero(np.bincount(np.concatenate(side))) for side in sides)
-            yield name, _Draws(values, max(int(units), 1))
+            if units:
+                yield name, _Draws(values, int(units))
 
 
 def _estimate(draws: _Draws, is_signed: bool) -> Estimate:

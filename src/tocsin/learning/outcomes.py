@@ -1,6 +1,7 @@
 """What a classifier made of each test row, and the figures that follow. Rows may be weighted."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,7 +40,7 @@ class Outcomes:
         benign = self.units[~self.is_attack]
         attacks = self.units[self.is_unseen if figure.startswith("unseen") else self.is_attack]
         sides = {"accuracy": (self.units,), "fpr": (benign,), "recall": (attacks,)}
-        return sides.get(figure.removeprefix("own_").removeprefix("unseen_"), (benign, attacks))
+        return sides.get(re.sub("^(own|unseen|majority)_", "", figure), (benign, attacks))
 
     def _rates(self, flagged: Flags, weights: Array) -> Figures:
         tn, fp, fn, tp = np.bincount(2 * self.is_attack + flagged, weights, 4).tolist()

@@ -9,7 +9,8 @@ from tocsin.learning.metrics import Evaluation
 from tocsin.outputs.sheets import Plot
 from tocsin.outputs.text import printable
 
-_MAX_BARS, _LEGEND_WIDTH = 15, 45
+_MAX_BARS = 15
+_LEGEND_POINTS = 420  # Divided by the size of the font, the letters that fit on a line.
 
 
 def curve_plots(runs: Mapping[str, Evaluation]) -> Iterator[Plot]:
@@ -75,5 +76,10 @@ def learning_plot(runs: Mapping[str, Sequence[Evaluation]]) -> Plot:
 
 
 def _legend(axes: Any, names: Sequence[str]) -> None:
-    labels = [fill(printable(name), _LEGEND_WIDTH) for name in names]
-    axes.legend(axes.lines, labels, fontsize="small" if len(names) <= 12 else 4)
+    """Below the plot, where it hides no line."""
+    size = 7 if len(names) <= 12 else 4  # In points.
+    width = _LEGEND_POINTS // size
+    labels = [fill(printable(name), width) for name in names]
+    across = max(width // (max(map(len, labels)) + 6), 1)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
+    axes.legend(axes.lines, labels, ncols=across, fontsize=size, **place)

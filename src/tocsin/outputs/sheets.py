@@ -12,7 +12,7 @@ from tocsin.files import whole_file
 from tocsin.outputs.text import printable
 
 _FIGURE_SUFFIXES = (".pdf", ".svg")
-_PANEL_INCHES = (4.4, 3.4)  # Its text can be read at the width of a phone.
+_PANEL_INCHES = (4.4, 3.7)  # Its text can be read at the width of a phone.
 
 
 class Cell(NamedTuple):

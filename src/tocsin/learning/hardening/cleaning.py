@@ -13,11 +13,11 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from tocsin.features import columns
 from tocsin.learning.classifier import in_chunks
 from tocsin.learning.examples import Examples
-from tocsin.learning.scorers.linear import ACTIVATIONS
 from tocsin.learning.stages.boosting import Boosting
 from tocsin.learning.stages.scaling import standardise
 from tocsin.records.wording import counted
@@ -46,6 +46,9 @@ _TYPE_TESTS = (_Evenness(0.4, 3), _Evenness(0.2, 2, max_share=0.05))
 _CLUSTER_TESTS = (_Evenness(0.4, 2, chance_rows=4),)
 _PLAINEST, _MAX_OVERLAP = 0.5, 0.01  # A share of the attacks, and benign rows for each of those.
 _STRATA = 10
+# A log-likelihood ratio, and the benign rows past it for each row with less. Two normal clouds that
+# overlap give 0.2 to 0.4.
+_STRONG_EVIDENCE, _MAX_TAIL = 2, 0.42
 _JUDGE = Boosting(
     60, {"num_leaves": 16, "learning_rate": 0.2, "min_data_in_leaf": 10, "max_bin": 63}
 )
@@ -87,11 +90,13 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
             trusted[benign] &= ~_suspects(attacks_above, attack[benign], count, ~trusted[benign])
         elif count >= enough:
             inseparable.append(examples.categories[group] if group and is_typed else "")
-    # Clusters show that labels are wrong, but find only some of the rows.
-    if strict or (not is_typed and not overlap and (~trusted).sum() >= enough):
+    found = (~trusted).sum() >= enough
+    # Clusters and a heavy tail show that labels are wrong, but not which rows have them.
+    is_wrong = not is_typed and not overlap if found else _has_heavy_tail(attack, is_attack, enough)
+    if strict or is_wrong:
         plain = benign[(ranks < _STRICT_RECALL) & (attack[benign] > 0.5)]
         trusted[plain[np.argsort(-attack[plain])[:max_dropped]]] = False
-    elif (~trusted).sum() < enough:
+    elif not found:
         trusted[:] = True
     _report(int((~trusted).sum()), len(benign), inseparable)
     return trusted
@@ -100,6 +105,13 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
 def _ranks(scores: Doubles, members: Flags, benign: Integers) -> Doubles:
     """For each benign row, the share of the members that score higher."""
     return 1 - np.searchsorted(np.sort(scores[members]), scores[benign]) / int(members.sum())
+
+
+def _has_heavy_tail(attack: Doubles, is_attack: Flags, enough: float) -> bool:
+    """Whether the benign rows fail to thin out as the evidence of an attack grows."""
+    evidence = logit(attack[~is_attack]) - logit(is_attack.mean())
+    weak, strong = np.histogram(evidence, [0, _STRONG_EVIDENCE, np.inf])[0]
+    return bool(strong > 2 * enough and strong - 2 * np.sqrt(strong) > _MAX_TAIL * weak)
 
 
 def _suspects(attacks_above: Doubles, scores: Doubles, count: int, dropped: Flags) -> Flags:
@@ -176,6 +188,6 @@ def _judged(examples: Examples, groups: Integers) -> tuple[Doubles, Iterator[tup
             leaf[later] = len(shares) + namer.apply(rows)
             shares = np.pad(shares, ((0, namer.tree_.node_count), (0, 0)))
             shares[-namer.tree_.node_count :, namer.classes_] = namer.tree_.value[:, 0]
-    attack = ACTIVATIONS["sigmoid"](odds + 1e-6 * random.random(len(odds)))  # Breaks ties.
+    attack = expit(odds + 1e-6 * random.random(len(odds)))  # Breaks ties.
     large = 1 + np.flatnonzero(np.bincount(groups)[1:] >= _MIN_GROUP_ROWS)
     return attack, ((int(group), np.clip(shares[leaf, group], *_SHARE_RANGE)) for group in large)
