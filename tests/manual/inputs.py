@@ -107,6 +107,12 @@ def data_sets(path, inputs):
     shutil.copy(inputs[kdd_test], path / "KDDTest+.txt")
 
 
+def unsw_table(path, _):
+    is_second_type = (pl.col("label") == "probe") & (pl.col("service") == "dns")
+    label = pl.when(is_second_type).then(pl.lit("dos")).otherwise("label")
+    flows(rows=1000).with_columns(label=label).write_csv(path)
+
+
 def dated_table(path, _, scale=1):
     rows = connections(normal=3000 * scale, neptune=800 * scale, satan=200 * scale)
     rows.with_columns(time_start=1_600_000_000 + 7 * pl.int_range(pl.len())).write_csv(path)
@@ -148,7 +154,7 @@ NAMES = {
     "KDDTrain+*.txt": kdd_train,
     "KDDTest*.txt": kdd_test,
     "data": data_sets,
-    "flows.csv UNSW_NB15_*.csv": lambda path, _: flows(rows=1000).write_csv(path),
+    "flows.csv UNSW_NB15_*.csv": unsw_table,
     "20??.??.??.csv*": dated_table,
     "luflow": folder_of("2020.07.01.csv", partial(dated_table, scale=12)),
     "july.model": model_of(dated_table),
