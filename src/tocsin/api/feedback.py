@@ -24,6 +24,7 @@ from tocsin.triage.extent import Exemption, Extent
 _ACTIONS = ("true", "false", "allow", "undo")
 _CONDITIONS = {
     "source": "from", "target": "to", "address": "from or to", "domain": "under", "port": "on port",
+    "account": "as",
 }  # fmt: skip
 
 
@@ -80,6 +81,7 @@ def only(state: State, incident: Incident, reason: str = "") -> Exemption:
         domain=domain,
         port=incident.port,
         reason=reason,
+        account=incident.accounts[0] if len(incident.accounts) == 1 else None,
     )
     return Exemption(allowance, incident.id, extents)
 

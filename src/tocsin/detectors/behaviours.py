@@ -12,6 +12,11 @@ from tocsin.detectors.exfiltration import Exfiltration
 from tocsin.detectors.exhaustion import Exhaustion
 from tocsin.detectors.flood import Flood
 from tocsin.detectors.icmp_tunnel import IcmpTunnel
+from tocsin.detectors.intrusion.credential_attack import CredentialAttack
+from tocsin.detectors.intrusion.discovery import Discovery
+from tocsin.detectors.intrusion.failed_logins import FailedLogins
+from tocsin.detectors.intrusion.lateral_movement import LateralMovement
+from tocsin.detectors.intrusion.name_poisoning import NamePoisoning
 from tocsin.detectors.long_connection import LongConnection
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
@@ -23,10 +28,14 @@ _BUILT_IN: tuple[Callable[[], Detector], ...] = (
     Scan, Flood, RequestFlood, Exhaustion, BruteForce, Beacon, LongConnection, DnsTunnel, Dga,
     Exfiltration, IcmpTunnel, ArpSpoofing,
 )  # fmt: skip
+_WITH_ROUTINE = (LateralMovement, CredentialAttack, Discovery, NamePoisoning)
 
 
-def behaviours(intel: Intel | None = None) -> list[Detector]:
+def behaviours(
+    intel: Intel | None = None, routine: tuple[str, ...] | None = None
+) -> list[Detector]:
     """Ours, those that other packages register, and those for the user's indicators."""
     plugged_in = load_plugins("tocsin.detectors")
     detectors = [make() for make in (*_BUILT_IN, *plugged_in)]
+    detectors += [FailedLogins(), *(make(routine) for make in _WITH_ROUTINE)]
     return detectors + (watchlist_detectors(intel) if intel else [])

@@ -11,8 +11,8 @@ from tocsin.detectors.guessing_signals import BRUTE_FORCE
 from tocsin.detectors.scored import ScoredDetector, worst
 from tocsin.detectors.sessions import FTP, suspected_guessing, with_transfers
 from tocsin.detectors.tracing import Trace, trace
+from tocsin.features.actions import ACTIONS
 from tocsin.features.contacts import CONTACTS, is_bulky, size_spread, typical_size
-from tocsin.features.login_outcomes import LOGIN_OUTCOMES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
@@ -24,7 +24,7 @@ _port = pl.col("port")
 
 class BruteForce(ScoredDetector):
     name = "brute_force"
-    reads = (CONTACTS, LOGIN_OUTCOMES)
+    reads = (CONTACTS, ACTIONS)
     scorecard = BRUTE_FORCE
 
     def lacks(self, site: Site) -> str | None:

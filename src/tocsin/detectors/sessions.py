@@ -13,6 +13,7 @@ from tocsin.detectors.guessing_signals import (
     multiple,
 )
 from tocsin.detectors.tracing import active_minutes, in_windows
+from tocsin.features.actions import ACTIONS, account, action
 from tocsin.features.contacts import (
     CHANNEL,
     CONTACTS,
@@ -22,7 +23,6 @@ from tocsin.features.contacts import (
     totals,
     typical_size,
 )
-from tocsin.features.login_outcomes import LOGIN_OUTCOMES
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import SLOT, slot
 from tocsin.features.site import Site
@@ -155,13 +155,16 @@ def _within_ftp_sessions(shard: Shard) -> pl.LazyFrame:
 def _with_outcomes(found: pl.DataFrame, shard: Shard) -> pl.DataFrame:
     """Add the logins that `succeeded` and `failed` in each row's minutes, where events tell."""
     rows, keys = found.with_row_index(), ["src_ip", "dst_ip", "port"]
+    count, has_worked = pl.col("count"), action.is_in(["login", "ticket"]) & account.ne_missing("")
     outcomes = (
         rows.lazy()
         .select("index", *keys, "since", "until")
-        .join(shard.unmerged(LOGIN_OUTCOMES), on=keys)
+        .join(shard.unmerged(ACTIONS), on=keys)
         .filter(pl.col("minute").is_between("since", "until"))
         .group_by("index")
-        .agg(pl.sum("succeeded", "failed"))
+        .agg(
+            succeeded=count.filter(has_worked).sum(), failed=count.filter(action == "refusal").sum()
+        )
     )
     return rows.join(outcomes.collect(), on="index", how="left").drop("index")
 

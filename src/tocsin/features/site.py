@@ -7,18 +7,25 @@ from datetime import datetime
 import polars as pl
 
 from tocsin.features import outcomes
+from tocsin.features.actions import ACTION_EVENTS
 from tocsin.features.home import BLOCKS, Home, find_home
 from tocsin.features.merging import LEAST, MOST, SUM
 from tocsin.features.summary import Store, Summary, gather, minute_of
 from tocsin.records import flow
 from tocsin.records.address import Prefix
 from tocsin.records.batch import Batch
+from tocsin.records.events.announcement import ANNOUNCEMENT
 from tocsin.verdict.tuning import Tuning
 
 _LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
 _COUNTS = (
     "flows", "queries", "responses", "arp", "sized", "fates", "sampled", "two_way", "one_way",
+    "actions", "announcements",
 )  # fmt: skip
+_NO_COVERAGE = pl.DataFrame(
+    schema={"minute": pl.Int32, "first": flow.TIME, "last": flow.TIME}
+    | dict.fromkeys(_COUNTS, pl.Int64)
+)
 
 
 def _coverage_rows(batch: Batch) -> pl.LazyFrame:
@@ -48,9 +55,14 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
         count(batch.queries, "time", time, queries=pl.len(), responses=pl.count("response_code")),
         count(batch.arp, "time", time, arp=pl.len()),
     ]
-    return pl.concat(parts, how="diagonal").with_columns(
-        pl.col(_COUNTS).fill_null(0).cast(pl.Int64)
-    )
+    counted = {**dict.fromkeys(ACTION_EVENTS, "actions"), ANNOUNCEMENT: "announcements"}
+    parts += [
+        count(batch[type], "time", time, **{name: pl.len()})
+        for type, name in counted.items()
+        if batch[type].height
+    ]
+    rows = pl.concat([_NO_COVERAGE.lazy(), *parts], how="diagonal_relaxed")
+    return rows.with_columns(pl.col(_COUNTS).fill_null(0))
 
 
 COVERAGE = Summary(
@@ -75,6 +87,8 @@ class Site:
     has_queries: bool
     has_responses: bool
     has_arp: bool
+    has_actions: bool  # Logins, remote calls, SMB or LDAP.
+    has_announcements: bool
     is_sampled: bool  # Most flows come from sampled packets.
     hears_replies: bool  # False where the sensor sees one direction, so silence means nothing.
     tuning: Tuning
@@ -103,6 +117,8 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
         has_queries=total["queries"] > 0,
         has_responses=total["responses"] > 0,
         has_arp=total["arp"] > 0,
+        has_actions=total["actions"] > 0,
+        has_announcements=total["announcements"] > 0,
         is_sampled=is_sampled,
         hears_replies=not is_sampled and total["one_way"] <= 10 + total["two_way"],
         tuning=tuning or Tuning(),

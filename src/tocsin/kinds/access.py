@@ -42,6 +42,7 @@ CREDENTIAL_ATTACK = Kind(
     rule=RuleTemplate("attempted-admin"),
     is_urgent=True,
     absorbs=CHANNELS,
+    can_be_routine=False,  # Its detector asks the baseline about the act and the account.
 )
 ARP_SPOOFING = Kind(
     "arp_spoofing",
@@ -77,5 +78,6 @@ LATERAL_MOVEMENT = Kind(
     rule=RuleTemplate("attempted-admin", match="contact"),
     is_urgent=True,
     absorbs=CHANNELS,
+    can_be_routine=False,  # As for a credential attack.
 )
 KINDS = (WEB_ATTACK, BRUTE_FORCE, CREDENTIAL_ATTACK, ARP_SPOOFING, NAME_POISONING, LATERAL_MOVEMENT)

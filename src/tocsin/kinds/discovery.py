@@ -28,5 +28,6 @@ DISCOVERY = Kind(
     rule=RuleTemplate("attempted-recon"),
     is_urgent=True,
     absorbs=CHANNELS,
+    can_be_routine=False,  # Its detector asks the baseline about the act and the account.
 )
 KINDS = (SCAN, DISCOVERY)

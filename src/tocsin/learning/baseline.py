@@ -55,3 +55,5 @@ class Baseline(Stored, kind="baseline"):
     channels: Channels
     observed_seconds: float
     left_out: int  # Findings whose traffic was kept out of it.
+    routine: tuple[str, ...] | None = None  # Which host and account does which administrative act.
+    administration: tuple[str, ...] = ()  # The summaries of the findings that this explains.

@@ -40,6 +40,9 @@ def _baseline_lines(baseline: Baseline) -> Iterator[str]:
     if doubtful := [habit for habit in baseline.habits if habit.was_medium]:
         yield "These ran through most of that time, so will rank low. Check that each is harmless:"
         yield from (f"  {habit.summary}" for habit in doubtful)
+    if baseline.administration:
+        yield "These are now routine for their hosts and accounts. Check that each is harmless:"
+        yield from (f"  {summary}" for summary in baseline.administration)
 
 
 def _flow_lines(classifier: Classifier, flows: FlowModel) -> Iterator[str]:

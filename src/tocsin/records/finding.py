@@ -10,6 +10,7 @@ from tocsin.records import packed
 from tocsin.records.address import Prefix
 from tocsin.records.selector import Selector
 
+ACCOUNT = "account"  # The name of the evidence that gives an account which the accused used.
 MOST_HOSTS_LISTED = 100
 MAX_HOSTS = 1 << 20  # On one side of a finding, that can be searched for.
 

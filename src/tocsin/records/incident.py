@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Self, TypeVar
 
 from tocsin.errors import TocsinError
-from tocsin.records.finding import Chart, Evidence, Severity
+from tocsin.records.finding import ACCOUNT, Chart, Evidence, Severity
 from tocsin.records.selector import Selector
 
 
@@ -48,6 +48,11 @@ class Incident:
     @property
     def all_targets(self) -> Sequence[str]:
         return self.targets if len(self.targets) == self.target_count else self.selector.targets
+
+    @property
+    def accounts(self) -> list[str]:
+        """Those that the accused used."""
+        return [str(item.value) for item in self.evidence if item.name == ACCOUNT]
 
     @property
     def port(self) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tocsin.detectors.behaviours import behaviours
+from tocsin.detectors.intrusion.routine import learn_routine
 from tocsin.errors import TocsinError
 from tocsin.features import profiles
 from tocsin.features.contacts import CONTACTS
@@ -15,7 +16,7 @@ from tocsin.learning.baseline import Baseline, Channels
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.model import BASELINE, Model
 from tocsin.learning.usual import LEAST_HOURS, Usual
-from tocsin.records.finding import Finding
+from tocsin.records.finding import Finding, Severity
 from tocsin.runtime.pipeline import find
 from tocsin.triage.routine import as_flows, belongs_to, find_channels, find_habits
 from tocsin.triage.settings import Settings
@@ -43,6 +44,8 @@ def learn(
     store = with_probes_turned(store)
     findings, _ = find(behaviours(settings.intel), site, store)
     stories = without_side_alerts(findings)
+    routine, explained = learn_routine(store, site, stories) if suspected is None else (None, [])
+    stories = [story for story in stories if story not in explained]
     habits = find_habits(stories, store, site) if suspected is None else {}
     attacks = [story for story in stories if story not in habits]
     flagged = _any_of(attacks, site) | (False if suspected is None else suspected)
@@ -55,6 +58,8 @@ def learn(
         channels=find_channels(clean, site) if suspected is None else Channels.none(),
         observed_seconds=site.observed_seconds,
         left_out=len(attacks),
+        routine=routine,
+        administration=tuple(sorted(it.summary for it in explained if it.severity > Severity.LOW)),
     )
     return baseline, flagged
 

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 def assemble(settings: Settings, model: "Model | None", budget: float) -> Pipeline:
+    routine = model.baseline.routine if model and model.baseline else None
     detectors = [
-        *behaviours(settings.intel),
+        *behaviours(settings.intel, routine),
         *learned_tiers(model, budget),
     ]
     if model is None or model.baseline is None:

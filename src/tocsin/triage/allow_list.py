@@ -1,7 +1,7 @@
 """Exceptions: what the user has said is fine."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from ipaddress import ip_network
 
 from tocsin.errors import TocsinError
@@ -28,9 +28,10 @@ class Allowance:
     domain: str | None = None
     port: int | None = None
     reason: str = ""
+    account: str | None = None  # The one account that the incident names.
 
     def __post_init__(self) -> None:
-        if all(condition is None for condition in astuple(self)[:-1]):
+        if all(value is None for name, value in vars(self).items() if name != "reason"):
             raise TocsinError("An exception without a condition would hide every incident.")
         parse_networks(it for it in (self.source, self.target, self.address) if it is not None)
 
@@ -42,6 +43,7 @@ class Allowance:
             and _inside(targets, self.target)
             and (_inside(sources, self.address) or _inside(targets, self.address))
             and self.port in (None, incident.port)
+            and (self.account is None or incident.accounts == [self.account.lower()])
             and (self.domain is None or (bool(names) and _below(names, self.domain)))
         )
 

@@ -1,13 +1,14 @@
-"""The settings file: home networks, exceptions and the user's lists of what is bad."""
+"""The settings file: home networks, roles, exceptions and the user's lists of what is bad."""
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tocsin.detectors.behaviours import behaviours
 from tocsin.errors import TocsinError
+from tocsin.features.roles import ROLES, SCANNER
 from tocsin.intel.index import Intel
 from tocsin.intel.watchlist import WATCHLIST_TYPES, own_indicators, watchlist
 from tocsin.kinds import declared
@@ -17,6 +18,7 @@ from tocsin.triage.tuning_settings import TUNING_SECTIONS, read_tuning
 from tocsin.verdict.tuning import Tuning
 
 _TYPE_NAMES = {list: "a list", dict: "a table", str: "text in quotes", int: "a whole number"}
+_OF_SCANNERS = ("scan", "discovery", "brute_force", "web_attack")
 _ALLOWANCE = dict.fromkeys(Allowance.__dataclass_fields__, str) | {"port": int}
 
 
@@ -31,15 +33,22 @@ class Settings:
 def read_settings(path: Path) -> Settings:
     try:
         top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        sections = dict.fromkeys(("watchlist", *TUNING_SECTIONS), dict)
+        sections = dict.fromkeys(("watchlist", "roles", *TUNING_SECTIONS), dict)
         _check(top, "the file", {"home": list, "allow": list, **sections})
         lists = top.get("watchlist", {})
         _check(lists, "[watchlist]", dict.fromkeys(WATCHLIST_TYPES, list))
+        _check(top.get("roles", {}), "[roles]", dict.fromkeys(ROLES, list))
+        roles = {role: parse_networks(it) for role, it in top.get("roles", {}).items() if it}
+        scanning = (
+            Allowance(kind, str(network), reason="It is set as a scanner.")
+            for network in roles.get(SCANNER, ())
+            for kind in _OF_SCANNERS
+        )
         return Settings(
             home=parse_networks(top.get("home", ())),
-            allow=tuple(map(_allowance, top.get("allow", ()))),
+            allow=(*map(_allowance, top.get("allow", ())), *scanning),
             intel=watchlist(lists),
-            tuning=read_tuning(top),
+            tuning=replace(read_tuning(top), roles=roles),
         )
     except OSError as error:
         raise TocsinError(f"{path}: {error.strerror}.") from error

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from tocsin.records.address import Prefix
+
 
 @dataclass(frozen=True)
 class Option:
@@ -35,6 +37,7 @@ class Tuning:
     options: Mapping[str, float] = field(default_factory=dict)
     knowledge: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # Added to each list.
     has_first_cut: bool = True
+    roles: Mapping[str, tuple[Prefix, ...]] = field(default_factory=dict)  # As the user set them.
 
     def __getitem__(self, option: Option) -> float:
         if option.is_first_cut and not self.has_first_cut:

@@ -1,0 +1,1 @@
+"""What an intruder does with the network's own protocols."""
