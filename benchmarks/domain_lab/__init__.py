@@ -1,0 +1,1 @@
+"""A Samba domain in private network namespaces: its ordinary days, and attacks on it."""
