@@ -136,7 +136,7 @@ class FailedLogins(ScoredDetector):
         rows = suspects.with_row_index().with_columns(inbound=~site.home.holds("src_ip"))
         tried = _members(rows.filter("inbound"), "index")
         shared = tried.filter(pl.col("src_ip").n_unique().over("dst_ip", "port") > 1)["index"]
-        is_slow = (pl.col("busiest_minute") <= 4 * pl.col("servers").clip(1, 2)) & (_accounts <= 1)
+        is_slow = (pl.col("busiest_minute") <= 6) & (pl.col("servers") <= 3) & (_accounts <= 1)
         return rows.with_columns(
             knocks=pl.col("index").is_in(shared.implode()), is_stale=is_slow & ~pl.col("inbound")
         ).drop("index")
