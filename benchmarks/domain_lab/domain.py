@@ -32,10 +32,9 @@ read only = no
 path = /srv/c/Windows
 read only = no
 """
-# Windows signs its LDAP traffic without sealing it, and takes simple binds.
 _CONTROLLER = (
     "--option='vfs objects = dfs_samba4 acl_xattr xattr_tdb' --option='interfaces = lo wire' "
-    "--option='ldap server require strong auth = no' --option='prefork children = 1'"
+    "--option='prefork children = 1'"
 )
 _ACCOUNTS = f"""
 from samba.auth import system_session
@@ -62,7 +61,8 @@ def set_up(hosts: dict[str, Host]) -> None:
     dc1.run(
         f"samba-tool domain provision --realm {REALM} --domain LAB --adminpass {PASSWORD} "
         f"--host-ip {ADDRESSES['dc1']} {_CONTROLLER}\n"
-        "sed -i /forwarder/d /etc/samba/smb.conf\n"  # It would forward to itself.
+        # It would forward DNS to itself. Like Windows, it is to take simple LDAP binds.
+        "sed -i 's/dns forwarder.*/ldap server require strong auth = no/' /etc/samba/smb.conf\n"
         f"/usr/bin/python3 /run/accounts.py; samba; {_await('dc1', 389)}; {_await('dc1', 445)}",
         seconds=900,
     )
