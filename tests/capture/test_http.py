@@ -41,6 +41,7 @@ def test_every_column_however_the_exchange_is_cut(size):
         "transport": "tcp", "method": "POST", "host": "example.org", "uri": "/a b", "uri_length": 4,
         "syntax": "", "version": "1.1", "user_agent": "curl/8", "referrer": "from.org",
         "headers": "Host,user-agent,Referer,Content-Type,Content-Length", "request_bytes": 4,
+        "cookie_length": 0,
         "request_type": "text/x", "request_content": "text", "request_entropy": 0.5, "status": 404,
         "response_bytes": len(PROGRAM), "response_type": "image/png", "response_content": "program",
         "response_headers": "Content-Type,Content-Length",

@@ -54,14 +54,17 @@ def test_hosts_lose_credentials_ports_and_paths_and_the_body_is_dropped():
         (
             "/?id=1%27+UNION%20%20SELECT+1--",
             None,
-            "mark:' sql:-- sql:select sql:union sql:union_select",
+            "mark:' shape:quote_break shape:union sql:-- sql:select sql:union sql:union_select",
         ),
         ("/?f=%252e%252e%252Fetc/passwd", None, "path:../ path:/etc/passwd"),
-        ("/x.php?c=whoami", None, "shell:whoami"),
-        ("/", "a=${jndi:ldap://x}", "java:jndi java:ldap:// mark:{ template:${"),
+        ("/x.php?c=whoami", None, "shape:command shell:whoami"),
+        ("/", "a=${jndi:ldap://x}", "java:jndi java:ldap:// mark:{ shape:lookup template:${"),
         ("/", "v=rO0ABXNy", "java:ro0ab"),
         ("/?password=select'", "user=bob&api_key=union(", ""),
-        ("/", '{"password": "select \\" union"}', "mark:{"),
+        ("/", '{"password": "select \\" union"}', "mark:{ shape:password"),
+        ("/", "user=bob&pw=a;id|'", "shape:password"),
+        ("/", "pass=%40eval(1)", "mark:( php:eval( shape:code shape:password"),
+        ("/", "a=" + "Zm9v%2B" * 9 + "%3D", "shape:encoded"),
     ],
 )
 def test_syntax_is_found_in_decoded_text_but_not_in_secret_fields(uri, body, terms):

@@ -311,6 +311,24 @@ PROTOCOLS = (
         ),
     ),
     Protocol("amqp", tcp=(_opening(rb"AMQP[\0-\x03]"),)),
+    Protocol(
+        "shell",  # A command shell's banner, prompt or first answer, with no protocol around it.
+        tcp=tuple(
+            _opening(pattern, EITHER)
+            for pattern in (
+                rb"Microsoft Windows [X\[]", b"Windows PowerShell", rb"PS [A-Z]:\\",
+                rb"[A-Z]:\\[UW]", b"bash: ", rb"sh: [0cn]", b"/bin/[bs][ah][s:]", b"uid=[0-9]",
+                rb"\x1b\]0;", rb"\x1b\[\?2004h",
+            )
+        ),
+    ),
+    Protocol(
+        "mux",  # The opening of the first stream of yamux or smux, which carry many in one.
+        tcp=(
+            _opening(rb"\0\x01\0\x01\0\0\0[\x01\x02]\0.\0\0", EITHER),
+            Signature(rb"[\x01\x02]\0\0\0\x03\0\0\0", opens=True, size=8),
+        ),
+    ),
 )  # fmt: skip
 
 PROTOCOL_NAMES = tuple(protocol.name for protocol in PROTOCOLS)

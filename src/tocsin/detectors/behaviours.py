@@ -20,13 +20,16 @@ from tocsin.detectors.intrusion.name_poisoning import NamePoisoning
 from tocsin.detectors.long_connection import LongConnection
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
+from tocsin.detectors.tunnel import Tunnel
 from tocsin.detectors.watchlist import watchlist_detectors
+from tocsin.detectors.web.attack import WebAttack
+from tocsin.detectors.web.guessing import WebGuessing
 from tocsin.intel.index import Intel
 from tocsin.plugins import load_plugins
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
     Scan, Flood, RequestFlood, Exhaustion, BruteForce, Beacon, LongConnection, DnsTunnel, Dga,
-    Exfiltration, IcmpTunnel, ArpSpoofing,
+    Exfiltration, IcmpTunnel, ArpSpoofing, WebAttack, WebGuessing, Tunnel,
 )  # fmt: skip
 _WITH_ROUTINE = (LateralMovement, CredentialAttack, Discovery, NamePoisoning)
 

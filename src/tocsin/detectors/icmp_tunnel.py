@@ -89,7 +89,7 @@ ICMP_TUNNEL = Scorecard(
 
 class IcmpTunnel(ScoredDetector):
     name = "ICMP tunnel"
-    kinds = ("exfiltration",)
+    kinds = ("exfiltration", "tunnel")
     reads = (CONTACTS,)
     scorecard = ICMP_TUNNEL
 
@@ -107,7 +107,10 @@ class IcmpTunnel(ScoredDetector):
         )
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return suspects.with_columns(hosts=pl.col("dst_ip").n_unique().over("src_ip", "day"))
+        return suspects.with_columns(
+            hosts=pl.col("dst_ip").n_unique().over("src_ip", "day"),
+            stays_home=site.home.holds("src_ip") & site.home.holds("dst_ip"),
+        )
 
     def describe(self, row: Mapping[str, Any]) -> str:
         return f"pings to {to_text(row['dst_ip'])}"
@@ -116,10 +119,10 @@ class IcmpTunnel(ScoredDetector):
         stories = into_stories(scored, ["src_ip"])
         by_story = stories.partition_by("story", as_dict=True)
         for story, traced in trace(store, [stories], _is_echo).items():
-            yield _finding(traced, worst(by_story[story,], "day", "dst_ip"), site.tuning)
+            yield _finding(traced, worst(by_story[story,], "day", "dst_ip"), site)
 
 
-def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
+def _finding(traced: Trace, row: Mapping[str, Any], site: Site) -> Finding:
     pings, sent, changing = (traced.totals[it] for it in ("src_packets", "src_bytes", "echo_data"))
     oddity = "whose content kept changing" if changing else "unlike their echoes in size"
     facts = (
@@ -127,11 +130,11 @@ def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
         Evidence("came back", volume(traced.totals["dst_bytes"])),
     )
     return traced.finding(
-        kind="exfiltration",
+        kind="tunnel" if row["stays_home"] else "exfiltration",
         subject=f"{traced.sources} icmp",
         summary=f"{traced.sources} sent {volume(changing or sent)} to {traced.targets} in "
         f"{counted(pings, 'ping')} {oddity}, in {lasting(traced.seconds)}.",
         techniques=("T1095", "T1048.003"),
         chart=spread_timeline(traced, "src_bytes", "bytes of pings"),
-        **ICMP_TUNNEL.verdict(row, tuning, *facts),
+        **ICMP_TUNNEL.verdict(row, site.tuning, *facts),
     )

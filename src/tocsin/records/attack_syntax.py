@@ -1,7 +1,7 @@
 """Which words and marks of injection attacks a request holds.
 
 Masking removes the values that carry an attack. This keeps what a detector needs of them, and
-nothing else: every term comes from the fixed vocabulary below.
+nothing else: every term comes from the fixed vocabulary or the shapes below.
 """
 
 import re
@@ -39,12 +39,63 @@ VOCABULARY = {
     "ini_set call_user_func… allow_url_include auto_prepend_file $_get $_post $_request "
     "invokefunction",
     "java": "jndi ldap:// ldaps:// rmi:// ${lower: ${upper: ${env: ${::- java.lang java.util "
-    "java.io javax. getruntime processbuilder ro0ab… aced0005… @type org.apache com.sun",
+    "java.io javax. getruntime processbuilder ro0ab… aced0005… @type org.apache com.sun "
+    "java.beans java.net defineclass scriptenginemanager .execute(",
     "dotnet": "aaeaaad… system.diagnostics objectdataprovider response.write",
     "xml": "<!entity <!doctype <![cdata[ system\" system' <xi:include",
     "ldap": "*)( )(| )(&",
 }
 _COMMANDS = "whoami|id|ls|dir|pwd|uname|ifconfig|ipconfig|netstat|systeminfo|tasklist"
+_COMMAND_LINE = (
+    r"(?:/(?:usr/)?s?bin/\w+|whoami|uname|ifconfig|ipconfig|netstat|systeminfo|tasklist|busybox"
+    r"|(?:cat|cd|type|touch|ls|dir|rm|chmod)\s+(?:-\w+\s+|777\s+|\+x\s+)*(?:/|\.\.|[a-z]:)[/\\]*\w*"
+    r"|(?:ls|ps|rm|nc|ncat|ping|sh|bash|python\d?|perl|php|powershell|certutil|base64)"
+    r"(?:\.exe)?\s+-\w+"
+    r"|(?:wget|curl|tftp|nslookup|ping)\s+(?:-\w+|\w+://\w+|[\w-]+\.[\w.-]+)"
+    r"|cmd(?:\.exe)?\s*/c|net\s+(?:user|localgroup|view))\b"
+)
+_GAP = r"(?:\s|/\*.*?\*/)"
+# How words stand together, in decoded text whose fields each begin with `&=`.
+SHAPES = {
+    "quote_break": rf"""(?:=[^'"&=]{{0,40}}['"]|=-?\d+|":\s*"[^'"]{{0,40}}')\)*{_GAP}*"""
+    r"(?:(?:or|and|xor|rlike|having)\b[\s(]*(?:[\d'\"(@]|not\b|true\b|\w+\()|\|\||union\b"
+    r"|(?:order|group)\s+by\s+\d|waitfor\b|;\s*(?:select|exec|declare|drop|waitfor)\b|--\s*(?:-|&|$))",
+    "tautology": rf"""\b(?:or|and){_GAP}*(?:not\s)?[('"\s]+(?:\d+['"\s)]*(?:[=<>]|like)['"\s(]*\d"""
+    r"""|\w*['"]\)*\s*(?:=|like)\s*\(*['"])""",
+    "union": rf"\bunion(?:{_GAP}|\(|all|distinct)+select\b",
+    "command": rf"""(?:[=>]|":\s*")['"]?\s*{_COMMAND_LINE}|=(?:{_COMMANDS})(?:&|$)""",
+    "chained_command": rf"(?:[;|`]|&&|\$\(|%0a|&\s)\s*(?:{_COMMAND_LINE}"
+    r"""|(?:id|ls|dir|pwd|sh|bash|sleep\s+\d+|echo\s[^;&|]+)\s*(?:$|[;&|`)#'"]))""",
+    "traversal": r"(?:\.\.;?[/\\]+){3}|/\.\.;/",
+    "handler": r"""<\w+[^>]*[\s/"']on[a-z]{3,20}\s*=|['"]\s*on[a-z]{3,20}\s*=\s*['"]?\w+[(`]""",
+    "tag_break": r"""=[^<>&=]{0,20}(?:['"]\s*/?>|</\w+>)?\s*<(?:script|svg|iframe|body)\b""",
+    "lookup": r"\$\{[^}]{0,40}(?:\$\{|jndi|:-)",
+    "expression": r"(?:[$#%*]\{|\{\{|<%=)[^}]{0,80}(?:\d\s*\*\s*'?\d|\w\(|\(#|__\w|@\w+\.)",
+    "code": r"""(?:=|<\?php|<\?=|<%|[;{'"])\s*@?(?:eval|assert|system|passthru|shell_exec|ini_set"""
+    r"""|phpinfo|execute|print_r|var_dump|file_put_contents)\s*\(\s*(?:[$@'")]|\w+[(.)])""",
+    "entity": r"""<!entity\s[^>]*(?:system|public)\s*['"]""",
+    "operator": r"""\[\$(?:ne|gt|regex|where)\]=""",
+    "script_file": r"""filename\s*=\s*"?[^"]{0,80}\.(?:ph(?:p\d?|tml|ar)|jspx?|as[ph]x?|asa|war"""
+    r"""|htaccess)(?:["\s;]|%00|::)""",
+}
+# These two are looked for in the text as it was sent.
+_PASSWORD = r"""(?i)(?:pass(?:word|wd)?|pwd|pw)(?:\]|%5d)?(?:=|"\s*:)"""
+_BASE64 = r"(?:[A-Za-z0-9+/|]|%2[BbFf]|%7[Cc])"
+_FIELD = rf"(?:[A-Za-z0-9_]{{1,32}}=)?{_BASE64}*(?:=|%3[Dd])*"
+_ENCODED = (
+    rf"^(?:{_FIELD}&)*(?:[A-Za-z0-9_]{{1,32}}=)?{_BASE64}{{32}}{_FIELD}(?:&{_FIELD})*%?\w?\s*$"
+)
+# No password starts so. Web shells name their field after theirs, and logins get injected.
+_CODE_AS_VALUE = (
+    r"=(?:(?:@|%40)?(?:eval|assert|system|ini_set|execute)(?:\(|%28)"
+    r"|\w{0,12}(?:'|%27)(?:[ +]|%20)(?:or|and|union)(?:[ +]|%20))"
+)
+# The part of a header's value that may be an attack. Ordinary values are full of other marks.
+# In text from packets, `??` ends a line.
+_IN_HEADER = (
+    r"(?i)(?:[$%#]\{|%24%7b|\(\)\s*\{|\$\(|<\?|<script|'\s*(?:or|and|union)\b|\bro0ab"
+    r"|(?:\.\./){3})(?:[^?\r\n]|\?[^?])*"
+)
 _UNUSUAL = (
     rf"(?i)[^a-z0-9_/.=&?~,-]|\.\.|/\.[a-z]|=/|=(?:{_COMMANDS})(?:&|$)|=(?:ro0ab|aced0005|aaeaaad)"
     r"|/etc/|/bin/sh|\.ini|web-inf|phpinfo|classloader|invokefunction"
@@ -60,29 +111,47 @@ _FIELD_NAME = r"(?:^|[?&])[a-z_]+="  # In `?id=1`, `id` is no command.
 _EDGE = "\x01"  # Put around each word, so that `id` is not found in `video`.
 _WORD = "[a-z0-9_]+"
 _CONTROLS = {"\x00": "%00", "\n": "%0a"}
+_NO_TERMS = pl.DataFrame(schema={"row": pl.get_index_type(), "term": pl.String})
 
 
-def attack_syntax(targets: pl.Series, bodies: pl.Series | None = None) -> pl.Series:
+def attack_syntax(
+    targets: pl.Series, bodies: pl.Series | None = None, headers: pl.Series | None = None
+) -> pl.Series:
     """The terms in each request, as `group:term`, sorted and joined by spaces."""
     found = _terms(targets)
     if bodies is not None and bodies.count():
         # A body has lines of its own, so a line feed there means nothing.
-        found = pl.concat([found, _terms(bodies.str.replace_all(r"[\r\n]", " "))])
-    rows = found.unique().sort("term").group_by("row").agg(pl.col("term").str.join(" ")).sort("row")
+        bodies = bodies.str.replace_all(r"[\r\n]|\?\?", " ")
+        found += _terms(bodies)
+        found += [_marked(bodies, _PASSWORD, "password"), _marked(bodies, _ENCODED, "encoded")]
+    if headers is not None and headers.count():
+        found += _terms("=" + headers.str.extract_all(_IN_HEADER).list.join("&="))
+    rows = pl.concat([_NO_TERMS, *found]).unique().sort("term")
+    rows = rows.group_by("row").agg(pl.col("term").str.join(" ")).sort("row")
     syntax = pl.repeat("", len(targets), eager=True).alias("syntax")
     if rows.height:
         syntax = syntax.scatter(rows["row"], rows["term"])
     return syntax.set(targets.is_null(), None) if targets.has_nulls() else syntax
 
 
-def _terms(texts: pl.Series) -> pl.DataFrame:
+def may_be_attack(headers: pl.Series) -> pl.Series:
+    return headers.str.contains(_IN_HEADER)
+
+
+def _marked(texts: pl.Series, pattern: str, shape: str) -> pl.DataFrame:
+    rows = texts.str.contains(pattern).arg_true()
+    return rows.to_frame("row").with_columns(term=pl.lit(f"shape:{shape}"))
+
+
+def _terms(texts: pl.Series) -> list[pl.DataFrame]:
     rows = texts.str.contains(_UNUSUAL).arg_true()
     if rows.is_empty():
-        return pl.DataFrame(schema={"row": rows.dtype, "term": pl.String})
+        return []
     escapes, terms = _escapes(), _patterns()
     text = texts.gather(rows).str.slice(0, MAX_SEARCHED).str.to_lowercase()
+    text = text.str.replace_all(_CODE_AS_VALUE, "=&${0}")
     text = text.str.replace_all(_SECRET_FIELDS, "&").str.replace_all(_FIELD_NAME, "&=")
-    text = text.str.replace_all("+", " ", literal=True)
+    text = text.str.replace_many({"+": " ", "&&=": "&="})
     for _ in range(2):  # Attacks are encoded twice to get past filters.
         text = text.str.replace_many(escapes).str.to_lowercase()
     text = text.str.replace_many(_CONTROLS | {_EDGE: " "})
@@ -90,7 +159,23 @@ def _terms(texts: pl.Series) -> pl.DataFrame:
     found = pl.col("term").str.extract_many(list(terms), overlapping=True).list.unique()
     each = pl.DataFrame({"row": rows, "term": words}).with_columns(found)
     each = each.explode("term", empty_as_null=False).drop_nulls()
-    return each.with_columns(pl.col("term").replace_strict(terms, return_dtype=pl.String))
+    each = each.with_columns(pl.col("term").replace_strict(terms, return_dtype=pl.String))
+    return [each, *_shapes(text, rows)]
+
+
+def _shapes(texts: pl.Series, rows: pl.Series) -> list[pl.DataFrame]:
+    """One search for them all comes first, since nearly every text has none."""
+    has_any = texts.str.contains(_ascii("|".join(SHAPES.values())))
+    if not has_any.any():
+        return []
+    texts, rows = texts.filter(has_any), rows.filter(has_any)
+    found = (_marked(texts, _ascii(pattern), name) for name, pattern in SHAPES.items())
+    return [it.with_columns(row=rows.gather(it["row"])) for it in found]
+
+
+def _ascii(pattern: str) -> str:
+    """Unicode's classes take many times as long to compile."""
+    return pattern.replace(r"\b", r"(?-u:\b)").replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]")
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from tocsin.records.attack_syntax import attack_syntax
+from tocsin.records.attack_syntax import attack_syntax, may_be_attack
 from tocsin.records.masking import MAX_URL_LENGTH, host_of_url, masked_urls
 from tocsin.records.text_arrays import joined_bytes
 
@@ -17,16 +17,29 @@ def safe_requests(requests: pl.DataFrame) -> pl.DataFrame:
     """Mask the `uri`, and derive `syntax`, `uri_length` and `uri_entropy` from it first.
 
     Optional columns: `host` and `referrer`, as they were sent, become bare host names. `body`, the
-    start of the request's body as text, is searched for `syntax` and dropped. Others are kept.
+    start of the request's body as text, and `odd_headers`, lines of its head, are searched for
+    `syntax` and dropped. Others are kept. A `user_agent` and a `referrer` are searched too.
     """
     targets = requests["uri"].cast(pl.String)
     safe = _once_each(targets, _of_targets)
-    if "body" in requests and len(rows := requests["body"].is_not_null().arg_true()):
-        with_bodies = attack_syntax(targets.gather(rows), requests["body"].gather(rows))
-        safe = safe.with_columns(safe["syntax"].scatter(rows, with_bodies))
+    bodies = requests.get_column("body", default=targets.clear(len(targets))).cast(pl.String)
+    headers = _odd_headers(requests)
+    if len(rows := (bodies.is_not_null() | headers.is_not_null()).arg_true()):
+        whole = attack_syntax(targets.gather(rows), bodies.gather(rows), headers.gather(rows))
+        safe = safe.with_columns(safe["syntax"].scatter(rows, whole))
     for name in {"host", "referrer"}.intersection(requests.columns):
         safe = safe.hstack(_once_each(requests[name].cast(pl.String), _hosts))
-    return requests.drop("body", strict=False).with_columns(safe.get_columns())
+    return requests.drop("body", "odd_headers", strict=False).with_columns(safe.get_columns())
+
+
+def _odd_headers(requests: pl.DataFrame) -> pl.Series:
+    """Null for a request whose headers hold nothing like an attack."""
+    odd = pl.Series(dtype=pl.String).clear(requests.height)
+    for name in filter(requests.__contains__, ("odd_headers", "user_agent", "referrer")):
+        values = requests[name].cast(pl.String)
+        if values.count() and (is_odd := may_be_attack(values).fill_null(False)).any():
+            odd = (odd.fill_null("") + "\n" + values).zip_with(is_odd, odd)
+    return odd
 
 
 def _of_targets(targets: pl.Series) -> pl.DataFrame:

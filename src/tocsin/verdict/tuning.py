@@ -27,7 +27,7 @@ def shipped(name: str) -> dict[str, Any]:
 
 
 def shipped_weights() -> dict[str, float]:
-    cards = shipped("weights.toml").get("weights", {})
+    cards = shipped("weights.toml").get("weights", {}) | shipped("requests.toml")["weights"]
     return {f"{card}.{name}": value for card, own in cards.items() for name, value in own.items()}
 
 

@@ -98,18 +98,21 @@ def _requests(heads: _Heads) -> pl.DataFrame:
         user_agent=heads.text(head.USER_AGENT),
         referrer=heads.host(head.REFERRER),
         headers=heads.text(head.HEADERS),
+        cookie_length=heads.known(heads.rows["cookie"]).cast(pl.UInt32),
         request_entropy=heads.known(heads.rows["entropy"]),
     )
     return plain.hstack(_targets(heads)).hstack(_accounts(heads))
 
 
 def _targets(heads: _Heads) -> pl.DataFrame:
-    """What may be kept of each target and body, worked out once for each distinct pair."""
-    uris, bodies = heads.distinct(head.URI), heads.distinct(head.BODY)
-    pairs = uris.codes.astype(np.int64) << 32 | bodies.codes + 1
-    _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
-    uris, bodies = (it._replace(codes=it.codes[firsts]) for it in (uris, bodies))
-    raw = pl.DataFrame({"uri": uris.spread(uris.texts()), "body": bodies.spread(bodies.texts())})
+    """What may be kept of each request's text, worked out once for each distinct one."""
+    fields = {"uri": head.URI, "body": head.BODY, "odd_headers": head.ODD_HEADERS}
+    parts, keys = {name: heads.distinct(field) for name, field in fields.items()}, np.int64(0)
+    for part in parts.values():
+        keys = keys * (len(part.starts) + 1) + part.codes.astype(np.int64) + 1
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    parts = {name: it._replace(codes=it.codes[firsts]) for name, it in parts.items()}
+    raw = pl.DataFrame({name: it.spread(it.texts()) for name, it in parts.items()})
     return safe_requests(raw)[places]
 
 

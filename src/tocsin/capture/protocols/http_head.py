@@ -9,14 +9,15 @@ from tocsin.compilation import kernel, subroutine
 
 # Spans of the message. HEADERS alone is one of the buffer of names.
 FIELDS = (
-    METHOD, URI, VERSION, HEADERS, BODY, HOST, USER_AGENT, REFERRER, TYPE, AUTHORIZATION,
-    PROXY_AUTHORIZATION, ENCODING,
-) = range(12)  # fmt: skip
+    METHOD, URI, VERSION, HEADERS, ODD_HEADERS, BODY, HOST, USER_AGENT, REFERRER, TYPE,
+    AUTHORIZATION, PROXY_AUTHORIZATION, ENCODING,
+) = range(13)  # fmt: skip
 HEAD = np.dtype(
     [
         ("start", "i8", len(FIELDS)),  # Negative if the field is absent.
         ("end", "i8", len(FIELDS)),
         ("entropy", "f4"),  # Of a request's body, or negative.
+        ("cookie", "i4"),  # The length of a request's longest.
         ("status", "i2"),
         ("content", "i1"),  # A position in CONTENTS, or negative.
     ],
@@ -34,6 +35,10 @@ _NAMES = (
 _WANTED = np.array([list(name.ljust(20)) for name in _NAMES], np.uint8)
 _WANTED_LENGTHS = np.array([len(name) for name in _NAMES])
 _IS_TOKEN = np.array([0x20 < it < 0x7F and it not in b'"(),/:;<=>?@[\\]{}' for it in range(256)])
+# Pairs of bytes that the attacks in `attack_syntax` need in a header, and few other values have.
+_ODD_PAIRS = b"${|%{|#{|$(|<?|<s|<S| {|){|' |'o|'O|'a|'A|'u|'U|./|4%".split(b"|")
+_IS_ODD_PAIR = np.isin(np.arange(1 << 16), [int.from_bytes(pair) for pair in _ODD_PAIRS])
+_SERIALIZED, _COOKIE_END = int.from_bytes(b"rO0A"), int.from_bytes(b"kie:")
 _N_LOG_N = np.array([n * np.log2(max(n, 1)) for n in range(_ENTROPY_BYTES + 1)])
 
 
@@ -44,7 +49,7 @@ def read_heads(data: Bytes, messages: Rows, heads: Rows, names: Bytes, counts: R
     for index in range(len(messages)):
         message, head = messages[index], heads[index]
         head.start[:] = head.end[:] = head.content = head.entropy = -1
-        head.status, end = 0, message.offset + message.length
+        head.status, head.cookie, end = 0, 0, message.offset + message.length
         at = find_byte(data, message.offset, end, _NEWLINE)
         if message.from_client:
             _read_request_line(data, message.offset, at, at < end, head)
@@ -52,6 +57,8 @@ def read_heads(data: Bytes, messages: Rows, heads: Rows, names: Bytes, counts: R
             head.status = _status(data, message.offset, at)
         head.start[HEADERS] = used
         body, used = _read_headers(data, at + 1, end, head, names, used)
+        if message.from_client:
+            _scan_values(data, at + 1, end if body < 0 else body, head)
         if head.start[AUTHORIZATION] < 0:
             head.start[AUTHORIZATION] = head.start[PROXY_AUTHORIZATION]
             head.end[AUTHORIZATION] = head.end[PROXY_AUTHORIZATION]
@@ -134,6 +141,25 @@ def _read_headers(
                     _note_value(data, colon + 1, stop, head, HOST + index)
         at = stop + 1
     return -1, used
+
+
+@subroutine
+def _scan_values(data: Bytes, start: int, end: int, head: Row) -> None:
+    """Note the header lines if they may hold an attack, and the length of the longest cookie."""
+    recent = longest = 0
+    cookie, is_odd = -1, False  # Where the current cookie starts.
+    for at in range(start, end):
+        current = byte(data, at)
+        recent = (recent << 8 | current) & 0xFFFFFFFF
+        is_odd |= _IS_ODD_PAIR[np.uintp(recent & 0xFFFF)] | (recent == _SERIALIZED)
+        if cookie >= 0:
+            longest = max(longest, at - cookie)
+            cookie = -1 if current == _NEWLINE else at if current == _SEMICOLON else cookie
+        elif recent | 0x20202000 == _COOKIE_END:
+            cookie = at
+    head.cookie = longest
+    if is_odd:
+        head.start[ODD_HEADERS], head.end[ODD_HEADERS] = start, end
 
 
 @subroutine

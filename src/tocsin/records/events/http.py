@@ -14,15 +14,14 @@ HTTP = EventType(
     Column("uri", pl.String(), "The target. Values that may be secrets are masked."),
     Column("uri_length", pl.UInt32(), "Of the target as it was sent, in bytes."),
     Column("uri_entropy", pl.Float32(), "How random that looks, from 0 to 1."),
-    Column(
-        "syntax", pl.String(), "Terms of injection attacks in the target and body: `sql:union`."
-    ),
+    Column("syntax", pl.String(), "Terms and shapes of injection attacks in it: `sql:union`."),
     Column("version", pl.String(), "`1.1` or `1.0`."),
     Column("user_agent", pl.String(), "The User-Agent header. Empty if none was sent."),
     Column(
         "referrer", pl.String(), "The host that the Referer header names. Empty if none was sent."
     ),
     Column("headers", pl.String(), "The request's header names, as sent, joined by commas."),
+    Column("cookie_length", pl.UInt32(), "Roughly that of its longest cookie, in bytes."),
     Column("request_bytes", pl.Int64(), "Size of the request's body."),
     Column("request_type", pl.String(), "Its declared media type, in lower case."),
     Column("request_content", CONTENT, "What its first bytes show it to be."),

@@ -1,0 +1,1 @@
+"""Attacks on web servers: hostile requests, scanners, web shells and password guessing."""

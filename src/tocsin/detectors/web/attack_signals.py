@@ -1,0 +1,111 @@
+"""What one client's requests to one server can show of an attack."""
+
+import polars as pl
+
+from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp
+
+_col = pl.col
+_injection = ramp(_col("worst_odds"), -3, 1.5).fill_null(0)
+_guessing = log_ramp(_col("missed_paths"), 6, 60) * ramp(_col("missed_share"), 0.3, 0.6)
+_scanner = _col("scanner").is_not_null().cast(pl.Float64)
+# Shells and forged cookies are told by shapes that a program's calls to its maker can have too.
+_is_served = (~_col("outbound")).cast(pl.Float64)
+# An implant mostly asks for work. A shell's client mostly posts it.
+_posts = ramp(_col("script_posts") / _col("script_requests"), 0.2, 0.5).fill_nan(0) * _is_served
+_opaque = log_ramp(_col("opaque_posts"), 0.5, 2) * _posts
+_polling = ramp(_col("empty_answers"), 2, 5) * _is_served
+_relay = _col("names_relay") * _is_served
+# A browser keeps no larger one, and a cookie that the server set keeps its size.
+_is_forged = (_col("cookie") > 4_096) | _col("cookies_differ")
+_cookie = _col("cookie").is_not_null() * _is_served * (1 + _is_forged.fill_null(False)) / 2
+_scripted = pl.max_horizontal(
+    ramp(_col("script_posts"), 1, 3) * _posts, _opaque, _polling, _relay, _cookie
+)
+_is_guessed = (_guessing > 0.5) & (_col("answered") >= 2)
+
+# Every server on the Internet is probed all day, and most answer 200 to anything at all.
+may_have_worked = (
+    _col("callee").is_not_null()
+    | _col("answers_differ")
+    | (pl.max_horizontal(_opaque, _relay, _polling) > 0)
+    | ~_col("is_knocked_at") & ((_col("unrefused") > 0) | _is_guessed | (_cookie > 0))
+).fill_null(False)
+is_noise = _col("inbound") & ~may_have_worked
+
+
+def _accusing(name: str, prior: float, level: pl.Expr, sentence: str) -> Signal:
+    return Signal(name, prior, level.cast(pl.Float64) * ~is_noise, sentence)
+
+
+INJECTION = _accusing("injection", 7.0, _injection, "a request to {target} holds {holds}")
+GUESSING = _accusing(
+    "path_guessing", 7.0, _guessing, "it asked for {missed_paths:,} paths that are not there"
+)
+SCANNER = _accusing("scanner", 4.5, _scanner, "it calls itself {scanner}, a tool for audits")
+COOKIE = _accusing(
+    "forged_cookie",
+    4.0,
+    _cookie,
+    "it sent a cookie of {cookie:,} bytes, as large as a serialized program",
+)
+SHELL = (
+    _accusing("opaque_posts", 4.0, _opaque, "it posted only encoded data to {script}"),
+    _accusing("relay", 4.0, _relay, "it told {script} a host and a port to connect to"),
+    _accusing(
+        "empty_answers", 2.0, _polling, "it polled {script}, which mostly had nothing to say"
+    ),
+    _accusing(
+        "no_browser",
+        2.5,
+        _scripted * _col("is_disguised"),
+        "it gives a browser's or a bare library's name, and does not browse",
+    ),
+    _accusing(
+        "invented_headers",
+        2.0,
+        _scripted * _col("invented_headers") / 2,
+        "it uses headers that belong to no standard",
+    ),
+    _accusing(
+        "varied_answers",
+        1.5,
+        _posts * _col("is_disguised") * ramp(_col("answer_spread"), 2, 8),
+        "the answers of {script} vary in size, as the output of commands does",
+    ),
+)
+WEB_ATTACK = Scorecard(
+    "web_attack",
+    -6.0,
+    (
+        INJECTION,
+        GUESSING,
+        SCANNER,
+        COOKIE,
+        *SHELL,
+        _accusing("repeated", 2.0, log_ramp(_col("hostile"), 1, 8), "{hostile:,} are hostile"),
+        _accusing(
+            "callback",
+            5.0,
+            _col("callee").is_not_null(),
+            "right after a strange request, the server made its first call to {callee}",
+        ),
+        Signal(
+            "failed_probing",
+            5.0,
+            is_noise * pl.max_horizontal(_injection, _guessing, _scanner),
+            "it probed from outside, and nothing shows that it worked",
+        ),
+        Signal(
+            "shared_script",
+            -4.0,
+            ramp(_col("script_clients"), 1, 4) * _scripted * (1 - _injection),
+            "{script_clients:,} clients post to {script}",
+        ),
+        Signal(
+            "browsing_outside",
+            -3.0,
+            (_col("outbound") & _col("is_named")) * ramp(_col("odd_share"), 0.3, 0.05),
+            "these are a few among many ordinary requests to a site outside",
+        ),
+    ),
+)

@@ -1,0 +1,173 @@
+"""Password guessing over HTTP: at a login form, or by the Authorization header."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from tocsin.detectors.detector import NO_SUSPECTS
+from tocsin.detectors.folding import are_outsiders, folded_stories, subjects
+from tocsin.detectors.scored import ScoredDetector, raised_if, worst
+from tocsin.detectors.web import episodes
+from tocsin.detectors.web.episodes import EPISODE, count, requests
+from tocsin.features.site import Site
+from tocsin.features.summary import Shard, Store
+from tocsin.features.web_requests import LOGIN_PATH, WEB_REQUESTS
+from tocsin.records.finding import Finding
+from tocsin.records.wording import counted, lasting
+from tocsin.verdict.scorecard import Scorecard, Signal, ramp, reaching
+from tocsin.verdict.tuning import Option
+
+MIN_ATTEMPTS = Option(
+    "web_guessing.min_attempts",
+    15,
+    "The logins over HTTP, with no pause of half an hour, that are guessing.",
+    is_first_cut=True,
+)
+_MIN_SPRAYED, _MAX_CREDENTIALS = 5, 100  # Accounts; bytes.
+
+_col, _success = pl.col, pl.col("success")
+_is_form = _col("is_login") & ~_col("status").is_in([404, 405]).fill_null(False)
+_is_attempt = (_is_form | ~_success).fill_null(False)
+# A list of PINs has one length too.
+_is_hammering = _col("form").str.contains(LOGIN_PATH) & (_col("busiest_minute") >= 20)
+
+WEB_GUESSING = Scorecard(
+    "web_guessing",
+    -8.0,
+    (
+        Signal(
+            "attempts",
+            9.0,
+            lambda tuning: reaching(_col("attempts") / tuning[MIN_ATTEMPTS]),
+            "it tried to log in {attempts:,} times",
+        ),
+        Signal("fell", 3.0, _col("fallen").is_not_null(), "the password of {fallen} then worked"),
+        Signal(
+            "slow",
+            -4.0,
+            ramp(_col("busiest_minute"), 8, 4) * (_col("accounts") < _MIN_SPRAYED),
+            "it made at most {busiest_minute} tries a minute, as with a stale password",
+        ),
+        Signal(
+            "same_request",
+            -4.0,
+            (_col("size_range") == 0) & ~_col("is_refused") & ~_is_hammering,
+            "every try had the same size and none was refused, as when a script logs in",
+        ),
+        Signal(
+            "unlike_requests",
+            -4.0,
+            (_col("size_range") > _MAX_CREDENTIALS) & ~_col("is_refused"),
+            "the requests differ by more than a password, as those of an API do",
+        ),
+        Signal(
+            "other_work",
+            -5.0,
+            ramp(_col("attempts") / _col("requests"), 0.3, 0.15),
+            "the tries are few among its {requests:,} requests",
+        ),
+        Signal(
+            "succeeds",
+            -6.0,
+            _col("successes") >= _col("attempts"),
+            "{successes:,} of its logins succeeded",
+        ),
+        Signal(
+            "calls_out",
+            -4.0,
+            _col("outbound") & ~_col("is_refused"),
+            "the server is outside, and did not refuse it",
+        ),
+        Signal(
+            "knocking",
+            -2.0,
+            _col("inbound") & _col("is_knocked_at") & _col("fallen").is_null(),
+            "other outsiders try this server too",
+        ),
+    ),
+)
+
+
+class WebGuessing(ScoredDetector):
+    name = "web_guessing"
+    kinds = ("brute_force",)
+    reads = (WEB_REQUESTS,)
+    scorecard = WEB_GUESSING
+
+    def lacks(self, site: Site) -> str | None:
+        return None
+
+    def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
+        rows, least = shard.unmerged(WEB_REQUESTS).collect(), site.tuning.first_cut(MIN_ATTEMPTS)
+        if rows.is_empty() or rows.select(count(_is_attempt)).item() < least:
+            return NO_SUSPECTS
+        rows = episodes.in_episodes(rows, count(_is_attempt) >= least)
+        return _measured(rows).filter(_col("attempts") >= least) if rows.height else NO_SUSPECTS
+
+    def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+        rows = episodes.with_direction(suspects, site)
+        return rows.with_columns(is_knocked_at=episodes.has_company(_col("inbound"), 2))
+
+    def describe(self, row: Mapping[str, Any]) -> str:
+        return episodes.describe(row)
+
+    def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
+        stories = folded_stories(scored, site)
+        by_story = stories.partition_by("story", as_dict=True)
+        for story, (teller, subject) in subjects(stories).items():
+            yield _finding(by_story[story,], teller, subject, site)
+
+
+def _measured(rows: pl.DataFrame) -> pl.LazyFrame:
+    user, tries = _col("user"), requests * _is_attempt
+    # A guesser stops soon after the right password.
+    has_fallen = (
+        _success
+        & (_col("first") > _col("first").filter(~_success).min().over("episode"))
+        & (count(~_success).over("episode") > count(_success).over("episode"))
+    )
+    # Logins to one form differ in little but the password. A session's other posts go elsewhere.
+    form_tries = (requests * _is_form).sum().over("episode", "path")
+    return (
+        rows.lazy()
+        .with_columns(has_fallen=has_fallen, in_minute=tries.sum().over("episode", "minute"))
+        .with_columns(form_tries=form_tries)
+        .with_columns(
+            is_main=_is_form & (_col("form_tries") == pl.max("form_tries").over("episode"))
+        )
+        .group_by(EPISODE)
+        .agg(
+            *episodes.SPAN,
+            pl.min("host"),
+            requests=count(_success.is_null()),
+            attempts=pl.max_horizontal(pl.max("form_tries"), count(~_success)),
+            successes=count(_success),
+            accounts=user.filter(~_success).n_unique(),
+            busiest_minute=pl.max("in_minute"),
+            form=_col("path").filter("is_main").min(),
+            size_range=_col("max_sent").filter("is_main").max()
+            - _col("min_sent").filter("is_main").min(),
+            is_refused=2 * count(~_success | _is_form & _col("status").is_in([401, 403, 429]))
+            > tries.sum(),
+            fallen=user.filter("has_fallen").min(),
+        )
+        .drop("episode")
+    )
+
+
+def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:
+    row, extent = worst(rows, "first", "src_ip", "dst_ip", "port"), episodes.extent(rows)
+    who = f"{extent['sources']}{', from outside,' * are_outsiders(teller)}"
+    where = f"{row['form']} on " if row["form"] else "the web server of "
+    seconds = (extent["end"] - extent["start"]).total_seconds()
+    fell = f" The password of {row['fallen']} then worked." if row["fallen"] else ""
+    return Finding(
+        kind="brute_force",
+        subject=subject,
+        summary=f"{who} tried {counted(rows['attempts'].sum(), 'password')} at {where}"
+        f"{extent['targets']} in {lasting(seconds)}.{fell}",
+        techniques=("T1110.003" if row["accounts"] >= _MIN_SPRAYED else "T1110.001",),
+        **extent,
+        **raised_if(bool(fell), WEB_GUESSING.verdict(row, site.tuning)),
+    )

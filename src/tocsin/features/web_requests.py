@@ -1,0 +1,149 @@
+"""The summary of HTTP requests that attacks on web servers are looked for in.
+
+Ordinary requests are only counted. Those that could be a part of an attack keep their path.
+"""
+
+from functools import cache
+
+import polars as pl
+
+from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.summary import Summary, minute_of
+from tocsin.records.batch import Batch
+from tocsin.records.events.http import HTTP
+from tocsin.records.events.login import LOGIN
+
+PAIR = ("src_ip", "dst_ip", "port")
+MIN_LARGE_COOKIE = (
+    1_000  # Bytes. A session's number is far shorter, and a serialized object is not.
+)
+_MAX_TEXT = 120
+_SCRIPT = r"(?i-u)\.(?:ph(?:p[0-9]?|tml|ar)|jspx?|as[ph]x?|asmx|asa|cfm)(?:$|[/;?])"
+LOGIN_PATH = r"(?i-u)log[-_]?[io]n|sign[-_]?in|authenticate|security_check"
+_PASSWORD_IN_QUERY = r"(?i-u)[?&][a-z_]*(?:pass(?:word|wd)?|pwd)="
+_RELAY = r"[?&](?:target|ip|host)=[^&]*&port=|[?&]port=[^&]*&(?:target|ip|host)="
+TELLING_TERM = r"(?:^| )(?:[^mu]|url:[^h])"  # Marks and links are in every other request.
+# Tools for auditing web servers, most of which say who they are unless told not to.
+SCANNERS = (
+    r"(?i-u)sqlmap|nikto|nmap scripting|dirbuster|gobuster|feroxbuster|wfuzz|fuzz faster|wpscan"
+    r"|nuclei|acunetix|nessus|openvas|netsparker|arachni|w3af|whatweb|commix|havij|antsword"
+)
+_uri, _method, _status = pl.col("uri"), pl.col("method"), pl.col("status")
+
+is_missed = _status.is_in([400, 403, 404, 405, 501])
+is_accepted = _status.is_between(200, 299)
+
+_has_telling_headers = pl.col("is_script") | pl.col("has_large_cookie")
+_DETAILS = {
+    "path": _uri.str.extract(r"^(?:[a-z]+://[^/]*)?([^?]*)").str.head(_MAX_TEXT),
+    "method": _method.str.head(_MAX_TEXT),
+    "status": _status,
+    "syntax": pl.col("syntax"),
+    "request_content": pl.col("request_content"),
+    "headers": pl.when(_has_telling_headers).then("headers"),
+    "response_headers": pl.when(_has_telling_headers).then("response_headers"),
+    "agent": pl.col("user_agent").str.head(_MAX_TEXT),
+    "is_referred": pl.col("referrer") != "",
+    "is_script": pl.col("is_script"),
+    "is_login": pl.col("is_login"),
+    "is_scanner": pl.col("is_scanner"),
+    "names_relay": _uri.str.contains(_RELAY),
+}
+_SIZES = {
+    "sent": pl.col("request_bytes").fill_null(0) + pl.col("uri_length").fill_null(0),
+    "received": pl.col("response_bytes"),
+    "cookie": pl.col("cookie_length").cast(pl.Int64),
+}
+_TOTALS = {"requests": SUM, "first": LEAST, "last": MOST, "host": LEAST}
+
+
+def _rows(batch: Batch) -> pl.LazyFrame:
+    if batch[HTTP].is_empty():
+        return _no_rows().lazy()
+    return _summarised(batch)
+
+
+@cache
+def _no_rows() -> pl.DataFrame:
+    return _summarised(Batch()).collect()
+
+
+def _summarised(batch: Batch) -> pl.LazyFrame:
+    is_post, syntax, time = _method == "POST", pl.col("syntax"), pl.col("time")
+    # A log has no bodies, so there the path must do.
+    names_login = (
+        syntax.str.contains("shape:password", literal=True)
+        & ~syntax.str.contains("shape:encoded", literal=True)
+        | _uri.str.contains(LOGIN_PATH) & pl.col("request_entropy").is_null()
+        | _uri.str.ends_with("/xmlrpc.php")
+    )
+    requests = (
+        batch[HTTP]
+        .lazy()
+        .filter(_method.is_not_null() | _uri.is_not_null())
+        .with_columns(
+            port="dst_port",
+            minute=minute_of(time),
+            is_script=_uri.str.contains(_SCRIPT),
+            is_login=is_post & names_login | _uri.str.contains(_PASSWORD_IN_QUERY),
+            is_scanner=pl.col("user_agent").str.contains(SCANNERS),
+            has_large_cookie=pl.col("cookie_length") >= MIN_LARGE_COOKIE,
+        )
+        .with_columns(
+            is_notable=pl.any_horizontal(
+                "is_script",
+                "is_login",
+                "is_scanner",
+                "has_large_cookie",
+                is_missed,
+                _method == "PUT",
+                _status == 101,
+                syntax.str.contains(TELLING_TERM),
+                pl.col("request_content").is_in(["serialized", "script"]),
+            ).fill_null(False)
+        )
+    )
+    keys, one = (*PAIR, "minute"), {"requests": pl.lit(1, pl.Int64), "first": time, "last": time}
+    notable = requests.filter("is_notable").select(
+        *keys,
+        "host",
+        **one,
+        **_DETAILS,
+        **{f"{end}_{name}": size for name, size in _SIZES.items() for end in ("min", "max")},
+        entropy=(pl.col("request_entropy") * 100).round().cast(pl.Int64),
+    )
+    ordinary = (
+        requests.filter(~pl.col("is_notable"))
+        .group_by(*keys, "status")
+        .agg(requests=pl.len().cast(pl.Int64), first=time.min(), last=time.max())
+    )
+    logins = (
+        batch[LOGIN]
+        .lazy()
+        .filter(pl.col("protocol") == "http", pl.col("success").is_not_null())
+        .select(
+            "src_ip",
+            "dst_ip",
+            "success",
+            port="dst_port",
+            minute=minute_of(time),
+            user=pl.col("user").str.head(_MAX_TEXT),
+            **one,
+        )
+    )
+    return pl.concat([notable, ordinary, logins], how="diagonal")
+
+
+# A row with a `success` counts logins by the Authorization header. Their requests have rows too.
+WEB_REQUESTS = Summary(
+    "web_requests",
+    _rows,
+    keys=(*PAIR, "minute", *_DETAILS, "user", "success"),
+    values={
+        **_TOTALS,
+        **{f"min_{name}": LEAST for name in _SIZES},
+        **{f"max_{name}": MOST for name in _SIZES},
+        "entropy": MOST,
+    },
+    shard_by="src_ip",
+)
