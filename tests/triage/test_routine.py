@@ -12,13 +12,13 @@ from tocsin.triage.settings import Settings
 BOT = DESKS[0]
 
 
-def beacon(first, hours, src=BOT, dst=OUTSIDE, period=60):
+def beacon(first, hours, src=BOT, dst=OUTSIDE, period=60, port=443):
     seconds = range(first * HOUR, (first + hours) * HOUR, period)
-    return [talk(second, src, dst, 4444) for second in seconds]
+    return [talk(second, src, dst, port) for second in seconds]
 
 
 def later(model, flows):
-    return judge(ordinary(3, 24, seed=1) + flows, model)
+    return judge(ordinary(5, 24, seed=1) + flows, model)
 
 
 @pytest.fixture(scope="module")
@@ -27,17 +27,30 @@ def habitual():
 
 
 def test_what_ran_through_training_is_listed_and_then_ranks_low(habitual, tmp_path):
-    assert told(later(None, beacon(24, 3))) == [("beacon", "medium", BOT)]
+    assert told(later(None, beacon(24, 5))) == [("beacon", "medium", BOT)]
     habitual.save(tmp_path / "model")
-    (incident,) = later(tocsin.load(tmp_path / "model"), beacon(24, 3))
+    (incident,) = later(tocsin.load(tmp_path / "model"), beacon(24, 5))
     assert incident.severity == "low"
     assert incident.evidence[-1].value == "the same was seen in 8 hours of training"
     assert any(f"{BOT} called {OUTSIDE}" in line for line in training_lines(habitual))
 
 
+def test_training_never_excuses_a_channel_whose_own_evidence_says_malware():
+    model = learn(ordinary(8) + beacon(0, 8, port=4444))
+    assert not model.baseline.habits
+    assert told(later(model, beacon(24, 5, port=4444))) == [("beacon", "medium", BOT)]
+
+
+def test_a_server_that_training_never_saw_counts_against_a_channel(habitual):
+    polls = beacon(24, 2, dst="203.0.113.77")
+    assert ("beacon", "medium", BOT) not in told(later(None, polls))
+    (incident,) = [it for it in later(habitual, polls) if it.kind == "beacon"]
+    assert (incident.severity, incident.signals["channel.first_sight"]) == ("medium", 1)
+
+
 @pytest.mark.parametrize("change", [{"src": DESKS[1]}, {"dst": "203.0.113.77"}, {"period": 10}])
 def test_a_habit_excuses_no_other_host_server_or_pace(habitual, change):
-    (incident,) = [it for it in later(habitual, beacon(24, 3, **change)) if it.kind == "beacon"]
+    (incident,) = [it for it in later(habitual, beacon(24, 5, **change)) if it.kind == "beacon"]
     assert incident.severity == "medium"
 
 
@@ -53,7 +66,7 @@ def test_a_habit_excuses_no_other_host_server_or_pace(habitual, change):
 def test_a_beacon_that_is_no_habit_is_reported_again(training):
     model = learn(training)
     assert not model.baseline.habits
-    assert told(later(model, beacon(24, 3))) == [("beacon", "medium", BOT)]
+    assert told(later(model, beacon(24, 5))) == [("beacon", "medium", BOT)]
 
 
 def test_an_attack_at_both_ends_of_training_is_no_habit():
@@ -65,7 +78,7 @@ def test_a_channel_too_ragged_to_report_in_training_explains_regular_calls_but_n
     ragged = [flow for n, flow in enumerate(beacon(0, 5, period=7)) if pow(n, 5, 997) < 60]
     model = learn(ordinary(5) + ragged)
     assert not model.baseline.left_out
-    assert told(later(model, beacon(24, 3))) == [("beacon", "low", BOT)]
+    assert told(later(model, beacon(24, 5))) == [("beacon", "low", BOT)]
     guesses = guessing(BOT, SERVER, 445, count=200, at=25 * HOUR)
     assert ("brute_force", "medium", BOT) in told(later(model, guesses))
 
@@ -100,7 +113,7 @@ def test_a_slow_ramp_is_not_learned():
 
 def test_a_pipeline_with_a_baseline_can_be_sent_to_a_cluster(habitual):
     pipeline = pickle.loads(pickle.dumps(assemble(Settings(), habitual, 5)))
-    assert told(pipeline.run([batch(beacon(24, 3))])) == [("beacon", "low", BOT)]
+    assert told(pipeline.run([batch(beacon(24, 5))])) == [("beacon", "low", BOT)]
 
 
 def test_too_little_traffic_gives_no_baseline():

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tocsin.detectors.arp_spoofing import ArpSpoofing
-from tocsin.detectors.beacon import Beacon
 from tocsin.detectors.brute_force import BruteForce
+from tocsin.detectors.channels.detector import ChannelDetector
 from tocsin.detectors.detector import Detector
 from tocsin.detectors.dga import Dga
 from tocsin.detectors.dns_tunnel import DnsTunnel
@@ -17,9 +17,9 @@ from tocsin.detectors.intrusion.discovery import Discovery
 from tocsin.detectors.intrusion.failed_logins import FailedLogins
 from tocsin.detectors.intrusion.lateral_movement import LateralMovement
 from tocsin.detectors.intrusion.name_poisoning import NamePoisoning
-from tocsin.detectors.long_connection import LongConnection
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
+from tocsin.detectors.signatures import Signatures
 from tocsin.detectors.tunnel import Tunnel
 from tocsin.detectors.watchlist import watchlist_detectors
 from tocsin.detectors.web.attack import WebAttack
@@ -28,17 +28,23 @@ from tocsin.intel.index import Intel
 from tocsin.plugins import load_plugins
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
-    Scan, Flood, RequestFlood, Exhaustion, BruteForce, Beacon, LongConnection, DnsTunnel, Dga,
-    Exfiltration, IcmpTunnel, ArpSpoofing, WebAttack, WebGuessing, Tunnel,
+    Scan, Flood, RequestFlood, Exhaustion, BruteForce, DnsTunnel, Dga, Exfiltration, IcmpTunnel,
+    ArpSpoofing, WebAttack, WebGuessing, Tunnel, Signatures,
 )  # fmt: skip
 _WITH_ROUTINE = (LateralMovement, CredentialAttack, Discovery, NamePoisoning)
 
 
 def behaviours(
-    intel: Intel | None = None, routine: tuple[str, ...] | None = None
+    intel: Intel | None = None,
+    routine: tuple[str, ...] | None = None,
+    channels: ChannelDetector | None = None,
 ) -> list[Detector]:
     """Ours, those that other packages register, and those for the user's indicators."""
     plugged_in = load_plugins("tocsin.detectors")
     detectors = [make() for make in (*_BUILT_IN, *plugged_in)]
-    detectors += [FailedLogins(), *(make(routine) for make in _WITH_ROUTINE)]
+    detectors += [
+        channels or ChannelDetector(),
+        FailedLogins(),
+        *(make(routine) for make in _WITH_ROUTINE),
+    ]
     return detectors + (watchlist_detectors(intel) if intel else [])

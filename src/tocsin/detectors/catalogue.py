@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from tocsin.detectors.behaviours import behaviours
 from tocsin.verdict.scorecard import Scorecard
+from tocsin.verdict.teaching import VERDICT_SPREAD
 from tocsin.verdict.tuning import Option
 
 _Named = TypeVar("_Named", Scorecard, Option)
@@ -15,7 +16,7 @@ def scorecards() -> dict[str, Scorecard]:
 
 
 def options() -> dict[str, Option]:
-    return _declared(Option)
+    return _declared(Option) | {VERDICT_SPREAD.name: VERDICT_SPREAD}
 
 
 def _declared(sort: type[_Named]) -> dict[str, _Named]:

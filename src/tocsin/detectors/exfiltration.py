@@ -8,13 +8,15 @@ import polars as pl
 from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector, worst
 from tocsin.detectors.servers import (
+    SERVER,
     by_server,
+    is_address_literal,
     is_by_proxy,
+    server,
     with_server_facts,
 )
 from tocsin.detectors.timelines import spread_timeline
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
-from tocsin.features.channels import SERVER, server
 from tocsin.features.contacts import CONTACTS, of_hosts, totals
 from tocsin.features.home import is_group
 from tocsin.features.messages import QUERIES
@@ -127,11 +129,16 @@ class Exfiltration(ScoredDetector):
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         by_address = pl.col("port").is_in(site.tuning.known("bare_address_ports"))
+        is_literal = is_address_literal.fill_null(False)
+        is_unnamed = (pl.col("known_as").is_null() & pl.col("resolves")) | is_literal
         is_large = _multiple(site.tuning) >= 1
         return (
             with_server_facts(suspects, site, store)
-            .filter("outward")
-            .with_columns(is_direct=pl.col("unnamed") & pl.col("opened") & ~by_address)
+            .filter(~site.home.holds("dst_ip") | pl.col("is_public") | is_literal)
+            .with_columns(
+                is_direct=is_unnamed & pl.col("opened") & ~by_address,
+                vendor=pl.col("vendor") & (pl.col("confirmed") | ~pl.col("resolves")),
+            )
             .with_columns(
                 receivers=pl.struct(SERVER).filter(is_large).n_unique().over("src_ip"),
                 megabytes=_sent / 1e6,
@@ -153,13 +160,16 @@ def _uploads(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     at_home = site.home.holds
     return (
         contacts.filter(pl.col("futile") == 0 if site.hears_replies else is_tcp)
-        .filter(at_home("src_ip"), ~at_home("dst_ip") | is_by_proxy, ~is_group(pl.col("dst_ip")))
+        .filter(
+            at_home("src_ip"), ~at_home("dst_ip") | is_by_proxy(site), ~is_group(pl.col("dst_ip"))
+        )
         .with_columns(server)
         .group_by("src_ip", *SERVER, day=pl.col("minute") // DAY)
         .agg(
             *totals("src_bytes", "dst_bytes", "src_packets"),
             *active_minutes(),
             pl.min("dst_ip", "port"),
+            other_ip=pl.max("dst_ip"),
             opened=(is_tcp & (pl.col("midstream") == 0)).all(),
             is_udp=is_udp.all(),
             seconds=(pl.max("last") - pl.min("first")).dt.total_seconds(),

@@ -4,125 +4,146 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tocsin.detectors.vendors import is_public_resolver, is_vendor
-from tocsin.features.channels import SERVER
 from tocsin.features.contacts import CONTACTS
-from tocsin.features.messages import QUERIES
-from tocsin.features.names import breadths, given_names
-from tocsin.features.outcomes import is_tcp
+from tocsin.features.domains import with_domains
+from tocsin.features.home import subnet
+from tocsin.features.messages import HOST_NAMES, QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
+from tocsin.records.selector import under
 
-MOST_CALLERS = 3  # More hosts than this share a service.
-PROXY_PORTS = (3128, 8080)
-# Time, names, discovery, mail, monitoring, printing, directories, push, calls and file sharing.
-HOUSEKEEPING_PORTS = (
-    25, 37, 53, 67, 68, 88, 123, 135, 137, 138, 139, 161, 162, 389, 427, 445, 500, 514, 515, 546,
-    547, 631, 636, 853, 1900, 3268, 3478, 3544, 3702, 4500, 4661, 4662, 4672, 5060, 5222, 5223,
-    5228, 5269, 5351, 5353, 5355, 5666, 6969, 7680, 9100, 10050, 10051, 19302, 51413,
-    *range(6881, 6890),
-)  # fmt: skip
-MAIL_PORTS = (110, 143, 465, 587, 993, 995)
-_COMMON_PORTS = (21, 22, 80, 443, 1883, 8883, *PROXY_PORTS, *MAIL_PORTS)
-_ESTABLISHED_NAMES = 4  # A domain with this many names in use is more than a command server.
-_SAMPLED_SERVERS, _LEAST_UNNAMED = 60, 10
+SERVER = ("server", "name")  # A server with a name is one on all its addresses, and behind a proxy.
+_SAMPLED_SERVERS, _MIN_UNRESOLVED = 60, 10
+_name, _client, _address = pl.col("name"), pl.col("src_ip"), pl.col("dst_ip")
+_block = subnet(_address, 24, 48)
 
-_name, _port = pl.col("name"), pl.col("port")
-is_odd_port = is_tcp & ~_port.is_in(_COMMON_PORTS)
-is_by_proxy = _name.is_not_null() & _port.is_in(PROXY_PORTS)
+is_address_literal = _name.str.contains(r"^[\d.]+$|:")
+# For contacts: the address of a server, where no name stands for it.
+server = pl.when(_name.is_null()).then("dst_ip").alias("server")
+
+
+def is_by_proxy(site: Site) -> pl.Expr:
+    on_port = pl.col("port").is_in(site.tuning.known("proxy_ports"))
+    return _name.is_not_null() & on_port & site.home.holds("dst_ip")
 
 
 def with_server_facts(calls: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-    """To rows of `src_ip`, `dst_ip`, `port` and the SERVER columns, add:
+    """To rows of `src_ip`, `dst_ip`, `other_ip` (another of its addresses), `port` and `name`, add:
 
-    - `callers`: the hosts at home that call the server, and `hosts`: those that call anything.
-    - `known_as`: its name, from the connection or from DNS.
-    - `unnamed`: the client is seen to look up its other servers, but not this one.
-    - `outward`: it is outside, though perhaps behind a proxy.
-    - `vendor`: it is one where software checks in as a matter of course.
-    - `obscure`: it is outside, and its domain has hardly any other names.
+    - `known_as`: the name claimed, or else looked up, with its `domain` and `is_public`.
+    - `confirmed`: DNS gave the address for that name, or a proxy looked it up.
+    - `resolves`: the client's look-ups are seen, so that one which is missing means something.
+    - `vendor`: the name is one where software checks in as a matter of course.
+    - `breadth`: the names resolved under the domain.
+    - `callers`: the hosts that talk to the server.
+    - `neighbours`: the servers in use in its /24 or /48, itself included.
     """
-    shares = list(store.map(lambda shard: _survey(shard, calls, site)))
-    callers, resolving, web_servers, hosts = map(pl.concat, zip(*shares, strict=True))
-    names = given_names(store, pl.concat([calls["dst_ip"], web_servers["dst_ip"]]))
-    calls = _with_names(calls, names, _open_resolvers(resolving, web_servers, names))
-    known = breadths(store, calls["known_as"]).rename({"name": "known_as"})
-    is_public = pl.col("is_public").fill_null(False) | pl.col("unnamed")
-    outward = ~site.home.holds("dst_ip") | (is_by_proxy & is_public)
+    shares = zip(*store.map(lambda shard: _survey(shard, calls, site)), strict=True)
+    at_address, at_name, in_use, asking, web_servers = map(pl.concat, shares)
+    addresses = pl.concat([calls["dst_ip"], calls["other_ip"], web_servers["dst_ip"]]).unique()
+    answers = _answers(store, pl.col("address").is_in(addresses.implode()))
+    named = _with_names(calls, answers).with_columns(pl.col("confirmed") | is_by_proxy(site))
+    neighbours = in_use.unique().group_by(block=_block).len("neighbours")
     return (
-        calls.join(callers.group_by(SERVER).sum(), on=SERVER, nulls_equal=True)
-        .join(known, on="known_as", how="left")
+        named.lazy()
+        .join(at_address.lazy().group_by("dst_ip").sum(), on="dst_ip", how="left")
+        .join(at_name.lazy().group_by("name").sum(), on="name", how="left")
+        .with_columns(block=_block)
+        .join(neighbours.lazy(), on="block", how="left")
+        .join(_domains(named["known_as"], site, store), on="known_as", how="left")
         .with_columns(
-            hosts=hosts["src_ip"].sum(),
-            outward=outward,
-            vendor=is_vendor(pl.col("known_as")) | is_public_resolver(pl.col("dst_ip")),
-            obscure=outward & (pl.col("breadth").fill_null(0) < _ESTABLISHED_NAMES),
+            # Anybody can claim a popular name, so it counts only where DNS bears it out.
+            callers=pl.when(_name.is_not_null() & pl.col("confirmed"))
+            .then("at_name")
+            .otherwise(pl.min_horizontal("at_name", "at_address"))
+            .fill_null(1),
+            resolves=_client.is_in(_resolving(asking, web_servers, answers).implode()),
         )
+        .drop("at_address", "at_name", "block")
+        .collect()
     )
 
 
 def by_server(stories: pl.DataFrame) -> Sequence[pl.DataFrame]:
     """The members to trace: by name where there is one, and otherwise by address."""
-    return stories.filter(_name.is_null()), stories.filter(_name.is_not_null()).drop("dst_ip")
+    by_address, by_name = stories.filter(_name.is_null()), stories.filter(_name.is_not_null())
+    return by_address.drop("name"), by_name.drop("dst_ip")
 
 
 def _survey(shard: Shard, calls: pl.DataFrame, site: Site) -> list[pl.DataFrame]:
-    """A shard's share of the callers, the clients whose look-ups show, their servers, and hosts."""
-    client, address = pl.col("src_ip"), pl.col("dst_ip")
-    is_suspect = client.is_in(calls["src_ip"].unique().implode())
-    contacts = shard.unmerged(CONTACTS).select("src_ip", "dst_ip", "name", "port", "dialogues")
-    contacts = contacts.filter(site.home.holds("src_ip")).collect().lazy()
-    callers = [
-        contacts.filter(column.is_in(calls[key].drop_nulls().unique().implode()))
-        .group_by(column.alias(key))
-        .agg(callers=client.n_unique())
-        for key, column in zip(SERVER, (address, _name), strict=True)
-    ]
-    resolving = shard.unmerged(QUERIES).filter(
-        is_suspect, pl.col("answered") > 0, pl.col("dst_port") == 53
-    )
+    """A shard's share of the callers, the servers in use, and the suspects' own calls."""
+
+    def is_called(column: pl.Expr) -> pl.Expr:
+        return column.is_in(calls.select(column.drop_nulls().unique()).to_series().implode())
+
+    talks = shard.unmerged(CONTACTS).filter(pl.col("dialogues") > 0)
+    talks = talks.select("src_ip", "dst_ip", "name", "port").collect().lazy()
+    hosts, is_answered = _client.n_unique(), pl.col("answered") > 0
     web_servers = (
-        contacts.filter(is_suspect, _port == 443, pl.col("dialogues") > 0)
-        .filter(~site.home.holds("dst_ip"))
-        .unique(["src_ip", "dst_ip"])
-        .sort(address % 251, address)  # A draw that favours no network.
+        talks.filter(pl.col("port") == 443, is_called(_client), ~site.home.holds("dst_ip"))
+        .select("src_ip", "dst_ip")
+        .unique()
+        .sort(_address % 251, _address)  # A draw that favours no network.
         .group_by("src_ip")
         .head(_SAMPLED_SERVERS)
     )
+    asked = shard.unmerged(QUERIES).filter(is_answered, pl.col("dst_port") == 53)
     return pl.collect_all(
         [
-            pl.concat(callers, how="diagonal"),
-            resolving.select(client.unique()),
-            web_servers.select("src_ip", "dst_ip"),
-            contacts.select(client.n_unique()),
+            talks.filter(is_called(_address)).group_by("dst_ip").agg(at_address=hosts),
+            talks.filter(is_called(_name)).group_by("name").agg(at_name=hosts),
+            talks.select(_address.unique()).filter(is_called(_block)),
+            asked.select(_client.unique()).filter(is_called(_client)),
+            web_servers,
         ]
     )
 
 
-def _open_resolvers(
-    resolving: pl.DataFrame, web_servers: pl.DataFrame, names: pl.DataFrame
-) -> pl.Series:
+def _answers(store: Store, wanted: pl.Expr) -> pl.DataFrame:
+    def answers(shard: Shard) -> pl.DataFrame:
+        names = shard.unmerged(HOST_NAMES).filter(wanted, pl.col("origin") == "dns")
+        return names.group_by("name", dst_ip="address").agg(pl.sum("count")).collect()
+
+    return pl.concat(store.map(answers))
+
+
+def _resolving(asking: pl.DataFrame, web_servers: pl.DataFrame, answers: pl.DataFrame) -> pl.Series:
     """The clients whose look-ups show, less those whose browser resolves over HTTPS."""
-    is_unnamed = ~pl.col("dst_ip").is_in(names["address"].implode())
-    hidden = (
-        web_servers.group_by("src_ip")
-        .agg(unnamed=is_unnamed.sum(), servers=pl.len())
-        .filter(pl.col("unnamed") >= _LEAST_UNNAMED, pl.col("unnamed") * 2 > pl.col("servers"))
+    unresolved = (~_address.is_in(answers["dst_ip"].implode())).sum()
+    is_hidden = (unresolved >= _MIN_UNRESOLVED) & (unresolved * 2 > pl.len())
+    hidden = web_servers.group_by("src_ip").agg(hidden=is_hidden).filter("hidden")
+    return asking.join(hidden, on="src_ip", how="anti")["src_ip"]
+
+
+def _with_names(calls: pl.DataFrame, answers: pl.DataFrame) -> pl.DataFrame:
+    best = answers.sort(-pl.col("count"), "name").unique("dst_ip", keep="first")
+    pairs = answers.select(pl.struct("dst_ip", "name").hash()).to_series().implode()
+    is_given = pl.any_horizontal(
+        pl.struct(dst_ip=address, name="name").hash().is_in(pairs)
+        for address in ("dst_ip", "other_ip")
     )
-    return resolving.join(hidden, on="src_ip", how="anti")["src_ip"]
-
-
-def _with_names(calls: pl.DataFrame, names: pl.DataFrame, resolving: pl.Series) -> pl.DataFrame:
-    names = names.rename({"address": "dst_ip"})
-    best = names.unique("dst_ip", keep="first").rename({"name": "resolved"})
-    looks_up = pl.col("src_ip").is_in(resolving.implode())
-    # Malware writes a famous name in its HTTP requests. No look-up of that name gave the address.
-    is_forged = looks_up & pl.col("confirmed").is_null() & (_port != 443) & ~is_by_proxy
-    known_as = pl.coalesce(pl.when(~is_forged).then(_name), "resolved")
-    is_bare_address = known_as.str.contains(r"^[\d.:]+$").fill_null(False)
+    resolved = pl.col("resolved")
     return (
-        calls.join(best, on="dst_ip", how="left")
-        .join(names.unique().with_columns(confirmed=True), on=["dst_ip", "name"], how="left")
-        .with_columns(known_as=known_as, unnamed=(known_as.is_null() & looks_up) | is_bare_address)
-        .drop("resolved", "confirmed")
+        calls.join(best.select("dst_ip", resolved="name"), on="dst_ip", how="left")
+        .with_columns(
+            known_as=pl.coalesce(_name, resolved),
+            confirmed=pl.when(_name.is_null()).then(resolved.is_not_null()).otherwise(is_given),
+        )
+        .drop("resolved")
+    )
+
+
+def _domains(names: pl.Series, site: Site, store: Store) -> pl.LazyFrame:
+    domains = with_domains(names.drop_nulls().unique().to_frame("name").lazy()).collect()
+    below = under(_name, domains["domain"].unique().to_list())
+    seen = store.map(
+        lambda shard: shard.unmerged(HOST_NAMES).select(_name.unique()).filter(below).collect()
+    )
+    breadths = with_domains(pl.concat(seen).lazy().unique()).group_by("domain").len("breadth")
+    vendors = site.tuning.known("vendor_domains") + site.tuning.known("security_domains")
+    return (
+        domains.lazy()
+        .join(breadths, on="domain", how="left")
+        .with_columns(vendor=under(_name, vendors))
+        .rename({"name": "known_as"})
     )

@@ -25,9 +25,15 @@ _REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_200, 8_000, (443, 8443)
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
 _MOST_PROBE_PACKETS = 30
 _BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
-_DOUBTFUL = 1 << 15  # The last bit of `outcome`.
+_RETRIED, _DOUBTFUL = 1 << 14, 1 << 15  # The last bits of `outcome`.
 
 is_doubtful = pl.col("outcome") >= _DOUBTFUL
+is_retried = pl.col("outcome") & _RETRIED > 0  # TCP that failed, and whose SYN was sent again.
+
+
+def contact_name() -> pl.Expr:
+    """Of flows: the name of the server. Other datagrams than QUIC's name what they ask about."""
+    return pl.when(is_tcp | (pl.col("dst_port") == 443)).then("server_name")
 
 
 def _arp_as_flows(arp: pl.DataFrame) -> pl.DataFrame:
@@ -86,14 +92,16 @@ def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
     counts = {name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()}
     traits = [*counts.values(), (size > _BULKY_SIZE).cast(pl.UInt32)]
     outcome = pl.sum_horizontal(
-        *(it * 2**bit for bit, it in enumerate(traits)), pl.col("doubtful") * _DOUBTFUL
+        *(it * 2**bit for bit, it in enumerate(traits)),
+        (is_tcp & pl.col("failed") & ~midstream & (pl.col("src_count") > 1)) * _RETRIED,
+        pl.col("doubtful") * _DOUBTFUL,
     )
     return flows.lazy().select(
         "src_ip",
         "dst_ip",
         "protocol",
         port=pl.coalesce("dst_port", pl.col("icmp_type").cast(pl.UInt16)),
-        name=pl.when(is_tcp | (pl.col("dst_port") == 443)).then("server_name"),
+        name=contact_name(),
         minute=minute_of(start),
         flows=pl.lit(1, pl.UInt32),
         first=start,

@@ -25,13 +25,23 @@ def with_domains(named: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def is_rented(name: pl.Expr) -> pl.Expr:
+    """Whether a name lies under a domain whose owner hands out names, as dynamic DNS does."""
+    endings = _suffix_rules().filter("is_private")["ending"]
+    return (name + "\n").str.contains_any(endings.to_list())
+
+
 @cache
 def _suffix_rules() -> pl.DataFrame:
     """Each `ending` of the Public Suffix List, with the `labels` of a domain that has it."""
     package = find_spec("publicsuffixlist")  # Importing it would cost more than reading its file.
     assert package and package.origin
     text = Path(package.origin).with_name("public_suffix_list.dat").read_text(encoding="utf-8")
-    lines = [line for line in text.splitlines() if line and not line.startswith("//")]
+    public, private = (
+        [line for line in part.splitlines() if line and not line.startswith("//")]
+        for part in text.split("// ===BEGIN PRIVATE DOMAINS===")
+    )
+    lines = public + private
     rule = pl.col("rule")
     return (
         pl.DataFrame({"rule": [line if line.isascii() else _punycode(line) for line in lines]})
@@ -39,6 +49,7 @@ def _suffix_rules() -> pl.DataFrame:
             ending="." + rule.str.strip_chars_start("*.!") + "\n",
             # "!" marks a name that a wildcard covers and that is no suffix after all.
             labels=rule.str.count_matches(".", literal=True) + 2 - rule.str.starts_with("!"),
+            is_private=pl.int_range(pl.len()) >= len(public),
         )
         .group_by("ending")
         .max()

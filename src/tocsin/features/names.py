@@ -4,11 +4,9 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from tocsin.features.domains import with_domains
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.summary import Store, gather
 from tocsin.records.address import ADDRESS, to_number, to_text
-from tocsin.records.selector import under
 
 # Responses to queries for services and for reverse names carry addresses too, as extra records.
 IS_HOST_NAME = ~pl.col("name").str.contains(r"^$|(^|\.)_|(^|\.)(in-addr|ip6)\.arpa$|^[\d.]+$")
@@ -35,15 +33,3 @@ def names_of(store: Store, hosts: Iterable[str]) -> dict[str, str]:
         return {}
     best = given_names(store, addresses).unique("address", keep="first")
     return {to_text(address): name for address, name in best.rows()}
-
-
-def breadths(store: Store, names: pl.Series) -> pl.DataFrame:
-    """For each `name`, `is_public`, and `breadth`: how many names were seen under its domain."""
-    domains = with_domains(pl.LazyFrame({"name": names.drop_nulls().unique()})).collect()
-    below = under(pl.col("name"), domains["domain"].unique().to_list())
-    seen = gather(
-        store,
-        lambda shard: shard.unmerged(HOST_NAMES).select(pl.col("name").unique()).filter(below),
-    )
-    counts = with_domains(seen.lazy().unique()).group_by("domain").agg(breadth=pl.len()).collect()
-    return domains.join(counts, on="domain", how="left").drop("domain")

@@ -102,9 +102,14 @@ def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) ->
 
     Keys share buckets, so it keeps some others too.
     """
+    return rows.filter(may_be_frequent(rows, keys, count, least))
+
+
+def may_be_frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) -> pl.Series:
+    """For each row, whether `frequent` keeps it."""
     mask = 2 ** rows.height.bit_length() - 1
     buckets = identities(rows, keys).to_numpy().view(np.int64) & mask
-    return rows.filter(np.bincount(buckets, rows[count].to_numpy())[buckets] >= least)
+    return pl.Series(np.bincount(buckets, rows[count].to_numpy())[buckets] >= least)
 
 
 def gather(store: Store, query: Callable[[Shard], pl.LazyFrame]) -> pl.DataFrame:

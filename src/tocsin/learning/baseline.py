@@ -49,6 +49,15 @@ class Channels(Stored, kind="channels"):
 
 
 @dataclass(frozen=True)
+class Familiar(Stored, kind="familiar"):
+    """The servers and programs that were in use, and how suspect the worst channels looked."""
+
+    servers: str  # Domains, and addresses as numbers, one on each line.
+    programs: str  # JA4 fingerprints and user agents, likewise.
+    log_odds: Doubles  # Of the channels that were reported in training, highest first.
+
+
+@dataclass(frozen=True)
 class Baseline(Stored, kind="baseline"):
     usual: Usual | None  # None after too little traffic.
     habits: tuple[Habit, ...]
@@ -57,3 +66,4 @@ class Baseline(Stored, kind="baseline"):
     left_out: int  # Findings whose traffic was kept out of it.
     routine: tuple[str, ...] | None = None  # Which host and account does which administrative act.
     administration: tuple[str, ...] = ()  # The summaries of the findings that this explains.
+    familiar: Familiar | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tocsin.detectors.behaviours import behaviours
+from tocsin.detectors.channels import history
 from tocsin.detectors.intrusion.routine import learn_routine
 from tocsin.errors import TocsinError
 from tocsin.features import profiles
@@ -60,6 +61,7 @@ def learn(
         left_out=len(attacks),
         routine=routine,
         administration=tuple(sorted(it.summary for it in explained if it.severity > Severity.LOW)),
+        familiar=history.learn(clean, attacks),
     )
     return baseline, flagged
 

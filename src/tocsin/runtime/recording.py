@@ -8,6 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 from zlib import crc32
 
+from tocsin.detectors.channels.detector import SCORECARD
 from tocsin.errors import TocsinError
 from tocsin.features.site import Site
 from tocsin.records.batch import Batch
@@ -24,6 +25,7 @@ from tocsin.state.directory import State
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.settings import Settings
 from tocsin.triage.telling import rank
+from tocsin.verdict.teaching import taught
 
 if TYPE_CHECKING:
     from tocsin.learning.model import Model
@@ -61,7 +63,8 @@ def detect_into(
         is_known = is_matched(state, pipeline.settings.intel)
         matches = None if is_known else rematch(state, pipeline)
         draft = Draft(state, pipeline, tally)
-        found = _about(pipeline.run_on_summaries(draft.rows(batches)), draft.site, pipeline)
+        found = with_verdicts(pipeline, state).run_on_summaries(draft.rows(batches))
+        found = _about(found, draft.site, pipeline)
         with state.database.transaction():
             if not history.holds(pipeline.summaries):
                 stories.settle()
@@ -81,6 +84,14 @@ def detect_into(
 
 def with_exceptions(pipeline: Pipeline, state: State) -> Pipeline:
     return replace(pipeline, exceptions=tuple(state.exceptions.in_force().values()))
+
+
+def with_verdicts(pipeline: Pipeline, state: State) -> Pipeline:
+    """With the weights that the analysts' verdicts in the directory have taught."""
+    judged = state.incidents.where("verdict_number IS NOT NULL")
+    verdicts = [(entry.incident, bool(entry.verdict)) for entry in judged]
+    tuning = taught(pipeline.settings.tuning, SCORECARD, verdicts)
+    return replace(pipeline, settings=replace(pipeline.settings, tuning=tuning))
 
 
 def to_store(detection: Detection, pipeline: Pipeline) -> list[Story]:

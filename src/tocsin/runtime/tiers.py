@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tocsin.detectors.anomaly import Anomaly
 from tocsin.detectors.behaviours import behaviours
+from tocsin.detectors.channels.detector import ChannelDetector
 from tocsin.detectors.detector import Detector
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.triage.routine import discount_routine
@@ -15,14 +16,15 @@ if TYPE_CHECKING:
 
 
 def assemble(settings: Settings, model: "Model | None", budget: float) -> Pipeline:
-    routine = model.baseline.routine if model and model.baseline else None
+    baseline = model.baseline if model else None
+    routine = baseline.routine if baseline else None
     detectors = [
-        *behaviours(settings.intel, routine),
+        *behaviours(settings.intel, routine, ChannelDetector(budget, baseline)),
         *learned_tiers(model, budget),
     ]
-    if model is None or model.baseline is None:
+    if baseline is None:
         return Pipeline(detectors, settings)
-    return Pipeline(detectors, settings, partial(discount_routine, model.baseline))
+    return Pipeline(detectors, settings, partial(discount_routine, baseline, settings.tuning))
 
 
 def learned_tiers(model: "Model | None", budget: float) -> list[Detector]:

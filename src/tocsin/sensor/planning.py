@@ -1,4 +1,4 @@
-"""Keeps the pipeline in step with the settings, the feeds, the exceptions and the active model."""
+"""Keeps the pipeline in step with the settings, the feeds, the feedback and the active model."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tocsin.intel.loading import is_outdated
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.runtime.recording import judged_by, with_exceptions
+from tocsin.runtime.recording import judged_by, with_exceptions, with_verdicts
 from tocsin.runtime.stories import Stories
 from tocsin.sensor.health import Health
 from tocsin.state.directory import State
@@ -28,7 +28,7 @@ class Planner:
         self._planned = self.pipeline = plan(None)
         self._next_look = 0.0
         self._model_name: str | None = None
-        self._exceptions: dict[int, Exemption] = {}
+        self._feedback: tuple[dict[int, Exemption], list[int]] = {}, []
 
     @property
     def settings(self) -> Settings:
@@ -44,10 +44,11 @@ class Planner:
                 model = state.models.load(name) if name else None
                 self._planned, self._health.model = self._plan(model), name
                 self._adopt(name)
-        exceptions, earlier = state.exceptions.in_force(), self._exceptions
-        if self._planned is before and exceptions == earlier:
+        feedback = state.exceptions.in_force(), [it.number for it in state.verdicts.standing()]
+        if self._planned is before and feedback == self._feedback:
             return False
-        self.pipeline, self._exceptions = with_exceptions(self._planned, state), exceptions
+        self.pipeline = with_verdicts(with_exceptions(self._planned, state), state)
+        self._feedback = feedback
         return True
 
     def _has_new_feeds(self) -> bool:

@@ -7,6 +7,7 @@ from ipaddress import ip_network
 import numpy as np
 import polars as pl
 
+from tocsin.detectors.channels.detector import MAX_EXCUSED
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.profiles import is_call
 from tocsin.features.site import COVERAGE, Site
@@ -18,6 +19,7 @@ from tocsin.records.address_text import to_words
 from tocsin.records.finding import Evidence, Finding, Hosts, Severity
 from tocsin.records.wording import counted
 from tocsin.stored import Flags, Words
+from tocsin.verdict.tuning import Tuning
 
 _LEAST_SECONDS = 6 * 3600 - 300  # Of training, for a habit. Logs start and end a little ragged.
 _MOST_OF = 0.6
@@ -52,7 +54,7 @@ def find_habits(findings: Sequence[Finding], store: Store, site: Site) -> dict[F
     lasting = [
         finding
         for finding in findings
-        if kind_of(finding.kind).can_be_routine
+        if _can_be_routine(finding, site.tuning)
         and _seconds(finding) >= _MOST_OF * period
         and _is_lone(finding, firm)
     ]
@@ -86,11 +88,20 @@ def find_channels(store: Store, site: Site) -> Channels:
     return Channels(ends, *(found[name].to_numpy() for name in ("port", "hours", "flows")))
 
 
-def discount_routine(baseline: Baseline, findings: list[Finding]) -> list[Finding]:
+def discount_routine(baseline: Baseline, tuning: Tuning, findings: list[Finding]) -> list[Finding]:
     return [
-        _lowered(finding, hours) if (hours := _routine_hours(finding, baseline)) else finding
+        _lowered(finding, hours)
+        if _can_be_routine(finding, tuning) and (hours := _routine_hours(finding, baseline))
+        else finding
         for finding in findings
     ]
+
+
+def _can_be_routine(finding: Finding, tuning: Tuning) -> bool:
+    """A host may have been infected before training began, and its channel's evidence stands."""
+    kind = kind_of(finding.kind)
+    is_damning = kind.is_channel and (finding.log_odds or 0) >= tuning[MAX_EXCUSED]
+    return kind.can_be_routine and not is_damning
 
 
 def _seconds(finding: Finding) -> float:
@@ -147,8 +158,6 @@ def _habit(finding: Finding, hours: int) -> Habit:
 
 def _routine_hours(finding: Finding, baseline: Baseline) -> int:
     """In how many hours of training the same was seen, if in enough."""
-    if not kind_of(finding.kind).can_be_routine:
-        return 0
     if hours := [habit.hours for habit in baseline.habits if _continues(finding, habit)]:
         return max(hours)
     # A known channel explains regular calls, but not guessing or an upload over it.

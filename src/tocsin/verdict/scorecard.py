@@ -1,8 +1,9 @@
 """An additive model of log-odds: each signal that holds adds its weight."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -48,6 +49,10 @@ class Signal:
     level: pl.Expr | Callable[[Tuning], pl.Expr]
     sentence: str  # The reason in plain words. It may name measurements: "{calls:,} calls".
 
+    @cached_property
+    def measurements(self) -> list[str]:
+        return self.level_for(Tuning()).meta.root_names()
+
     def level_for(self, tuning: Tuning) -> pl.Expr:
         level = self.level if isinstance(self.level, pl.Expr) else self.level(tuning)
         return level.cast(pl.Float64).fill_nan(0).fill_null(0)
@@ -65,6 +70,12 @@ class Scorecard:
     def priors(self) -> dict[str, float]:
         own = {f"{self.name}.{signal.name}": signal.prior for signal in self.signals}
         return {f"{self.name}.bias": self.bias, **own}
+
+    def reading(self, columns: Iterable[str]) -> "Scorecard":
+        """Only the signals that need no other measurements than these."""
+        known = set(columns)
+        able = (it for it in self.signals if known.issuperset(it.measurements))
+        return replace(self, signals=tuple(able))
 
     def weights(self, tuning: Tuning) -> dict[str, float]:
         return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}

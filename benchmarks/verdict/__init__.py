@@ -1,0 +1,1 @@
+"""Fitting and validating the weights that ship with the package."""

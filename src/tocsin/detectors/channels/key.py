@@ -1,0 +1,24 @@
+"""What makes contacts, requests and handshakes one channel."""
+
+import polars as pl
+
+from tocsin.detectors.servers import is_address_literal
+
+_name = pl.col("name")
+
+
+def with_channel(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """A server with a name is one server on all its addresses, and behind a proxy.
+
+    A hash stands for the `channel`, since one narrow key groups several times as fast as five.
+    """
+    server = pl.when(_name.is_null()).then(pl.col("dst_ip").hash()).otherwise(_name.hash())
+    channel = server ^ pl.col("src_ip").hash(1) ^ pl.col("port").hash(2)
+    return rows.with_columns(
+        name=pl.when(~is_address_literal & (_name != "")).then(_name), literal=is_address_literal
+    ).with_columns(channel=channel + pl.col("protocol").to_physical())
+
+
+def share(trait: pl.Expr, count: str) -> pl.Expr:
+    """An aggregation: the share of a channel's `count` whose rows have a trait."""
+    return (trait.fill_null(False) * pl.col(count)).sum() / pl.sum(count)

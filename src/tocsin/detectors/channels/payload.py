@@ -1,0 +1,88 @@
+"""What the first bytes of a channel's connections show, whatever their protocol."""
+
+import polars as pl
+
+from tocsin.detectors.channels.key import share, with_channel
+from tocsin.features.conversations import FTP_LOGINS, PAYLOADS
+from tocsin.features.outcomes import is_tcp
+from tocsin.features.summary import Shard
+from tocsin.verdict.scorecard import Signal, log_ramp, ramp
+
+_service = pl.col("service")
+# Anything may ride in these.
+_ROOMY = ("http", "ssl", "socks", "irc", "stratum", "smtp", "ftp", "shell", "mux")
+
+
+def measure(shard: Shard) -> pl.LazyFrame:
+    anonymous = with_channel(shard.unmerged(FTP_LOGINS))
+    return (
+        with_channel(shard.unmerged(PAYLOADS))
+        .group_by("channel")
+        .agg(
+            pl.max("service", "entropy", "printable", "timed_bursts", "burst_period"),
+            pl.sum("payloads"),
+            unknown=share(_service.is_null(), "payloads"),
+            server_first=share(pl.col("server_first"), "payloads"),
+            same_opening=pl.min("least_opening") == pl.max("most_opening"),
+        )
+        .join(anonymous.group_by("channel").agg(pl.col("anonymous").all()), "channel", "left")
+    )
+
+
+# The start of a connection that was open already shows no protocol.
+unknown = ramp(pl.col("unknown"), 0.5, 1) * (is_tcp & pl.col("opened"))
+_unknown_outward = unknown * pl.col("outward")
+
+SIGNALS = (
+    Signal("unknown_protocol", 2.0, unknown, "it speaks no protocol that is known"),
+    Signal(
+        "unknown_on_web_port",
+        1.0,
+        _unknown_outward * pl.col("web_port"),
+        "it does so on the web's port",
+    ),
+    Signal(
+        "random_opening",
+        0.7,
+        unknown * ramp(pl.col("entropy"), 80, 95),
+        "its first bytes look encrypted",
+    ),
+    Signal(
+        "text_opening",
+        1.0,
+        _unknown_outward * ramp(pl.col("printable"), 80, 95),
+        "it opens with text of its own making",
+    ),
+    Signal(
+        "server_speaks_first",
+        1.0,
+        unknown * pl.col("server_first"),
+        "the server speaks first, as to a shell or a loader",
+    ),
+    Signal(
+        "inner_timer",
+        1.6,
+        log_ramp(pl.col("timed_bursts"), 4, 40) * is_tcp * (pl.col("burst_period") >= 1),
+        "within one connection, it speaks about every {burst_period} s",
+    ),
+    Signal("mining", 7.0, _service == "stratum", "it speaks the protocol of mining pools"),
+    Signal("irc", 2.5, _service == "irc", "it speaks IRC, as bots do"),
+    Signal(
+        "ftp_out",
+        1.5,
+        pl.col("outward") & (pl.col("port") == 21) & (pl.col("dialogues") > 0),
+        "it uses an FTP server outside",
+    ),
+    Signal(
+        "ftp_account",
+        2.0,
+        ~pl.col("anonymous") & pl.col("outward"),
+        "it logs in there with an account, and not as to a mirror",
+    ),
+    Signal(
+        "known_protocol",
+        -1.5,
+        _service.is_not_null() & ~_service.is_in(_ROOMY) & (pl.col("dialogues") > 0),
+        "both ends speak {service}",
+    ),
+)

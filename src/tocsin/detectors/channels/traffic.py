@@ -1,0 +1,285 @@
+"""What a channel's counters and timing show. Every source has these."""
+
+import polars as pl
+
+from tocsin.detectors.channels.key import with_channel
+from tocsin.detectors.servers import is_by_proxy
+from tocsin.features.contacts import CONTACTS, is_retried, size_spread, totals, typical_size
+from tocsin.features.conversations import WINDOWS
+from tocsin.features.home import is_group, is_ipv4
+from tocsin.features.merging import identity
+from tocsin.features.outcomes import is_tcp, is_udp
+from tocsin.features.rhythm import rhythms
+from tocsin.features.site import Site
+from tocsin.features.summary import DAY, Shard, frequent, may_be_frequent, minute_of
+from tocsin.verdict.scorecard import Signal, log_ramp, ramp
+
+MIN_CALLS = 4  # Gaps, to tell a rhythm from.
+_MIN_FAILURES = 12  # To one server, where each was a single packet.
+_PEER_PORTS = 10_000
+_MAX_RATE = 5  # Connections a second. A faster client is at work, and waits for no timer.
+_SAME_SIZE = 0.4  # In log2 of bytes.
+_SUMS = (
+    "flows", "failed", "empty", "midstream", "dialogues", "size_sum", "size_squares", "src_bytes",
+    "dst_bytes", "src_packets",
+)  # fmt: skip
+_KEYS = ("src_ip", "dst_ip", "name", "protocol", "port")
+_MINUTE, _HOUR = 60, 3_600
+_port, _flows, _outward = pl.col("port"), pl.col("flows"), pl.col("outward")
+
+
+def calls_of(shard: Shard, site: Site) -> pl.DataFrame:
+    """The contacts that can be part of a channel: not those of a probe that was sent once."""
+    # A program sends its SYN again, and a scanner moves on.
+    has_spoken = is_tcp & (pl.sum_horizontal("empty", "unasked", "midstream") == 0)
+    is_meant = (pl.col("dialogues") > 0) | has_spoken | is_retried
+    columns = (*_KEYS, "minute", "seconds", "first", "last", *_SUMS)
+    is_chore = is_udp & _port.is_in(site.tuning.known("housekeeping_ports"))
+    contacts, at_home = shard.unmerged(CONTACTS).collect().lazy(), site.home.holds
+    ends = ["src_ip", "dst_ip", "port"]
+    counts = contacts.select(*ends, "flows", meant=is_meant).collect()
+    sieve = counts["meant"] | may_be_frequent(counts, ends, "flows", _MIN_FAILURES)
+    calls = with_channel(
+        contacts.filter(sieve)
+        .select(*columns, meant=is_meant, outward=~at_home("dst_ip"))
+        .filter(is_tcp | is_udp, at_home("src_ip") | _outward, _port.is_not_null())
+        .filter(_outward | ~is_chore, ~is_group(pl.col("dst_ip")))
+        .filter(pl.col("meant") | (_flows.sum().over(identity(ends)) >= _MIN_FAILURES))
+    ).collect()
+    return _in_episodes(calls)
+
+
+def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
+    """A channel that was quiet for a day begins anew. `way` is the same for all its episodes."""
+    calls, minute = calls.with_columns(way="channel"), pl.col("minute")
+    if not calls.select(minute.max() - minute.min() > DAY).item():
+        return calls
+    is_new = (minute - minute_of(pl.col("last")).cum_max().shift() > DAY).fill_null(False)
+    return calls.sort("minute").with_columns(pl.col("channel") + is_new.cum_sum().over("way"))
+
+
+def measure(calls: pl.DataFrame, shard: Shard, site: Site) -> pl.LazyFrame:
+    known = site.tuning.known
+    windows = shard.unmerged(WINDOWS).group_by("src_ip").agg(pl.max("window"))
+    by_proxy = is_by_proxy(site)
+    return (
+        calls.lazy()
+        .group_by("channel")
+        .agg(
+            pl.first("way", "src_ip", "name", "protocol", "port"),
+            pl.min("dst_ip", "first"),
+            pl.max("last", "outward"),
+            *totals(*_SUMS),
+            since=pl.min("minute"),
+            until=pl.max("minute"),
+            other_ip=pl.max("dst_ip"),
+            longest=(pl.col("last") - pl.col("first")).max().dt.total_seconds(),
+        )
+        .join(_timing(calls), on="channel", how="left")
+        .join(windows, on="src_ip", how="left")
+        .with_columns(
+            opened=pl.col("midstream") * 2 < _flows,
+            dead=pl.col("failed") * 10 >= _flows * 9,
+            size=pl.when(pl.col("dialogues") > 0).then(typical_size()),
+            by_proxy=by_proxy,
+            outward=pl.col("outward") | by_proxy,
+            web_port=_port.is_in(known("web_ports")) | by_proxy,
+            odd_port=is_tcp & ~_port.is_in(known("common_ports")) & ~by_proxy,
+            chore_port=_port.is_in(known("housekeeping_ports")),
+            mailbox_port=is_tcp & _port.is_in(known("mailbox_ports")),
+            management_port=_port.is_in(known("management_ports")),
+            sharing_port=_port.is_in(known("file_sharing_ports")),
+            moves=pl.col("dst_ip") != pl.col("other_ip"),
+            back_end=_port.is_in(known("back_end_ports")),
+            mail_port=is_tcp & _port.is_in(known("mail_submission_ports")),
+        )
+    )
+
+
+def _timing(calls: pl.DataFrame) -> pl.LazyFrame:
+    repeated = frequent(calls, ["channel"], "flows", MIN_CALLS + 1)
+    # Judged minute by minute, so that the odd large download does not hide the rest.
+    size, talks = typical_size().log(2), pl.col("dialogues")
+    is_near = (size - size.filter(talks > 0).median()).abs() <= _SAME_SIZE
+    sizes = (
+        repeated.lazy()
+        .group_by("channel", "minute")
+        .agg(totals("dialogues", "size_sum", "size_squares"))
+        .group_by("channel")
+        .agg(same_size=talks.filter(is_near, size_spread() <= _SAME_SIZE).sum() / talks.sum())
+        .with_columns(pl.col("same_size").fill_nan(None))
+    )
+    return sizes.join(rhythms(repeated, MIN_CALLS), on="channel", how="left")
+
+
+_calls, _jitter, _dead, _size = (pl.col(name) for name in ("calls", "jitter", "dead", "size"))
+_opened = pl.col("opened")
+_seconds = (pl.col("last") - pl.col("first")).dt.total_seconds()
+for_hours = ramp(_seconds, 2 * _HOUR, 4 * _HOUR)
+_sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
+# Chance stays above this 99 times in a hundred, however few the gaps.
+_chance = (1.5 - 4.3 / _calls.sqrt()).clip(0.05, 1.1)
+# The keep-alives of one long connection are no calls.
+_is_timed = _opened & (pl.col("period") > 2 * pl.col("window")).fill_null(True)
+_is_timed &= _flows <= _MAX_RATE * (_seconds + 1)
+regular = ramp(_jitter - _chance, 0.15, 0) * _is_timed
+timer = regular * log_ramp(_calls, 3, 30)
+_is_small = ramp(_size.log(2), 15, 14)
+_alike = pl.when(_dead).then(1.0).otherwise(ramp(pl.col("same_size"), 0.3, 0.8) * _is_small)
+persistence = pl.max_horizontal(regular, _alike * _is_timed) * log_ramp(_flows, 10, 100)
+persistence *= _is_small.fill_null(1)
+
+_may_have_name = pl.col("confirmed") | ~pl.col("resolves")
+
+SIGNALS = (
+    Signal("timer", 2.0, timer, "it calls about every {period:,.0f} s"),
+    Signal(
+        "many_calls",
+        2.5,
+        pl.max_horizontal(regular, _alike * _is_timed) * log_ramp(_flows, 20, 400),
+        "it called {flows:,} times",
+    ),
+    Signal(
+        "for_hours",
+        1.5,
+        timer * log_ramp(pl.col("steady"), 10 * _MINUTE, 4 * _HOUR),
+        "the timer runs on and on",
+    ),
+    Signal(
+        "blurred_timer",
+        1.0,
+        regular * ramp(_jitter, 0.03, 0.12) * log_ramp(_calls, 15, 100),
+        "its timer is blurred, which ordinary programs have no cause to do",
+    ),
+    Signal(
+        "same_size",
+        1.0,
+        _alike * _opened * ~_dead * log_ramp(pl.col("dialogues"), 3, 30),
+        "its calls are all of one size",
+    ),
+    Signal(
+        "odd_port",
+        1.5,
+        pl.col("odd_port") & _outward & _opened,
+        "ordinary programs seldom use port {port}",
+    ),
+    Signal(
+        "dead_server",
+        0.7,
+        (_dead & is_tcp & _outward) * log_ramp(_flows, 1, 20),
+        "it keeps trying, though the server does not answer",
+    ),
+    Signal(
+        "stays_open",
+        1.0,
+        (pl.col("odd_port") & ~_dead & (_sent + _received < 2_000 * _seconds))
+        * log_ramp(pl.col("longest"), 2 * _MINUTE, _HOUR),
+        "it stays connected, and says little",
+    ),
+    Signal(
+        "sends_more",
+        0.7,
+        (is_tcp & _outward & _opened & (_received > 0)) * log_ramp(_sent / _received, 1.5, 10),
+        "it sends much more than it gets",
+    ),
+    Signal(
+        "mail_from_desktop",
+        4.0,
+        (pl.col("mail_port") & _outward & _opened & ~pl.col("handles_mail")) * (1 - _dead / 3),
+        "it sends mail, from a host that reads none",
+    ),
+    Signal(
+        "says_nothing",
+        -3.0,
+        (((pl.col("empty") == _flows) | (_sent == 0)) & pl.col("web_port"))
+        * ramp(_seconds, 6 * _HOUR, 3 * _HOUR),
+        "no data passes, as with a web server that is down or is only checked on",
+    ),
+    Signal(
+        "no_ipv6",
+        -2.0,
+        _dead & ~is_ipv4(pl.col("dst_ip")),
+        "it fails over IPv6, as on many networks",
+    ),
+    Signal(
+        "mailbox",
+        -3.0,
+        pl.col("mailbox_port") & _may_have_name,
+        "it checks a mailbox",
+    ),
+    Signal(
+        "management",
+        -3.0,
+        pl.col("management_port") & ~_outward,
+        "port {port} is for managing a host",
+    ),
+    Signal(
+        "hammers_inside",
+        3.0,
+        (~_outward & is_tcp & (pl.col("odd_port") | pl.col("web_port")) & ~pl.col("back_end"))
+        * (regular * _is_small * (pl.col("callers") <= 1) * (pl.col("inner_timers") <= 1))
+        * (log_ramp(_flows, 100, 300) * ramp(pl.col("period"), 8, 4)),
+        "it alone polls a server inside, hundreds of times in minutes",
+    ),
+    Signal(
+        "monitoring",
+        -3.0,
+        ~_outward & (_jitter < 0.05) & (pl.col("period") >= 8) & (_calls >= 10),
+        "an exact timer within the network is most often a monitor's",
+    ),
+    Signal(
+        "timer_on_odd_port",
+        2.0,
+        (pl.col("odd_port") & _outward)
+        * pl.max_horizontal(
+            regular * log_ramp(_calls, 8, 30), (_dead & _is_timed) * log_ramp(_flows, 30, 200)
+        ),
+        "it keeps calling a port that few programs use",
+    ),
+    Signal(
+        "tireless",
+        2.0,
+        (_outward & is_tcp) * persistence * log_ramp(_flows, 100, 250) * for_hours,
+        "it makes hundreds of small calls, for hours",
+    ),
+    Signal(
+        "health_check",
+        -3.5,
+        _may_have_name & (pl.col("period") >= 4 * _MINUTE) & (_jitter < 0.05),
+        "a slow, exact timer is most often a health check",
+    ),
+    Signal(
+        "unanswered",
+        1.0,
+        (is_tcp & _outward & _opened & (pl.col("dialogues") == 0) & (pl.col("dst_bytes") > 0))
+        * log_ramp(_flows - pl.col("empty"), 1, 5),
+        "it keeps sending data, and gets none back",
+    ),
+    Signal("sharing_port", -6.0, pl.col("sharing_port"), "port {port} is for file sharing"),
+    Signal(
+        "lost_peer",
+        -3.0,
+        _dead & (_port >= _PEER_PORTS) & pl.col("name").is_null() & ~pl.col("resolves"),
+        "file sharers draw their ports from so high, and retry dead peers for ever",
+    ),
+    Signal("inside", -1.5, ~_outward, "the server is within the network"),
+    Signal(
+        "housekeeping",
+        -3.0,
+        pl.col("chore_port") & (~_outward | (is_udp & (_port != 53))),
+        "port {port} is for a network's housekeeping",
+    ),
+    Signal(
+        "clock",
+        -4.0,
+        is_udp & (_port == 123) & (_sent <= 130 * pl.col("src_packets")),
+        "its packets are those of a clock being set",
+    ),
+    Signal("midstream", -1.5, ~_opened, "it was open before the input began"),
+    Signal(
+        "stream",
+        -1.5,
+        log_ramp(_size, 20_000, 200_000) * log_ramp(_flows, 3, 20) * (_received > _sent),
+        "its calls are large, as a stream's are",
+    ),
+)

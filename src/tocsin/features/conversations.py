@@ -1,0 +1,173 @@
+"""Summaries of what hosts say to servers: requests, handshakes, first bytes and others' alerts.
+
+Each is keyed like a channel, with a row for each hour and each way of talking.
+"""
+
+import polars as pl
+
+from tocsin.features.contacts import contact_name
+from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.summary import HOUR, Summary, minute_of
+from tocsin.records.batch import Batch
+from tocsin.records.events.alert import ALERT
+from tocsin.records.events.http import HTTP
+from tocsin.records.events.login import LOGIN
+from tocsin.records.events.tls import TLS
+
+_ENDS = ("src_ip", "dst_ip", "protocol", "port", "name", "minute")
+_REQUEST_KEYS = (
+    "method", "version", "user_agent", "headers", "request_type", "request_content", "status",
+    "response_type", "response_content",
+)  # fmt: skip
+_HANDSHAKE_KEYS = ("ja4", "alpn", "subject", "issuer", "self_signed", "covers_name")
+_ALERT_KEYS = ("tool", "signature", "signature_id", "severity", "category")
+_MAX_PATH = 120  # Characters kept as an example.
+_ONE = pl.lit(1, pl.Int64)
+
+
+def _ends(name: pl.Expr, time: str = "time", protocol: str = "transport") -> list[pl.Expr]:
+    return [
+        pl.col("src_ip", "dst_ip"),
+        pl.col(protocol).fill_null("tcp").alias("protocol"),
+        pl.col("dst_port").alias("port"),
+        name.alias("name"),
+        (minute_of(pl.col(time)) // HOUR * HOUR).alias("minute"),
+    ]
+
+
+def _percent(share: pl.Expr) -> pl.Expr:
+    return (share * 100).round().cast(pl.Int64)
+
+
+def _request_rows(batch: Batch) -> pl.LazyFrame:
+    uri = pl.col("uri")
+    path = uri.str.extract(r"^[^?]*", 0)
+    answered = pl.col("response_headers")
+    sent = pl.col("request_bytes").fill_null(0)
+    return (
+        batch[HTTP]
+        .lazy()
+        .select(
+            *_ends(pl.col("host")),
+            *_REQUEST_KEYS,
+            referred=pl.col("referrer").is_not_null() & (pl.col("referrer") != ""),
+            extension=path.str.extract(r"/[^/]*\.([A-Za-z]\w{0,5})$").str.to_lowercase(),
+            # How many headers came back, and whether the server named its software in one.
+            answer_headers=(answered.str.count_matches(",") + 1).cast(pl.Int64),
+            names_software=answered.str.contains("(?i)(^|,)server(,|$)"),
+            requests=_ONE,
+            path=path.str.head(_MAX_PATH),
+            other_path=path.str.head(_MAX_PATH),
+            uri_length=pl.col("uri_length").cast(pl.Int64),
+            sent=sent,
+            entropy=pl.when(sent > 0).then(_percent(pl.col("request_entropy"))),
+            received=pl.col("response_bytes").fill_null(0),
+        )
+    )
+
+
+def _handshake_rows(batch: Batch) -> pl.LazyFrame:
+    def days(start: str, end: str) -> pl.Expr:
+        return (pl.col(end) - pl.col(start)).dt.total_days()
+
+    return (
+        batch[TLS]
+        .lazy()
+        .select(
+            *_ends(pl.col("server_name")),
+            *_HANDSHAKE_KEYS,
+            handshakes=_ONE,
+            valid_days=days("not_before", "not_after"),
+            age_days=days("not_before", "time"),
+        )
+    )
+
+
+def _payload_rows(batch: Batch) -> pl.LazyFrame:
+    """DNS is left out: its queries say more, and it is most of the flows."""
+    seen, bursts = pl.col("service_seen"), pl.col("bursts").cast(pl.Int64)
+    is_timed = pl.col("burst_jitter") <= 0.5
+    return (
+        batch.flows.lazy()
+        .filter(seen.is_not_null(), ~(seen & pl.col("service").eq_missing("dns")))
+        .select(
+            *_ends(contact_name(), "start", "protocol"),
+            service=pl.when(seen).then(pl.col("service").cast(pl.String)),
+            server_first=pl.col("payload_1") < 0,
+            payloads=_ONE,
+            least_opening=pl.col("payload_1").cast(pl.Int64),
+            most_opening=pl.col("payload_1").cast(pl.Int64),
+            entropy=_percent(pl.col("src_entropy")),
+            printable=_percent(pl.col("src_printable")),
+            timed_bursts=pl.when(is_timed).then(bursts),
+            burst_period=pl.when(is_timed).then(pl.col("burst_period").round().cast(pl.Int64)),
+        )
+    )
+
+
+def _ftp_login_rows(batch: Batch) -> pl.LazyFrame:
+    anonymous = pl.col("user").str.to_lowercase().is_in(["anonymous", "ftp"])
+    logins = batch[LOGIN].lazy().filter(protocol="ftp")
+    return logins.select(*_ends(pl.lit(None, pl.String)), anonymous=anonymous, logins=_ONE)
+
+
+def _window_rows(batch: Batch) -> pl.LazyFrame:
+    hour = minute_of(pl.col("start")) // HOUR * HOUR
+    coarse = batch.flows.lazy().filter(pl.col("time_resolution").is_not_null())
+    return coarse.select("src_ip", minute=hour, window=pl.col("time_resolution").cast(pl.Int64))
+
+
+def _alert_rows(batch: Batch) -> pl.LazyFrame:
+    ends = _ends(pl.lit(None, pl.String))
+    return (
+        batch[ALERT]
+        .lazy()
+        .filter(pl.col("src_ip").is_not_null())
+        .with_columns(pl.col("dst_ip").fill_null(pl.col("src_ip")))  # A notice may name one host.
+        .select(*ends, *_ALERT_KEYS, alerts=_ONE, first="time", last="time")
+    )
+
+
+REQUESTS = Summary(
+    "requests",
+    _request_rows,
+    keys=(*_ENDS, *_REQUEST_KEYS, "referred", "extension", "names_software"),
+    values={
+        **dict.fromkeys(("requests", "sent", "received"), SUM),
+        "path": LEAST,
+        # It equals `path` only if every request had the same one.
+        **dict.fromkeys(("other_path", "uri_length", "entropy", "answer_headers"), MOST),
+    },
+    shard_by="src_ip",
+)
+HANDSHAKES = Summary(
+    "handshakes",
+    _handshake_rows,
+    keys=(*_ENDS, *_HANDSHAKE_KEYS),
+    values={"handshakes": SUM, "valid_days": MOST, "age_days": MOST},
+    shard_by="src_ip",
+)
+PAYLOADS = Summary(
+    "payloads",
+    _payload_rows,
+    keys=(*_ENDS, "service", "server_first"),
+    values={
+        "payloads": SUM,
+        "least_opening": LEAST,
+        **dict.fromkeys(("most_opening", "entropy", "printable"), MOST),
+        **dict.fromkeys(("timed_bursts", "burst_period"), MOST),
+    },
+    shard_by="src_ip",
+)
+FTP_LOGINS = Summary(
+    "ftp_logins", _ftp_login_rows, (*_ENDS, "anonymous"), {"logins": SUM}, "src_ip"
+)
+# Cloud logs give the time of the window in which a flow was seen, and not the flow's own.
+WINDOWS = Summary("windows", _window_rows, ("src_ip", "minute"), {"window": MOST}, "src_ip")
+ALERTS = Summary(
+    "alerts",
+    _alert_rows,
+    keys=(*_ENDS, *_ALERT_KEYS),
+    values={"alerts": SUM, "first": LEAST, "last": MOST},
+    shard_by="src_ip",
+)

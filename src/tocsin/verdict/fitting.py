@@ -1,0 +1,47 @@
+"""Moves a scorecard's weights towards labelled examples, from the weights that it has."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Doubles = NDArray[np.float64]
+
+_STEPS, _RATE, _MOMENTUM, _MEMORY = 400, 0.08, 0.9, 0.99
+_SHARPNESS = 2.0  # Of the soft maximum that stands for a bag's worst row.
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Labelled groups of subjects. A bag is an attack if any of its rows is, and else benign."""
+
+    levels: Doubles  # A row for each subject, bag after bag, and a column for each weight.
+    starts: NDArray[np.int64]  # Each bag's first row.
+    is_attack: NDArray[np.bool_]
+    counts: Doubles  # How much each bag counts.
+    margins: Doubles | float = 0.0  # Taken off its log-odds, so that it is fitted to clear them.
+
+
+def fitted(start: Doubles, spread: Doubles, priors: Doubles, bags: Bags) -> Doubles:
+    """The most probable weights, given the bags and a normal prior around `start`.
+
+    This is logistic regression on each bag's highest log-odds. A weight keeps the sign of its
+    signal's prior and a quarter of its size, since a few cases cannot show that a known sign means
+    nothing. One whose prior is given as 0 is free.
+    """
+    sizes = np.diff(bags.starts, append=len(bags.levels))
+    floors = np.where(abs(start) < abs(priors / 4), start, priors / 4)  # A user may have set less.
+    weights, mean, square = start.copy(), np.zeros_like(start), np.zeros_like(start)
+    for step in range(_STEPS):
+        scores = bags.levels @ weights
+        highest = np.maximum.reduceat(scores, bags.starts)
+        shares = np.exp(_SHARPNESS * (scores - np.repeat(highest, sizes)))
+        shares /= np.repeat(np.add.reduceat(shares, bags.starts), sizes)
+        errors = bags.counts * (0.5 + 0.5 * np.tanh((highest - bags.margins) / 2) - bags.is_attack)
+        gradient = (np.repeat(errors, sizes) * shares) @ bags.levels + (weights - start) / spread**2
+        # Adam, with a rate that falls to nothing.
+        mean = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient
+        square = _MEMORY * square + (1 - _MEMORY) * gradient**2
+        weights -= _RATE * (1 - step / _STEPS) * mean / (np.sqrt(square) + 1e-3)
+        weights = np.where((weights - floors) * priors < 0, floors, weights)
+    return weights
