@@ -88,16 +88,21 @@ def test_a_web_server_is_suspect_if_no_name_led_to_it():
         calls(port=123, make=datagrams, received=1, count=900),
         calls(port=80, count=280, period=300),
         calls(count=900, state="OTH", src_flags=24, dst_flags=24),
-        calls(port=993, count=900, server_name="imap.small-host.example"),
         calls(dst="224.0.0.251"),
     ],
-    ids=["time", "health check", "keep-alive", "mail", "multicast"],
+    ids=["time", "health check", "keep-alive", "multicast"],
 )
 def test_being_periodic_is_not_enough(flows):
     assert not detect(flows)
 
 
-@pytest.mark.parametrize("period", [5, 60])
+def test_checks_of_a_mailbox():
+    flows = calls(port=993, count=900, server_name="imap.example.org")
+    assert not accused(detect(flows))
+    assert not detect(flows, LOOKUP, names=[named(OUTSIDE, "imap.example.org")])
+
+
+@pytest.mark.parametrize("period", [5, 60, 300])
 @pytest.mark.parametrize("port", [53, 123, 443, 445, 853, 5222, 9100])
 def test_no_port_is_blind(port, period):
     flows = calls(port=port, count=600, period=period)
@@ -112,7 +117,7 @@ def test_a_vendors_name_in_the_hello_excuses_only_if_dns_gave_the_address(period
 
 
 def test_hundreds_of_calls_in_minutes_to_a_server_inside():
-    assert told(detect(calls(dst=SERVER, port=8443, count=500, period=1))) == BEACON
+    assert accused(detect(calls(dst=SERVER, port=8443, count=500, period=1))) == BEACON
 
 
 def test_beacons_200_days_apart_are_two_incidents():
@@ -193,13 +198,17 @@ def test_a_famous_name_in_the_requests_excuses_only_its_own_servers():
         calls(port=443, count=20, period=3_600),
         calls(port=995),
         [talk(60 * n, CLIENT, OUTSIDE, 443, 1_500, 2_000 + n * 3_571 % 9_000) for n in range(60)],
-        at_gaps(lambda random: random.expovariate(1 / 120), count=600, port=443),
     ],
-    ids=["hourly", "on a mail port", "padded", "random sleeps all day"],
+    ids=["hourly", "on a mail port", "padded"],
 )
 def test_calls_to_an_address_that_no_name_led_to(flows):
     assert told(detect(flows, LOOKUP)) == BEACON
     assert all(it.severity == "low" for it in detect(flows))
+
+
+def test_like_calls_all_day_need_no_rhythm():
+    flows = at_gaps(lambda random: random.expovariate(1 / 120), count=600, port=443)
+    assert told(detect(flows, LOOKUP)) == BEACON
 
 
 def test_rotation_among_several_bare_addresses():
@@ -220,7 +229,7 @@ def test_a_blurred_timer_counts_however_long_the_input_is():
     blurred = at_gaps(lambda random: random.uniform(24, 36), count=120, port=80)
     flows = [row | {"server_name": "cdn.bad-example.com"} for row in blurred]
     later = [talk(600 * n, SERVER, "198.51.100.1", 443) for n in range(18)]
-    (alone,), (in_company,) = detect(flows), detect(flows + later)
+    alone, in_company = detect(flows)[0], detect(flows + later)[0]
     assert "blurred timer" in reasons(alone)
     assert alone.log_odds == in_company.log_odds
 

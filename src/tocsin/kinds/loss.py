@@ -12,6 +12,7 @@ EXFILTRATION = Kind(
     ),
     rule=RuleTemplate(match="upload"),
     folds_when_low=True,
+    absorbs=frozenset({"malware"}),  # A one-sided channel to a stranger is the upload itself.
 )
 FLOOD = Kind(
     "flood",

@@ -126,8 +126,10 @@ regular = ramp(_jitter - _chance, 0.15, 0) * _is_timed
 timer = regular * log_ramp(_calls, 3, 30)
 _is_small = ramp(_size.log(2), 15, 14)
 _alike = pl.when(_dead).then(1.0).otherwise(ramp(pl.col("same_size"), 0.3, 0.8) * _is_small)
-persistence = pl.max_horizontal(regular, _alike * _is_timed) * log_ramp(_flows, 10, 100)
-persistence *= _is_small.fill_null(1)
+_is_long = pl.max_horizontal(
+    log_ramp(_flows, 10, 100), timer * log_ramp(_seconds, 3 * _HOUR, 24 * _HOUR)
+)
+persistence = pl.max_horizontal(regular, _alike * _is_timed) * _is_long * _is_small.fill_null(1)
 
 _may_have_name = pl.col("confirmed") | ~pl.col("resolves")
 
@@ -245,7 +247,8 @@ SIGNALS = (
     Signal(
         "health_check",
         -3.5,
-        _may_have_name & (pl.col("period") >= 4 * _MINUTE) & (_jitter < 0.05),
+        (_may_have_name & pl.col("web_port") & (pl.col("period") >= 4 * _MINUTE) & (_jitter < 0.05))
+        * pl.max_horizontal("confirmed", ramp(_flows, 600, 300)),
         "a slow, exact timer is most often a health check",
     ),
     Signal(
