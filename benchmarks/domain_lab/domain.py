@@ -22,6 +22,7 @@ kdc = dc1.{DOMAIN}
 _MEMBER = f"[global]\nworkgroup = LAB\nrealm = {REALM}\nsecurity = ads\n"
 _FILE_SERVER = """idmap config * : range = 10000-99999
 load printers = no
+server smb encrypt = off
 [team]
 path = /srv/team
 read only = no
@@ -48,7 +49,6 @@ db.add_remove_group_members("Domain Admins", ["ops"])
 for name, service in {SERVICES}.items():
     db.modify_ldif(f"dn: CN={{name}},CN=Users,{BASE}\\nchangetype: modify\\n"
                    f"add: servicePrincipalName\\nservicePrincipalName: {{service}}\\n")
-db.toggle_userAccountFlags("(sAMAccountName=staff7)", 0x400000, on=True)  # No pre-authentication.
 """
 
 
@@ -62,7 +62,8 @@ def set_up(hosts: dict[str, Host]) -> None:
         f"samba-tool domain provision --realm {REALM} --domain LAB --adminpass {PASSWORD} "
         f"--host-ip {ADDRESSES['dc1']} {_CONTROLLER}\n"
         # It would forward DNS to itself. Like Windows, it is to take simple LDAP binds.
-        "sed -i 's/dns forwarder.*/ldap server require strong auth = no/' /etc/samba/smb.conf\n"
+        "sed -i 's/dns forwarder.*/ldap server require strong auth = no\\n"
+        "server smb encrypt = off/' /etc/samba/smb.conf\n"
         f"/usr/bin/python3 /run/accounts.py; samba; {_await('dc1', 389)}; {_await('dc1', 445)}",
         seconds=900,
     )
@@ -70,7 +71,7 @@ def set_up(hosts: dict[str, Host]) -> None:
         dc1.run(f"samba-tool dns add dc1 {DOMAIN} {name} A {ADDRESSES[name]} {administrator}")
         hosts[name].write("/etc/samba/smb.conf", _MEMBER + _FILE_SERVER * (name == "files"))
         hosts[name].run("mkdir -p /var/lib/samba/private /run/samba")
-    dc2.run(
+    dc2.run(  # This one still encrypts SMB for clients that ask.
         f"samba-tool domain join {DOMAIN} DC --server dc1.{DOMAIN} {administrator} {_CONTROLLER}\n"
         f"samba; {_await('dc2', 389)}",
         seconds=900,

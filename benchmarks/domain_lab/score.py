@@ -41,6 +41,10 @@ def _show(title: str, incidents: Iterable[Incident]) -> None:
         print(f"  {it.severity:9}{it.kind:18}{it.summary}")
 
 
+def _row(*cells: str) -> None:
+    print("".join(f"{cell:20}" for cell in cells))
+
+
 def _verdict(incidents: Iterable[Incident], kind: str) -> str:
     own = [it for it in incidents if it.kind == kind and it.sources == [ADDRESSES[INTRUDER]]]
     return " ".join([own[0].severity, *own[0].accounts]) if own else "missed"
@@ -59,12 +63,12 @@ def main() -> None:
     if options.suricata:
         logged = tocsin.train(as_eve(first))
         _show("The same from Suricata's logs:", tocsin.detect(as_eve(second), model=logged))
-    print(f"{'attack':20}{'kind':20}{'alone':20}{'with the baseline':20}{'from EVE' * options.suricata}")
+    _row("attack", "kind", "alone", "with the baseline", *["from EVE"] * options.suricata)
     for name, (kind, _) in (ATTACKS | NEW_TO_THE_BASELINE).items():
         capture = options.folder / f"{name}.pcap"
         runs = [tocsin.detect(capture), tocsin.detect(capture, model=baseline)]
         runs += [tocsin.detect(as_eve(capture))] if options.suricata else []
-        print("".join(f"{it:20}" for it in (name, kind, *(_verdict(run, kind) for run in runs))))
+        _row(name, kind, *(_verdict(run, kind) for run in runs))
 
 
 if __name__ == "__main__":

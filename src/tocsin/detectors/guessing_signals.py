@@ -122,8 +122,12 @@ BRUTE_FORCE = Scorecard(
         Signal(
             "logins_succeed",
             -11,
-            ramp(_succeeded / (_succeeded + pl.col("failed")), 0.5, 0.9)
-            * ramp(_succeeded / _sessions, 0.1, 0.4),
+            pl.max_horizontal(
+                ramp(_succeeded / (_succeeded + pl.col("failed")), 0.5, 0.9)
+                * ramp(_succeeded / _sessions, 0.1, 0.4),
+                # A client may try other methods or keys first, in each session.
+                ramp(_succeeded / _sessions, 0.5, 0.9),
+            ),
             "{succeeded:,} of its logins succeeded, and {failed:,} failed",
         ),
         Signal(

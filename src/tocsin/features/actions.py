@@ -27,7 +27,8 @@ from tocsin.records.schema import Column, Record
 ADMIN_SHARE = r"^(ADMIN|[A-Z])\$$"
 STARTUP_FOLDER = r"(?i)\\programs\\startup\\|\\system32\\tasks\\|\\wbem\\mof\\"
 _PROGRAM = r"(?i)\.(exe|dll|sys|scr|com|cpl|msi|bat|cmd|ps1|vbs|vbe|jse?|wsf|hta|mof)$"
-_NO_ACCOUNT = ("", "anonymous", "ftp", "guest")  # Anyone can log in as these.
+# Anyone can log in as these. The last stands for a name that Kerberos hides.
+_NO_ACCOUNT = ("", "anonymous", "ftp", "guest", "wellknown/anonymous")
 _WRONG_KERBEROS = (
     "KDC_ERR_PREAUTH_FAILED",
     "KDC_ERR_C_PRINCIPAL_UNKNOWN",
@@ -51,6 +52,7 @@ _ACTION = Record(
     Column("offer", pl.String(), "Kerberos ciphers: `strong`, `weak first`, `old` or `hash only`."),
     Column("is_weak", pl.Boolean(), "The ticket is in RC4 or DES."),
     Column("is_unproven", pl.Boolean(), "It was asked for without pre-authentication."),
+    Column("has_target", pl.Boolean(), "The login names the service that it is meant for."),
     Column("minute", pl.Int32(), "Since 1970."),
     Column("first", TIME, "When."),
     Column("last", TIME, "When."),
@@ -92,6 +94,7 @@ def _logins(logins: pl.DataFrame) -> pl.DataFrame:
         .when(offered.str.contains("rc4|des-"))
         .then(pl.lit("old")),
         is_weak=pl.when(is_kerberos).then(pl.col("cipher").str.contains("^(rc4|des-)")),
+        has_target=pl.col("service").is_not_null(),
         is_unproven=~pl.col("preauthenticated"),
     )
     visits = rows.filter(pl.col("protocol") == "ntlm", account != "").with_columns(

@@ -45,7 +45,7 @@ def anomaly(name):
 # For each signal: the least that shows it, and the verdict on just that.
 LATERAL = {
     "service": ("medium", [SERVICE]),
-    "service_start": ("low", [call("svcctl.StartServiceA")]),
+    "service_control": ("medium", [call("svcctl.StartServiceA")]),
     "task": ("medium", [call("ITaskSchedulerService.SchRpcRegisterTask")]),
     "wmi": ("medium", [call("IWbemServices.ExecMethod", 49_700)]),
     "dcom": ("medium", [call(f".{n}", 49_700) for n in (3, 5, 6)]),
@@ -53,7 +53,8 @@ LATERAL = {
     "shell_pipe": ("medium", [smb("open", "IPC$", "renamed-DESK7-4120-stdout")]),
     "odd_pipe": ("low", [smb("open", "IPC$", "a9f3c")]),
     "program": ("medium", [smb("write", "admin$", "notes.txt", content="program")]),
-    "system_file": ("medium", [smb("write", "C$", r"Windows\Temp\a.dat")]),
+    "hidden_session": ("medium", [login("ops", workstation="", service="cifs/FILES")]),
+    "file": ("medium", [smb("write", "C$", r"Windows\Temp\a.dat")]),
     "startup": ("medium", [smb("write", "Users", r"ana\Start Menu\Programs\Startup\a.lnk")]),
     "traces": ("medium", [smb("delete", "ADMIN$", "__1715000000.1")]),
     "admin_share": ("low", [SHARE]),
@@ -97,6 +98,13 @@ CREDENTIAL = {
     "many_tickets": ("medium", [BUSY, *(ticket(f"HTTP/app{n}", AES) for n in range(15))]),
     "unproven": ("none", [kerberos(preauthenticated=False)]),
     "asrep_roasting": ("medium", [kerberos(preauthenticated=False, offered_ciphers=RC4)]),
+    "asrep_search": (
+        "medium",
+        [
+            kerberos(it, False, error="KDC_ERR_PREAUTH_REQUIRED", offered_ciphers=RC4)
+            for it in "abc"
+        ],
+    ),
     "hash_login": ("medium", [kerberos("ben"), kerberos(offered_ciphers=XP)]),
 }
 DISCOVERY = {
@@ -112,7 +120,7 @@ DISCOVERY = {
     "many_pipes": ("medium", [smb("open", "IPC$", f"pipe{n}") for n in range(20)]),
     "sid_cycling": ("low", [call("lsarpc.LsarLookupSids")] * 4),
     "rights": ("low", [call("lsarpc.LsarEnumerateAccounts")]),
-    "services": ("low", [call("svcctl.EnumServicesStatusExW")]),
+    "services": ("medium", [call("svcctl.EnumServicesStatusExW")]),
     "registry": ("low", [call("winreg.BaseRegQueryValue")]),
     "wmi_query": ("low", [call("IWbemServices.ExecQuery")]),
     "shares": ("medium", [USERS, call("srvsvc.NetrShareEnum")]),
@@ -152,6 +160,10 @@ ORDINARY = {
         call("srvsvc.NetrShareEnum"),
         smb("write", "team", "setup.exe"),
         flow(445, sent=900_000),
+    ],
+    "a library on a share": [
+        login("ana", workstation="", service="cifs/fs"),
+        smb("connect", "team"),
     ],
     "a domain without AES": [ticket("cifs/dc1", offered_ciphers=XP), SQL, flow(88)],
     "Windows XP": [kerberos(offered_ciphers=XP, cipher=RC4)],

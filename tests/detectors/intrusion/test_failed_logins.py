@@ -82,3 +82,9 @@ def test_outcomes_overrule_what_the_flows_suggest(success, count):
     things = [*logins, *((None, it) for it in guessing())]
     incidents = Pipeline(behaviours()).run([as_batch(things)])
     assert [it.summary[:26] for it in incidents] == [f"{CLIENT} failed 60 logins"] * count
+
+
+def test_a_job_that_tries_another_method_first_is_not_guessing():
+    logins = [login(None, bool(n % 2), "ssh", 22, at=n) for n in range(120)]
+    things = [*logins, *((None, it) for it in guessing())]
+    assert len(Pipeline(behaviours()).run([as_batch(things)])) == 0

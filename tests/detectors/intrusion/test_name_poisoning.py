@@ -30,6 +30,14 @@ CASES = {
         "other_identity",
         SERVER,
     ),
+    "another identity, at its IPv6 address": (
+        [
+            *answers("llmnr", "fileserv", address=ROGUE6),
+            login("ana", False, dst=ROGUE6, server="WIN-8Q2"),
+        ],
+        "other_identity",
+        SERVER,
+    ),
     "a rival to the gateway": ([offer(GATEWAY), offer(SERVER, SERVER)], "rival_offer", SERVER),
     "a rival to an older server": (
         [offer(RELAYED, mac=8, at=-3_600), offer(RELAYED), offer(SERVER, resolver=SERVER)],
@@ -40,6 +48,7 @@ CASES = {
 }
 ORDINARY = {
     "its own name": [*answers("llmnr", "files"), login("ana", server="FILES", at=1)],
+    "an address that changed hands": [*answers("llmnr", "one"), *answers("llmnr", "two", at=9_000)],
     "its domain": answers("nbns", "dc1", "corp", "??__msbrowse__"),
     "a WINS server": answers("nbns", *"abcdefgh", "wpad", address=RELAYED),
     "a device's aliases": answers("mdns", "tv.local", "tv-2.local", "a1b2.local", "cast.local"),

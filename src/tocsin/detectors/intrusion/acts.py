@@ -32,7 +32,7 @@ class Act:
     technique: str = ""
     # Administrators do it too, so it can be routine; only attackers do; or it only adds to others.
     nature: Literal["administration", "attack", "context"] = "administration"
-    amount: Literal["times", "names", "hosts", "busiest_minute"] = "times"
+    amount: Literal["times", "names", "accounts", "hosts", "busiest_minute"] = "times"
     between: tuple[float, float] = (0, 1)  # The amounts at which its level leaves 0 and reaches 1.
     unless: pl.Expr | None = None  # An innocent reason, from the subject's measurements.
 

@@ -126,6 +126,7 @@ class ActDetector(Remembering):
         amounts = {
             "times": _count.sum(),
             "names": name.n_unique(),
+            "accounts": account.n_unique(),
             "hosts": pl.col("dst_ip").n_unique(),
             "busiest_minute": pl.max("in_minute"),
         }

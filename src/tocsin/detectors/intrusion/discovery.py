@@ -71,7 +71,7 @@ ACTS = (
     Act("sid_cycling", 3, calls("sid_list_calls"), "looked up SIDs in {n} batches", "T1087.002",
         amount="busiest_minute", between=(1, 4)),
     Act("rights", 2.5, calls("right_list_calls"), "listed who holds which rights", "T1069"),
-    Act("services", 3, calls("service_list_calls"), "listed the services or tasks", "T1007"),
+    Act("services", 4, calls("service_list_calls"), "listed the services or tasks", "T1007"),
     Act("registry", 3, calls("registry_read_calls"), "read the registry", "T1012"),
     Act("wmi_query", 3, calls("wmi_query_calls"), "queried WMI", "T1047"),
     Act("shares", 1, calls("share_list_calls"), "listed the shares", "T1135", "context"),

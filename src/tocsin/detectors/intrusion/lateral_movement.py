@@ -36,6 +36,14 @@ _is_session = _port.is_in(_SSH + _DESKTOP) & (_is_worked | (action == "login"))
 _is_upload = _is_flow & _port.is_in(_SMB) & (_sent >= _MIN_UPLOAD) & (_sent > 4 * _received)
 _is_new_session = _is_session & pl.col("is_new_pair")
 _is_in_system = (detail == "ADMIN$") | (on_admin_share & name.str.contains(_SYSTEM_FOLDER))
+# Impacket's tools encrypt all that follows the login, wherever the server can. Linux, which may
+# give no computer's name either, names no target.
+_is_hidden = (
+    is_nameless_login
+    & _port.is_in(_SMB)
+    & pl.col("has_target")
+    & ~(action == "connect").any().over(PAIR)
+)
 _is_server = pl.col("to_server")
 
 
@@ -55,7 +63,8 @@ def _anomalies(*names: str) -> pl.Expr:
 # fmt: off
 ACTS = (
     Act("service", 5, calls("service_install_calls"), "created or changed a service", "T1569.002"),
-    Act("service_start", 2, calls("service_start_calls"), "started a service", "T1569.002"),
+    Act("service_control", 4, calls("service_control_calls"), "started or stopped a service",
+        "T1569.002"),
     Act("task", 5, calls("task_calls"), "scheduled or ran a task", "T1053.005"),
     Act("wmi", 5, calls("wmi_action_calls"), "ran a WMI method", "T1047"),
     Act("dcom", 4.5, calls("dcom_script_calls"), "scripted a DCOM object", "T1021.003"),
@@ -65,13 +74,14 @@ ACTS = (
     Act("odd_pipe", 2, _is_odd_pipe, "opened a pipe that Windows does not have ({name})"),
     Act("program", 5, (action == "program") & on_admin_share,
         "wrote a program to an admin share ({name})", "T1570"),
-    Act("system_file", 3, (action == "write") & _is_in_system,
-        "wrote to a system folder ({name})", "T1570"),
+    Act("file", 2.5, (action == "write") & on_admin_share,
+        "wrote a file to an admin share ({name})", "T1570"),
     Act("startup", 5, _is_file & name.str.contains(STARTUP_FOLDER),
         "wrote a file that Windows runs by itself ({name})", "T1570"),
     Act("traces", 2, (action == "delete") & _is_in_system,
         "deleted a file from a system folder ({name})", "T1021.002"),
     Act("admin_share", 2, on_admin_share, "used an admin share", "T1021.002"),
+    Act("hidden_session", 3.5, _is_hidden, "hid its SMB session from view", "T1021.002"),
     Act("registry", 4.5, calls("registry_write_calls"), "changed the registry", "T1112"),
     Act("group", 4.5, calls("group_change_calls"), "added an account to a group", "T1098"),
     Act("logs", 5, calls("log_clearing_calls"), "cleared an event log", "T1070.001"),

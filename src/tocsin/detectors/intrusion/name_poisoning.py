@@ -16,7 +16,7 @@ from tocsin.features.announcements import ANNOUNCEMENTS
 from tocsin.features.contacts import of_hosts
 from tocsin.features.home import is_group, is_ipv4
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, Shard, Store, gather
+from tocsin.features.summary import DAY, HOUR, Shard, Store, gather
 from tocsin.records.address import literal, to_text, within
 from tocsin.records.finding import Finding
 from tocsin.records.selector import Selector
@@ -41,7 +41,7 @@ NAME_POISONING = Scorecard(
             "many_names",
             5,
             # A host answers NetBIOS for its domain and workgroup too.
-            pl.max_horizontal(ramp(pl.col("llmnr"), 1, 3), ramp(pl.col("nbns"), 3, 6)),
+            pl.max_horizontal(ramp(pl.col("llmnr"), 1, 2.2), ramp(pl.col("nbns"), 3, 6)),
             "it answered for several names: {names}",
         ),
         Signal("proxy_name", 5, pl.col("bait").is_not_null(), "it answered for {bait}"),
@@ -104,6 +104,11 @@ def _said(shard: Shard) -> pl.LazyFrame:
     )
 
 
+def _names_in_the_hour(where: pl.Expr) -> pl.Expr:
+    """Over a longer time, an address may pass from one host to the next."""
+    return _label.filter(where).n_unique().over(_source, pl.col("minute") // HOUR)
+
+
 class NamePoisoning(Remembering):
     name = "name_poisoning"
     reads = (ANNOUNCEMENTS, ACTIONS)
@@ -131,13 +136,15 @@ class NamePoisoning(Remembering):
         # Devices have many names in mDNS, and some answer for others that sleep.
         said = said.filter((_protocol != "mdns") | is_bait)
         found = (
-            said.with_columns(routes=(_protocol == "ndp").any().over(_source))
+            said.with_columns(
+                routes=(_protocol == "ndp").any().over(_source),
+                llmnr=_names_in_the_hour(_protocol == "llmnr"),
+                nbns=_names_in_the_hour((_protocol == "nbns") & ~_label.str.contains("__")),
+            )
             .group_by(_SUBJECT)
             .agg(
                 pl.min("first"),
-                pl.max("routes"),
-                llmnr=_label.filter(_protocol == "llmnr").n_unique(),
-                nbns=_label.filter((_protocol == "nbns") & ~_label.str.contains("__")).n_unique(),
+                pl.max("routes", "llmnr", "nbns"),
                 names=_label.drop_nulls().unique().sort().head(4).str.join(", "),
                 bait=_label.filter(is_bait).min(),
                 leases_link_local=(is_dhcpv6 & within(_address, _LINK_LOCAL)).any(),
@@ -146,15 +153,14 @@ class NamePoisoning(Remembering):
                 members=pl.struct(pl.exclude("name", "day", "routes"), _source, _role),
             )
             .with_columns(is_new=~is_answer & ~pl.col("is_routine") & self.remembers("role"))
-            .join(_other_identities(said, shard), on=["src_ip", "day", "role"], how="left")
         )
-        is_odd = (pl.col("llmnr") > 1) | (pl.col("nbns") > 3)
-        is_odd |= pl.any_horizontal(pl.col("bait", "own_name").is_not_null())
+        is_odd = (pl.col("llmnr") > 0) | (pl.col("nbns") > 3) | pl.col("bait").is_not_null()
         found = found.filter(~is_answer | is_odd | (not site.tuning.has_first_cut))
         return found.lazy() if found.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return suspects.join(_rivalries(suspects), on=_SUBJECT, how="left")
+        with_rivals = suspects.join(_rivalries(suspects), on=_SUBJECT, how="left")
+        return with_rivals.join(_other_identities(suspects, store), on=_SUBJECT, how="left")
 
     def describe(self, row: Mapping[str, Any]) -> str:
         return f"answers for {row['names']}" if row["names"] else f"its {row['role']} messages"
@@ -167,21 +173,25 @@ class NamePoisoning(Remembering):
             yield _finding(rows, site, store)
 
 
-def _other_identities(said: pl.DataFrame, shard: Shard) -> pl.DataFrame:
-    """The `own_name` in NTLM of hosts that were visited under a name that they answered for."""
-    pair = ["src_ip", "dst_ip"]
-    answers = said.filter(_protocol == "llmnr").select(*pair, "day", "role", "label", at="minute")
-    visits = shard.unmerged(ACTIONS).filter(action == "visit", detail != "")
+def _other_identities(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
+    """The `own_name` in NTLM of hosts that were visited at an address they had just given out."""
+    said = _said_by(suspects).filter(_protocol == "llmnr").with_columns(day=pl.col("minute") // DAY)
+    answers = said.select(*_SUBJECT, "address", "label", at="minute").unique()
     own = detail.str.to_lowercase().str.head(_NETBIOS_LENGTH)
+    visits = _visits(store, answers["address"]).filter(detail != "")
     return (
-        answers.lazy()
-        .unique()
-        .join(visits.select(*pair, "minute", own_name=own).unique(), on=pair)
+        answers.join(visits.select("minute", address="src_ip", own_name=own).unique(), on="address")
         .filter((pl.col("minute") - pl.col("at")).is_between(0, 1))
-        .filter((_label != pl.col("own_name")).all().over(*pair, "minute"))
-        .group_by("src_ip", "day", "role")
+        .filter((_label != pl.col("own_name")).all().over(_source, "minute"))
+        .group_by(_SUBJECT)
         .agg(pl.min("own_name"))
-        .collect()
+    )
+
+
+def _visits(store: Store, hosts: pl.Series) -> pl.DataFrame:
+    wanted = hosts.drop_nulls().unique()
+    return gather(
+        store, lambda it: of_hosts(it.unmerged(ACTIONS), wanted).filter(action == "visit")
     )
 
 
@@ -231,10 +241,7 @@ def _finding(rows: pl.DataFrame, site: Site, store: Store) -> Finding:
     victims = said.with_columns(dst_ip=misled).filter(~is_group(pl.col("dst_ip")))
     sources, targets = ranked(said, "src_ip"), ranked(victims, "dst_ip")
     start, end = said.select(pl.min("first"), pl.max("last")).row(0)
-    hosts = rows["src_ip"]
-    visits = gather(
-        store, lambda shard: of_hosts(shard.unmerged(ACTIONS), hosts).filter(action == "visit")
-    )
+    visits = _visits(store, pl.concat([said["src_ip"], said.filter(role="names")["address"]]))
     is_after = pl.col("first").is_between(start, end + timedelta(minutes=2))
     accounts, evidence = accounts_of(visits.filter(is_after))
     deed, technique = _DEEDS[row["role"]]
