@@ -1,6 +1,6 @@
 """The default method against plain boosted trees, on attack types that neither was trained on.
 
-    python -m benchmarks.default_method DATA_DIR [--method NAME]
+    python -m benchmarks.default_method DATA_DIR [--method NAME] [--seeds N]
 
 Each table is cut to its distinct rows, at most 10,000 benign ones and 1,000 of each attack type.
 """
@@ -30,11 +30,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--method", default=WITH_LABELS)
+    parser.add_argument("--seeds", type=int, default=8)
     given = parser.parse_args()
     for family in FILES:
         rows = thinned(training_rows(given.folder, family))
         found = tocsin.compare(
-            rows, [given.method, PLAIN], split="attack-type", threads=1
+            rows, [given.method, PLAIN], split="attack-type", seeds=given.seeds, threads=1
         ).to_dict()
         ours, plain = found[given.method], found[PLAIN]
         for figure in FIGURES:
