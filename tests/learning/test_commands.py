@@ -39,6 +39,7 @@ def test_evaluate_shows_the_promise_beside_the_rate(folder):
     arguments = ("evaluate", folder / "model", folder / "test.csv")
     result = json.loads(run(*arguments, "--format", "json").stdout)
     assert result["rows"] == 360
+    assert (len(result["provenance"]["inputs"]), result["provenance"]["seeds"]) == (2, [0])
     text = run(*arguments).stdout
     assert f"{result['fpr']:.4f}   promised 0.0100" in text
     assert "novel (unseen)" in text

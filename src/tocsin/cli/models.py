@@ -39,7 +39,11 @@ class TrainingOptions:
 
     method: Annotated[
         str | None,
-        option("NAME", "By default hybrid, or baseline without labels. See `tocsin lab methods`."),
+        option(
+            "NAME",
+            'By default hybrid, or baseline without labels. "svm(cost=10)" sets a hyperparameter. '
+            "See `tocsin lab methods`.",
+        ),
     ] = None
     max_fpr: MaxFpr = 0.01
     label: Label = None
@@ -129,6 +133,7 @@ def evaluate(
     with given.reading() as reading:
         from tocsin.api import models
         from tocsin.outputs.evaluation import evaluation_lines
+        from tocsin.outputs.provenance import Provenance
         from tocsin.sources.inputs import input_files
 
         if report:
@@ -142,4 +147,8 @@ def evaluate(
             report=report,
             reading=reading,
         )
-    print(json.dumps(result) if layout is Layout.JSON else "\n".join(evaluation_lines(result)))
+    if layout is Layout.JSON:
+        made = Provenance.of([model, *inputs], models.load(model).seeds, reading.tally)
+        print(json.dumps(result | {"provenance": made.to_dict()}))
+    else:
+        print("\n".join(evaluation_lines(result)))

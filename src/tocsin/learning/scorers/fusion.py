@@ -40,7 +40,3 @@ class Fusion(Scorer, kind="fusion"):
 
     def categorise(self, matrix: Array) -> Integers:
         return np.asarray(self.namer.apply(matrix).argmax(axis=1))
-
-    def nearest_category(self, matrix: Array) -> Integers:
-        """The known category that each row is most like, however little that is."""
-        return np.asarray(self.namer.apply(matrix)[:, 1:].argmax(axis=1) + 1)
