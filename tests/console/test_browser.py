@@ -6,7 +6,9 @@ from urllib.parse import urljoin
 import pytest
 
 from tests.console.samples import BEACON, FLOOD, PAGES, REPEAT, SCAN, report_health
-from tests.state.samples import incident
+from tests.state.samples import incident, spreading
+from tocsin.api.detection import write_report
+from tocsin.records.detection import Detection
 from tocsin.state.directory import State
 from tocsin.triage.allow_list import Allowance
 
@@ -204,6 +206,52 @@ def test_a_note_outlasts_an_update_and_goes_with_the_verdict(page, state):
     expect(page).to_have_url(re.compile(REPEAT))
 
 
+def test_undo_outlasts_a_change_of_page(page, state):
+    button(page, FLOOD, "False").click()
+    expect_queue(page, SCAN, REPEAT, BEACON)
+    visit(page, "/health")
+    page.keyboard.press("u")
+    expect(page.get_by_role("status")).to_contain_text(f"Undone: Marked {FLOOD} false.")
+    assert not state.verdicts.standing()
+
+
+def test_a_note_has_a_key_can_be_added_later_and_shows_in_the_list(page, state):
+    page.keyboard.type("jn")
+    expect(page.get_by_label("Note")).to_be_focused()
+    page.keyboard.type("Our test\nf")
+    expect(page.get_by_role("button", name="Save note")).to_be_visible()
+    page.keyboard.type("nAsked the team\n")
+    expect(page.locator(".review")).to_contain_text(re.compile("(?s)Our test.*Asked the team"))
+    visit(page, "/?show=false")
+    expect(page.locator(".note")).to_have_text("Asked the team")
+
+
+def test_the_lamp_goes_on_while_updates_are_paused(page, state):
+    report_health(state)
+    expect(page.locator("#status")).to_have_text("Watching")
+    button(page, FLOOD, "False").hover()
+    report_health(state, running=False)
+    expect(page.locator("#status")).to_have_text("Sensor stopped")
+    expect(page.get_by_text("Updates are paused")).to_be_visible()
+    report_health(state)
+    expect(page.locator("#status")).to_have_text("Watching")
+    page.mouse.move(0, 0)
+    expect(page.get_by_text("Updates are paused")).to_be_hidden()
+
+
+def test_a_report_prints_with_its_folds_open(page, tmp_path):
+    wide = incident(targets=[f"10.0.1.{n}" for n in range(9)], target_count=9)
+    write_report(Detection([wide], "home", {}, None, None, 60), report := tmp_path / "r.html")
+    page.goto(report.as_uri())
+    folded = page.get_by_text("10.0.1.8", exact=True)
+    expect(folded).to_be_hidden()
+    page.emulate_media(media="print")
+    expect(folded).to_be_visible()
+    page.emulate_media(media="screen")
+    page.get_by_text("and 6 more").click()
+    expect(folded).to_be_visible()
+
+
 def test_a_long_search_goes_on_by_itself(page, state, monkeypatch):
     monkeypatch.setattr("tocsin.console.queries.QUICK_FLOWS", 0)
     visit(page, "/flows?port=22")
@@ -219,7 +267,9 @@ def test_every_page_fits_passes_axe_and_keeps_names_as_text(page, state, scheme,
     report_health(state, problems=["The disk is full."])
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 700})
-    for path in (*PAGES, "/?host=nobody", "/missing"):
+    state.incidents.put(spreading())
+    (intrusion,) = state.intrusions.waiting(1)
+    for path in (*PAGES, f"/intrusions/{intrusion.id}", "/?host=nobody", "/missing"):
         visit(page, f"{path}?limit=5" if path == "/flows" else path)
         assert axe.run(page).generate_snapshot() == "", path
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path

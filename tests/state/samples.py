@@ -39,6 +39,18 @@ def incident(number=0, source="10.0.0.1", target="10.0.1.1", port=22, **changes)
     return replace(plain, **changes)
 
 
+def spreading():
+    """A beacon, a hop from its host, and an upload from where that led."""
+    first, second = "10.0.0.4", "10.0.0.6"
+    names, users = {first: "desk-4", second: "desk-6"}, {first: ["alice"]}
+    hop = {"kind": "lateral_movement", "evidence": [Evidence("account", "helpdesk")]}
+    return [
+        incident(10, first, "198.51.100.7", kind="beacon", names={first: "desk-4"}, users=users),
+        incident(20, first, second, 445, names=names, users=users, **hop),
+        incident(30, second, "203.0.113.7", kind="exfiltration", names={second: "desk-6"}),
+    ]
+
+
 def random_flows(count, seed=0, hosts=50, start=NOON, seconds=3600):
     draw, first = np.random.default_rng(seed).integers, to_number("10.0.0.0")
     offsets = np.sort(draw(0, seconds * 10**6, count))

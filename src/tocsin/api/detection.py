@@ -12,11 +12,12 @@ from tocsin.files import File, whole_file
 from tocsin.records.address import listed_networks
 from tocsin.records.detection import Detection
 from tocsin.records.events.known import BUILT_IN
+from tocsin.records.wording import listed
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import assemble
 from tocsin.sources.carried import carried_by
 from tocsin.sources.format import Reading
-from tocsin.sources.inputs import each_input
+from tocsin.sources.inputs import STANDARD_INPUT, each_input
 from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
@@ -73,7 +74,7 @@ def detect_with(
 ) -> Detection:
     pipeline = replace(pipeline, threads=reading.threads)
     if spark is None:
-        detection = _read_and_run(pipeline, inputs, reading, state)
+        detection = _read_and_run(pipeline, inputs, reading, state, _named(inputs))
     else:
         detection = _run_on_spark(pipeline, inputs, reading, state, spark)
     incidents = Narrowing.of(reading).incidents(detection)
@@ -81,7 +82,7 @@ def detect_with(
 
 
 def _read_and_run(
-    pipeline: Pipeline, inputs: Any, reading: Reading, state: File | None
+    pipeline: Pipeline, inputs: Any, reading: Reading, state: File | None, name: str
 ) -> Detection:
     # A host is judged against the others, so `host` narrows the incidents and not the traffic.
     of_all_hosts = read_batches(inputs, replace(reading, host=()))
@@ -90,7 +91,16 @@ def _read_and_run(
         return pipeline.run(batches)
     from tocsin.runtime.recording import detect_into
 
-    return detect_into(state, pipeline, batches, reading.tally)
+    return detect_into(state, pipeline, batches, reading.tally, name)
+
+
+def _named(inputs: Any) -> str:
+    def name(it: Any) -> str:
+        if not isinstance(it, str | PathLike):
+            return "a table"
+        return "standard input" if it == STANDARD_INPUT else str(Path(it).absolute())
+
+    return listed(list(map(name, each_input(inputs))))
 
 
 def _run_on_spark(
@@ -109,7 +119,9 @@ def _run_on_spark(
         pipeline = SparkPipeline(**vars(pipeline), context=context)
         # Flows that are to be stored must pass through this machine.
         detection = None if state else pipeline.run_on_files(opened, reading)
-        return _read_and_run(pipeline, opened, reading, state) if detection is None else detection
+        if detection is None:
+            return _read_and_run(pipeline, opened, reading, state, _named(inputs))
+        return detection
 
 
 def write_report(detection: Detection, path: File, subject: str = "some traffic") -> None:

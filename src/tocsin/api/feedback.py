@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from tocsin.api.host_names import network_meant
 from tocsin.api.queue import kinds, one_of
 from tocsin.errors import TocsinError
 from tocsin.features.domains import with_domains
@@ -60,6 +61,9 @@ def exception(
     """An exception as a person wrote it. A slip must not make one that hides more, or nothing."""
     if domain is not None and not plain_domain(domain):
         raise TocsinError(f'"{domain}" is not a domain, such as example.com.')
+    for side in ("source", "target", "address"):
+        if others.get(side):
+            others[side] = network_meant(state, others[side])
     return Allowance(
         None if kind is None else one_of("kind", kind, kinds(state)),
         domain=domain and plain_domain(domain),

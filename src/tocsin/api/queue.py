@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from os import PathLike
 from typing import Any
 
+from tocsin.api.host_names import networks_meant
 from tocsin.errors import TocsinError
 from tocsin.kinds import declared
 from tocsin.records.finding import Severity
@@ -44,17 +45,23 @@ def wanted(
     since: Time = None,
     until: Time = None,
     text: str = "",
+    exception: int | None = None,
+    intrusion: str | None = None,
 ) -> Filter:
-    """`host` is an address or a network, and `text` a part of the summary or the id."""
+    """`host` is an address, a network or a name. `text` is a part of the summary, the id or the
+    kind, or of a host's name, a user or a note. `exception` and `intrusion` keep their own.
+    """
     start, end = between(since, until)
     return replace(
         VIEWS[one_of("view", show, VIEWS)],
         kinds=_some_of("kind", kind, kinds(state)) if kind else (),
         severities=_some_of("severity", severity, SEVERITIES),
-        host=host,
+        host=networks_meant(state, host) or None,
         since=start,
         until=end,
         text=text,
+        exception=exception,
+        intrusion=intrusion,
     )
 
 

@@ -38,10 +38,14 @@ class Filters:
     show: Annotated[str, option("VIEW", "unreviewed, true, false, allowed or all.")] = "unreviewed"
     kind: Annotated[list[str] | None, option("NAME", "Such as scan. Repeatable.")] = None
     severity: Annotated[list[str] | None, option("LEVEL", "Such as high. Repeatable.")] = None
-    host: Annotated[str | None, option("CIDR", "An address or network, on either side.")] = None
+    host: Annotated[str | None, option("HOST", "An address, network or name, on either side.")] = (
+        None
+    )
     since: Annotated[str | None, option("TIME", 'In UTC, such as "2025-03-04 09:30".')] = None
     until: Annotated[str | None, option("TIME", "In UTC. A date includes that day.")] = None
-    text: Annotated[str, option("WORDS", "Part of the summary or the id.")] = ""
+    text: Annotated[
+        str, option("WORDS", "Part of the summary, id, kind, names, users or notes.")
+    ] = ""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from tocsin.console.queries import (
 from tocsin.outputs.flows import presented
 from tocsin.outputs.tables import csv_pieces
 from tocsin.records.flow import FLOW
+from tocsin.records.intrusion import Intrusion
 from tocsin.state.exceptions import Granted
 from tocsin.state.incidents import Entry
 from tocsin.state.verdicts import Verdict
@@ -127,6 +128,14 @@ def allow_incident(state: Directory, entry: Named, said: Permission | None = Non
         return _in_words(feedback.allow(state, exception))
 
 
+@router.get("/intrusions", response_model=list[Intrusion])
+def list_intrusions(
+    state: Directory, limit: Annotated[int, Query(ge=1, le=1000, description="At most 1,000.")] = 50
+) -> Response:
+    """The intrusions that have an incident to review, worst first."""
+    return JSONResponse([it.to_dict() for it in state.intrusions.waiting(limit)])
+
+
 @router.get("/exceptions")
 def list_exceptions(state: Directory) -> list[Allowed]:
     """Every exception, oldest first, with those that were undone."""
@@ -157,7 +166,7 @@ def undo_exception(state: Directory, number: Number) -> None:
 def search_flows(
     state: Directory, search: Annotated[FlowSearch, Query()], response: Response
 ) -> list[dict[str, Any]]:
-    """Stored flows that meet every condition, newest first. `X-Total-Count` says how many do."""
+    """Stored flows that meet every condition. `X-Total-Count` says how many do."""
     wanted = search.wanted(state)
     found = state.flows.page(wanted, search.limit, search.offset)
     response.headers[_TOTAL] = str(total_of(state, wanted, found, search.limit, search.offset))

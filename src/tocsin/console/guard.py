@@ -58,7 +58,8 @@ class Guard:
         if not self._answers_to(host):
             return refusal(request, 403, f'This console is not "{host}". --name adds a name.')
         if origin not in (None, f"http://{host}", f"https://{host}"):
-            return refusal(request, 403, "Pages of other sites may not use this console.")
+            cure = "A proxy must pass on the Host header."
+            return refusal(request, 403, f"Pages of other sites may not use this console. {cure}")
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         has_token = scheme.lower() == "bearer" and self._is_ours(_digest(bearer))
         if has_token or request.scope["path"].startswith("/static/"):

@@ -24,10 +24,12 @@ from tocsin.console.rendering import render
 from tocsin.errors import TocsinError
 from tocsin.outputs.web.templates import stylesheet
 from tocsin.records.address import Prefix, parse_networks, within
-from tocsin.state.incidents import EVERYTHING
+from tocsin.state.incidents import EVERYTHING, Filter
+from tocsin.triage.intrusions import MAX_LISTED
 
 FLOWS_SHOWN, INCIDENTS_SHOWN, BUSIEST_SHOWN = 20, 10, 6
 FLOWS_SUMMED = 500
+MAX_INTRUSIONS_SHOWN = 3
 
 _beside = ThreadPoolExecutor(thread_name_prefix="tocsin-console")
 
@@ -58,6 +60,8 @@ def queue(
         waiting=waiting.result(),
         confirmed=confirmed.result(),
         runs=state.runs.recent(1),
+        intrusions=state.intrusions.waiting(MAX_INTRUSIONS_SHOWN + 1),
+        max_intrusions=MAX_INTRUSIONS_SHOWN,
     )
 
 
@@ -72,7 +76,7 @@ def incident(
     granted = state.exceptions.history() if entry.allowed_by else []
     its_flows = state.flows.search_for(entry)
     flows = state.flows.page(its_flows, FLOWS_SHOWN)
-    waiting = search.model_copy(update={"show": "unreviewed"}).wanted(state)
+    waiting = search.model_copy(update={"show": "unreviewed", "exception": None}).wanted(state)
     return render(
         request,
         "incident",
@@ -81,10 +85,23 @@ def incident(
         conditions=feedback.narrowest(entry),
         exception=next((it for it in granted if it.number == entry.allowed_by), None),
         verdicts=state.verdicts.history(entry.id),
-        following=state.incidents.following(entry, waiting),
+        following=state.incidents.following(entry, waiting, search.order),
         flows=flows.to_dicts(),
         total=total_of(state, its_flows, flows, FLOWS_SHOWN),
     )
+
+
+@router.get("/intrusions")
+def intrusions(request: Request, state: Directory) -> Response:
+    return render(request, "intrusions", intrusions=state.intrusions.waiting(MAX_LISTED))
+
+
+@router.get("/intrusions/{id}")
+def intrusion(request: Request, state: Directory, id: str) -> Response:
+    """One that a verdict has just dissolved still has a page, on which that can be undone."""
+    entries = state.incidents.page(Filter(intrusion=id), limit=MAX_LISTED)
+    found = state.intrusions.get(id)
+    return render(request, "intrusion_page", id=id, intrusion=found, entries=entries)
 
 
 @router.get("/incidents/{id}/allow")

@@ -1,17 +1,19 @@
 """What a request may ask for. The pages and the API take the same parameters."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import polars as pl
 from fastapi import Depends, HTTPException, Path, Request
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
 from tocsin.api import feedback, queue
+from tocsin.api.host_names import networks_meant
 from tocsin.errors import TocsinError
 from tocsin.records.address import parse_networks
-from tocsin.records.flow import PROTOCOLS
+from tocsin.records.flow import PROTOCOLS, STATES
 from tocsin.records.selector import Selector
 from tocsin.state import flow_search
 from tocsin.state.directory import State
@@ -58,7 +60,7 @@ class Asked(BaseModel):
 
 
 class Search(Asked):
-    host: str | None = Field(None, description="An address or a network, on either side.")
+    host: str | None = Field(None, description="An address, network or name, on either side.")
     since: str | None = Field(None, description="An ISO time. It is UTC unless it names a zone.")
     until: str | None = Field(None, description="Likewise. A date includes that day.")
 
@@ -67,7 +69,9 @@ class IncidentSearch(Search):
     show: str = Field("unreviewed", description=f"One of {', '.join(queue.VIEWS)}.")
     kind: list[str] = Field([], description="Such as scan. Repeatable.")
     severity: list[str] = Field([], description="Such as high. Repeatable.")
-    text: str = Field("", description="Part of the summary or the id.")
+    text: str = Field("", description="Part of the summary, id, kind, names, users or notes.")
+    exception: int | None = Field(None, ge=1, le=10**9, description="Only those that it hides.")
+    intrusion: str | None = Field(None, description="Only those of the intrusion with this id.")
     order: Order = Field("worst", description="worst or newest first.")
     offset: int = Field(0, ge=0, le=10**9, description="Incidents to pass over.")
     limit: int = Field(50, ge=1, le=1000, description="At most 1,000.")
@@ -85,27 +89,48 @@ class IncidentSearch(Search):
 
 
 class FlowConditions(Search):
-    peer: str | None = Field(None, description="An address or a network, on the other side.")
+    peer: str | None = Field(None, description="Likewise, on the other side.")
     port: int | None = Field(None, ge=0, le=65_535, description="On either side.")
     protocol: str | None = Field(None, description="Such as tcp.")
     name: str | None = Field(None, description="Part of the server's name.")
     incident: str | None = Field(None, description="Only the flows of the incident with this id.")
+    service: str | None = Field(None, description="The application protocol, such as ssh or ssl.")
+    state: str | None = Field(None, description="Zeek's connection state, such as SF, S0 or REJ.")
+    min_size: ByteSize | None = Field(None, le=10**18, description="Of both sides, such as 10 MB.")
+    max_size: ByteSize | None = Field(None, le=10**18, description="Likewise.")
+    order: flow_search.FlowOrder = Field(
+        "newest", description="newest first, or by size (largest first), state or service."
+    )
 
     def wanted(self, state: State) -> flow_search.Search:
-        selector, (since, until) = self._selector(), queue.between(self.since, self.until)
+        selector, (since, until) = self._selector(state), queue.between(self.since, self.until)
         wanted = flow_search.Search(selector)
         if self.incident:
             wanted = state.flows.search_for(_entry(state, self.incident)).narrowed(selector.flows())
-        if self.name:
-            is_named = pl.col("server_name").str.contains(self.name.lower(), literal=True)
-            wanted = wanted.narrowed(is_named)
-        return wanted.narrowed(since=since, until=until)
+        wanted = wanted.narrowed(*self._conditions(), since=since, until=until)
+        return replace(wanted, order=self.order)
 
-    def _selector(self) -> Selector:
+    def _conditions(self) -> Iterator[pl.Expr]:
+        if self.name:
+            yield pl.col("server_name").str.contains(self.name.lower(), literal=True)
+        if self.service:  # Zeek lists several with commas.
+            services = pl.col("service").cast(pl.String)
+            yield services.str.contains(f"(^|,){pl.escape_regex(self.service.lower())}(,|$)")
+        if self.state:
+            if self.state.upper() not in STATES:
+                choices = ", ".join(STATES)
+                raise TocsinError(f'There is no state "{self.state}". Choose from {choices}.')
+            yield pl.col("state") == self.state.upper()
+        if self.min_size is not None:
+            yield flow_search.SIZE.ge(int(self.min_size))
+        if self.max_size is not None:
+            yield flow_search.SIZE.le(int(self.max_size))
+
+    def _selector(self, state: State) -> Selector:
         protocols = (self.protocol.lower(),) if self.protocol else ()
         if not set(protocols) <= set(PROTOCOLS):
             raise TocsinError(f'There is no protocol "{self.protocol}". Try tcp, udp or icmp.')
-        hosts, peers = (parse_networks(filter(None, [side])) for side in (self.host, self.peer))
+        hosts, peers = (parse_networks(networks_meant(state, it)) for it in (self.host, self.peer))
         ports = () if self.port is None else (self.port,)
         return Selector(tuple(map(str, hosts)), tuple(map(str, peers)), protocols, ports)
 
@@ -133,8 +158,10 @@ class FlowPage(FlowSearch):
 
     def first_look(self, state: State) -> datetime | None:
         """How far back to search before showing something. A single host is quick to find."""
-        networks = parse_networks(filter(None, (self.host, self.peer)))
-        if self.whole or self.incident or any(it.num_addresses == 1 for it in networks):
+        if self.whole or self.incident or self.order != "newest":
+            return None
+        selector = self._selector(state)
+        if any(it.num_addresses == 1 for it in parse_networks(selector.sources + selector.targets)):
             return None
         newer = 0
         for segment in state.flows.segments(*queue.between(self.since, self.until)):
@@ -170,7 +197,7 @@ class Conditions(Asked):
 
     kind: str | None = Field(None, description="Such as scan.")
     source: str | None = Field(
-        None, description="An address or network that holds all the accused."
+        None, description="An address, network or host's name that holds all the accused."
     )
     target: str | None = Field(None, description="One that holds all the targets.")
     address: str | None = Field(None, description="One that holds either side.")

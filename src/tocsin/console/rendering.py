@@ -14,6 +14,7 @@ from tocsin.outputs.phrases import headline
 from tocsin.outputs.terminal import remarks
 from tocsin.outputs.web.templates import environment
 from tocsin.records.address import to_text
+from tocsin.records.flow import STATES
 from tocsin.records.wording import service
 
 # A page with a form shows what was wrong beside what was typed.
@@ -29,6 +30,7 @@ TEMPLATES.filters |= {
 }
 TEMPLATES.globals |= {
     "SEVERITIES": queue.SEVERITIES,
+    "STATES": STATES,
     "headline": headline,
     "remarks": remarks,
     "service": service,
@@ -51,6 +53,7 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
     if name != "refusal":
         state = request.app.state.directory
         shared |= {"pulse": asdict(request.state.pulse), "folder": state.path}
+        shared["notes"] = state.incidents.notes
         shared["kinds"] = partial(queue.kinds, state)
     return HTMLResponse(TEMPLATES.get_template(f"{name}.html").render(shared | values), status)
 

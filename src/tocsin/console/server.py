@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import tocsin
-from tocsin.console import api, pages
+from tocsin.console import api, faults, pages
 from tocsin.console.guard import Guard
 from tocsin.console.rendering import TEMPLATES, refusal
 from tocsin.errors import TocsinError
@@ -23,6 +23,10 @@ from tocsin.state.database import StorageError
 from tocsin.state.directory import State
 
 SHORTEST_TOKEN = 16
+_BARE_ERRORS = {
+    "Not Found": "There is nothing at this address.",
+    "Method Not Allowed": "This address does not take that method.",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -86,10 +90,8 @@ def application(state: State, guard: Guard) -> FastAPI:
 
 def _explained(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(request, error.status_code, error.detail)
+        return refusal(request, error.status_code, _BARE_ERRORS.get(error.detail, error.detail))
     message = str(error)
     if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        field = next(part for part in reversed(fault["loc"]) if isinstance(part, str))
-        message = f"{field}: {fault['msg']}."
+        message = faults.sentence(error.errors()[0])
     return refusal(request, 503 if isinstance(error, StorageError) else 400, message)

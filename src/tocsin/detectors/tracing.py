@@ -89,9 +89,10 @@ class Trace:
 
     def timeline(self, value: str, label: str) -> Chart:
         points = tuple((60.0 * row["minute"], row[value]) for row in self.minutes)
-        return Chart(
-            f"{label.capitalize()} in each minute", "time", label, points, "bars", bar_width=60
-        )
+        is_cut = sum(row["flows"] for row in self.minutes) < self.totals["flows"]
+        minutes = f"its busiest {len(points)} minutes" if is_cut else "each minute"
+        title = f"{label.capitalize()} in {minutes}"
+        return Chart(title, "time", label, points, "bars", bar_width=60)
 
     def finding(self, **judgement: Any) -> Finding:
         """A finding with this story's hosts, times and size, unless `judgement` has others."""

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from tocsin.outputs.guidance import noun
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Evidence, Severity
 from tocsin.records.incident import Incident
+from tocsin.records.intrusion import Intrusion, Step
 from tocsin.records.wording import counted, listed
 
 
@@ -51,6 +52,28 @@ def described(evidence: Evidence) -> str:
         return f"{evidence.weight:+.1f} {evidence.value}"
     usual = "" if evidence.usual is None else f" (usual: {quantity(evidence.usual, evidence.unit)})"
     return f"{evidence.name}: {quantity(evidence.value, evidence.unit)}{usual}"
+
+
+def known_hosts(incident: Incident) -> list[str]:
+    """The hosts of its summary that have a name or users: `10.0.0.5 is desk-5, used by alice`."""
+    mentioned = {word.strip(".,;()") for word in incident.summary.split()}
+    known = []
+    for host in filter(mentioned.__contains__, dict.fromkeys([*incident.names, *incident.users])):
+        users = [f"used by {listed(incident.users[host])}"] if host in incident.users else []
+        name = [incident.names[host]] if host in incident.names else []
+        known.append(f"{host} is {', '.join(name + users)}")
+    return known
+
+
+def route(step: Step) -> str:
+    """`10.0.0.5 to 10.0.0.6 as alice`."""
+    target = f" to {step.target}" if step.target else ""
+    return f"{step.source}{target}" + (f" as {listed(step.accounts)}" if step.accounts else "")
+
+
+def intrusions_of(incidents: Iterable[Incident]) -> list[Intrusion]:
+    """In the order of their first incident."""
+    return list({it.intrusion.id: it.intrusion for it in incidents if it.intrusion}.values())
 
 
 def quantity(value: float | str, unit: str = "") -> str:

@@ -8,7 +8,9 @@ from typing import Any, Self, TypeVar
 
 from tocsin.errors import TocsinError
 from tocsin.records.finding import ACCOUNT, Chart, Evidence, Severity
+from tocsin.records.intrusion import Intrusion
 from tocsin.records.selector import Selector
+from tocsin.records.wording import iso_time
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Incident:
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: dict[str, float] = field(default_factory=dict)  # with the level of each signal.
+    users: dict[str, list[str]] = field(default_factory=dict)  # Who logs in from its hosts.
+    intrusion: Intrusion | None = field(default=None, repr=False)  # That it is part of.
 
     @property
     def level(self) -> Severity:
@@ -79,11 +83,12 @@ class Incident:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON. `asdict` would spend most of its time copying charts."""
         return vars(self) | {
-            "start": _iso(self.start),
-            "end": _iso(self.end),
+            "start": iso_time(self.start),
+            "end": iso_time(self.end),
             "evidence": [{**vars(item)} for item in self.evidence],
             "selector": {**vars(self.selector)},
             "chart": self.chart and {**vars(self.chart)},
+            "intrusion": self.intrusion and self.intrusion.to_dict(),
             "filter": self.filter,
         }
 
@@ -96,6 +101,8 @@ class Incident:
         values["selector"] = Selector(**_with_tuples(stored["selector"]))
         if chart := stored["chart"]:
             values["chart"] = Chart(**chart | {"points": tuple(map(tuple, chart["points"]))})
+        if isinstance(intrusion := stored.get("intrusion"), dict):
+            values["intrusion"] = Intrusion.from_dict(intrusion)
         return cls(**values)
 
 
@@ -109,10 +116,6 @@ def with_id(incidents: Iterable[_Some], id: str, where: str) -> _Some:
         how_many = "Several incidents have" if found else "No incident has"
         raise TocsinError(f'{how_many} an id that starts with "{id}" {where}.')
     return found[0]
-
-
-def _iso(moment: datetime) -> str:
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Quantities in the words that summaries use."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from tocsin.records.flow import TcpFlag
 
@@ -27,6 +28,10 @@ def lasting(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 1 else "under a second"
+
+
+def iso_time(moment: datetime) -> str:
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def volume(size: float) -> str:

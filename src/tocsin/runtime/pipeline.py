@@ -18,6 +18,7 @@ from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
 from tocsin.triage.extent import Exemption
+from tocsin.triage.intrusions import with_intrusions
 from tocsin.triage.settings import Settings
 from tocsin.triage.stories import as_story, without_side_alerts
 from tocsin.triage.telling import told
@@ -65,7 +66,7 @@ class Pipeline:
         queue = told(stories, dict(enumerate(allowed)))
         hidden = [it.incident for it in queue if it.allowed_by is not None]
         return Detection(
-            incidents=[it.incident for it in queue if it.allowed_by is None],
+            incidents=with_intrusions([it.incident for it in queue if it.allowed_by is None]),
             home=site.home.description,
             unjudged=unjudged,
             start=site.start,

@@ -48,7 +48,11 @@ def active_model(folder: str | PathLike[str]) -> "Model | None":
 
 
 def detect_into(
-    folder: str | PathLike[str], pipeline: Pipeline, batches: Iterable[Batch], tally: Tally
+    folder: str | PathLike[str],
+    pipeline: Pipeline,
+    batches: Iterable[Batch],
+    tally: Tally,
+    input: str = "",
 ) -> Detection:
     """Judge the batches together with the directory's horizon, as a sensor would.
 
@@ -76,7 +80,7 @@ def detect_into(
             ids += stories.update(to_store(found, pipeline), END_OF_TIME, changes, patient=False)
             _move_horizon(history, stories, draft.commit(), draft.site)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
-            state.runs.record("detect", detection)
+            state.runs.record("detect", detection, input=input)
         state.compact()
         state.expire()
     return detection

@@ -199,7 +199,7 @@ class Sensor:
             old = set(history.outdated(self._state.retention.cutoff)) & set(review.view.pieces)
             if (lost_minute := history.forget(list(old))) is not None:
                 self._stories.settle("status = 'open' AND start > ?", 60 * (lost_minute + 1))
-            self._run = self._state.runs.record("watch", self.detection, self._run)
+            self._run = self._state.runs.record("watch", self.detection, self._run, self.name)
         self._needs_review = needed or self._stories.is_holding_back
 
     def _store(self, judgement: Judgement, now: datetime, as_of: int | None, patient: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from tocsin.errors import TocsinError
 from tocsin.records.packed import has_any_between
 
+LISTED = "(SELECT value FROM json_each(?))"  # Of a JSON array, which may have any length.
 _PATIENCE = 60  # Seconds to wait for another process's transaction.
 
 
@@ -85,6 +86,7 @@ class Database:
             opened.execute("PRAGMA foreign_keys = ON")
             opened.execute("PRAGMA synchronous = FULL")
             opened.create_function("has_any_between", 3, has_any_between, deterministic=True)
+            opened.create_function("casefold", 1, str.casefold, deterministic=True)
             self._threads.connection = opened
         connection: sqlite3.Connection = self._threads.connection
         return connection
@@ -98,3 +100,7 @@ class Database:
         except (sqlite3.DatabaseError, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StorageError(f"Cannot use the state in {self.path.parent}: {cause}.") from error
+
+
+def count_change(database: Database) -> int:
+    return int(database.value("UPDATE changes SET count = count + 1 RETURNING count"))

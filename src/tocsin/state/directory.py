@@ -19,6 +19,7 @@ from tocsin.state.events import Events
 from tocsin.state.exceptions import Exceptions
 from tocsin.state.flows import Flows
 from tocsin.state.incidents import Incidents
+from tocsin.state.intrusions import Intrusions
 from tocsin.state.models import Models
 from tocsin.state.notes import Notes, Runs
 from tocsin.state.outbox import Outbox
@@ -61,6 +62,7 @@ class State:
             with _locked(self.path):
                 migrate(self.database)
         self.incidents = Incidents(self.database)
+        self.intrusions = Intrusions(self.database)
         self.verdicts = Verdicts(self.database, self.incidents)
         self.exceptions = Exceptions(self.database, self.incidents)
         self.outbox = Outbox(self.database, self.incidents)

@@ -69,9 +69,10 @@ class Events:
         hosts: Sequence[Prefix] = (),
         since: datetime | None = None,
         until: datetime | None = None,
+        where: pl.Expr | None = None,
     ) -> Iterator[pl.DataFrame]:
         """All the events of some hosts in a period, a segment at a time, newest segment first."""
-        return (rows for _, rows in self._each(type, hosts, since, until) if rows.height)
+        return (rows for _, rows in self._each(type, hosts, since, until, where) if rows.height)
 
     def segments(
         self,

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 
 from tocsin.errors import TocsinError
-from tocsin.state.database import Database
+from tocsin.state.database import Database, count_change
 from tocsin.state.incidents import Entry, Incidents
 from tocsin.state.reach import covered_by
-from tocsin.state.telling import count_change, standing_exceptions, write_extents
+from tocsin.state.telling import standing_exceptions, write_extents
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import reduce
-from typing import Self
+from typing import Literal, Self
 
 import polars as pl
 
@@ -12,6 +12,15 @@ from tocsin.features.contact_keys import are_counted, joined_keys, period_of
 from tocsin.records.flow import end
 from tocsin.records.selector import Selector
 from tocsin.records.story import Story
+
+SIZE = pl.coalesce(pl.col("src_bytes") + pl.col("dst_bytes"), "src_bytes", "dst_bytes")
+FlowOrder = Literal["newest", "size", "state", "service"]
+# Each sorts upwards, with what is not known last. Ties go newest first.
+SORT_KEYS = {
+    "size": -SIZE.fill_null(-1),
+    "state": pl.col("state").cast(pl.String).fill_null("~"),
+    "service": pl.col("service").cast(pl.String).fill_null("~"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,7 @@ class Search:
     until: datetime | None = None
     where: tuple[pl.Expr, ...] = ()
     keeps: Callable[[pl.DataFrame], pl.Series] | None = None  # It is given every column.
+    order: FlowOrder = "newest"
 
     @classmethod
     def of_stories(cls, stories: Sequence[Story]) -> Self:

@@ -11,9 +11,9 @@ from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from ipaddress import ip_network
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -23,7 +23,7 @@ from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
 from tocsin.records.story import Story
 from tocsin.state.database import Database, StorageError
-from tocsin.state.flow_search import Search
+from tocsin.state.flow_search import SORT_KEYS, Search
 from tocsin.state.places import near, place
 from tocsin.state.shelf import Shelf
 from tocsin.state.stories import StoryTable
@@ -81,10 +81,12 @@ class Flows:
     def page(
         self, search: Search, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
     ) -> pl.DataFrame:
-        """Newest first, in an order without ties, so that pages neither skip nor repeat a row.
+        """In an order without ties, so that pages neither skip nor repeat a row.
 
         `columns` must include those of `IDENTITY`. With few, scattered flows are found faster.
         """
+        if search.order != "newest":
+            return self._sorted(search, limit, offset, columns)
         if offset > _SHALLOW_OFFSET:  # Only the times of the rows passed over are read.
             starts = self._newest(search, offset + 1, ["start"])["start"]
             if len(starts) <= offset:
@@ -95,15 +97,20 @@ class Flows:
 
     def pages(self, search: Search) -> Iterator[pl.DataFrame]:
         """All the rows, in that order. There is always a first page."""
-        while True:
-            yield (rows := self._newest(search, SEGMENT_FLOWS, ALL_COLUMNS))
+        for offset in count(0, SEGMENT_FLOWS):
+            if search.order == "newest":
+                rows = self._newest(search, SEGMENT_FLOWS, ALL_COLUMNS)
+            else:
+                rows = self._sorted(search, SEGMENT_FLOWS, offset, ALL_COLUMNS)
+            yield rows
             if rows.height < SEGMENT_FLOWS:
                 return
-            search = search.narrowed(until=rows["start"][-1] - timedelta(microseconds=1))
+            if search.order == "newest":
+                search = search.narrowed(until=rows["start"][-1] - timedelta(microseconds=1))
 
     def count(self, search: Search) -> int:
         def add_up(segments: list[Segment]) -> int:
-            if not search.where and search == Search():
+            if not search.where and search == Search(order=search.order):
                 return sum(segment.flows for segment in segments)
             steps = range(0, len(segments), _SEARCHED_AT_ONCE)
             parts = (self._matching(segments[n : n + _SEARCHED_AT_ONCE], search) for n in steps)
@@ -243,6 +250,40 @@ class Flows:
         found = self._on_segments(search, read)
         rest = [name for name in columns if name not in IDENTITY]
         return found.sort([name for name in IDENTITY if name in columns] + rest, descending=True)
+
+    def _sorted(
+        self, search: Search, limit: int, offset: int, columns: Sequence[str]
+    ) -> pl.DataFrame:
+        """The keys alone are read first, to find where the page begins and ends."""
+        key, start = SORT_KEYS[search.order].alias("key"), pl.col("start")
+
+        def is_before(place: tuple[Any, ...], key: pl.Expr = key) -> pl.Expr:
+            return (key < place[0]) | ((key == place[0]) & (start > place[1]))
+
+        def read(segments: list[Segment]) -> pl.DataFrame:
+            steps = range(0, len(segments), _SEARCHED_AT_ONCE)
+            groups = [segments[n : n + _SEARCHED_AT_ONCE] for n in steps]
+            best = FLOW.empty().select(key, start)
+            for some in groups:
+                more = self._matching(some, search).select(key, start)
+                more = pl.concat([best.lazy(), more])
+                best = more.top_k(
+                    offset + limit, by=["key", start], reverse=[True, False]
+                ).collect()
+            best = best.sort("key", start, descending=[False, True])
+            if best.height <= offset:
+                return FLOW.empty().select(columns)
+            first, last = best.row(offset), best.row(-1)
+            is_after = (key > last[0]) | ((key == last[0]) & (start < last[1]))
+            between = search.narrowed(~is_before(first), ~is_after)
+            parts = (self._matching(some, between).select(key, *columns) for some in groups)
+            rows = pl.concat(part.collect() for part in parts)
+            rest = [name for name in columns if name not in IDENTITY]
+            rows = rows.sort([*IDENTITY, *rest], descending=True).sort("key", maintain_order=True)
+            skipped = best.filter(is_before(first, pl.col("key"))).height
+            return rows.drop("key").slice(offset - skipped, limit)
+
+        return self._on_segments(search, read)
 
 
 def _with_ties(flows: pl.DataFrame, limit: int) -> pl.DataFrame:

@@ -1,8 +1,8 @@
 """Stored incidents, and the queue that an analyst filters."""
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 from zlib import crc32
@@ -11,9 +11,10 @@ from tocsin.records import packed
 from tocsin.records.address import parse_networks
 from tocsin.records.incident import Incident, with_id
 from tocsin.records.story import Story
-from tocsin.state.database import Database
+from tocsin.state.database import LISTED, Database, count_change
+from tocsin.state.intrusions import Intrusions, read_intrusion
 from tocsin.state.stories import Status, StoryTable
-from tocsin.state.telling import Teller, count_change
+from tocsin.state.telling import Teller
 
 Order = Literal["worst", "newest"]
 ORDERS = {"worst": "score DESC, start, id", "newest": '"end" DESC, id'}
@@ -23,6 +24,17 @@ _NAMES_HOST = """number IN (
     SELECT (SELECT number FROM incidents WHERE id = told_as)
     FROM stories JOIN details USING (number)
     WHERE is_cut AND (has_any_between(sources, ?, ?) OR has_any_between(targets, ?, ?))
+)"""
+_INTRUSION = "(SELECT body FROM intrusions WHERE intrusions.id = intrusion)"
+_HAS_TEXT = """(
+    instr(words, ?)
+    OR id IN (
+        SELECT incident FROM verdicts
+        WHERE undone IS NULL AND instr(casefold(label || char(10) || note), ?)
+    )
+    OR allowed_by IN (
+        SELECT number FROM exceptions WHERE instr(casefold(json_extract(allowance, '$.reason')), ?)
+    )
 )"""
 _FATE = ("status", "verdict", "allowed_by", "revision", "verdict_number")
 
@@ -63,12 +75,14 @@ class Filter:
     kinds: tuple[str, ...] = ()
     severities: tuple[str, ...] = ()
     statuses: tuple[Status, ...] = ("open", "closed")
-    host: str | None = None  # An address or a network, on either side.
+    host: str | Sequence[str] | None = None  # Any of these addresses or networks, on either side.
     since: datetime | None = None
     until: datetime | None = None
     verdict: Literal["true", "false", "none"] | None = None
     allowed: bool | None = False
-    text: str = ""  # Part of the summary or the id.
+    text: str = ""  # Part of the summary, id or kind, or of a host's name, a user or a note.
+    exception: int | None = None  # The number of the one that hides them.
+    intrusion: str | None = None
 
     def sql(self) -> tuple[str, list[Any]]:
         terms: dict[str, Iterable[Any]] = {}
@@ -77,8 +91,9 @@ class Filter:
             if wanted:  # The plus keeps SQLite on the index that gives the order.
                 terms[f"+{column} IN ({', '.join('?' * len(wanted))})"] = wanted
         if self.host:
-            (network,) = parse_networks([self.host])
-            terms[_NAMES_HOST] = 3 * packed.bounds(network)
+            networks = parse_networks([self.host] if isinstance(self.host, str) else self.host)
+            bounds = [bound for network in networks for bound in 3 * packed.bounds(network)]
+            terms[f"({' OR '.join([_NAMES_HOST] * len(networks))})"] = bounds
         if self.since:
             terms['+"end" >= ?'] = [self.since.timestamp()]
         if self.until:
@@ -88,7 +103,11 @@ class Filter:
         if self.allowed is not None:
             terms["(allowed_by IS NOT NULL) = ?"] = [self.allowed]
         if self.text:
-            terms["instr(lower(summary || ' ' || id), lower(?))"] = [self.text]
+            terms[_HAS_TEXT] = 3 * [self.text.casefold()]
+        if self.exception is not None:
+            terms["allowed_by = ?"] = [self.exception]
+        if self.intrusion:
+            terms["intrusion = ?"] = [self.intrusion]
         return " AND ".join(terms) or "1", [value for some in terms.values() for value in some]
 
 
@@ -127,14 +146,27 @@ class Incidents:
         document = "document" if charts else "json_replace(document, '$.chart', NULL)"
         return self._entries(document, *_paged(wanted, order, 0, limit))
 
-    def following(self, entry: Entry, wanted: Filter) -> Entry | None:
-        """Of those wanted, the one ranked next below it, or else the worst."""
+    def following(self, entry: Entry, wanted: Filter, order: Order = "worst") -> Entry | None:
+        """Of those wanted, the next after it, or else the first."""
         condition, values = wanted.sql()
         below = "score <= ? AND (score < ? OR (start, id) > (?, ?))"
-        place = entry.score, entry.score, entry.start.timestamp(), entry.id
-        query = f"{condition} AND {below} ORDER BY {ORDERS['worst']} LIMIT 1"
-        found = self.where(query, *values, *place) or self.page(wanted, limit=1)
+        place = [entry.score, entry.score, entry.start.timestamp(), entry.id]
+        if order == "newest":
+            below = '"end" <= ? AND ("end" < ? OR id > ?)'
+            place = [entry.end.timestamp(), entry.end.timestamp(), entry.id]
+        query = f"{condition} AND {below} ORDER BY {ORDERS[order]} LIMIT 1"
+        found = self.where(query, *values, *place) or self.page(wanted, order, limit=1)
         return next((it for it in found if it.id != entry.id), None)
+
+    def notes(self, entries: Iterable[Entry]) -> dict[str, str]:
+        """By id, what was written with the verdict or the exception in force."""
+        query = (
+            "SELECT id, coalesce(nullif(note, ''), json_extract(allowance, '$.reason')) "
+            "FROM incidents LEFT JOIN verdicts ON verdicts.number = verdict_number "
+            f"LEFT JOIN exceptions ON exceptions.number = allowed_by WHERE id IN {LISTED}"
+        )
+        rows = self._database.rows(query, json.dumps([it.id for it in entries]))
+        return {id: note for id, note in rows if note}
 
     def count(self, wanted: Filter = QUEUE) -> int:
         condition, values = wanted.sql()
@@ -148,6 +180,13 @@ class Incidents:
         condition, values = wanted.sql()
         query = f"SELECT {by}, count(*) FROM incidents WHERE {condition} GROUP BY +{by}"
         return dict(self._database.rows(query, *values))
+
+    def addresses_named(self, name: str) -> set[str]:
+        query = (
+            "SELECT key FROM incidents JOIN documents USING (number), "
+            "json_each(document, '$.names') WHERE instr(words, ?) AND value = ?"
+        )
+        return {address for (address,) in self._database.rows(query, name, name)}
 
     def kinds(self) -> list[str]:
         return [kind for (kind,) in self._database.rows("SELECT DISTINCT kind FROM incidents")]
@@ -166,7 +205,8 @@ class Incidents:
 
     def put(self, incidents: Iterable[Incident], status: Status = "closed") -> None:
         """Store incidents as stories, each in place of any with its id."""
-        self.put_stories(((Story(it), status) for it in incidents), leave_trace=True)
+        stories = (Story(replace(it, intrusion=None)) for it in incidents)
+        self.put_stories(((story, status) for story in stories), leave_trace=True)
 
     def put_stories(self, stories: Iterable[tuple[Story, Status]], leave_trace: bool) -> None:
         """One that is no different is left. `leave_trace` is that of `Teller.retell`."""
@@ -196,10 +236,11 @@ class Incidents:
             if gone := self._database.rows(old, before):
                 self._database.for_each("DELETE FROM stories WHERE told_as = ?", gone)
                 count_change(self._database)
+                Intrusions(self._database).update()
             self._database.rows("DELETE FROM stories WHERE told_as IS NULL AND stored < ?", before)
 
     def _entries(self, document: str, condition: str, *values: Any) -> Iterator[Entry]:
-        columns = ", ".join([document, *_FATE])
+        columns = ", ".join([document, _INTRUSION, *_FATE])
         query = f"SELECT {columns} FROM incidents JOIN documents USING (number) WHERE {condition}"
         return (_entry(*row) for row in self._database.each(query, *values))
 
@@ -213,7 +254,7 @@ def _paged(wanted: Filter, order: Order, offset: int, limit: int | None) -> tupl
     return f"number IN ({numbers}) {ordered}", *values, -1 if limit is None else limit, offset
 
 
-def _entry(document: str, *values: Any) -> Entry:
+def _entry(document: str, intrusion: str | None, *values: Any) -> Entry:
     fate = dict(zip(_FATE, values, strict=True))
     fate["verdict"] = None if fate["verdict"] is None else bool(fate["verdict"])
-    return Entry.from_dict(json.loads(document) | fate)
+    return Entry.from_dict(json.loads(document) | fate | {"intrusion": read_intrusion(intrusion)})

@@ -31,16 +31,20 @@ class Run:
     command: str
     detection: Detection  # Without its incidents: what was read, and what could not be judged.
     stored: float  # Seconds since 1970.
+    input: str = ""  # What it was given to read. Version 1 did not note that.
 
 
 class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, command: str, detection: Detection, number: int | None = None) -> int:
+    def record(
+        self, command: str, detection: Detection, number: int | None = None, input: str = ""
+    ) -> int:
         """Add a run, or bring the one with this number up to date."""
         account: dict[str, Any] = vars(detection) | {"incidents": [], "hidden": [], "stories": []}
         account["tally"] = vars(detection.tally)
+        account["input"] = input
         text = json.dumps(account, default=datetime.isoformat)
         replace = "REPLACE INTO runs VALUES (?, ?, ?, ?) RETURNING number"
         return int(self._database.value(replace, number, command, text, time.time()))
@@ -48,14 +52,15 @@ class Runs:
     def recent(self, limit: int = 20) -> list[Run]:
         """Newest first."""
         rows = self._database.rows("SELECT * FROM runs ORDER BY stored DESC LIMIT ?", limit)
-        return [Run(number, command, _detection(text), at) for number, command, text, at in rows]
+        return [_run(*row) for row in rows]
 
     def expire(self, before: float) -> None:
         self._database.rows("DELETE FROM runs WHERE stored < ?", before)
 
 
-def _detection(text: str) -> Detection:
+def _run(number: int, command: str, text: str, stored: float) -> Run:
     account, empty = json.loads(text), vars(Tally())
     tally = Tally(**{name: type(empty[name])(kept) for name, kept in account["tally"].items()})
     times = {end: account[end] and datetime.fromisoformat(account[end]) for end in ("start", "end")}
-    return Detection(**account | times | {"tally": tally})
+    input = account.pop("input", "")
+    return Run(number, command, Detection(**account | times | {"tally": tally}), stored, input)

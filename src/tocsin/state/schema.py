@@ -1,11 +1,14 @@
 """The tables of the state directory, and the steps that bring an older one up to date."""
 
+import json
 from collections.abc import Callable
 
 from tocsin.errors import TocsinError
+from tocsin.records.incident import Incident
 from tocsin.state.database import Database
+from tocsin.state.intrusions import Intrusions
 from tocsin.state.stories import StoryTable
-from tocsin.state.telling import write_extents
+from tocsin.state.telling import derived_columns, write_extents
 from tocsin.triage.extent import Extent
 
 # Times are seconds since 1970. `stored` and `made` are by the machine's clock, not the traffic's.
@@ -139,6 +142,16 @@ CREATE TABLE event_segments (
 )
 """
 
+# `source` is the accused, if there is just one. `size` counts an intrusion's incidents.
+_INTRUSIONS = """
+ALTER TABLE incidents ADD COLUMN words TEXT NOT NULL DEFAULT '';
+ALTER TABLE incidents ADD COLUMN source TEXT;
+ALTER TABLE incidents ADD COLUMN intrusion TEXT;
+CREATE INDEX incidents_by_source ON incidents (source);
+CREATE INDEX incidents_by_intrusion ON incidents (intrusion) WHERE intrusion IS NOT NULL;
+CREATE TABLE intrusions (id TEXT PRIMARY KEY, size INTEGER NOT NULL, body TEXT NOT NULL)
+"""
+
 
 def _create(database: Database) -> None:
     for statement in _FIRST_TABLES.split(";"):
@@ -153,6 +166,17 @@ def _to_version_2(database: Database) -> None:
     for (id,) in database.rows("SELECT DISTINCT incident FROM verdicts"):
         extents = write_extents(map(Extent.of, stories.told_as(id)))
         database.rows("UPDATE verdicts SET extents = ? WHERE incident = ?", extents, id)
+    _add_intrusions(database)
+
+
+def _add_intrusions(database: Database) -> None:
+    for statement in _INTRUSIONS.split(";"):
+        database.rows(statement)
+    documents = database.each("SELECT document FROM documents")
+    incidents = (Incident.from_dict(json.loads(document)) for (document,) in documents)
+    rows = [(*derived_columns(it).values(), it.id) for it in incidents]
+    database.for_each("UPDATE incidents SET source = ?, words = ? WHERE id = ?", rows)
+    Intrusions(database).update(id for *_, id in rows)
 
 
 # Step n takes a directory from version n to n + 1. Add steps; never edit one that was released.

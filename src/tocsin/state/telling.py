@@ -4,21 +4,23 @@ import json
 import time
 from collections.abc import Collection, Iterable
 
+from tocsin.kinds import kind_of
 from tocsin.records import packed
-from tocsin.state.database import Database
+from tocsin.records.incident import Incident
+from tocsin.state.database import LISTED, Database, count_change
+from tocsin.state.intrusions import Intrusions
 from tocsin.state.stories import Status, StoryTable
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption, Extent
-from tocsin.triage.telling import SAME_ATTACK, Told, told
+from tocsin.triage.telling import SAME_ATTACK, Told, lone_source, told
 
-_LISTED = "(SELECT value FROM json_each(?))"
 _SLACK = SAME_ATTACK.total_seconds()
 # These stories, and those that accuse the same host at about the same time.
 _WITH_WITNESSES = f"""
-    SELECT number FROM stories WHERE id IN {_LISTED} UNION
+    SELECT number FROM stories WHERE id IN {LISTED} UNION
     SELECT other.number FROM (
         SELECT host, min(start) AS since, max("end") AS until FROM stories
-        WHERE id IN {_LISTED} GROUP BY host, day
+        WHERE id IN {LISTED} GROUP BY host, day
     ) JOIN stories AS other USING (host)
     WHERE other.start <= until + {_SLACK} AND other."end" >= since - {_SLACK}
 """
@@ -68,19 +70,29 @@ class Teller:
             "UPDATE stories SET told_as = ?, allowed_by = ? WHERE id = ?",
             [(*places.get(id, (None, None)), id) for id in earlier],
         )
+        changed = []
         for it in now:
             status: Status = "closed" if ongoing.isdisjoint(it.stories) else "open"
-            self._write(it, status, {host for id in it.stories for host in hosts[id]})
+            is_changed = self._write(it, status, {host for id in it.stories for host in hosts[id]})
             if it.incident.id in judged:
-                self.apply_verdict(it.incident.id)
+                is_changed |= self._note_verdict(it.incident.id)
+            changed += [it.incident.id] * is_changed
         gone = set(filter(None, earlier.values())) - {it.incident.id for it in now}
         self._retire(gone, leave_trace)
+        Intrusions(database).update([*changed, *gone])
 
     def extents(self, id: str) -> list[Extent]:
         return [Extent.of(story) for story in self._stories.told_as(id)]
 
     def apply_verdict(self, id: str) -> None:
-        """Note on an incident its latest verdict, if that holds for all that it now is."""
+        if self._note_verdict(id):
+            Intrusions(self._database).update([id])
+
+    def _note_verdict(self, id: str) -> bool:
+        """Note on an incident its latest verdict, if that holds for all that it now is.
+
+        Like `_write`, it returns whether anything changed.
+        """
         latest = self._database.rows(
             "SELECT number, is_attack, level, extents FROM verdicts "
             "WHERE incident = ? AND undone IS NULL ORDER BY number DESC LIMIT 1",
@@ -95,9 +107,10 @@ class Teller:
             ):
                 verdict = is_attack, number
         update = "UPDATE incidents SET verdict = ?, verdict_number = ? WHERE id = ?"
-        self._database.rows(update, *verdict, id)
+        update += " AND verdict_number IS NOT ? RETURNING 1"
+        return bool(self._database.value(update, *verdict, id, verdict[1]))
 
-    def _write(self, it: Told, status: Status, hosts: set[str]) -> None:
+    def _write(self, it: Told, status: Status, hosts: set[str]) -> bool:
         database, incident = self._database, it.incident
         document = json.dumps(incident.to_dict(), allow_nan=False)
         # What changed while it was hidden was told to no one, so it counts as revised once shown.
@@ -109,11 +122,11 @@ class Teller:
         )
         for allowed_by, is_untold in same:
             if allowed_by == it.allowed_by:
-                return
+                return False
             if not is_untold:
                 hide = "UPDATE incidents SET allowed_by = ? WHERE id = ?"
                 database.rows(hide, it.allowed_by, incident.id)
-                return
+                return True
         copied = ("id", "kind", "subject", "severity", "score", "summary")
         row = {name: getattr(incident, name) for name in copied} | {
             "start": incident.start.timestamp(),
@@ -122,12 +135,14 @@ class Teller:
             "allowed_by": it.allowed_by,
             "revision": count_change(database),
             "stored": time.time(),
+            **derived_columns(incident),
         }
         number = database.upsert("incidents", "id", row)
         database.rows("REPLACE INTO documents VALUES (?, ?)", number, document)
         database.rows("DELETE FROM hosts WHERE number = ?", number)
         listed = [(packed.pack([host]), number) for host in hosts]
         database.for_each("INSERT OR IGNORE INTO hosts VALUES (?, ?)", listed)
+        return True
 
     def _retire(self, ids: Collection[str], leave_trace: bool) -> None:
         database = self._database
@@ -150,8 +165,12 @@ class Teller:
                 database.rows("DELETE FROM incidents WHERE id = ?", id)
 
 
-def count_change(database: Database) -> int:
-    return int(database.value("UPDATE changes SET count = count + 1 RETURNING count"))
+def derived_columns(incident: Incident) -> dict[str, str | None]:
+    """`words` is what the pages show of an incident, for a search by text."""
+    users = [user for some in incident.users.values() for user in some]
+    words = [incident.summary, incident.id, incident.kind, kind_of(incident.kind).noun]
+    words += [*incident.names.values(), *incident.selector.domains, *users, *incident.accounts]
+    return {"source": lone_source(incident), "words": "\n".join(dict.fromkeys(words)).casefold()}
 
 
 def standing_exceptions(database: Database) -> dict[int, Exemption]:

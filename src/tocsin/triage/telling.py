@@ -175,6 +175,7 @@ def _as_one(stories: Sequence[Story]) -> Told:
     sources = Hosts.joined([story.sources for story in stories])
     targets = Hosts.joined([story.targets for story in busiest])
     names = {host: name for part in parts for host, name in part.names.items()}
+    users = {host: some for part in parts for host, some in part.users.items()}
     whole = replace(
         worst,
         id=_folded_id(stories),
@@ -189,5 +190,6 @@ def _as_one(stories: Sequence[Story]) -> Told:
         summary=f"In the worst of {len(parts):,} more cases of this kind, {worst.summary}",
         selector=Selector(sources.complete, targets.complete),
         names={it: names[it] for it in sources.addresses + targets.addresses if it in names},
+        users={it: users[it] for it in sources.addresses + targets.addresses if it in users},
     )
     return Told(whole, [part.id for part in parts])

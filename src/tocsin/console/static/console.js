@@ -2,6 +2,7 @@
 
 const POLL_MS = 2000;
 const TOAST_MS = 12000;
+const MAX_UNDOABLE = 500;
 
 const find = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -12,7 +13,10 @@ const toast = find("#toast");
 const offline = find("#offline");
 const held = find("#held");
 const useKeys = find("#use-keys");
-const undoable = [];
+// Kept for the tab, so that Undo outlasts a change of page. Each token has a list of its own.
+const undoKey = `undoable ${document.baseURI}`;
+const undoable = () => JSON.parse(sessionStorage[undoKey] ?? "[]");
+const keepUndoable = (all) => (sessionStorage[undoKey] = JSON.stringify(all.slice(-MAX_UNDOABLE)));
 let work = Promise.resolve();
 let toastTimer;
 let isPointing = false;
@@ -23,11 +27,11 @@ function inTurn(job) {
   return work;
 }
 
-function say(sentence, canUndo = false) {
+function say(sentence, canUndo = false, duration = TOAST_MS) {
   find("span", toast).textContent = sentence;
   find("button", toast).hidden = !canUndo;
   clearTimeout(toastTimer);
-  if (sentence) toastTimer = setTimeout(say, TOAST_MS, "");
+  if (sentence) toastTimer = setTimeout(say, duration, "");
 }
 
 async function call(method, url, body) {
@@ -49,7 +53,7 @@ async function refresh(mayReplace = () => true) {
   const fresh = new DOMParser().parseFromString(html, "text/html");
   document.title = fresh.title;
   replace(find("#status"), fresh.getElementById("status"));
-  held.hidden = mayReplace() || !isPointing;
+  held.hidden = mayReplace();
   if (!mayReplace()) return;
   const focused = currentRow() ? find(".opens", currentRow()).id : document.activeElement.id;
   for (const region of all("[data-live]")) {
@@ -79,27 +83,31 @@ async function press(button) {
 }
 
 async function change(url, body) {
-  const done = await call("POST", url, { ...body, note: find("#note")?.value });
-  const row = `open-${url.split("/")[3]}`;
+  const note = find("#note");
+  const done = await call("POST", url, { ...body, note: note?.value });
+  if (note) note.value = "";
+  const step = { row: `open-${url.split("/")[3]}`, time: Date.now() };
   if (done.scope) {
-    undoable.push({ url: `./api/exceptions/${done.number}`, row });
     const hidden = `${done.hides.toLocaleString("en")} incident${done.hides === 1 ? "" : "s"}`;
-    say(`Allowed ${done.scope}. That hid ${hidden}.`, true);
+    step.url = `./api/exceptions/${done.number}`;
+    step.sentence = `Allowed ${done.scope}. That hid ${hidden}.`;
   } else {
-    undoable.push({ url: `${url}?number=${done.number}`, row });
-    say(`Marked ${done.incident} ${done.is_attack}.`, true);
+    step.url = `${url}?number=${done.number}`;
+    step.sentence = `Marked ${done.incident} ${done.is_attack}.`;
   }
+  keepUndoable([...undoable().filter((it) => it.url !== step.url), step]);
+  say(step.sentence, true);
 }
 
 async function undo(url) {
-  const index = undoable.findLastIndex((done) => done.url === url);
-  if (index >= 0) undoable.splice(index, 1);
+  const step = undoable().find((it) => it.url === url);
+  keepUndoable(undoable().filter((it) => it.url !== url));
   await call("DELETE", url);
-  say("Undone.");
+  say(step ? `Undone: ${step.sentence}` : "Undone.");
 }
 
 async function undoLatest() {
-  const latest = undoable.at(-1);
+  const latest = undoable().at(-1);
   if (!latest) {
     const button = find("[data-undo]", currentRow() ?? find(".review") ?? toast);
     return button ? press(button) : say("There is nothing to undo.");
@@ -123,6 +131,7 @@ function onKey(key) {
     (it) => it.dataset.key === key && [null, currentRow()].includes(it.closest(".queue li")),
   );
   if (target?.dataset.post) return press(target);
+  if (key === "n" && currentRow()) location.assign(`${find(".opens", currentRow()).href}#note`);
   target?.focus();
   target?.click();
 }
@@ -135,7 +144,9 @@ async function poll() {
     const pulse = await call("GET", "./api/pulse");
     const shown = JSON.parse(document.body.dataset.pulse);
     const differs = (part) => String(pulse[part]) !== String(shown[part]);
-    if (document.body.dataset.follows.split(" ").some(differs)) await refresh(isAtRest);
+    // While updates are paused, the lamp may be ahead of the pulse that the rest was drawn from.
+    const isStale = !held.hidden || document.body.dataset.follows.split(" ").some(differs);
+    if (isStale) await refresh(isAtRest);
     offline.hidden = true;
   } catch (error) {
     const warning = `${error.message} This page is no longer kept up to date.`;
@@ -154,9 +165,13 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || !useKeys.checked) return;
   if (event.target.matches("input, select")) {
     if (event.key === "Escape") event.target.blur();
-  } else if (/^[jk]$/.test(event.key) || (/^[tfauq/?]$/.test(event.key) && !event.repeat)) {
+    if (event.key === "Enter" && event.target.id === "note") {
+      event.target.blur();
+      if (event.target.value) find("#save-note")?.click();
+    }
+  } else if (/^[jk]$/.test(event.key) || (/^[tfanuq/?]$/.test(event.key) && !event.repeat)) {
     event.preventDefault();
-    if ("/?".includes(event.key)) onKey(event.key);
+    if ("n/?".includes(event.key)) onKey(event.key);
     else inTurn(() => onKey(event.key));
   }
 });
@@ -173,5 +188,9 @@ find("[data-outdates]")?.addEventListener("input", (event) => {
 find("button", toast).addEventListener("click", () => inTurn(undoLatest));
 useKeys.checked = localStorage.keys !== "off";
 useKeys.addEventListener("change", () => (localStorage.keys = useKeys.checked ? "on" : "off"));
+const latest = undoable().at(-1);
+const timeLeft = latest ? latest.time + TOAST_MS - Date.now() : 0;
+if (timeLeft > 0) say(latest.sentence, true, timeLeft);
+if (location.hash === "#note") find("#note")?.focus();
 if (find("#search-on")) location.replace(find("#search-on").href);
 setTimeout(inTurn, POLL_MS, poll);

@@ -25,6 +25,7 @@ _LEAST_BARS = 13
 _THINNEST = 0.6
 _MOST_SPANS, _MOST_ROWS = 500, 6
 _OUTLIER = 4  # Times the usual. A few such dots would flatten all the others.
+_MAX_UNCHARTED = 0.1  # Of an incident's period, without a remark.
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -83,6 +84,22 @@ def plot(chart: Chart) -> Plot:
     marks = [(x.place(across), y.place(min(up, top))) for across, up in chart.points]
     bar_width = round(max(0.85 * x.place(x.low + width), _THINNEST / 2), 2)
     return Plot(x, y, marks, bar_width, is_clipped=max(ys) > top)
+
+
+def part_charted(incident: Incident) -> tuple[datetime, datetime] | None:
+    """The period of its chart, if that leaves out much of the incident's own."""
+    chart = incident.chart
+    if not chart or not chart.points or chart.x_label != "time":
+        return None
+    xs = [x for x, _ in chart.points]
+    start, end = incident.start.timestamp(), incident.end.timestamp()
+    # A dot may stand for the gap before it, so the mean spacing is allowed for.
+    spacing = (max(xs) - min(xs)) / max(len(xs) - 1, 1)
+    first, last = max(min(xs), start), min(max(xs) + chart.bar_width * (chart.style == "bars"), end)
+    missing = (end - start) - (last - first)
+    if first > last or missing <= max(_MAX_UNCHARTED * (end - start), 2 * spacing, _MINUTE):
+        return None
+    return _EPOCH + timedelta(seconds=first), _EPOCH + timedelta(seconds=last)
 
 
 def timeline(

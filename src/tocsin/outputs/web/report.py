@@ -7,7 +7,7 @@ from hashlib import sha256
 from markupsafe import Markup
 
 import tocsin
-from tocsin.outputs.phrases import blind_spots, headline, verdict
+from tocsin.outputs.phrases import blind_spots, headline, intrusions_of, verdict
 from tocsin.outputs.web.templates import environment, stylesheet
 from tocsin.records.detection import Detection
 
@@ -23,6 +23,7 @@ def report(detection: Detection, subject: str) -> str:
         headline=verdict(detection) if detection.tally.damage else headline(severities),
         severities=severities,
         blind_spots=blind_spots(detection),
+        intrusions=intrusions_of(detection[:MOST_TOLD]),
         most_told=MOST_TOLD,
         style=Markup(style),
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),

@@ -8,9 +8,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tocsin.outputs import guidance
-from tocsin.outputs.phrases import period, quantity
+from tocsin.outputs.phrases import known_hosts, period, quantity, route
 from tocsin.outputs.text import printable
-from tocsin.outputs.web import drawings
+from tocsin.outputs.web import drawings, graph
 from tocsin.records.wording import counted, lasting, volume
 
 
@@ -32,7 +32,8 @@ def environment(*packages: str) -> Environment:
         "quantity": quantity,
         "kind_title": guidance.title,
     }
-    pages.globals |= {"guidance": guidance, "drawings": drawings, "period": period}
+    pages.globals |= {"guidance": guidance, "drawings": drawings, "graphs": graph}
+    pages.globals |= {"known_hosts": known_hosts, "period": period, "route": route}
     return pages
 
 

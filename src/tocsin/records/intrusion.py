@@ -1,0 +1,66 @@
+"""Incidents on several hosts that belong together, and the order in which they happened."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from tocsin.records.wording import iso_time
+
+
+@dataclass(frozen=True)
+class Party:
+    address: str
+    name: str | None
+    users: list[str]
+
+    def __str__(self) -> str:
+        """`10.0.0.5 (desk-5, used by alice)`."""
+        known = [self.name, self.users and f"used by {', '.join(self.users)}"]
+        about = ", ".join(it for it in known if it)
+        return f"{self.address} ({about})" if about else self.address
+
+
+@dataclass(frozen=True)
+class Step:
+    """One incident of an intrusion, or as a hop its part that concerns one target."""
+
+    time: datetime
+    incident: str
+    kind: str
+    severity: str
+    source: str
+    target: str  # An address, a domain, or how many there were.
+    accounts: list[str]
+
+
+@dataclass(frozen=True)
+class Intrusion:
+    """Each list is in order of time, and cut at 100."""
+
+    id: str
+    severity: str  # That of its worst incident.
+    summary: str
+    first: str  # The address of the host that made the first hop.
+    hosts: list[Party]
+    host_count: int
+    hops: list[Step]
+    exfiltration: list[Step]
+    timeline: list[Step]
+    incident_count: int
+
+    def to_dict(self) -> dict[str, Any]:
+        values = asdict(self)
+        for step in (step for name in _STEPS for step in values[name]):
+            step["time"] = iso_time(step["time"])
+        return values
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        steps = {
+            name: [Step(**it | {"time": datetime.fromisoformat(it["time"])}) for it in stored[name]]
+            for name in _STEPS
+        }
+        return cls(**stored | steps | {"hosts": [Party(**it) for it in stored["hosts"]]})
+
+
+_STEPS = ("hops", "exfiltration", "timeline")

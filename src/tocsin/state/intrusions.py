@@ -1,0 +1,106 @@
+"""Keeps the stored intrusions equal to what `triage.intrusions` makes of the queue.
+
+Incidents that were allowed, withdrawn or marked false are part of none.
+"""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+
+from tocsin.kinds import declared
+from tocsin.records import packed
+from tocsin.records.incident import Incident
+from tocsin.records.intrusion import Intrusion
+from tocsin.state.database import LISTED, Database, count_change
+from tocsin.triage.intrusions import MIN_SEVERITY, intrusions, is_hop_kind
+
+_COUNTS = (
+    f"+score >= {int(MIN_SEVERITY)} AND status != 'withdrawn' AND incidents.allowed_by IS NULL "
+    "AND verdict IS NOT 0 AND source IS NOT NULL"
+)
+_SHRUNK = """
+    SELECT id FROM intrusions
+    WHERE size != (SELECT count(*) FROM incidents WHERE intrusion = intrusions.id)
+"""
+# The hosts that a host's hops reached, and those whose hops reached it.
+_REACHED = f"""
+    SELECT DISTINCT value FROM incidents JOIN documents USING (number),
+    json_each(document, '$.targets') WHERE source = ? AND kind IN {LISTED} AND {_COUNTS}
+"""
+_REACHED_BY = f"""
+    SELECT DISTINCT source FROM hosts JOIN incidents USING (number)
+    WHERE address = ? AND kind IN {LISTED} AND {_COUNTS}
+"""
+
+
+class Intrusions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, id: str) -> Intrusion | None:
+        return read_intrusion(self._database.value("SELECT body FROM intrusions WHERE id = ?", id))
+
+    def waiting(self, limit: int) -> list[Intrusion]:
+        """Those with an incident that waits for review, worst first."""
+        rows = self._database.rows(
+            "SELECT body FROM intrusions JOIN incidents ON intrusion = intrusions.id "
+            "GROUP BY intrusions.id HAVING max(verdict IS NULL) "
+            "ORDER BY max(score) DESC, intrusions.id LIMIT ?",
+            limit,
+        )
+        return [Intrusion.from_dict(json.loads(body)) for (body,) in rows]
+
+    def update(self, changed: Iterable[str] = ()) -> None:
+        """Call it in the transaction that changed these incidents, or deleted any."""
+        database, ids = self._database, json.dumps(list(changed))
+        theirs = f"SELECT intrusion FROM incidents WHERE id IN {LISTED} UNION {_SHRUNK}"
+        touched = f"id IN {LISTED} AND {_COUNTS} OR intrusion IN ({theirs})"
+        seeds = database.rows(f"SELECT DISTINCT source FROM incidents WHERE {touched}", ids, ids)
+        hosts = json.dumps(self._linked_hosts({host for (host,) in seeds if host}))
+        rows = database.rows(
+            "SELECT json_replace(document, '$.chart', NULL) FROM incidents JOIN documents "
+            f"USING (number) WHERE source IN {LISTED} AND {_COUNTS}",
+            hosts,
+        )
+        now = intrusions(Incident.from_dict(json.loads(document)) for (document,) in rows)
+        before = database.rows(
+            "SELECT incidents.id, body FROM incidents JOIN intrusions ON intrusion = intrusions.id "
+            f"WHERE source IN {LISTED} OR intrusion IN ({theirs})",
+            hosts,
+            ids,
+        )
+        self._write({id: read_intrusion(body) for id, body in before}, now)
+
+    def _linked_hosts(self, seeds: set[str]) -> list[str]:
+        """The accused hosts that made or met a hop, and that hops connect with the seeds."""
+        database, kinds = self._database, json.dumps(list(filter(is_hop_kind, declared())))
+        is_accused = f"SELECT 1 FROM incidents WHERE source = ? AND {_COUNTS} LIMIT 1"
+        linked, queue = [], list(seeds)
+        for host in queue:
+            if not database.value(is_accused, host):
+                continue
+            others = database.rows(_REACHED, host, kinds)
+            others += database.rows(_REACHED_BY, packed.pack([host]), kinds)
+            linked += [host] if others else []
+            new = {other for (other,) in others} - seeds
+            seeds |= new
+            queue += new
+        return linked
+
+    def _write(self, before: dict[str, Intrusion | None], now: dict[str, Intrusion]) -> None:
+        database, written = self._database, set()
+        for id in sorted(before.keys() | now.keys()):
+            if (it := now.get(id)) == before.get(id):
+                continue
+            if it and it.id not in written:
+                written.add(it.id)
+                row = it.id, it.incident_count, json.dumps(it.to_dict())
+                database.rows("REPLACE INTO intrusions VALUES (?, ?, ?)", *row)
+            revise = "UPDATE incidents SET intrusion = ?, revision = ? WHERE id = ?"
+            database.rows(revise, it and it.id, count_change(database), id)
+        database.rows(f"DELETE FROM intrusions WHERE id IN ({_SHRUNK})")
+
+
+@lru_cache(maxsize=64)  # Each of its incidents brings the same text.
+def read_intrusion(body: str | None) -> Intrusion | None:
+    return Intrusion.from_dict(json.loads(body)) if body else None

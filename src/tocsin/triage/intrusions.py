@@ -1,0 +1,185 @@
+"""Intrusions, as a pure function of the incidents.
+
+A hop is an incident in which one host gets at another. It joins what its source is accused of
+around that time to what its targets are accused of afterwards.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from tocsin.kinds import kind_of
+from tocsin.records.finding import Severity
+from tocsin.records.incident import Incident
+from tocsin.records.intrusion import Intrusion, Party, Step
+from tocsin.records.wording import counted, listed
+from tocsin.triage.stories import identified
+from tocsin.triage.telling import SAME_ATTACK, lone_source
+
+MIN_SEVERITY = Severity.MEDIUM
+MAX_LISTED = 100
+MAX_AIMED_TARGETS = 5  # An attempt on more is a hop only to those that are accused afterwards.
+MAX_HOPS_IN_SUMMARY = 3
+_LATERAL = "lateral movement"
+_HOP_VERBS = {
+    _LATERAL: "moved to",
+    "credential access": "went after credentials on",
+    "initial access": "attacked",
+}
+
+
+def is_hop_kind(kind: str) -> bool:
+    return kind_of(kind).tactic in _HOP_VERBS
+
+
+def with_intrusions(incidents: Sequence[Incident]) -> list[Incident]:
+    """The incidents in their order, each with the intrusion that it is part of."""
+    found = intrusions(incidents)
+    return [
+        it if it.intrusion is found.get(it.id) else replace(it, intrusion=found.get(it.id))
+        for it in incidents
+    ]
+
+
+def intrusions(incidents: Iterable[Incident]) -> dict[str, Intrusion]:
+    """By the id of each incident that is part of one."""
+    firm = [it for it in incidents if it.level >= MIN_SEVERITY and lone_source(it)]
+    found: dict[str, Intrusion] = {}
+    for members in _linked(firm):
+        hops = _hops(members)
+        # One attempt that nothing follows or precedes is told well enough by its incident.
+        if hops and (len(members) > 1 or _is_lateral(members[0])):
+            found |= dict.fromkeys((it.id for it in members), _intrusion(members, hops))
+    return found
+
+
+@dataclass(eq=False)
+class _Activity:
+    """One host's incidents, with no pause longer than SAME_ATTACK."""
+
+    end: datetime
+    incidents: list[Incident] = field(default_factory=list)
+    is_linked: bool = False  # It made a hop, or followed one.
+    neighbours: list["_Activity"] = field(default_factory=list)
+
+
+def _linked(incidents: Iterable[Incident]) -> Iterator[list[Incident]]:
+    activities: list[_Activity] = []
+    current: dict[str, _Activity] = {}
+    arrivals: dict[str, list[tuple[datetime, _Activity]]] = defaultdict(list)
+    for incident in sorted(incidents, key=_order):
+        host, earliest = incident.sources[0], incident.start - SAME_ATTACK
+        origins = [origin for end, origin in arrivals.pop(host, ()) if end >= earliest]
+        own = current.get(host)
+        # What a host did before it was reached is none of the intruder's doing.
+        if own is None or own.end < earliest or (origins and not own.is_linked):
+            activities.append(own := _Activity(incident.end))
+            current[host] = own
+        own.incidents.append(incident)
+        own.end = max(own.end, incident.end)
+        own.neighbours += origins
+        for origin in origins:
+            origin.neighbours.append(own)
+        for target in _reached(incident):
+            arrivals[target].append((incident.end, own))
+        own.is_linked = own.is_linked or bool(origins or _reached(incident))
+    seen: set[_Activity] = set()
+    for activity in activities:
+        if activity.is_linked and activity not in seen:
+            seen.add(activity)
+            component = [activity]
+            for member in component:
+                new = set(member.neighbours) - seen
+                seen |= new
+                component += new
+            yield sorted((it for member in component for it in member.incidents), key=_order)
+
+
+def _order(incident: Incident) -> tuple[datetime, bool, str]:
+    return incident.start, not is_hop_kind(incident.kind), incident.id
+
+
+def _reached(incident: Incident) -> list[str]:
+    targets = incident.targets if is_hop_kind(incident.kind) else []
+    return [host for host in targets if host != incident.sources[0]]
+
+
+def _is_lateral(incident: Incident) -> bool:
+    return kind_of(incident.kind).tactic == _LATERAL
+
+
+def _hops(members: Sequence[Incident]) -> list[Step]:
+    """The first of each kind between two hosts."""
+    accused = {it.sources[0] for it in members}
+    hops: dict[tuple[str, str, str], Step] = {}
+    for it in members:
+        is_aimed = it.target_count <= MAX_AIMED_TARGETS or _is_lateral(it)
+        for target in _reached(it):
+            if is_aimed or target in accused:
+                hops.setdefault((it.sources[0], target, it.kind), _step(it, target))
+    return list(hops.values())
+
+
+def _step(incident: Incident, target: str = "") -> Step:
+    domains = incident.selector.domains
+    if not target and len(domains) == 1:
+        target = domains[0]
+    elif not target:
+        count = incident.target_count
+        target = incident.targets[0] if count == 1 else counted(count, "host") if count else ""
+    it = incident
+    return Step(it.start, it.id, it.kind, it.severity, it.sources[0], target, it.accounts)
+
+
+def _intrusion(members: Sequence[Incident], hops: Sequence[Step]) -> Intrusion:
+    names = {host: name for it in members for host, name in it.names.items()}
+    users = {host: some for it in members for host, some in it.users.items()}
+    addresses = [host for hop in hops for host in (hop.source, hop.target)]
+    addresses += [it.sources[0] for it in members]
+    hosts = {it: Party(it, names.get(it), users.get(it, [])) for it in addresses}
+    timeline = list(map(_step, members))
+    exfiltration = [it for it in timeline if kind_of(it.kind).tactic == "exfiltration"]
+    return Intrusion(
+        id=identified("intrusion", hops[0].incident, hops[0].time),
+        severity=str(max(it.level for it in members)),
+        summary=_summary(hosts, timeline, hops, exfiltration),
+        first=hops[0].source,
+        hosts=list(hosts.values())[:MAX_LISTED],
+        host_count=len(hosts),
+        hops=list(hops[:MAX_LISTED]),
+        exfiltration=exfiltration[:MAX_LISTED],
+        timeline=timeline[:MAX_LISTED],
+        incident_count=len(members),
+    )
+
+
+def _summary(
+    hosts: dict[str, Party], timeline: list[Step], hops: Sequence[Step], exfiltration: list[Step]
+) -> str:
+    first = hops[0].source
+    opening = next(step for step in timeline if step.source == first)
+    introduced = {first}
+
+    def host(address: str) -> str:
+        """With its name and users the first time."""
+        is_new = address not in introduced
+        introduced.add(address)
+        return str(hosts[address]) if is_new else address
+
+    def at(step: Step) -> str:
+        is_same_day = step.time.date() == opening.time.date()
+        return f"at {step.time:%H:%M}" if is_same_day else f"on {step.time:%Y-%m-%d at %H:%M}"
+
+    began = f"on {opening.time:%Y-%m-%d at %H:%M} UTC"
+    sentences = [f"{hosts[first]} was first, {began} ({kind_of(opening.kind).noun})."]
+    for hop in hops[:MAX_HOPS_IN_SUMMARY]:
+        verb = _HOP_VERBS[kind_of(hop.kind).tactic or ""]
+        account = f" as {listed(hop.accounts)}" if hop.accounts else ""
+        sentences.append(f"{host(hop.source)} {verb} {host(hop.target)} {at(hop)}{account}.")
+    if len(hops) > MAX_HOPS_IN_SUMMARY:
+        sentences.append(f"{counted(len(hops) - MAX_HOPS_IN_SUMMARY, 'more hop')} followed.")
+    if exfiltration:
+        ways = dict.fromkeys(f"{step.source} for {step.target}" for step in exfiltration)
+        sentences.append(f"Data left {listed(list(ways))}, starting {at(exfiltration[0])}.")
+    return " ".join(sentences)
