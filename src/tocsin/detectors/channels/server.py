@@ -98,7 +98,7 @@ SIGNALS = (
         1.0,
         (_is_unread & (_is_nameless | _is_small_site) & (pl.col("port") != 443))
         * log_ramp(pl.col("dst_bytes") / pl.col("flows"), 50_000, 200_000)
-        * (pl.col("flows") <= 3),
+        * ((pl.col("flows") <= 3) & (pl.col("dst_bytes") > pl.col("src_bytes"))),
         "it fetched one large thing, as a loader does",
     ),
     Signal(

@@ -90,7 +90,7 @@ def measure(calls: pl.DataFrame, shard: Shard, site: Site) -> pl.LazyFrame:
             management_port=_port.is_in(known("management_ports")),
             sharing_port=_port.is_in(known("file_sharing_ports")),
             moves=pl.col("dst_ip") != pl.col("other_ip"),
-            back_end=_port.is_in(known("back_end_ports")),
+            back_end=_port.is_in(known("back_end_ports") + known("cache_ports")),
             mail_port=is_tcp & _port.is_in(known("mail_submission_ports")),
         )
     )
