@@ -3,7 +3,7 @@
 python -m benchmarks.scoreboard DATA [--part fit|check] [--only CLASS...] [--alerts]
 
 An attack is found by an incident of `medium` or above that accuses one of its hosts, in a list of
-at most 15. A benign case is flagged by any such incident. Of the `check` part, only totals are told.
+at most 15. A benign case is flagged by any such incident. Of `check`, only totals are told.
 """
 
 import argparse
