@@ -31,6 +31,7 @@ MAX_VALUES = 1 << 13  # In a list of a hello.
 _SERVER_NAME, _GROUPS, _POINT_FORMATS, _SIGNATURES, _ALPN, _VERSIONS = 0, 10, 11, 13, 16, 43
 _COMMA, _DASH, _UNDERSCORE, _ZERO, _WITH_NAME, _WITHOUT_NAME, _OVER_TCP, _OVER_QUIC = b",-_0ditq"
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+_NEWEST = 0x0304  # Drafts and private versions have higher numbers.
 _JA4_VERSIONS = np.frombuffer(b"s310111213", np.uint8)  # From 0x0300 on.
 _IS_ALPHANUMERIC = np.array([bytes([it]).isalnum() for it in range(256)])
 
@@ -205,7 +206,7 @@ def _write_ja4(
     """The raw form, JA4_r, after its first letter."""
     version = 0
     for index in range(_collect(data, _extension(data, extensions, _VERSIONS, 1), 2, values)):
-        version = max(version, values[index])
+        version = max(version, values[index] if values[index] <= _NEWEST else 0)
     minor = (version or be16(data, start + 4)) - 0x0300
     for place in range(2):
         text[at + place] = _JA4_VERSIONS[2 * minor + place] if 0 <= minor <= 4 else _ZERO
@@ -228,7 +229,8 @@ def _write_ja4(
     used = _write_hex(values, kept, text, used)
 
     count = _collect(data, _extension(data, extensions, _SIGNATURES, 2), 2, values)
-    return (_write_hex(values, count, text, used) if count else used) - 1
+    # Without any, the specification drops the underscore before them. Suricata keeps it.
+    return _write_hex(values, count, text, used) - 1
 
 
 @subroutine
