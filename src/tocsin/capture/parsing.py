@@ -24,7 +24,7 @@ from tocsin.records.tally import Tally
 if TYPE_CHECKING:
     from tocsin.capture.protocols.quic import QuicParser
 
-_MAX_JOBS = 6  # In flight.
+_MAX_JOBS = 3  # In flight.
 
 Job = Callable[[Tally], list[Batch]]
 

@@ -40,6 +40,8 @@ def _quic_hellos(rows: pl.DataFrame) -> Records:
     hellos = rows.with_columns(
         derived.domain(pl.col("server_name")),
         alpn=pl.col("extensions").list.eval(offers).list.first().list.join(","),
+        # Only Google's early QUIC, which has no fingerprint, has a handshake other than TLS 1.3.
+        version=pl.when(pl.col("ja3").is_not_null()).then(pl.lit("TLSv1.3")),
     )
     return Records(events={TLS: hellos}, notes={SERVER_NAMES: hellos})
 
