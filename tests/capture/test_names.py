@@ -106,6 +106,33 @@ def test_each_query_gets_its_own_response():
     assert records.flows.select("service", "server_name").row(0) == ("dns", "one.org")
 
 
+def test_answers_are_spelled_as_text():
+    answers = [(5, b"\1X\xc0\x0c"), (1, b"\1\2\3\4"), (28, bytes(15) + b"\1"), (16, b"\3a\nB")]
+    asked = [udp(CLIENT, RESOLVER, dns(b"%d.org" % n, n)) for n in range(3)]
+    answered = [
+        udp(RESOLVER, CLIENT, dns(b"%d.org" % n, n, answers=it))
+        for n, it in ((1, []), (0, answers))
+    ]
+    assert queries(in_turn(*asked, *answered), "transport", "answers") == [
+        ("udp", "x.0.org,1.2.3.4,::1,a?B"),
+        ("udp", ""),
+        ("udp", None),
+    ]
+
+
+def test_answers_stay_with_their_queries_while_the_spool_is_emptied():
+    packets = []
+    for burst in range(0, 24_000, 1000):
+        numbers = range(burst, burst + 1000)
+        packets += [udp(CLIENT, RESOLVER, dns(b"a.org", n)) for n in numbers]
+        packets += [
+            udp(RESOLVER, CLIENT, dns(b"a.org", n, answers=[(16, sized(1, b"%d" % n))]))
+            for n in reversed(numbers)
+        ]
+    found = queries([(n / 1000, packet) for n, packet in enumerate(packets)], "answers")
+    assert found == [(str(n),) for n in range(24_000)]
+
+
 def test_many_queries_in_one_flow_are_all_matched():
     packets = []
     for burst in range(0, 20_000, 1000):

@@ -1,9 +1,9 @@
-from hashlib import md5
+from hashlib import md5, sha256
 from random import Random
 
 import pytest
 
-from tests.capture.frames import CLIENT, SERVER, in_turn, pcap, read, udp
+from tests.capture.frames import CLIENT, SERVER, in_turn, pcap, read, tls_hello, udp
 from tests.capture.web import (
     VALIDITY,
     certificate,
@@ -92,6 +92,11 @@ def test_damage_is_counted_and_costs_only_its_own_columns():
         ("example.org", None, "TLSv1.2", None)
     ]
     assert tally.skipped == {"malformed_ssl": 1, "malformed_certificate": 1}
+
+
+def test_ja4_without_signature_algorithms_is_suricatas():
+    expected = "t12d010200_0f2cb44170f4_" + sha256(b"0015_").hexdigest()[:12]
+    assert events(connection(tls_hello(b"a.org")), TLS, "ja4") == [(expected,)]
 
 
 def test_a_warning_may_come_before_the_servers_hello():

@@ -48,8 +48,8 @@ class Messages(NamedTuple):
         )
 
     def _address(self, side: str) -> pl.Series:
-        words = (self.rows[f"{side}_{word}"].astype(np.uint64) for word in ("high", "low"))
-        return from_words(*words).alias(f"{side}_ip")
+        high, low = (self.rows[f"{side}_{word}"].astype(np.uint64) for word in ("high", "low"))
+        return from_words(high, low, f"{side}_ip")
 
     def texts(self, starts: Positions, ends: Positions, lower: bool = False) -> pl.Series:
         return texts(self.data, starts, ends, lower)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tocsin.capture.packets import SYN
-from tocsin.capture.shard import FIRST_PAYLOADS
+from tocsin.capture.shard import FIRST_PAYLOADS, FULL_ENTROPY
 from tocsin.capture.streams.state import OPENING_BYTES
 from tocsin.capture.wire import SECOND, Bytes, Row, byte
 from tocsin.compilation import inlined, subroutine
@@ -63,4 +63,5 @@ def measure(shard: Row, flow: Row, side: int, data: Bytes, start: int, end: int)
     counts[:] = 0
     flow.shape.measured[side], flow.shape.printable[side] = length, text
     if length > 1:
-        flow.shape.entropy[side] = max(1 - repeats / (_UNIT * _N_LOG_N[length]), 0.0)
+        entropy = max(1 - repeats / (_UNIT * _N_LOG_N[length]), 0.0)
+        flow.shape.entropy[side] = round(entropy * FULL_ENTROPY)

@@ -5,6 +5,7 @@ they could ever need to be, which costs nothing until a page is written.
 """
 
 import mmap
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,6 +23,7 @@ MESSAGE_PIECE = 1 << 14  # Likewise for the other records.
 OPEN_QUERIES = 1 << 12  # How many of a shard's latest DNS queries can still get their response.
 
 FIRST_PAYLOADS = 6
+FULL_ENTROPY = 60_000
 
 # What a flow's payloads look like, whatever their protocol.
 SHAPE = np.dtype(
@@ -31,7 +33,7 @@ SHAPE = np.dtype(
         ("bursts", "i4"),
         ("gap_mean", "f4"),  # Of the gaps between the starts of bursts, in seconds,
         ("gap_spread", "f4"),  # and the sum of their squared deviations.
-        ("entropy", "f4", 2),
+        ("entropy", "u2", 2),  # In parts of FULL_ENTROPY.
         ("sizes", "i2", FIRST_PAYLOADS),  # Negative for side 1.
         ("measured", "i1", 2),  # How many of each side's first bytes were seen,
         ("printable", "i1", 2),  # and how many of those are text.
@@ -40,6 +42,7 @@ SHAPE = np.dtype(
 )
 
 # Pairs are indexed by side. Side 0 sent the first packet, and need not be the one that opened.
+# It fills four cache lines exactly, and each packet costs all of them.
 FLOW = np.dtype(
     [
         ("high", "i8", 2),
@@ -47,6 +50,7 @@ FLOW = np.dtype(
         ("port", "u2", 2),
         ("protocol", "u1"),
         ("addressing", "u1"),
+        ("stream", "i2"),  # Its place in the stream layer, plus 1.
         ("flow_hash", "i4"),
         ("patience", "i4"),  # The silence that ends the flow, in microseconds,
         ("seen", "i8"),  # counted from this reading of the meter's clock.
@@ -74,7 +78,6 @@ FLOW = np.dtype(
         ("next_sequence", "i4", 2),  # The one after the highest seen,
         ("is_sequenced", "u1", 2),  # if that is known.
         ("is_read", "u1", 2),  # Nothing more is wanted of the side's stream.
-        ("stream", "i2"),  # Its place in the stream layer, plus 1.
         ("connection", "i8"),  # The number that its messages have, if it has had a stream.
         ("shape", SHAPE),
     ],
@@ -118,34 +121,33 @@ _ARP = _spool(
     time="i8", sender_ip="i8", target_ip="i8", sender_mac="u8", is_reply="u1", epoch="u4",
 )  # fmt: skip
 
-SHARD = np.dtype(
-    [
-        ("count", "i8"),  # Flows lie in order of age, without gaps.
-        ("limit", "i8"),  # At this count, those that have expired are cleared out.
-        ("capacity", "i8"),  # The most that `limit` may be.
-        ("mask", "i8"),  # The part of `index` that is in use, less one.
-        ("piece", "i8"),
-        ("evicted", "i8"),
-        ("queries_taken", "i8"),
-        ("answers_used", "i8"),
-        ("epoch", "i8"),  # Counts unrelated captures.
-        ("number", "i8"),
-        ("histogram", "u1", 256),  # Scratch space, left as zeros.
-        ("is_full", "?"),  # A spool must be emptied before the next packet.
-        ("index", "i4", 2 * MOST_FLOWS),  # Open addressing: a hash's high bits, and a slot plus 1.
-        ("query_index", "i8", 4 * OPEN_QUERIES),  # By hash, the latest query's number plus 1.
-        ("callers", _CALLERS, 1024),
-        ("flows", FLOW, MOST_FLOWS),
-        ("names", "u1", (LONGEST_NAME + 1) * MOST_FLOWS),  # See `name_at`.
-        ("finished", _FINISHED),
-        ("queries", _QUERIES),
-        ("answers", "u1", _ANSWER_BYTES),  # The text of the queries' answers, as they came.
-        ("host_names", _HOST_NAMES),
-        ("arp", _ARP),
-        ("streams", STREAMS),
-    ],
-    align=True,
-)
+_FIELDS: list[Any] = [
+    ("flows", FLOW, MOST_FLOWS),  # First, so that each starts a cache line.
+    ("count", "i8"),  # Flows lie in order of age, without gaps.
+    ("limit", "i8"),  # At this count, those that have expired are cleared out.
+    ("capacity", "i8"),  # The most that `limit` may be.
+    ("mask", "i8"),  # The part of `index` that is in use, less one.
+    ("piece", "i8"),
+    ("evicted", "i8"),
+    ("queries_taken", "i8"),
+    ("answers_used", "i8"),
+    ("epoch", "i8"),  # Counts unrelated captures.
+    ("number", "i8"),
+    ("histogram", "u1", 256),  # Scratch space, left as zeros.
+    ("is_full", "?"),  # A spool must be emptied before the next packet.
+    ("index", "i4", 2 * MOST_FLOWS),  # Open addressing: a hash's high bits, and a slot plus 1.
+    ("query_index", "i8", 4 * OPEN_QUERIES),  # By hash, the latest query's number plus 1.
+    ("callers", _CALLERS, 1024),
+    ("names", "u1", (LONGEST_NAME + 1) * MOST_FLOWS),  # See `name_at`.
+    ("finished", _FINISHED),
+    ("queries", _QUERIES),
+    ("answers", "u1", _ANSWER_BYTES),  # The text of the queries' answers, as they came.
+    ("host_names", _HOST_NAMES),
+    ("arp", _ARP),
+    ("streams", STREAMS),
+]
+_PADDING = 64 - np.dtype(_FIELDS, align=True).itemsize % 64
+SHARD = np.dtype([*_FIELDS, ("padding", "i8", _PADDING // 8)], align=True)
 
 
 @inlined

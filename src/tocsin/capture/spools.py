@@ -13,7 +13,7 @@ from tocsin.capture.catalog import PROTOCOL_NAMES, SERVICE_NAMES
 from tocsin.capture.packets import ICMP, ICMP6, ICMP_TYPES, PORTS, TCP
 from tocsin.capture.payloads import queries
 from tocsin.capture.payloads.inspection import ECHO_REQUEST, ECHO_REQUEST_6
-from tocsin.capture.shard import FIRST_PAYLOADS, OPEN_QUERIES, SHAPE
+from tocsin.capture.shard import FIRST_PAYLOADS, FULL_ENTROPY, OPEN_QUERIES, SHAPE
 from tocsin.capture.spans import lines, texts
 from tocsin.capture.streams.state import LIMITS
 from tocsin.capture.wire import Row, Rows
@@ -255,7 +255,7 @@ def _shapes(taken: _Taken, has_shape: NDArray[np.bool_]) -> dict[str, pl.Series 
         )
         length *= has_shape
         was_captured |= length > 0
-        columns[f"{side}_entropy"] = _where(length > 1, entropy)
+        columns[f"{side}_entropy"] = _where(length > 1, entropy / np.float32(FULL_ENTROPY))
         share = text / np.maximum(length, 1, dtype=np.float32)
         columns[f"{side}_printable"] = _where(length > 0, share)
     return columns | {"service_seen": _where(was_captured, is_seen)}

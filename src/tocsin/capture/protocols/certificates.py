@@ -62,11 +62,11 @@ def _read(der: bytes) -> tuple[str, str, datetime, datetime, bool, str | None] |
     try:
         extension = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
         kinds = x509.DNSName, x509.IPAddress
-        names = [name.value for name in extension.value if isinstance(name, kinds)]
+        names = [str(it.value) for it in extension.value if isinstance(it, kinds)]
     except x509.ExtensionNotFound:
-        names = [it.value for it in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
+        names = [str(it.value) for it in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
     except (*damage, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
         names = None
-    listed = None if names is None else " ".join(("", *map(str, names), "")).lower()
+    listed = None if names is None else " ".join(("", *names, "")).lower()
     subject_text, issuer_text = (it.translate(_CONTROLS) for it in spelled)
     return subject_text, issuer_text, *validity, subject == issuer, listed

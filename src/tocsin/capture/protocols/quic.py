@@ -103,7 +103,7 @@ class _Hello:
                 if len(packet) < at + max(length, 4 + _SAMPLE_BYTES):
                     return False
                 # The server may have chosen another ID since. Only a Retry changes the keys too.
-                frames = self.keys and self.keys.opened(packet, at)
+                frames = self.keys.opened(packet, at) if self.keys else None
                 if frames is None:
                     keys = _Keys(version, packet[6:sender_at])
                     if (frames := keys.opened(packet, at)) is None:

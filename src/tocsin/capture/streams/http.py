@@ -18,7 +18,7 @@ from tocsin.capture.streams.state import (
 from tocsin.capture.wire import Bytes, Row, be32, byte, starts_with, wide
 from tocsin.compilation import subroutine
 
-BODY_BYTES = 1024  # That are kept of a body.
+REQUEST_BODY_BYTES, RESPONSE_BODY_BYTES = 1024, 384  # That are kept.
 _MAX_BODY = 1 << 48
 _NEWLINE, _RETURN, _SPACE, _COLON, _OPEN_BRACKET, _CLOSE_BRACKET = b"\n\r :[]"
 _HTTP, _HEAD, _CONNECT = (int.from_bytes(start) for start in (b"HTTP", b"HEAD", b"CONN"))
@@ -129,7 +129,8 @@ def _begin_body(pool: Row, rules: Row, stream: Row, side: int) -> None:
         is_empty |= half.size == UNKNOWN_SIZE and not half.is_chunked
     else:
         is_empty |= half.count <= other.count and stream.bodiless >> (half.count & 63) & 1 != 0
-    half.goal = min(half.length + BODY_BYTES, BUFFER_BYTES)
+    kept = REQUEST_BODY_BYTES if is_request else RESPONSE_BODY_BYTES
+    half.goal = min(half.length + kept, BUFFER_BYTES)
     if is_empty or (half.size == 0 and not half.is_chunked):
         half.size, half.is_chunked, half.step = 0, False, SEARCH if opens_tunnel else START
         buffers.emit(pool, rules, stream, side, BYTES)
@@ -141,7 +142,7 @@ def _begin_body(pool: Row, rules: Row, stream: Row, side: int) -> None:
         half.size = half.left = half.line = 0
     elif half.size == UNKNOWN_SIZE:  # It lasts until the connection closes.
         half.step, half.then, half.is_open_ended = KEEP, SEARCH, True
-        half.size = half.left = BODY_BYTES
+        half.size = half.left = kept
     else:
         half.step, half.then, half.left = KEEP, START, half.size
 
