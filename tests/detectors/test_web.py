@@ -109,6 +109,8 @@ def test_every_signal_of_a_request_can_hold():
     [
         ask(0, INJECTION),
         ask(0, "/", user_agent="() { :; }; /bin/bash -c id"),
+        ask(0, "/a.php?cmd=whoami"),
+        ask(0, "/", user_agent="T(java.lang.Runtime).getRuntime()"),
         ask(0, "/upload", body=UPLOAD),
         ask(0, "/a.jsp", 201, method="PUT"),
         ask(0, "/a.php", body="pass=%40eval(base64_decode($_POST[z]))%3B&z=YQ"),
@@ -127,6 +129,25 @@ def test_searches_queries_and_editors_are_no_attack():
         '<p><a href="../a">b</a><img src="c.png"></p>', "Dear {{name}}", "java.io.IOException: a",
     ]  # fmt: skip
     assert not told(detect([ask(n, "/a", body=f"q={quote(it)}") for n, it in enumerate(texts)]))
+
+
+def test_an_application_repeats_its_odd_request_and_an_attacker_varies():
+    def sent(values):
+        return detect([ask(n, f"/a?q={quote(it)}", referrer=SERVER) for n, it in enumerate(values)])
+
+    assert told(sent(["ls -la"] * 30)) == [("web_attack", "low", CLIENT)]
+    varied = sent(["ls -la", "cat /a/b", "ping -c 1 a", "wget a.example", "uname -a", "rm -f a"])
+    assert (told(varied), signals(varied)) == (
+        [("web_attack", "medium", CLIENT)],
+        {"injection", "variety"},
+    )
+
+
+def test_flows_alone_cannot_be_judged():
+    assert set(WEB.run([batch([talk(0, CLIENT, SERVER, 80)])]).unjudged) == {
+        "web_attack",
+        "web_guessing",
+    }
 
 
 def test_the_summary_says_whether_it_worked():
@@ -174,6 +195,8 @@ def test_an_encrypted_web_shell():
 
 def test_agents_that_post_encoded_data_are_no_web_shells():
     assert not told(detect(shell(dst=OUTSIDE)))
+    calls = [it | {"body": '{"sort":"id"}'} for it in shell(user_agent="python-requests")]
+    assert not told(detect([*calls, ask(0, "/a?sort=id&order=dir", user_agent="python-requests")]))
     assert not told(detect([it for host in hosts(9, "10.1") for it in shell(host, user_agent="A")]))
 
 

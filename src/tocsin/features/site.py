@@ -15,12 +15,13 @@ from tocsin.records import flow
 from tocsin.records.address import Prefix
 from tocsin.records.batch import Batch
 from tocsin.records.events.announcement import ANNOUNCEMENT
+from tocsin.records.events.http import HTTP
 from tocsin.verdict.tuning import Tuning
 
 _LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
 _COUNTS = (
     "flows", "queries", "responses", "arp", "sized", "fates", "sampled", "two_way", "one_way",
-    "actions", "announcements",
+    "actions", "announcements", "requests",
 )  # fmt: skip
 _NO_COVERAGE = pl.DataFrame(
     schema={"minute": pl.Int32, "first": flow.TIME, "last": flow.TIME}
@@ -55,7 +56,11 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
         count(batch.queries, "time", time, queries=pl.len(), responses=pl.count("response_code")),
         count(batch.arp, "time", time, arp=pl.len()),
     ]
-    counted = {**dict.fromkeys(ACTION_EVENTS, "actions"), ANNOUNCEMENT: "announcements"}
+    counted = {
+        **dict.fromkeys(ACTION_EVENTS, "actions"),
+        ANNOUNCEMENT: "announcements",
+        HTTP: "requests",
+    }
     parts += [
         count(batch[type], "time", time, **{name: pl.len()})
         for type, name in counted.items()
@@ -87,6 +92,7 @@ class Site:
     has_queries: bool
     has_responses: bool
     has_arp: bool
+    has_requests: bool  # HTTP.
     has_actions: bool  # Logins, remote calls, SMB or LDAP.
     has_announcements: bool
     is_sampled: bool  # Most flows come from sampled packets.
@@ -117,6 +123,7 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
         has_queries=total["queries"] > 0,
         has_responses=total["responses"] > 0,
         has_arp=total["arp"] > 0,
+        has_requests=total["requests"] > 0,
         has_actions=total["actions"] > 0,
         has_announcements=total["announcements"] > 0,
         is_sampled=is_sampled,

@@ -40,7 +40,7 @@ VOCABULARY = {
     "invokefunction",
     "java": "jndi ldap:// ldaps:// rmi:// ${lower: ${upper: ${env: ${::- java.lang java.util "
     "java.io javax. getruntime processbuilder ro0ab… aced0005… @type org.apache com.sun "
-    "java.beans java.net defineclass scriptenginemanager .execute(",
+    "java.beans java.net defineclass scriptenginemanager .execute( yv66vg… $$bcel$$",
     "dotnet": "aaeaaad… system.diagnostics objectdataprovider response.write",
     "xml": "<!entity <!doctype <![cdata[ system\" system' <xi:include",
     "ldap": "*)( )(| )(&",
@@ -48,7 +48,7 @@ VOCABULARY = {
 _COMMANDS = "whoami|id|ls|dir|pwd|uname|ifconfig|ipconfig|netstat|systeminfo|tasklist"
 _COMMAND_LINE = (
     r"(?:/(?:usr/)?s?bin/\w+|whoami|uname|ifconfig|ipconfig|netstat|systeminfo|tasklist|busybox"
-    r"|(?:cat|cd|type|touch|ls|dir|rm|chmod)\s+(?:-\w+\s+|777\s+|\+x\s+)*(?:/|\.\.|[a-z]:)[/\\]*\w*"
+    r"|(?:cat|cd|type|touch|ls|dir|rm|chmod)\s+(?:-\w+\s+|777\s+|x\s+)*(?:[./]*/\w+|[c-e]\b)"
     r"|(?:ls|ps|rm|nc|ncat|ping|sh|bash|python\d?|perl|php|powershell|certutil|base64)"
     r"(?:\.exe)?\s+-\w+"
     r"|(?:wget|curl|tftp|nslookup|ping)\s+(?:-\w+|\w+://\w+|[\w-]+\.[\w.-]+)"
@@ -63,22 +63,24 @@ SHAPES = {
     "tautology": rf"""\b(?:or|and){_GAP}*(?:not\s)?[('"\s]+(?:\d+['"\s)]*(?:[=<>]|like)['"\s(]*\d"""
     r"""|\w*['"]\)*\s*(?:=|like)\s*\(*['"])""",
     "union": rf"\bunion(?:{_GAP}|\(|all|distinct)+select\b",
-    "command": rf"""(?:[=>]|":\s*")['"]?\s*{_COMMAND_LINE}|=(?:{_COMMANDS})(?:&|$)""",
+    "command": rf"""(?:[=>]|":\s*")['"]?\s*{_COMMAND_LINE}""",
     "chained_command": rf"(?:[;|`]|&&|\$\(|%0a|&\s)\s*(?:{_COMMAND_LINE}"
-    r"""|(?:id|ls|dir|pwd|sh|bash|sleep\s+\d+|echo\s[^;&|]+)\s*(?:$|[;&|`)#'"]))""",
-    "traversal": r"(?:\.\.;?[/\\]+){3}|/\.\.;/",
+    r"""|(?:id|ls|pwd|sh|bash|sleep\s+\d+|echo\s\S*\d\S*)\s*(?:$|[;&|`)#'">])|dir\s*(?:$|&))""",
+    "traversal": r"(?:\.{2,4};?[/\\]+){3}|/\.\.;/",
     "handler": r"""<\w+[^>]*[\s/"']on[a-z]{3,20}\s*=|['"]\s*on[a-z]{3,20}\s*=\s*['"]?\w+[(`]""",
     "tag_break": r"""=[^<>&=]{0,20}(?:['"]\s*/?>|</\w+>)?\s*<(?:script|svg|iframe|body)\b""",
     "lookup": r"\$\{[^}]{0,40}(?:\$\{|jndi|:-)",
     "expression": r"(?:[$#%*]\{|\{\{|<%=)[^}]{0,80}(?:\d\s*\*\s*'?\d|\w\(|\(#|__\w|@\w+\.)",
     "code": r"""(?:=|<\?php|<\?=|<%|[;{'"])\s*@?(?:eval|assert|system|passthru|shell_exec|ini_set"""
-    r"""|phpinfo|execute|print_r|var_dump|file_put_contents)\s*\(\s*(?:[$@'")]|\w+[(.)])""",
+    r"""|execute|print_r|var_dump|file_put_contents)\s*\(\s*(?:[$@'"]|\w+[(.)])|phpinfo\(\)"""
+    r"|(?:=(?:passthru|shell_exec)|\]=(?:system|exec|assert))(?:&|$)",
     "entity": r"""<!entity\s[^>]*(?:system|public)\s*['"]""",
     "operator": r"""\[\$(?:ne|gt|regex|where)\]=""",
     "script_file": r"""filename\s*=\s*"?[^"]{0,80}\.(?:ph(?:p\d?|tml|ar)|jspx?|as[ph]x?|asa|war"""
     r"""|htaccess)(?:["\s;]|%00|::)""",
 }
-# These two are looked for in the text as it was sent.
+# These three are looked for in the text as it was sent.
+_COMMAND_FIELD = rf"(?i)(?:^|[?&])(?:cmd|command|exec|execute|shell)=(?:{_COMMANDS})(?:&|$)"
 _PASSWORD = r"""(?i)(?:pass(?:word|wd)?|pwd|pw)(?:\]|%5d)?(?:=|"\s*:)"""
 _BASE64 = r"(?:[A-Za-z0-9+/|]|%2[BbFf]|%7[Cc])"
 _FIELD = rf"(?:[A-Za-z0-9_]{{1,32}}=)?{_BASE64}*(?:=|%3[Dd])*"
@@ -93,11 +95,11 @@ _CODE_AS_VALUE = (
 # The part of a header's value that may be an attack. Ordinary values are full of other marks.
 # In text from packets, `??` ends a line.
 _IN_HEADER = (
-    r"(?i)(?:[$%#]\{|%24%7b|\(\)\s*\{|\$\(|<\?|<script|'\s*(?:or|and|union)\b|\bro0ab"
+    r"(?i)(?:[$%#]\{|%24%7b|\(\)\s*\{|\$\(|<\?|<script|'\s*(?:or|and|union)\b|\bro0ab|\(java\."
     r"|(?:\.\./){3})(?:[^?\r\n]|\?[^?])*"
 )
 _UNUSUAL = (
-    rf"(?i)[^a-z0-9_/.=&?~,-]|\.\.|/\.[a-z]|=/|=(?:{_COMMANDS})(?:&|$)|=(?:ro0ab|aced0005|aaeaaad)"
+    rf"(?i)[^a-z0-9_/.=&?~,-]|\.\.|/\.[a-z]|=/|=(?:{_COMMANDS})(?:&|$)|=(?:ro0ab|aced0005|aaeaaad|yv66vg)"
     r"|/etc/|/bin/sh|\.ini|web-inf|phpinfo|classloader|invokefunction"
 )
 _SECRET_FIELDS = (
@@ -147,8 +149,10 @@ def _terms(texts: pl.Series) -> list[pl.DataFrame]:
     rows = texts.str.contains(_UNUSUAL).arg_true()
     if rows.is_empty():
         return []
+    texts = texts.gather(rows)
+    named = rows.filter(texts.str.contains(_COMMAND_FIELD)).to_frame("row")
     escapes, terms = _escapes(), _patterns()
-    text = texts.gather(rows).str.slice(0, MAX_SEARCHED).str.to_lowercase()
+    text = texts.str.slice(0, MAX_SEARCHED).str.to_lowercase()
     text = text.str.replace_all(_CODE_AS_VALUE, "=&${0}")
     text = text.str.replace_all(_SECRET_FIELDS, "&").str.replace_all(_FIELD_NAME, "&=")
     text = text.str.replace_many({"+": " ", "&&=": "&="})
@@ -160,7 +164,7 @@ def _terms(texts: pl.Series) -> list[pl.DataFrame]:
     each = pl.DataFrame({"row": rows, "term": words}).with_columns(found)
     each = each.explode("term", empty_as_null=False).drop_nulls()
     each = each.with_columns(pl.col("term").replace_strict(terms, return_dtype=pl.String))
-    return [each, *_shapes(text, rows)]
+    return [each, named.with_columns(term=pl.lit("shape:command")), *_shapes(text, rows)]
 
 
 def _shapes(texts: pl.Series, rows: pl.Series) -> list[pl.DataFrame]:

@@ -36,7 +36,7 @@ _WANTED = np.array([list(name.ljust(20)) for name in _NAMES], np.uint8)
 _WANTED_LENGTHS = np.array([len(name) for name in _NAMES])
 _IS_TOKEN = np.array([0x20 < it < 0x7F and it not in b'"(),/:;<=>?@[\\]{}' for it in range(256)])
 # Pairs of bytes that the attacks in `attack_syntax` need in a header, and few other values have.
-_ODD_PAIRS = b"${|%{|#{|$(|<?|<s|<S| {|){|' |'o|'O|'a|'A|'u|'U|./|4%".split(b"|")
+_ODD_PAIRS = b"${|%{|#{|$(|<?|<s|<S| {|){|' |'o|'O|'a|'A|'u|'U|./|4%|(j".split(b"|")
 _IS_ODD_PAIR = np.isin(np.arange(1 << 16), [int.from_bytes(pair) for pair in _ODD_PAIRS])
 _SERIALIZED, _COOKIE_END = int.from_bytes(b"rO0A"), int.from_bytes(b"kie:")
 _N_LOG_N = np.array([n * np.log2(max(n, 1)) for n in range(_ENTROPY_BYTES + 1)])

@@ -41,6 +41,7 @@ _STRANGE = -2  # The log-odds of a request from which the server's next calls ar
 _CALLBACK_WAIT = timedelta(seconds=10)
 _MAX_NEW_PEERS = 8  # In the hour around a request. A server with more calls out all the time.
 _MIN_KNOCKERS, _MAX_SHELL_PATHS, _MIN_RANDOM = 3, 3, 80
+_MIN_SAMPLE, _BASE64_ENTROPY = 400, (71, 85)  # Bytes; percent. Words and JSON have less.
 _BROWSER = r"^(?:Mozilla|Opera)/"
 _LIBRARY = r"(?i)^(?:$|java/|python|go-http|curl/)"
 # A header's name with no hyphen is one of these, or its sender made it up.
@@ -57,6 +58,7 @@ _is_post = _is_served & (pl.col("method") == "POST")
 _is_opaque = _is_post & (
     pl.col("syntax").str.contains("shape:encoded", literal=True)
     | (pl.col("request_content") == "binary") & (pl.col("entropy") >= _MIN_RANDOM)
+    | (pl.col("min_sent") >= _MIN_SAMPLE) & pl.col("entropy").is_between(*_BASE64_ENTROPY)
 )
 _is_script_post = _is_post & ~pl.col("is_login").fill_null(False)
 _is_empty = (
@@ -71,7 +73,7 @@ class WebAttack(ScoredDetector):
     scorecard = signals.WEB_ATTACK
 
     def lacks(self, site: Site) -> str | None:
-        return None
+        return None if site.has_requests else episodes.NO_REQUESTS
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         if not shard.unmerged(WEB_REQUESTS).select(_path.count()).collect().item():
@@ -156,6 +158,7 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
     least_cookie, most_cookie = _spread("cookie", _has_large_cookie)
     alike = ("episode", "path", "is_taken")
     differs = pl.min("min_received").over(alike) != pl.max("max_received").over(alike)
+    is_referred = pl.col("is_referred")
     only_scripts = (count(is_scripted) == requests.sum()) & (_path.n_unique() <= _MAX_SHELL_PATHS)
     lacks_language = ~pl.col("headers").str.contains("(?i-u)accept-language")
     is_strange = (pl.col("executes") & (_odds > _STRANGE) | _is_opaque | _has_large_cookie) & (
@@ -174,6 +177,8 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
             target=of_worst("path"),
             holds=of_worst("holds"),
             hostile=count(_is_hostile),
+            forms=pl.col("syntax").filter(_is_hostile).n_unique(),
+            is_direct=(_is_hostile & ~is_referred).any(),
             accepted=count(is_taken),
             errors=count(_is_hostile & (_status >= 500)),
             unrefused=count(_is_hostile & ~_status.is_between(300, 499).fill_null(False)),
@@ -195,7 +200,8 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
             cookie=most_cookie,
             cookies_differ=most_cookie > least_cookie,
             invented_headers=_invents("headers") + _invents("response_headers"),
-            is_disguised=agent.str.contains(f"{_BROWSER}|{_LIBRARY}").any() & only_scripts
+            is_bare=agent.str.contains(f"{_BROWSER}|{_LIBRARY}").any() & only_scripts,
+            is_disguised=(agent.str.contains(_BROWSER) & ~is_referred).any() & only_scripts
             | (agent.str.contains(_BROWSER) & lacks_language & is_scripted).any(),
             strange_times=pl.struct(asked="first", last_asked="last").filter(is_strange),
         )
@@ -275,7 +281,7 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
     if row["missed_paths"] >= site.tuning[MIN_MISSES]:
         deeds["T1595.003"] = f"guessed {counted(rows['missed_paths'].sum(), 'web path')}"
     if row["scanner"]:
-        deeds["T1595.002"] = f"aimed {row['scanner']}"
+        deeds["T1595.002"] = f"aimed a scanner ({row['scanner']})"
     deeds = deeds or {"T1190": "aimed a strange request"}
     who = f"{extent['sources']}{', from outside,' * are_outsiders(teller)}"
     facts = Evidence("requests", int(rows["requests"].sum()))

@@ -5,7 +5,7 @@ import polars as pl
 from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp
 
 _col = pl.col
-_injection = ramp(_col("worst_odds"), -3, 1.5).fill_null(0)
+_injection = ramp(_col("worst_odds"), -2.5, 2.5).fill_null(0)
 _guessing = log_ramp(_col("missed_paths"), 6, 60) * ramp(_col("missed_share"), 0.3, 0.6)
 _scanner = _col("scanner").is_not_null().cast(pl.Float64)
 # Shells and forged cookies are told by shapes that a program's calls to its maker can have too.
@@ -20,6 +20,11 @@ _is_forged = (_col("cookie") > 4_096) | _col("cookies_differ")
 _cookie = _col("cookie").is_not_null() * _is_served * (1 + _is_forged.fill_null(False)) / 2
 _scripted = pl.max_horizontal(
     ramp(_col("script_posts"), 1, 3) * _posts, _opaque, _polling, _relay, _cookie
+)
+# A page that was left open, and a library that calls an API, also ask for nothing but one script.
+_disguise = pl.max_horizontal(
+    _col("is_disguised") * _scripted,
+    _col("is_bare") * pl.max_horizontal(_opaque, _relay, _cookie),
 )
 _is_guessed = (_guessing > 0.5) & (_col("answered") >= 2)
 
@@ -57,7 +62,7 @@ SHELL = (
     _accusing(
         "no_browser",
         2.5,
-        _scripted * _col("is_disguised"),
+        _disguise,
         "it gives a browser's or a bare library's name, and does not browse",
     ),
     _accusing(
@@ -69,7 +74,7 @@ SHELL = (
     _accusing(
         "varied_answers",
         1.5,
-        _posts * _col("is_disguised") * ramp(_col("answer_spread"), 2, 8),
+        _posts * _disguise * ramp(_col("answer_spread"), 2, 8),
         "the answers of {script} vary in size, as the output of commands does",
     ),
 )
@@ -82,7 +87,13 @@ WEB_ATTACK = Scorecard(
         SCANNER,
         COOKIE,
         *SHELL,
-        _accusing("repeated", 2.0, log_ramp(_col("hostile"), 1, 8), "{hostile:,} are hostile"),
+        _accusing(
+            "no_page", 1.5, _injection * _col("is_direct"), "no page led to a hostile request"
+        ),
+        # An application repeats its odd request. An attacker tries others.
+        _accusing(
+            "variety", 2.5, log_ramp(_col("forms"), 1, 6), "it tried {forms:,} forms of attack"
+        ),
         _accusing(
             "callback",
             5.0,

@@ -12,6 +12,7 @@ from tocsin.records.finding import Hosts
 from tocsin.records.selector import Selector
 from tocsin.records.wording import service
 
+NO_REQUESTS = "the input has no HTTP requests"
 EPISODE = (*PAIR, "episode")
 _LULL = 30  # Minutes.
 _MAX_PORTS = 50

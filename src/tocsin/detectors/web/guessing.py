@@ -96,7 +96,7 @@ class WebGuessing(ScoredDetector):
     scorecard = WEB_GUESSING
 
     def lacks(self, site: Site) -> str | None:
-        return None
+        return None if site.has_requests else episodes.NO_REQUESTS
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         rows, least = shard.unmerged(WEB_REQUESTS).collect(), site.tuning.first_cut(MIN_ATTEMPTS)
@@ -124,7 +124,7 @@ def _measured(rows: pl.DataFrame) -> pl.LazyFrame:
     # A guesser stops soon after the right password.
     has_fallen = (
         _success
-        & (_col("first") > _col("first").filter(~_success).min().over("episode"))
+        & (_col("last") > _col("first").filter(~_success).min().over("episode"))
         & (count(~_success).over("episode") > count(_success).over("episode"))
     )
     # Logins to one form differ in little but the password. A session's other posts go elsewhere.

@@ -67,13 +67,16 @@ _FILES = (
         "a system file",
     ),
     Signal(
-        "private_file", 3.0, has("path", "web-inf .ssh/ .git/ .env /etc/hosts"), "a private file"
+        "private_file",
+        3.0,
+        has("path", "web-inf .ssh/ .git/ .env /etc/hosts") | has("url", "file://"),
+        "a private file",
     ),
     Signal("null_byte", 1.5, has("mark", "%00"), "a null byte"),
     Signal(
         "inner_url",
         5.0,
-        has("url", "file:// gopher:// dict:// 169.254.169.254"),
+        has("url", "gopher:// dict:// 169.254.169.254"),
         "a URL that only the server can reach",
     ),
     Signal("entity", 7.0, _shape("entity"), "an external XML entity"),
@@ -149,7 +152,8 @@ EXECUTION = (
     Signal(
         "process",
         7.0,
-        has("java", "getruntime processbuilder defineclass scriptenginemanager .execute(")
+        has("java", "getruntime processbuilder defineclass scriptenginemanager .execute( yv66vg")
+        | has("java", "$$bcel$$")
         | has("dotnet", "system.diagnostics objectdataprovider response.write"),
         "a call that starts a process or loads code",
     ),
