@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from benchmarks.verdict.corpus import cases
-from tocsin.verdict.fitting import Bags, fitted
 
 import tocsin.verdict
+from benchmarks.verdict.corpus import cases
 from benchmarks.web_requests import tools, written
 from tocsin.detectors.web.request_model import READS, REQUEST
 from tocsin.records.events.http import HTTP
 from tocsin.records.requests import safe_requests
+from tocsin.verdict.fitting import Bags, fitted
 from tocsin.verdict.tuning import Tuning
 
 WEIGHTS = Path(tocsin.verdict.__file__).with_name("requests.toml")

@@ -107,7 +107,8 @@ def _requests(heads: _Heads) -> pl.DataFrame:
 def _targets(heads: _Heads) -> pl.DataFrame:
     """What may be kept of each request's text, worked out once for each distinct one."""
     fields = {"uri": head.URI, "body": head.BODY, "odd_headers": head.ODD_HEADERS}
-    parts, keys = {name: heads.distinct(field) for name, field in fields.items()}, np.int64(0)
+    parts = {name: heads.distinct(field) for name, field in fields.items()}
+    keys = np.zeros(len(heads.rows), np.int64)
     for part in parts.values():
         keys = keys * (len(part.starts) + 1) + part.codes.astype(np.int64) + 1
     _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)

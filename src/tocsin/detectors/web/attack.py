@@ -256,7 +256,7 @@ def _outcome(rows: pl.DataFrame, row: Mapping[str, Any], is_shell: bool) -> str:
         return "It may have worked: the server accepted hostile requests, and its answers differed."
     if rows.select(signals.is_noise.all()).item():
         return "Nothing shows that it worked."
-    if accepted := rows["accepted"].sum():
+    if accepted := int(rows["accepted"].sum()):
         return f"It may have worked: the server accepted {counted(accepted, 'hostile request')}."
     if rows["errors"].sum():
         return (
@@ -272,14 +272,14 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
         return any(row[f"web_attack.{it.name}"] >= 0.5 for it in some)
 
     deeds = {}
-    if hostile := rows["hostile"].sum():
+    if hostile := int(rows["hostile"].sum()):
         deeds["T1190"] = f"aimed {counted(hostile, 'hostile web request')}"
     if held(signals.COOKIE):
         deeds.setdefault("T1190", "aimed cookies that look like programs")
     if is_shell := held(*signals.SHELL) and not held(signals.COOKIE) and not hostile:
         deeds["T1505.003"] = f"used what looks like a web shell, {row['script']},"
     if row["missed_paths"] >= site.tuning[MIN_MISSES]:
-        deeds["T1595.003"] = f"guessed {counted(rows['missed_paths'].sum(), 'web path')}"
+        deeds["T1595.003"] = f"guessed {counted(int(rows['missed_paths'].sum()), 'web path')}"
     if row["scanner"]:
         deeds["T1595.002"] = f"aimed a scanner ({row['scanner']})"
     deeds = deeds or {"T1190": "aimed a strange request"}

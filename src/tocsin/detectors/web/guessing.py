@@ -165,7 +165,7 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
     return Finding(
         kind="brute_force",
         subject=subject,
-        summary=f"{who} tried {counted(rows['attempts'].sum(), 'password')} at {where}"
+        summary=f"{who} tried {counted(int(rows['attempts'].sum()), 'password')} at {where}"
         f"{extent['targets']} in {lasting(seconds)}.{fell}",
         techniques=("T1110.003" if row["accounts"] >= _MIN_SPRAYED else "T1110.001",),
         **extent,
