@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,8 +93,10 @@ def test_a_state_directory_is_neither_replaced_nor_read_as_traffic(capture, tmp_
     shutil.copy(capture, tmp_path)
     state = tmp_path / "state"
     first, second = (detect(tmp_path, "--state", state) for _ in range(2))
-    assert (first.stdout, first.stderr) == (second.stdout, second.stderr)
-    assert "Skipped nothing" in second.stderr
+    duplicates = r"Skipped (repeated_\w+: [\d,]+(; )?)+\."
+    assert first.stdout == second.stdout
+    assert "from 1 capture file. Skipped nothing." in first.stderr
+    assert re.subn(duplicates, "Skipped nothing.", second.stderr) == (first.stderr, 1)
     refused = detect(capture, "--format", "csv", "-o", state / "tocsin.db")
     assert "part of a state directory" in str(refused.exception)
 

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 pytest.importorskip("pyspark")
 
 import tocsin
+from tests.intrusion import ACCUSED, accused, write_intrusion
 from tests.offices import ordinary
 from tests.sources.zeek_samples import LOGS, write_logs
 from tests.traffic import CLIENT, batch, calls, port_scan, talk
@@ -82,6 +83,12 @@ def test_the_command_ships_a_capture_and_prints_what_one_machine_does(spark, tmp
     assert len({json.loads(line)["kind"] for line in alone.stdout.splitlines()}) >= 8
     assert (together.stdout, together.stderr) == (alone.stdout, alone.stderr)
     assert list((tmp_path / "state").rglob("*.parquet"))
+
+
+def test_what_only_events_show_is_found_as_on_one_machine(spark, tmp_path):
+    expected = tocsin.detect(path := write_intrusion(tmp_path / "intrusion.pcap"))
+    assert accused(expected) == ACCUSED
+    assert tocsin.detect(path, spark=spark) == expected
 
 
 def test_a_data_frame_is_judged_with_a_model_and_settings(spark, tmp_path, caplog):

@@ -15,6 +15,7 @@ from benchmarks import sensor_crashes, sensor_rig
 from benchmarks.sensor_rig import SCANNER, SERVER, Watcher, detected, final_states
 from benchmarks.timing import TOCSIN
 from tests.exports.messages import capture, data, message
+from tests.intrusion import ACCUSED, accused, write_intrusion
 from tests.sensor.rig import MORNING, append, probes, stored
 from tests.sensor.test_collector import FIELDS, PROBES, TEMPLATE
 from tocsin import TocsinError
@@ -44,6 +45,13 @@ def watched(path, **options):
     with path.open("rb") as stream:
         changes = tocsin.watch(stream, state=path.with_suffix(".state"), **options)
         return final_states(it.to_dict() for it in changes)
+
+
+def test_what_only_events_show_is_found_as_by_detect(tmp_path):
+    expected = detected(path := write_intrusion(tmp_path / "intrusion.pcap"))
+    assert accused(expected.values()) == ACCUSED
+    assert watched(path) == expected
+    assert stored(State(path.with_suffix(".state"))) == expected
 
 
 def test_traffic_that_earlier_runs_had_is_not_counted_again(office, tmp_path):
