@@ -10,6 +10,9 @@ from .api.explaining import explain as explain
 from .api.extraction import extract as extract
 from .api.feedback import feedback as feedback
 from .api.flows import read_flows as read_flows
+from .api.hunting import hosts as hosts
+from .api.hunting import hunt as hunt
+from .api.hunting import query as query
 from .api.incidents import read_incidents as read_incidents
 from .api.models import evaluate as evaluate
 from .api.models import load as load

@@ -13,7 +13,7 @@ File = str | os.PathLike[str]  # As the Python API takes a path.
 DATABASE, LOCK, WRITER = "tocsin.db", "tocsin.lock", "tocsin.pid"  # In a state directory.
 _BESIDE_DATABASE = {f"{DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
 _BESIDE_DATABASE |= {LOCK, WRITER}
-_SHELVES = {"flows", "events", "models"}
+_SHELVES = {"flows", "events", "models", "rollups"}
 
 
 def is_special(path: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import options
+from tocsin.cli.flows import Inputs, State
 from tocsin.cli.groups import grouped
 from tocsin.cli.terminal import say
 
@@ -20,17 +21,17 @@ Host = Annotated[
 @grouped(without=["hosts"])
 def explain(
     host: Host,
-    inputs: options.Inputs,
     judging: options.DetectionOptions,
     given: options.InputOptions,
+    inputs: Inputs = None,
+    state: State = None,
     layout: options.Format = options.Layout.TEXT,
 ) -> None:
     """Show what a host did, how each detector scored it, and why nothing fired if nothing did."""
     with given.reading() as reading:
-        from tocsin.api.detection import plan
         from tocsin.api.explaining import explain_with
         from tocsin.outputs.explanation import as_json, as_words
 
-        found = explain_with(plan(**judging.settings), host, inputs, reading)
+        found = explain_with(judging.settings, host, inputs or [], reading, state)
     say(f"Home is {found.detection.home}.")
     print((as_json if layout is options.Layout.JSON else as_words)(found), end="")

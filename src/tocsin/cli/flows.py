@@ -60,7 +60,7 @@ def flows(
 
         frames = flow_frames(inputs or [], reading, state)
         if output or not sys.stdout.isatty():
-            return write_flows(frames, _file(output, inputs), reading.threads)
+            return write_flows(frames, output_file(output, inputs), reading.threads)
         first, total = earliest(frames, FLOW, LISTED_ROWS)
     return _show(listing(first), total, "flows")
 
@@ -87,18 +87,21 @@ def events(
         wanted = event_type(type)
         frames = event_frames(inputs or [], wanted, reading, state)
         if output or not sys.stdout.isatty():
-            return write_events(wanted, frames, _file(output, inputs), reading.threads)
+            return write_events(wanted, frames, output_file(output, inputs), reading.threads)
         first, total = earliest(frames, wanted, LISTED_ROWS)
     return _show(listing(wanted, first), total, "events")
 
 
-def _file(output: Path | None, inputs: list[str] | None) -> Path | None:
+def output_file(
+    output: Path | None, inputs: list[str] | None, also_read: Iterable[Path] = ()
+) -> Path | None:
     """None for standard output."""
     from tocsin.api.traffic import state_among
     from tocsin.sources.inputs import input_files
 
     if output is None or output == Path("-"):
         return None
+    refuse_to_replace(output, also_read)
     if inputs and not state_among(inputs, None):
         refuse_to_replace(output, input_files(inputs))
     return output

@@ -18,8 +18,8 @@ from tocsin.errors import TocsinError
 
 # Each module has a Typer `app`, and imports numerical libraries only inside its commands.
 COMMAND_MODULES = (
-    "demo", "detect", "flows", "models", "watch", "serve", "feedback", "explain", "extract",
-    "rules", "registry", "private", "lab",
+    "demo", "detect", "flows", "models", "watch", "serve", "feedback", "explain", "hunt",
+    "extract", "rules", "registry", "private", "lab",
 )  # fmt: skip
 
 

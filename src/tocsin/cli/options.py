@@ -43,6 +43,10 @@ FailOn = Annotated[
     Level | None,
     typer.Option(case_sensitive=False, help="Exit with 1 if an incident is this severe or worse."),
 ]
+Mmdb = Annotated[
+    list[Path] | None,
+    option("FILE", "An MMDB file of owners or countries. Repeatable. Default: $TOCSIN_MMDB."),
+]
 Format = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How to print.")]
 StateFolder = Annotated[Path, option("DIR", "As given to `detect` or `watch`.", "--state")]
 StoredIncidents = Annotated[

@@ -54,7 +54,9 @@ class ScoredDetector(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterable[Finding]:
         if suspects.is_empty():
             return ()
-        scored = self.scored(suspects, site, store)
+        return self.findings_in(self.scored(suspects, site, store), site, store)
+
+    def findings_in(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterable[Finding]:
         notable = scored.filter(pl.col(LOG_ODDS) >= site.tuning[LOW_FROM])
         return self.report(notable, site, store) if notable.height else ()
 

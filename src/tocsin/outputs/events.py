@@ -26,10 +26,10 @@ def meanings(type: EventType) -> dict[str, str]:
 
 
 def presented(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
-    shown = [_shown(column, events[column.name]) for column in type.columns]
+    columns = [shown(column, events[column.name]) for column in type.columns]
     if type.has_connection:
-        shown.insert(len(CONNECTION), _community_ids(events))
-    return pl.DataFrame(shown)
+        columns.insert(len(CONNECTION), _community_ids(events))
+    return pl.DataFrame(columns)
 
 
 def write_events(
@@ -44,12 +44,12 @@ def listing(type: EventType, events: pl.DataFrame) -> Iterator[str]:
     if type.has_connection:
         cells += [endpoint(events, "src").alias("client"), endpoint(events, "dst").alias("server")]
     own = type.columns[len(CONNECTION) if type.has_connection else 1 :]
-    filled = [_shown(column, events[column.name]) for column in own if events[column.name].count()]
+    filled = [shown(column, events[column.name]) for column in own if events[column.name].count()]
     cells += [it.cast(pl.String).str.head(_LISTED_CHARACTERS) for it in filled[:_LISTED_COLUMNS]]
     return aligned(pl.DataFrame(cells))
 
 
-def _shown(column: Column, values: pl.Series) -> pl.Series:
+def shown(column: Column, values: pl.Series) -> pl.Series:
     if column.dtype == ADDRESS:
         values = format_addresses(values)
     elif column.words:

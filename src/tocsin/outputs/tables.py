@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
+import polars.selectors as cs
 
 from tocsin.errors import TocsinError
 from tocsin.files import is_special, whole_file
@@ -22,14 +23,14 @@ _ROW_GROUP_ROWS = 1 << 16  # At least. Row groups that are small are slow to rea
 
 @contextmanager
 def table_writer(
-    path: Path | None, meanings: Mapping[str, str] | None = None
+    path: Path | None, meanings: Mapping[str, str] | None = None, piped_as: str = ".csv"
 ) -> Iterator[Callable[[pl.DataFrame], None]]:
-    """Yield a function that appends a frame to `path`, or to standard output as CSV.
+    """Yield a function that appends a frame to `path`, or else to standard output.
 
     The suffix chooses the format. Write at least one frame, even if empty: it gives the columns.
     Parquet keeps `meanings`, by column, in its metadata. Times are written as UTC.
     """
-    suffix = ".csv" if path is None else _format_of(path)
+    suffix = piped_as if path is None else _format_of(path)
     with ExitStack() as stack:
         file: BinaryIO = sys.stdout.buffer
         if path is not None:
@@ -61,13 +62,26 @@ def csv_pieces(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 
 def _csv(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:
-    frame = plain_types(frame)
+    frame = plain_types(
+        frame.with_columns(map(_flattened, frame.select(cs.nested() | cs.binary())))
+    )
     frame = frame.with_columns(map(protect, frame.select(pl.col(pl.String))))
     frame.write_csv(out, include_header=first, datetime_format=_TIME_FORMAT)
 
 
+def _flattened(values: pl.Series) -> pl.Series:
+    """CSV has only plain cells: lists of words are parted by spaces, and the rest is JSON."""
+    if values.dtype == pl.List(pl.String):
+        return values.list.join(" ")
+    if values.dtype == pl.Binary:
+        return values.bin.encode("hex")
+    encoded = values.to_frame("v").to_struct(values.name).struct.json_encode()
+    return encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
+
+
 def _json_lines(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:
-    frame.with_columns(pl.col(pl.Datetime).dt.to_string(_TIME_FORMAT)).write_ndjson(out)
+    times, blobs = pl.col(pl.Datetime).dt.to_string(_TIME_FORMAT), cs.binary().bin.encode("hex")
+    frame.with_columns(times, blobs).write_ndjson(out)
 
 
 class _Text:

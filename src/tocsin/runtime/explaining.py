@@ -24,8 +24,11 @@ from tocsin.records.detection import Detection
 from tocsin.records.explanation import Explanation, Opinion, Outcome, Service
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.wording import counted, listed, service
+from tocsin.runtime.history import stored_summaries
 from tocsin.runtime.pipeline import Pipeline, find
+from tocsin.runtime.recording import with_exceptions, with_verdicts
 from tocsin.sources.narrowing import Narrowing
+from tocsin.state.directory import State
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.stories import as_incident
 
@@ -37,29 +40,40 @@ _SUMS = ("flows", "failed", "src_bytes", "dst_bytes")
 def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Explanation:
     """`host` is an address, or a name that DHCP or DNS gave to one."""
     with summarised([*pipeline.summaries, CONTACTS, QUERIES], batches, pipeline.threads) as read:
-        store = with_probes_turned(read)
-        number = _address(store, host)
-        address, contacts = to_text(number), _contacts(store, number)
-        if contacts["first"].is_null().all():
-            raise TocsinError(f"The input has no traffic from or to {host}.")
-        detection, opinions, site = _judged(pipeline, store, address)
-        flows = contacts.filter(pl.col("protocol") != "arp")
-        called, served = (flows.filter(is_host(number, side)) for side in ("src_ip", "dst_ip"))
-        first, last = contacts.select(pl.min("first"), pl.max("last")).row(0)
-        return Explanation(
-            address,
-            names_of(store, [address]).get(address),
-            any(prefix.overlaps(ip_network(address)) for prefix in site.home.prefixes),
-            first,
-            last,
-            called=_services(store, called, "src", "dst"),
-            served=_services(store, served, "dst", "src"),
-            largest_upload=_largest_upload(store, called),
-            flows_opened=int(called["flows"].sum()),
-            flows_received=int(served["flows"].sum()),
-            opinions=opinions,
-            detection=detection,
-        )
+        return _explained(pipeline, read, host)
+
+
+def explain_stored(pipeline: Pipeline, state: State, host: str) -> Explanation:
+    """From the summaries that the directory's next judgement would use, with its exceptions."""
+    summaries = list(dict.fromkeys([*pipeline.summaries, CONTACTS, QUERIES]))
+    with stored_summaries(state, summaries) as read:
+        return _explained(with_verdicts(with_exceptions(pipeline, state), state), read, host)
+
+
+def _explained(pipeline: Pipeline, read: Store, host: str) -> Explanation:
+    store = with_probes_turned(read)
+    number = _address(store, host)
+    address, contacts = to_text(number), _contacts(store, number)
+    if contacts["first"].is_null().all():
+        raise TocsinError(f"The input has no traffic from or to {host}.")
+    detection, opinions, site = _judged(pipeline, store, address)
+    flows = contacts.filter(pl.col("protocol") != "arp")
+    called, served = (flows.filter(is_host(number, side)) for side in ("src_ip", "dst_ip"))
+    first, last = contacts.select(pl.min("first"), pl.max("last")).row(0)
+    return Explanation(
+        address,
+        names_of(store, [address]).get(address),
+        any(prefix.overlaps(ip_network(address)) for prefix in site.home.prefixes),
+        first,
+        last,
+        called=_services(store, called, "src", "dst"),
+        served=_services(store, served, "dst", "src"),
+        largest_upload=_largest_upload(store, called),
+        flows_opened=int(called["flows"].sum()),
+        flows_received=int(served["flows"].sum()),
+        opinions=opinions,
+        detection=detection,
+    )
 
 
 def _address(store: Store, host: str) -> int:

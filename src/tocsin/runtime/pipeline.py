@@ -7,6 +7,7 @@ import polars as pl
 
 from tocsin.detectors.counting import with_flows_counted
 from tocsin.detectors.detector import CannotJudge, Detector
+from tocsin.detectors.scored import ScoredDetector
 from tocsin.detectors.screening import screened
 from tocsin.features.disguises import DISGUISES, with_probes_turned
 from tocsin.features.messages import HOST_NAMES
@@ -35,6 +36,8 @@ class Pipeline:
     discount_routine: Callable[[list[Finding]], list[Finding]] = _unchanged  # From a baseline.
     threads: int = field(default_factory=pl.thread_pool_size)
     exceptions: Sequence[Exemption] = ()  # Those of a state directory.
+    # Is shown each judgement's scored tables, by detector.
+    observer: Callable[[Site, Store, dict[str, pl.DataFrame]], None] | None = None
 
     @property
     def summaries(self) -> list[Summary]:
@@ -51,7 +54,10 @@ class Pipeline:
 
     def judge(self, store: Store) -> Detection:
         site = survey(store, self.settings.home, self.settings.tuning)
-        findings, unjudged = find(self.detectors, site, store)
+        tables: dict[str, pl.DataFrame] = {}
+        findings, unjudged = find(self.detectors, site, store, tables if self.observer else None)
+        if self.observer:
+            self.observer(site, store, tables)
         return self.triage(findings, site, store, unjudged)
 
     def triage(
@@ -79,16 +85,26 @@ class Pipeline:
 
 
 def find(
-    detectors: Sequence[Detector], site: Site, store: Store
+    detectors: Sequence[Detector],
+    site: Site,
+    store: Store,
+    tables: dict[str, pl.DataFrame] | None = None,
 ) -> tuple[list[Finding], dict[str, str]]:
-    """Every detector's findings, and the reasons of those that could not judge."""
+    """Every detector's findings, and the reasons of those that could not judge.
+
+    The scored tables that the findings came from are put in `tables`.
+    """
     unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
     able = [detector for detector in detectors if detector.name not in unjudged]
     store = with_probes_turned(store)
     findings: list[Finding] = []
     for detector, suspects in zip(able, screened(able, site, store), strict=True):
         try:
-            findings += detector.judge(suspects, site, store) if suspects.width else []
+            if tables is not None and isinstance(detector, ScoredDetector) and suspects.height:
+                tables[detector.name] = detector.scored(suspects, site, store)
+                findings += detector.findings_in(tables[detector.name], site, store)
+            elif suspects.width:
+                findings += detector.judge(suspects, site, store)
         except CannotJudge as reason:
             unjudged[detector.name] = str(reason)
     return findings, unjudged

@@ -11,6 +11,8 @@ from zlib import crc32
 from tocsin.detectors.channels.detector import SCORECARD
 from tocsin.errors import TocsinError
 from tocsin.features.site import Site
+from tocsin.hunting import rollups
+from tocsin.hunting.overview import MAX_CHANNELS, Overview
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
@@ -53,11 +55,16 @@ def detect_into(
     batches: Iterable[Batch],
     tally: Tally,
     input: str = "",
+    is_temporary: bool = False,
 ) -> Detection:
     """Judge the batches together with the directory's horizon, as a sensor would.
 
     The run is stored whole or not at all. It returns the incidents of its own period.
+    A temporary directory serves one question, so it keeps every channel and no rollups.
     """
+    overview = Overview(
+        pipeline.summaries, pipeline.settings, None if is_temporary else MAX_CHANNELS
+    )
     with State.writing(folder) as state:
         history, stories = History(state.checkpoint), Stories(state, is_live=False)
         state.expire()  # Or what this run finds again could be deleted at its end, as old.
@@ -67,8 +74,8 @@ def detect_into(
         is_known = is_matched(state, pipeline.settings.intel)
         matches = None if is_known else rematch(state, pipeline)
         draft = Draft(state, pipeline, tally)
-        found = with_verdicts(pipeline, state).run_on_summaries(draft.rows(batches))
-        found = _about(found, draft.site, pipeline)
+        observed = replace(with_verdicts(pipeline, state), observer=overview.take)
+        found = _about(observed.run_on_summaries(draft.rows(batches)), draft.site, pipeline)
         with state.database.transaction():
             if not history.holds(pipeline.summaries):
                 stories.settle()
@@ -81,8 +88,11 @@ def detect_into(
             _move_horizon(history, stories, draft.commit(), draft.site)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection, input=input)
-        state.compact()
-        state.expire()
+        overview.save(state)
+        if not is_temporary:
+            state.compact()
+            state.expire()
+            state.rollups.keep_up(rollups.ALL)
     return detection
 
 

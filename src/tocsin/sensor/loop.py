@@ -11,8 +11,15 @@ from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from threading import Event
 
+import polars as pl
+
+from tocsin.features.site import Site
+from tocsin.features.summary import Store
+from tocsin.hunting import rollups
+from tocsin.hunting.overview import Overview
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.tally import Tally
@@ -36,6 +43,7 @@ ROUND_SECONDS = 2.0
 _PROMPT_SECONDS = 1.0  # A round waits this long for the whole horizon's judgement.
 _REST = 4  # Times its own length, after each such judgement.
 _UPKEEP_SECONDS = 15
+_OVERVIEW_SECONDS = 30  # Between updates of the channels and roles that `hunt` and `hosts` show.
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +76,8 @@ class Sensor:
         self._rematcher = Rematcher(state, self._stories, health)
         self._review: _Review | None = None
         self._needs_review = True
-        self._next_review = self._next_upkeep = 0.0
+        self._next_review = self._next_upkeep = self._next_overview = 0.0
+        self._owes_overview = False
         self._monitor = InputMonitor(source.name)
         self._run: int | None = None
         self.detection = Detection([], "", {}, None, None, 0)  # The latest of the whole horizon.
@@ -121,6 +130,7 @@ class Sensor:
             self._intake.summaries, self._needs_review = self.pipeline.summaries, True
         is_busy = self._saw_traffic()
         self._needs_review |= is_busy
+        self._needs_review |= self._owes_overview and time.monotonic() >= self._next_overview
         upkeep_is_due = time.monotonic() >= self._next_upkeep
         if self._needs_review or self._review or upkeep_is_due:
             provisional = self._intake.provisional()
@@ -167,8 +177,12 @@ class Sensor:
             pipeline, detectors=[d for d in pipeline.detectors if broken.isdisjoint(d.reads)]
         )
 
-    def _begin_review(self, view: View) -> None:
+    def _begin_review(self, view: View, is_last: bool = False) -> None:
         pipeline, began = self._sound_pipeline(), time.monotonic()
+        self._owes_overview = not is_last and began < self._next_overview
+        if not self._owes_overview:
+            self._next_overview = began + _OVERVIEW_SECONDS
+            pipeline = replace(pipeline, observer=partial(self._keep_overview, pipeline))
 
         def timed() -> tuple[Judgement, float]:
             with closing(self._state.database):
@@ -177,6 +191,14 @@ class Sensor:
         outcome = in_background("judge", timed)
         self._review = _Review(outcome, self.pipeline, view, self._state.incidents.changes)
         self._needs_review = False
+
+    def _keep_overview(
+        self, pipeline: Pipeline, site: Site, store: Store, scored: dict[str, pl.DataFrame]
+    ) -> None:
+        with self._health.guarding("overview for hunting"):
+            overview = Overview(pipeline.summaries, pipeline.settings)
+            overview.take(site, store, scored)
+            overview.save(self._state)
 
     def _end_review(self, now: datetime, patient: bool) -> None:
         review, self._review = self._review, None
@@ -220,6 +242,7 @@ class Sensor:
             self._state.expire()
             self._stories.close_quiet(self._now())
             self._state.compact()
+            self._state.rollups.keep_up(rollups.ALL, max_seconds=ROUND_SECONDS / 2)
 
     def _publish(self, running: bool) -> None:
         self._health.take_in(self._tally_so_far())
@@ -239,7 +262,7 @@ class Sensor:
         provisional = self._intake.provisional()
         self._intake.save(in_use=[])
         self._rematcher.tend(self.pipeline, self._now(), None if has_ended else _PROMPT_SECONDS)
-        self._begin_review(self._intake.history.view(provisional))
+        self._begin_review(self._intake.history.view(provisional), is_last=True)
         now = END_OF_TIME if has_ended else self._now()
         self._end_review(now, patient=False)
         self._stories.close_quiet(now)

@@ -23,6 +23,7 @@ from tocsin.state.intrusions import Intrusions
 from tocsin.state.models import Models
 from tocsin.state.notes import Notes, Runs
 from tocsin.state.outbox import Outbox
+from tocsin.state.rollups import Rollups
 from tocsin.state.schema import migrate, pending_migrations
 from tocsin.state.verdicts import Verdicts
 
@@ -71,6 +72,7 @@ class State:
         self.checkpoint = Checkpoint(self.database)
         self.flows = Flows(self.database, self.path / "flows")
         self.events = Events(self.database, self.path / "events")
+        self.rollups = Rollups(self.flows, self.events, self.path / "rollups")
         self.models = Models(self.database, self.path / "models")
 
     @staticmethod

@@ -38,6 +38,10 @@ class EventSegment:
     bytes: int
     stored: float
 
+    @property
+    def may_be_merged(self) -> bool:
+        return _is_small(self)
+
 
 class Events:
     def __init__(self, database: Database, folder: Path) -> None:
@@ -73,6 +77,20 @@ class Events:
     ) -> Iterator[pl.DataFrame]:
         """All the events of some hosts in a period, a segment at a time, newest segment first."""
         return (rows for _, rows in self._each(type, hosts, since, until, where) if rows.height)
+
+    def scan(self, type: EventType, segments: Sequence[EventSegment]) -> pl.LazyFrame:
+        """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
+        if not segments:
+            return type.empty().lazy()
+        rows = pl.scan_parquet(
+            [self._shelf.folder / segment.file for segment in segments],
+            schema={**type.schema, "place": pl.UInt64(), "side": pl.UInt8()},
+            missing_columns="insert",
+            extra_columns="ignore",
+            glob=False,
+            hive_partitioning=False,
+        )
+        return rows.filter(_side == 0).drop("place", "side")
 
     def segments(
         self,

@@ -50,6 +50,10 @@ class Segment:
     bytes: int
     stored: float
 
+    @property
+    def may_be_merged(self) -> bool:
+        return _is_small(self)
+
 
 class Flows:
     def __init__(self, database: Database, folder: Path) -> None:
@@ -130,6 +134,15 @@ class Flows:
         for segment in segments:
             with suppress(FileNotFoundError):  # It has just passed retention.
                 yield early[segment] if segment in early else read(segment)
+
+    def scan(self, segments: Sequence[Segment]) -> pl.LazyFrame:
+        """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
+        return self._read(list(segments), _is_original) if segments else FLOW.empty().lazy()
+
+    def matching(self, search: Search) -> pl.LazyFrame:
+        """Likewise, of the flows that a search finds."""
+        segments = self.segments(search.since, search.until)
+        return self._matching(segments, search) if segments else FLOW.empty().lazy()
 
     def segments(
         self, since: datetime | None = None, until: datetime | None = None

@@ -1,0 +1,1 @@
+"""What an analyst asks after an incident: hosts, ranked views and SQL over a state directory."""

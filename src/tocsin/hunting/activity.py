@@ -1,0 +1,120 @@
+"""Views of what hosts did in a period: long connections, uploads, downloads, logins and access."""
+
+import polars as pl
+
+from tocsin.hunting import rollups
+from tocsin.hunting.rollups import BYTES, DOWNLOADS, ENDS, SPAN, total
+from tocsin.hunting.scope import Scope
+from tocsin.records.selector import Selector
+from tocsin.state.flow_search import Search
+from tocsin.verdict.tuning import Tuning
+
+_TIMES = ("first_seen", "last_seen")
+_PAIR = ("src_ip", "dst_ip")
+_NEWEST = -pl.col("first_seen").dt.epoch()
+_MAX_DEEDS = 5
+
+
+def best(rows: pl.LazyFrame, limit: int | None, *order: pl.Expr) -> pl.LazyFrame:
+    """The lowest first. Ties go to the newest."""
+    by = [*order, _NEWEST, *map(pl.col, _PAIR), pl.col("dst_port")]
+    return (rows if limit is None else rows.bottom_k(limit, by=by)).sort(by, nulls_last=True)
+
+
+def long_connections(scope: Scope, limit: int | None) -> pl.DataFrame:
+    """The pieces of a connection that an active timeout cut are added up."""
+    if asked := scope.asked.hosts:  # A host's longest need not be among a segment's.
+        search = Search(Selector(tuple(map(str, asked))), scope.asked.since, scope.asked.until)
+        rows = rollups.LONG.make(scope.state.flows.matching(search))
+    else:
+        rows = scope.rows(rollups.LONG)
+    found = (
+        rows.group_by(*ENDS, "src_port")
+        .agg(*SPAN, *total("duration", *BYTES), pl.min("name"))
+        .with_columns(pl.col("duration").round())
+    )
+    is_inner = ~scope.outside("src_ip") & ~scope.outside("dst_ip")
+    shown = "duration", "src_ip", "name", "dst_ip", "protocol", "dst_port", *BYTES, *_TIMES
+    return best(found, limit, is_inner, -pl.col("duration")).select(shown).collect()
+
+
+def uploads(scope: Scope, limit: int | None) -> pl.DataFrame:
+    name = pl.col("name")
+    is_by_proxy = pl.col("dst_port").is_in(Tuning().known("proxy_ports")) & name.is_not_null()
+    found = (
+        scope.rows(rollups.UPLOADS)
+        .filter(scope.at_home("src_ip"), scope.outside("dst_ip") | is_by_proxy)
+        .group_by(
+            "src_ip", "name", "protocol", "dst_port", at=pl.when(name.is_null()).then("dst_ip")
+        )
+        .agg(*SPAN, *total("flows", *BYTES), pl.min("dst_ip"))
+    )
+    shown = "src_bytes", "src_ip", "name", "dst_ip", "protocol", "dst_port", "flows", "dst_bytes"
+    return best(found, limit, -pl.col("src_bytes")).select(*shown, *_TIMES).collect()
+
+
+def downloads(scope: Scope, limit: int | None) -> pl.DataFrame:
+    content, declared = pl.col("content"), pl.col("declared")
+    is_disguised = content.is_in(["program", "archive"]) & declared.str.contains("^(image|text)/")
+    found = (
+        scope.rows(rollups.FETCHES)
+        .filter(scope.at_home("src_ip"))
+        .group_by(*_PAIR, "dst_port", "name", "uri", "content")
+        .agg(*SPAN, pl.sum("count"), pl.max("bytes"), pl.min("declared"))
+        .with_columns(
+            hosts=pl.col("src_ip").n_unique().over(pl.coalesce("name", pl.lit("")), "uri")
+        )
+    )
+    gravity = content.replace_strict(DOWNLOADS, range(len(DOWNLOADS)))
+    order = gravity, ~is_disguised.fill_null(False), pl.col("hosts")
+    shown = "content", "src_ip", "name", "uri", "dst_ip", "dst_port", "declared", "bytes", "count"
+    return best(found, limit, *order).select(*shown, *_TIMES).collect()
+
+
+def logins(scope: Scope, limit: int | None) -> pl.DataFrame:
+    succeeded, failed = pl.col("succeeded"), pl.col("failed")
+    found = (
+        scope.rows(rollups.LOGINS)
+        .group_by("user", *_PAIR, "protocol", "dst_port")
+        .agg(*SPAN, pl.sum("succeeded", "failed", "count"))
+    )
+    order = ~((succeeded > 0) & (failed > succeeded)), -failed
+    shown = "user", *_PAIR, "protocol", "dst_port", "succeeded", "failed", "count", *_TIMES
+    return best(found, limit, *order).select(shown).collect()
+
+
+def lateral(scope: Scope, limit: int | None) -> pl.DataFrame:
+    """Those who did something there first, then servers that few hosts reach."""
+    inside = scope.at_home("src_ip") & scope.at_home("dst_ip")
+    deeds = (
+        pl.concat(scope.rows(it) for it in (rollups.FILE_ACTIONS, rollups.CALLS))
+        .sort("first_seen", "what")
+        .group_by(*_PAIR, "dst_port")
+        .agg(did=pl.col("what").unique(maintain_order=True).head(_MAX_DEEDS).str.join("; "))
+    )
+    users = (
+        scope.rows(rollups.LOGINS)
+        .filter(pl.col("succeeded") > 0, pl.col("user") != "")
+        .group_by(*_PAIR, "dst_port")
+        .agg(pl.min("user"))
+    )
+    asked = scope.asked
+    every = scope.state.rollups.scan(rollups.ACCESS, asked.since, asked.until).filter(inside)
+    pairs = every.group_by(ENDS).agg(*SPAN, *total("flows", *BYTES))
+    found = scope.of_hosts(pairs.with_columns(hosts=pl.len().over("dst_ip", "dst_port")))
+    for more in (deeds, users):
+        found = found.join(more, on=[*_PAIR, "dst_port"], how="left")
+    shown = *_PAIR, "dst_port", "user", "did", "hosts", "flows", *BYTES, *_TIMES
+    return best(found, limit, pl.col("did").is_null(), pl.col("hosts")).select(shown).collect()
+
+
+def top_talkers(scope: Scope, limit: int | None) -> pl.DataFrame:
+    order = [-pl.sum_horizontal("sent", "received"), -pl.col("flows_opened"), pl.col("address")]
+    found = host_totals(scope, scope.at_home("address")).filter("exists").sort(order)
+    shown = "address", "sent", "received", "flows_opened", "flows_received", *_TIMES
+    return found.select(shown).slice(0, limit).collect()
+
+
+def host_totals(scope: Scope, wanted: pl.Expr) -> pl.LazyFrame:
+    rows = scope.rows(rollups.TOTALS, "address").filter(wanted).group_by("address")
+    return rows.agg(*SPAN, *total("sent", "received"), pl.max("exists"), pl.sum("^flows_.*$"))

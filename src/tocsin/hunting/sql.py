@@ -1,0 +1,176 @@
+"""Read-only SQL on DuckDB. It is handed rows as Arrow streams, and may open nothing itself."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from tocsin.errors import TocsinError
+
+MAX_LENGTH = 100_000
+_BATCH_ROWS = 65_536
+_SANDBOX: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+# Some of the others change the engine's settings even within a SELECT.
+_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: pl.Schema
+    # Frames with at least the columns that are named.
+    frames: Callable[[list[str]], Iterator[pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    megabytes: int
+
+
+class _Stream:
+    """Each scan reads the table anew, a segment at a time. Unused columns are left null."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._schema = table, pl.DataFrame(schema=table.schema).to_arrow().schema
+        self.used = table.schema.names()
+        self.error: Exception | None = None
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+    def _batches(self) -> Iterator[Any]:
+        used = self.used or self._schema.names()[:1]  # To count rows by.
+        try:
+            for frame in self._table.frames(used):
+                for batch in frame.select(used).to_arrow().to_batches(_BATCH_ROWS):
+                    columns = [
+                        batch[it.name] if it.name in used else pa.nulls(len(batch), it.type)
+                        for it in self._schema
+                    ]
+                    yield pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        except Exception as error:
+            self.error = error  # The engine would turn it into text.
+            raise
+
+
+def select(
+    sql: str, tables: Mapping[str, Table], limits: Limits | None = None
+) -> Iterator[pl.DataFrame]:
+    """The result of one SELECT, in at least one frame."""
+    settings = _SANDBOX | {"threads": pl.thread_pool_size()}
+    if limits:
+        settings["memory_limit"] = f"{limits.megabytes}MB"
+    streams = {name: _Stream(table) for name, table in tables.items()}
+    with closing(duckdb.connect(config=settings)) as engine, _interrupted(engine, limits):
+        try:
+            engine.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+            statement = _checked(sql, engine)
+            for name, stream in streams.items():
+                engine.register(name, stream)
+            plan = engine.execute(f"EXPLAIN (FORMAT JSON)\n{statement}").fetchall()[0][1]
+            words = set(re.findall(r"\w+", plan))
+            for stream in streams.values():
+                stream.used = [it for it in stream.used if words.issuperset(re.findall(r"\w+", it))]
+            yield from _frames(engine.sql(statement).to_arrow_reader(_BATCH_ROWS))
+        except (duckdb.Error, pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
+            if failure := next((it.error for it in streams.values() if it.error), None):
+                raise failure from None
+            raise TocsinError(_complaint(error, tables, limits)) from None
+
+
+def _checked(sql: str, engine: duckdb.DuckDBPyConnection) -> str:
+    if len(sql) > MAX_LENGTH or "\0" in sql:
+        raise TocsinError(f"A query is at most {MAX_LENGTH:,} characters of text.")
+    # Only parsed: to split it into statements, the engine would already run a PRAGMA.
+    (text,) = engine.execute("SELECT json_serialize_sql(?::VARCHAR)", [sql]).fetchall()[0]
+    functions: list[str] = []
+
+    def note(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "TABLE_FUNCTION":
+            functions.append(node["function"].get("function_name", "").lower())
+        return node
+
+    try:
+        tree = json.loads(text, object_hook=note)
+    except RecursionError:
+        raise TocsinError("The query is nested too deeply.") from None
+    if tree["error"] and tree["error_type"] == "parser":
+        raise TocsinError(f"Cannot run the query: {tree['error_message']}.")
+    statements = [] if tree["error"] else engine.extract_statements(sql)
+    is_select = [it.type == duckdb.StatementType.SELECT for it in statements] == [True]
+    if not is_select:
+        raise TocsinError("A query is one SELECT. It can change nothing.")
+    if refused := sorted(set(functions) - _TABLE_FUNCTIONS):
+        raise TocsinError(f"A query reads only Tocsin's tables, so it cannot call {refused[0]}().")
+    return sql
+
+
+@contextmanager
+def _interrupted(engine: duckdb.DuckDBPyConnection, limits: Limits | None) -> Iterator[None]:
+    timer = threading.Timer(limits.seconds if limits else 0, engine.interrupt)
+    if limits:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _frames(reader: Any) -> Iterator[pl.DataFrame]:
+    names = reader.schema.names
+    unique = [f"{it}_{n + 1}" if it in names[:n] else it for n, it in enumerate(names)]
+
+    def converted(rows: Any) -> pl.DataFrame:
+        columns = [_without_interval(column) for column in rows.columns]
+        frame = cast(pl.DataFrame, pl.from_arrow(pa.table(columns, names=unique)))
+        # A sum of integers has 128 bits in the engine.
+        whole = (it for it, type in frame.schema.items() if type == pl.Decimal(38, 0))
+        return frame.with_columns(pl.col(whole).cast(pl.Int64))
+
+    is_empty = True
+    for batch in reader:
+        is_empty = False
+        yield converted(batch)
+    if is_empty:
+        yield converted(reader.schema.empty_table())
+
+
+def _without_interval(column: Any) -> Any:
+    """Polars has no intervals of months and days, so they are seconds, as `duration` is."""
+    if not pa.types.is_interval(column.type):
+        return column
+    seconds = (
+        it and 86_400 * (30 * it.months + it.days) + it.nanoseconds / 1e9
+        for it in column.to_pylist()
+    )
+    return pa.array(seconds, pa.float64())
+
+
+def _complaint(error: Exception, tables: Mapping[str, Table], limits: Limits | None) -> str:
+    text = str(error)
+    if limits and "interrupt" in text[:60].lower():
+        return f"The query was stopped after {limits.seconds:g} s. `tocsin query` has no limit."
+    if "Out of Memory" in text[:60]:
+        return "The query needs too much memory. Filter or group the rows first."
+    if re.search(r"Table with name .* does not exist|No files found|Permission Error", text):
+        return f"A query reads only Tocsin's tables. They are {', '.join(tables)}."
+    reason = " ".join(text.partition("\n\nLINE")[0].split())
+    return f"Cannot run the query: {re.sub(r'^[A-Za-z ]+ Error: ', '', reason).rstrip('.')}."

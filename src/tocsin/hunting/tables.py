@@ -1,0 +1,99 @@
+"""The tables that SQL sees. Their columns are those that `flows`, `events` and `hosts` write."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import polars as pl
+
+from tocsin.hunting import channels, inventory
+from tocsin.hunting.scope import Scope
+from tocsin.hunting.sql import Table
+from tocsin.outputs import events, flows
+from tocsin.outputs.rankings import presented
+from tocsin.outputs.tables import plain_types
+from tocsin.records import flow
+from tocsin.records.events.event_type import EventType
+from tocsin.records.events.known import event_types
+from tocsin.records.flow import FLOW, TIME
+from tocsin.state.incidents import EVERYTHING
+from tocsin.state.rollups import AnySegment
+
+_TEXTS = pl.List(pl.String)
+_INCIDENTS = pl.Schema(
+    {
+        **dict.fromkeys(("id", "kind", "severity", "summary", "status", "filter"), pl.String),
+        **dict.fromkeys(("start", "end"), TIME),
+        **dict.fromkeys(("sources", "targets", "techniques"), _TEXTS),
+        **dict.fromkeys(("source_count", "target_count", "flows", "allowed_by"), pl.Int64),
+        **dict.fromkeys(("score", "log_odds"), pl.Float64),
+        "verdict": pl.Boolean,
+    }
+)
+_INCIDENTS_AT_ONCE = 5_000
+
+
+def tables(scope: Scope) -> dict[str, Table]:
+    own = {
+        "flows": _traffic(scope, None),
+        "hosts": Table(
+            presented(pl.DataFrame(schema=inventory.SCHEMA)).schema,
+            lambda _: iter([presented(scope.answer(inventory.inventory))]),
+        ),
+        "incidents": Table(_INCIDENTS, lambda _: _incidents(scope)),
+        "channels": _channels(scope),
+    }
+    return own | {
+        name: _traffic(scope, it) for name, it in event_types().items() if name not in own
+    }
+
+
+def _traffic(scope: Scope, type: EventType | None) -> Table:
+    schema = _shown(type, (type or FLOW).empty()).schema
+    return Table(schema, partial(_stored, scope, type))
+
+
+def _shown(type: EventType | None, rows: pl.DataFrame) -> pl.DataFrame:
+    return plain_types(events.presented(type, rows) if type else flows.presented(rows))
+
+
+def _stored(scope: Scope, type: EventType | None, names: list[str]) -> Iterator[pl.DataFrame]:
+    state, asked = scope.state, scope.asked
+    start, end = (pl.col("time"), pl.col("time")) if type else (pl.col("start"), flow.end)
+    is_asked = asked.keeps(start, end, *(type.hosts if type else ("src_ip", "dst_ip")))
+    columns = [it for it in (type or FLOW).columns if (it.shown_as or it.name) in names]
+
+    def read(segments: Sequence[AnySegment]) -> pl.DataFrame:
+        rows = state.rollups.rows(type, segments).filter(is_asked)
+        if "community_id" in names:  # It is worked out from other columns.
+            return _shown(type, rows.collect())
+        stored = rows.select(it.name for it in columns).collect()
+        return plain_types(pl.DataFrame([events.shown(it, stored[it.name]) for it in columns]))
+
+    def begin(_: Scope) -> tuple[pl.DataFrame, list[AnySegment]]:
+        # Only small segments are merged away, so they are read first.
+        segments = state.rollups.segments(type, asked.since, asked.until)
+        small = [it for it in segments if it.may_be_merged]
+        return read(small), [it for it in segments if not it.may_be_merged]
+
+    first, rest = scope.answer(begin)
+    yield first
+    yield from (read([segment]) for segment in rest)
+
+
+def _channels(scope: Scope) -> Table:
+    rows = channels.measurements(scope)
+    schema = presented(rows.clear().collect()).schema
+    return Table(schema, lambda _: iter([presented(rows.collect())]))
+
+
+def _incidents(scope: Scope) -> Iterator[pl.DataFrame]:
+    wanted = replace(EVERYTHING, statuses=("open", "closed"))
+    entries = filter(scope.asked.concerns, scope.state.incidents.each(wanted))
+    # All at once, since the engine may go on from another thread.
+    parts = [
+        pl.DataFrame({name: [getattr(it, name) for it in some] for name in _INCIDENTS}, _INCIDENTS)
+        for some in iter(lambda: list(islice(entries, _INCIDENTS_AT_ONCE)), [])
+    ]
+    return iter(parts)

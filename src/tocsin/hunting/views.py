@@ -1,0 +1,85 @@
+"""The ranked views, each declared once for the command line, Python and the console."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from tocsin.errors import TocsinError
+from tocsin.hunting import activity, channels, rarity
+from tocsin.hunting.scope import Scope
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    meaning: str
+    rows: Callable[[Scope, int | None], pl.DataFrame]  # The first so many, or all.
+    events: str | None = None  # The type of event behind a row, if it is just one.
+    text: str | None = None  # The column whose text those events hold.
+
+
+VIEWS = {
+    view.name: view
+    for view in (
+        View("channels", "What each host calls, most like malware first.", channels.channels),
+        View("beacons", "Calls on a timer, steadiest and least trusted first.", channels.beacons),
+        View(
+            "long-connections",
+            "The longest connections, those with the outside first.",
+            activity.long_connections,
+        ),
+        View(
+            "rare-destinations",
+            "Domains and addresses outside that few hosts call, busiest first.",
+            rarity.rare_destinations,
+        ),
+        View(
+            "rare-tls-clients",
+            "TLS fingerprints that few hosts have.",
+            rarity.rare_tls_clients,
+            "tls",
+            "fingerprint",
+        ),
+        View(
+            "rare-user-agents",
+            "User agents that few hosts send.",
+            rarity.rare_user_agents,
+            "http",
+            "user_agent",
+        ),
+        View("first-seen", "Domains and addresses outside, newest first.", rarity.first_seen),
+        View("new-services", "Ports that answer on home hosts, newest first.", rarity.new_services),
+        View(
+            "uploads",
+            "Bytes that left, in flows that sent more than they got. Largest first.",
+            activity.uploads,
+        ),
+        View(
+            "downloads",
+            "Programs, scripts, archives and documents fetched over HTTP, in that order.",
+            activity.downloads,
+            "http",
+            "uri",
+        ),
+        View(
+            "logins",
+            "Who logged in where. Success among failures is first, then failures.",
+            activity.logins,
+            "login",
+            "user",
+        ),
+        View(
+            "lateral",
+            "Remote access between home hosts, with what was written or run there.",
+            activity.lateral,
+        ),
+        View("top-talkers", "Home hosts by bytes sent and received.", activity.top_talkers),
+    )
+}
+
+
+def view_named(name: str) -> View:
+    if view := VIEWS.get(name.strip().lower().replace("_", "-")):
+        return view
+    raise TocsinError(f'There is no view "{name}". Choose from {", ".join(VIEWS)}.')

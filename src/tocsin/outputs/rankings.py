@@ -1,0 +1,67 @@
+"""Hosts, views and the results of queries as users get them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import polars as pl
+
+from tocsin.outputs.events import shown
+from tocsin.outputs.tables import plain_types
+from tocsin.outputs.text import printable
+from tocsin.records.address import ADDRESS
+from tocsin.records.schema import Column
+from tocsin.records.wording import lasting, listed, volume
+
+_VOLUMES = ("bytes", "src_bytes", "dst_bytes", "sent", "received")
+_MAX_CELL = 120
+
+
+def presented(rows: pl.DataFrame) -> pl.DataFrame:
+    """With addresses and codes as text."""
+    columns = (Column(name, dtype, "") for name, dtype in rows.schema.items())
+    coded = (it for it in columns if it.dtype == ADDRESS or it.is_mac)
+    return plain_types(rows.with_columns(shown(it, rows[it.name]) for it in coded))
+
+
+def first_rows(frames: Iterable[pl.DataFrame], count: int) -> pl.DataFrame:
+    """No more frames are asked for than it takes."""
+    taken = []
+    for frame in frames:
+        taken.append(frame)
+        if sum(map(len, taken)) >= count:
+            break
+    return pl.concat(taken).head(count)
+
+
+def in_words(column: str, value: Any) -> str:
+    """A cell of a view, for people to read."""
+    if value is None or value == []:
+        return ""
+    if isinstance(value, list):
+        return listed(value, 2)
+    if column in _VOLUMES:
+        return volume(value)
+    if column in ("duration", "period"):
+        return lasting(value)
+    if column.endswith("_seen"):
+        return f"{value:%F %T}"
+    return f"{value:,}" if isinstance(value, int) and column != "dst_port" else str(value)
+
+
+def listing(rows: pl.DataFrame, exact: bool = False) -> Iterator[str]:
+    """Aligned for a terminal. Unless `exact`, in words and without the columns that are empty."""
+
+    def text(column: str, value: Any) -> str:
+        if exact:
+            return "-" if value is None else printable(str(value))
+        words = printable(in_words(column, value)) or "-"
+        return words if len(words) <= _MAX_CELL else words[: _MAX_CELL - 3] + "..."
+
+    columns = []
+    for values in rows:
+        cells = [printable(values.name), *(text(values.name, it) for it in values.to_list())]
+        if exact or set(cells[1:]) != {"-"}:
+            pad = str.rjust if values.dtype.is_numeric() else str.ljust
+            width = max(map(len, cells))
+            columns.append([pad(cell, width) for cell in cells])
+    return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
