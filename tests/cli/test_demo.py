@@ -17,3 +17,7 @@ def test_the_demo_finds_its_attacks_and_its_first_suggestion_works(tmp_path):
     truths = write_office(tmp_path / "same.pcap", ATTACKS)
     assert found == {(truth.kind, truth.sources[0]) for truth in truths}
     assert all(truth.sources[0] in shown.stdout for truth in truths)
+    (intrusion,) = {json.dumps(it["intrusion"]) for it in map(json.loads, lines) if it["intrusion"]}
+    steps = [(it["source"], it["accounts"]) for it in json.loads(intrusion)["timeline"]]
+    assert steps == [("192.168.1.112", []), ("192.168.1.112", ["helpdesk"]), ("192.168.1.110", [])]
+    assert "intrusion on 2 hosts" in shown.stdout

@@ -8,7 +8,7 @@ import pytest
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 
-SMALL_ATTACKS = [name for name in ATTACKS if name not in ("exfiltration", "syn_flood")]
+SMALL_ATTACKS = [name for name in ATTACKS if name not in ("exfiltration", "syn_flood", "theft")]
 
 
 def records(path):
@@ -38,6 +38,14 @@ def test_an_attack_adds_only_what_its_truth_says(tmp_path, name):
     for address in truth.sources + truth.targets:
         assert not ip_address(address).is_global
         assert any(ip_address(address).packed in frame[26:42] for _, frame in added)
+
+
+def test_tshark_reads_the_login_the_file_and_the_calls_of_the_spread(tmp_path, tool):
+    write_office(path := tmp_path / "office.pcap", ["spreading"], minutes=1)
+    fields = "ntlmssp.auth.username", "smb2.filename", "svcctl.opnum", "_ws.expert.message"
+    command = [tool("tshark"), "-nr", path, "-Ysmb2", "-Tfields", *(f"-e{it}" for it in fields)]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert set(output.split()) == {"helpdesk", "updater.exe", "svcctl", "15", "12", "19"}
 
 
 def test_tshark_decodes_every_protocol_and_finds_no_fault(tmp_path, tool):

@@ -56,6 +56,9 @@ def test_any_changes_leave_what_the_view_gives(state, seed):
             case 0 | 1 | 2:
                 number, ends = 400 * random.randrange(16), random.sample(hosts, 2)
                 found = incident(number, *ends, kind=random.choice(kinds))
+                found = (
+                    replace(found, severity="low", score=1.5) if random.random() < 0.2 else found
+                )
                 state.incidents.put(
                     [found], random.choice(["open", "closed", "closed", "withdrawn"])
                 )

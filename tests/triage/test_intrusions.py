@@ -48,6 +48,12 @@ def test_only_what_follows_a_hop_closely_is_joined_to_it():
     assert groups(hop(10, A, B, severity="low", score=1.5), incident(20, B)) == []
 
 
+def test_a_faint_upload_tells_what_left_but_makes_no_intrusion():
+    upload = incident(9, B, kind="exfiltration", severity="low", score=1.5)
+    assert groups(hop(1, A, B), upload) == [[1, 9]]
+    assert groups(hop(1, A, B, "brute_force"), upload) == []
+
+
 def test_a_shared_target_joins_its_attackers_only_once_it_is_accused():
     hops = hop(1, A, C), hop(2, B, C)
     assert groups(*hops) == [[1], [2]]

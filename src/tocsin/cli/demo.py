@@ -18,6 +18,9 @@ ATTACKS = {
     "unnamed_beacon": "a beacon",
     "dns_tunnel": "a DNS tunnel",
     "syn_flood": "a SYN flood",
+    "infection": "an infection that spreads to a second desk and uploads from there",
+    "spreading": "",
+    "theft": "",
 }
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the capture to.")]
@@ -32,7 +35,7 @@ def demo(out: Out = Path("tocsin-demo"), threads: options.Threads = None) -> Non
     out.mkdir(parents=True, exist_ok=True)
     capture = out / "simulated-office.pcap"
     write_office(capture, ATTACKS)
-    *most, last = ATTACKS.values()
+    *most, last = filter(None, ATTACKS.values())
     say(f"Wrote {capture}: an hour of a simulated office.")
     say(f"Hidden in it are {', '.join(most)} and {last}.")
     detect(inputs=[str(capture)], threads=threads)

@@ -1,4 +1,8 @@
-"""Attacks on the office. Each is made by a host of its own, so that any can be used together."""
+"""Attacks on the office. Any can be used together.
+
+Each is made by a host of its own, but for three that make one intrusion: `infection`, `spreading`
+and `theft`.
+"""
 
 import base64
 import string
@@ -6,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tocsin.simulation import packets, payloads
+from tocsin.simulation import packets, payloads, windows
 from tocsin.simulation.office import (
     ROUTER,
     SERVER,
@@ -17,6 +21,8 @@ from tocsin.simulation.office import (
 )
 from tocsin.simulation.packets import Endpoint, Host
 from tocsin.simulation.wire import Wire
+
+_PATIENT_ZERO, _SECOND_VICTIM = WORKSTATIONS[11], WORKSTATIONS[9]
 
 
 class Parties(NamedTuple):
@@ -138,6 +144,39 @@ def _neighbour_logins(wire: Wire, start: float, end: float) -> Parties:
     return Parties([intruder], neighbours)
 
 
+def _infection(wire: Wire, start: float, end: float) -> Parties:
+    """A program is fetched from a bare address, and then asks the same server for orders."""
+    bot, controller = _PATIENT_ZERO, remote("203.0.113.204", delay=0.07)
+    server, random = Endpoint(controller, 8080), wire.random
+    host = f"{controller.address}:{server.port}"
+    download = payloads.http_request(host, "/invoice.exe"), payloads.http_file(windows.PROGRAM)
+    fetched = wire.tcp(start, bot, server, [download])
+    for time in _check_ins(wire, fetched + 5, end):
+        report = payloads.http_post(host, "/tasks", random.randbytes(160))
+        wire.tcp(time, bot, server, [(report, payloads.http_file(random.randbytes(48)))])
+    return Parties([bot], [controller])
+
+
+def _spreading(wire: Wire, start: float, end: float) -> Parties:
+    """With the help desk's account, the program is copied to a neighbour and run as a service."""
+    bot, neighbour = _PATIENT_ZERO, _SECOND_VICTIM
+    session = windows.Session(wire.random, neighbour.name)
+    exchanges = [
+        *session.log_in("OFFICE", "helpdesk", bot.name.upper()),
+        *session.copy_program("updater.exe"),
+        *session.run_service(),
+    ]
+    wire.arp(start, bot, neighbour)
+    wire.tcp(start + 0.001, bot, Endpoint(neighbour, 445), exchanges, pause=0.1)
+    return Parties([bot], [neighbour])
+
+
+def _theft(wire: Wire, start: float, end: float) -> Parties:
+    thief, drop = _SECOND_VICTIM, remote("192.0.2.205", delay=0.04)
+    wire.tcp(start, thief, Endpoint(drop, 8443), wire.opaque([(2_000_000, 40)] * 4), pause=2)
+    return Parties([thief], [drop])
+
+
 ATTACKS = {
     "port_scan": Attack("scan", 0.30, _port_scan),
     "sweep": Attack("scan", 0.35, _sweep),
@@ -150,4 +189,7 @@ ATTACKS = {
     "exfiltration": Attack("exfiltration", 0.75, _exfiltration),
     "arp_spoofing": Attack("arp_spoofing", 0.60, _arp_spoofing),
     "neighbour_logins": Attack("anomaly", 0.85, _neighbour_logins),
+    "infection": Attack("beacon", 0.15, _infection),
+    "spreading": Attack("lateral_movement", 0.40, _spreading),
+    "theft": Attack("exfiltration", 0.50, _theft),
 }

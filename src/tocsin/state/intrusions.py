@@ -12,10 +12,10 @@ from tocsin.records import packed
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
 from tocsin.state.database import LISTED, Database, count_change
-from tocsin.triage.intrusions import MIN_SEVERITY, intrusions, is_hop_kind
+from tocsin.triage.intrusions import intrusions, is_hop_kind
 
 _COUNTS = (
-    f"+score >= {int(MIN_SEVERITY)} AND status != 'withdrawn' AND incidents.allowed_by IS NULL "
+    "status != 'withdrawn' AND incidents.allowed_by IS NULL "
     "AND verdict IS NOT 0 AND source IS NOT NULL"
 )
 _SHRUNK = """

@@ -142,7 +142,7 @@ CREATE TABLE event_segments (
 )
 """
 
-# `source` is the accused, if there is just one. `size` counts an intrusion's incidents.
+# `source` is the accused of an incident that may be part of an intrusion. `size` counts those.
 _INTRUSIONS = """
 ALTER TABLE incidents ADD COLUMN words TEXT NOT NULL DEFAULT '';
 ALTER TABLE incidents ADD COLUMN source TEXT;

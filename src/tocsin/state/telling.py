@@ -12,7 +12,8 @@ from tocsin.state.intrusions import Intrusions
 from tocsin.state.stories import Status, StoryTable
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption, Extent
-from tocsin.triage.telling import SAME_ATTACK, Told, lone_source, told
+from tocsin.triage.intrusions import can_take_part
+from tocsin.triage.telling import SAME_ATTACK, Told, told
 
 _SLACK = SAME_ATTACK.total_seconds()
 # These stories, and those that accuse the same host at about the same time.
@@ -170,7 +171,8 @@ def derived_columns(incident: Incident) -> dict[str, str | None]:
     users = [user for some in incident.users.values() for user in some]
     words = [incident.summary, incident.id, incident.kind, kind_of(incident.kind).noun]
     words += [*incident.names.values(), *incident.selector.domains, *users, *incident.accounts]
-    return {"source": lone_source(incident), "words": "\n".join(dict.fromkeys(words)).casefold()}
+    source = incident.sources[0] if can_take_part(incident) else None
+    return {"source": source, "words": "\n".join(dict.fromkeys(words)).casefold()}
 
 
 def standing_exceptions(database: Database) -> dict[int, Exemption]:

@@ -17,11 +17,10 @@ from tocsin.records.wording import counted, listed
 from tocsin.triage.stories import identified
 from tocsin.triage.telling import SAME_ATTACK, lone_source
 
-MIN_SEVERITY = Severity.MEDIUM
 MAX_LISTED = 100
 MAX_AIMED_TARGETS = 5  # An attempt on more is a hop only to those that are accused afterwards.
 MAX_HOPS_IN_SUMMARY = 3
-_LATERAL = "lateral movement"
+_LATERAL, _EXFILTRATION = "lateral movement", "exfiltration"
 _HOP_VERBS = {
     _LATERAL: "moved to",
     "credential access": "went after credentials on",
@@ -31,6 +30,12 @@ _HOP_VERBS = {
 
 def is_hop_kind(kind: str) -> bool:
     return kind_of(kind).tactic in _HOP_VERBS
+
+
+def can_take_part(incident: Incident) -> bool:
+    """An upload that is `low` by itself still tells what left."""
+    is_upload = kind_of(incident.kind).tactic == _EXFILTRATION
+    return lone_source(incident) is not None and (_is_firm(incident) or is_upload)
 
 
 def with_intrusions(incidents: Sequence[Incident]) -> list[Incident]:
@@ -44,12 +49,11 @@ def with_intrusions(incidents: Sequence[Incident]) -> list[Incident]:
 
 def intrusions(incidents: Iterable[Incident]) -> dict[str, Intrusion]:
     """By the id of each incident that is part of one."""
-    firm = [it for it in incidents if it.level >= MIN_SEVERITY and lone_source(it)]
     found: dict[str, Intrusion] = {}
-    for members in _linked(firm):
+    for members in _linked(filter(can_take_part, incidents)):
         hops = _hops(members)
         # One attempt that nothing follows or precedes is told well enough by its incident.
-        if hops and (len(members) > 1 or _is_lateral(members[0])):
+        if hops and (sum(map(_is_firm, members)) > 1 or any(map(_is_lateral, members))):
             found |= dict.fromkeys((it.id for it in members), _intrusion(members, hops))
     return found
 
@@ -105,6 +109,10 @@ def _reached(incident: Incident) -> list[str]:
     return [host for host in targets if host != incident.sources[0]]
 
 
+def _is_firm(incident: Incident) -> bool:
+    return incident.level >= Severity.MEDIUM
+
+
 def _is_lateral(incident: Incident) -> bool:
     return kind_of(incident.kind).tactic == _LATERAL
 
@@ -139,7 +147,7 @@ def _intrusion(members: Sequence[Incident], hops: Sequence[Step]) -> Intrusion:
     addresses += [it.sources[0] for it in members]
     hosts = {it: Party(it, names.get(it), users.get(it, [])) for it in addresses}
     timeline = list(map(_step, members))
-    exfiltration = [it for it in timeline if kind_of(it.kind).tactic == "exfiltration"]
+    exfiltration = [it for it in timeline if kind_of(it.kind).tactic == _EXFILTRATION]
     return Intrusion(
         id=identified("intrusion", hops[0].incident, hops[0].time),
         severity=str(max(it.level for it in members)),
