@@ -21,3 +21,4 @@ def test_the_demo_finds_its_attacks_and_its_first_suggestion_works(tmp_path):
     steps = [(it["source"], it["accounts"]) for it in json.loads(intrusion)["timeline"]]
     assert steps == [("192.168.1.112", []), ("192.168.1.112", ["helpdesk"]), ("192.168.1.110", [])]
     assert "intrusion on 2 hosts" in shown.stdout
+    assert "192.168.1.112 (desk-12, used by helpdesk) was first" in shown.stdout

@@ -9,12 +9,14 @@ from tocsin.detectors.counting import with_flows_counted
 from tocsin.detectors.detector import CannotJudge, Detector
 from tocsin.detectors.scored import ScoredDetector
 from tocsin.detectors.screening import screened
+from tocsin.features.actions import ACTIONS
 from tocsin.features.disguises import DISGUISES, with_probes_turned
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import Rows, Store, Summary
 from tocsin.features.summary_store import filled, summarised
+from tocsin.features.users import users_of
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
@@ -64,10 +66,12 @@ class Pipeline:
         self, findings: list[Finding], site: Site, store: Store, unjudged: dict[str, str]
     ) -> Detection:
         sides = [side for finding in findings for side in (finding.sources, finding.targets)]
-        names = names_of(store, {host for side in sides for host in side.addresses})
+        hosts = {host for side in sides for host in side.addresses}
+        names = names_of(store, hosts)
+        users = users_of(store, site, hosts) if ACTIONS in self.summaries else {}
         # Side alerts go first: what an allowed scanner stirs up is allowed with it.
         kept = self.discount_routine(without_side_alerts(findings))
-        stories = [as_story(finding, names) for finding in with_flows_counted(kept, store)]
+        stories = [as_story(it, names, users) for it in with_flows_counted(kept, store)]
         allowed = [*map(Exemption, self.settings.allow), *self.exceptions]
         queue = told(stories, dict(enumerate(allowed)))
         hidden = [it.incident for it in queue if it.allowed_by is not None]

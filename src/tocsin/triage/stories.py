@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from tocsin.kinds import kind_of
@@ -23,8 +24,13 @@ def score_of(severity: Severity, strength: float) -> float:
     return round(severity + min(max(strength, 0.0), 0.999), 3)
 
 
-def as_story(finding: Finding, names: Mapping[str, str]) -> Story:
+def as_story(
+    finding: Finding, names: Mapping[str, str], users: Mapping[str, list[str]] | None = None
+) -> Story:
     incident = as_incident(finding, names)
+    if users:
+        hosts = incident.sources + incident.targets
+        incident = replace(incident, users={it: users[it] for it in hosts if it in users})
     return Story(incident, finding.sources.whole, finding.targets.whole, finding.contacts)
 
 

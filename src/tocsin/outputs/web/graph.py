@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tocsin.records.intrusion import Intrusion, Party, Step
 
-WIDTH, HEIGHT = 156, 56  # Of a host's box, in pixels.
+WIDTH, HEIGHT = 176, 56  # Of a host's box, in pixels.
 _COLUMN, _ROW, _MARGIN, _DETOUR = WIDTH + 14, HEIGHT + 50, 2, 36
 _MAX_NODES, _MAX_IN_ROW, _MAX_CHARACTERS = 12, 4, 22
 
