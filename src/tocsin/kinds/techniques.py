@@ -83,6 +83,7 @@ TECHNIQUES = {
     "T1570": "Lateral Tool Transfer",
     "T1571": "Non-Standard Port",
     "T1572": "Protocol Tunneling",
+    "T1573.002": "Encrypted Channel: Asymmetric Cryptography",
     "T1573": "Encrypted Channel",
     "T1595.001": "Scanning IP Blocks",
     "T1595.002": "Vulnerability Scanning",
