@@ -1,10 +1,12 @@
 import pickle
+from dataclasses import replace
 
 import pytest
 
 import tocsin
 from tests.offices import DESKS, HOUR, judge, learn, logins, ordinary
 from tests.traffic import OUTSIDE, SERVER, batch, guessing, port_scan, talk, told
+from tocsin.learning.model import BASELINE
 from tocsin.outputs.evaluation import training_lines
 from tocsin.runtime.tiers import assemble
 from tocsin.triage.settings import Settings
@@ -103,7 +105,9 @@ def test_flagged_traffic_never_enters_the_baseline():
 
 def test_one_host_cannot_teach_the_baseline_what_is_usual_for_others():
     model = learn(ordinary(8) + [flow for hour in range(8) for flow in logins(hour, DESKS[11], 9)])
-    assert told(later(model, logins(25))) == [("anomaly", "low", BOT)]
+    assert ("lateral_movement", "medium", BOT) in told(later(model, logins(25)))
+    only_hosts = replace(model, parts={BASELINE: replace(model.baseline, routine=None)})
+    assert told(later(only_hosts, logins(25))) == [("anomaly", "low", BOT)]
 
 
 def test_a_slow_ramp_is_not_learned():

@@ -24,8 +24,12 @@ _COUNTS = (
     "actions", "announcements", "requests",
 )  # fmt: skip
 _NO_COVERAGE = pl.DataFrame(
-    schema={"minute": pl.Int32, "first": flow.TIME, "last": flow.TIME}
-    | dict.fromkeys(_COUNTS, pl.Int64)
+    schema={
+        "minute": pl.Int32,
+        "first": flow.TIME,
+        "last": flow.TIME,
+        **dict.fromkeys(_COUNTS, pl.Int64),
+    }
 )
 
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from tocsin.detectors.intrusion.acts import Act, calls, mentions, scorecard, searches
 from tocsin.detectors.intrusion.detector import ActDetector
-from tocsin.detectors.intrusion.rows import actions, is_machine
+from tocsin.detectors.intrusion.rows import actions, is_machine, may_show_acts
 from tocsin.features import roles
 from tocsin.features.actions import account, action, detail, name
 from tocsin.features.contacts import CONTACTS, of_hosts
@@ -90,8 +90,8 @@ class CredentialAttack(ActDetector):
 
     def rows(self, shard: Shard, site: Site) -> pl.DataFrame:
         rows = actions(shard)
-        if rows.is_empty():
-            return rows
+        if not may_show_acts(rows):
+            return rows.clear()
         service = name.str.to_lowercase()
         is_built_in = service.str.extract("^([^/]*)/").is_in(site.tuning.known("computer_services"))
         for_computer = is_built_in.fill_null(False) | service.str.contains(r"\$(@|$)")

@@ -94,7 +94,8 @@ class ActDetector(Remembering):
         shown = {act.name: act.rows(site.tuning).fill_null(False) for act in self.acts}
         tests = rows.lazy().select(**shown).collect()
         kept = rows.select(*_MEMBER[1:], "name", "minute")
-        done = pl.concat(kept.filter(test).with_columns(act=pl.lit(test.name)) for test in tests)
+        seen = [test for test in tests if test.any()] or [tests.to_series()]
+        done = pl.concat(kept.filter(test).with_columns(act=pl.lit(test.name)) for test in seen)
         done = done.filter((~self._is("context")).any().over(self.subject))
         if done.is_empty():
             return done

@@ -11,7 +11,7 @@ from tocsin.detectors.intrusion.acts import (
     searches,
 )
 from tocsin.detectors.intrusion.detector import ActDetector
-from tocsin.detectors.intrusion.rows import actions, with_flows
+from tocsin.detectors.intrusion.rows import actions, may_show_acts, with_flows
 from tocsin.features import roles
 from tocsin.features.actions import account, action, detail, name
 from tocsin.features.site import Site
@@ -94,7 +94,8 @@ class Discovery(ActDetector):
     context = ("is_controller",)
 
     def rows(self, shard: Shard, site: Site) -> pl.DataFrame:
-        return with_flows(actions(shard), shard, site, _DIRECTORY)
+        rows = with_flows(actions(shard), shard, site, _DIRECTORY)
+        return rows if may_show_acts(rows) else rows.clear()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         controllers = roles.holders(store, site, suspects["src_ip"], [roles.CONTROLLER])

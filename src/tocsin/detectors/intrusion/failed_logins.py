@@ -230,7 +230,7 @@ def _finding(
         sources=sources,
         targets=targets,
         flows=1,  # Counted later, by the selector.
-        summary=f"{who} failed {counted(tries['count'].sum(), 'login')}{whom} on {targets}, "
+        summary=f"{who} failed {counted(int(tries['count'].sum()), 'login')}{whom} on {targets}, "
         f"{listed(ports)}, in {lasting((end - start).total_seconds())}, as in password "
         f"{'spraying' if is_spray else 'guessing'}. {outcome}",
         techniques=("T1110.003" if is_spray else "T1110.001", *["T1078"] * bool(fallen.height)),

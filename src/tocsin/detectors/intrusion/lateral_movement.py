@@ -12,7 +12,7 @@ from tocsin.detectors.intrusion.acts import (
 )
 from tocsin.detectors.intrusion.detector import ActDetector
 from tocsin.detectors.intrusion.remembering import entry
-from tocsin.detectors.intrusion.rows import PAIR, actions, with_flows
+from tocsin.detectors.intrusion.rows import PAIR, actions, may_show_acts, with_flows
 from tocsin.features import roles
 from tocsin.features.actions import STARTUP_FOLDER, action, detail, name
 from tocsin.features.site import Site
@@ -145,8 +145,8 @@ class LateralMovement(ActDetector):
         # Without a baseline, no session is known to be the first.
         has_baseline = self.routine is not None
         rows = with_flows(actions(shard), shard, site, _WINRM + (_SSH + _DESKTOP) * has_baseline)
-        if rows.is_empty():
-            return rows
+        if rows.is_empty() or not (has_baseline or may_show_acts(rows)):
+            return rows.clear()
         is_usual = (
             self.remembers("src_ip", _SESSION, "dst_ip")
             | self.remembers("src_ip", _SESSION)

@@ -22,6 +22,12 @@ def actions(shard: Shard) -> pl.DataFrame:
     return shard.derived(_with_interfaces).collect()
 
 
+def may_show_acts(rows: pl.DataFrame) -> bool:
+    """A quick test. Logins to mail, databases and the like show no act by themselves."""
+    is_plain = action.is_in(["login", "refusal", "attempt"]) & ~detail.is_in(["ntlm", "kerberos"])
+    return not rows.select(is_plain.fill_null(False).all()).item()
+
+
 def _with_interfaces(shard: Shard) -> pl.LazyFrame:
     """Where the bind was missed, the numbers of the calls can still tell their interface."""
     rows, is_unbound = shard[ACTIONS].collect(), (action == "call") & name.str.starts_with(".")
