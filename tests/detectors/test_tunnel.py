@@ -1,5 +1,7 @@
 """Reverse shells, proxies and misplaced protocols."""
 
+import json
+
 import pytest
 
 from tests.capture.frames import in_turn, pcap, read
@@ -9,6 +11,8 @@ from tests.traffic import CLIENT, OUTSIDE, SERVER, batch, detect, hosts, pings, 
 from tocsin.detectors.tunnel import Tunnel
 from tocsin.records.events.http import HTTP
 from tocsin.runtime.pipeline import Pipeline
+from tocsin.sources.format import Reading
+from tocsin.sources.reading import read_batches
 
 TUNNELS = Pipeline([Tunnel()])
 UNEVEN = {"bursts": 9, "burst_jitter": 0.9, "src_payload": 3_000, "dst_payload": 90}
@@ -93,3 +97,16 @@ def test_shells_and_multiplexers_are_known_by_their_first_bytes(opening, service
 def test_data_in_pings_that_stay_at_home_is_a_tunnel():
     carrying = pings(0, CLIENT, SERVER, 90, 90, 200, duration=60.0, echo_data=15_000)
     assert told(detect([carrying])) == [("tunnel", "medium", CLIENT)]
+
+
+@pytest.mark.parametrize(("service", "port"), [("socks", 7001), ("http,socks", 7001), ("ssh", 53)])
+def test_zeeks_service_gives_the_same_finding(tmp_path, service, port):
+    row = {
+        "ts": 1.7e9, "uid": "C1", "id.orig_h": CLIENT, "id.orig_p": 40_000, "id.resp_h": SERVER,
+        "id.resp_p": port, "proto": "tcp", "service": service, "duration": 300.0,
+        "orig_bytes": 900, "resp_bytes": 900, "conn_state": "SF", "history": "ShADadFf",
+    }  # fmt: skip
+    (tmp_path / "conn.log").write_text(json.dumps(row) + "\n", encoding="utf-8")
+    flow = held(port, service.rpartition(",")[2])
+    (logged,), (built,) = TUNNELS.run(read_batches(tmp_path, Reading())), found(flow)
+    assert (logged.summary, logged.evidence) == (built.summary, built.evidence)

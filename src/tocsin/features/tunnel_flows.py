@@ -11,6 +11,11 @@ from tocsin.records.flow import TcpFlag, end
 
 _OPEN_PORTS = (53, 80, 443)  # Firewalls let these out.
 _REMOTE_ACCESS = ("ssh", "rdp", "smb", "socks", "rfb", "telnet")
+# Zeek also names what the proxy carried, in either order.
+_SOCKS = (
+    "socks",
+    *(form.format(it) for it in ("http", "ssl", "ssh") for form in ("socks,{}", "{},socks")),
+)
 _MAX_TYPED, _MAX_MEAN_SEGMENT, _MIN_BURSTS = 200, 600, 3
 
 _col = pl.col
@@ -33,7 +38,7 @@ _is_typed = _received < _MAX_TYPED * _col("bursts")
 SHAPES = {
     "shell": _service == "shell",
     "mux": _service == "mux",
-    "socks": _service == "socks",
+    "socks": _service.is_in(_SOCKS),
     # The called side offers its ways to log in, the caller picks one, and a request follows.
     "reverse_socks": _is_unknown
     & pl.any_horizontal(
@@ -61,7 +66,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
     # Nearly every flow ends here.
     may_be = (
         _col("service_seen").eq(False)
-        | service.is_in(["shell", "mux", "socks"])
+        | service.is_in(["shell", "mux", *_SOCKS])
         | _first.is_between(1, 4)
         | (_port == 53)
         | service.is_in(_REMOTE_ACCESS) & _port.is_in(_OPEN_PORTS)
