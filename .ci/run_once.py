@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-_DONE = Path(os.environ.pop("TESTS_DONE"))
-# These are meant for this process, not for those that the tests start.
-for name in ("PYTEST_PLUGINS", "PYTHONPATH", "PYTHONWARNDEFAULTENCODING"):
-    os.environ.pop(name, None)
+_DONE = Path(os.environ["TESTS_DONE"])
+# These are meant for pytest and its workers, not for the processes that the tests start.
+_OWN_VARIABLES = ("PYTEST_PLUGINS", "PYTHONPATH", "PYTHONWARNDEFAULTENCODING", "TESTS_DONE")
 
 
 def pytest_collection_modifyitems(config, items):
+    for name in _OWN_VARIABLES:
+        os.environ.pop(name, None)
     done = set(_DONE.read_text(encoding="utf-8").split("\n"))
     config.hook.pytest_deselected(items=[item for item in items if item.nodeid in done])
     items[:] = [item for item in items if item.nodeid not in done]
