@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from datetime import timedelta
+from ipaddress import ip_network
 from random import Random
 from urllib.parse import quote
 
@@ -10,7 +11,8 @@ import pytest
 
 from tests.capture.frames import in_turn, pcap
 from tests.capture.web import connection, request, response
-from tests.traffic import CLIENT, OUTSIDE, SERVER, START, batch, hosts, talk, told
+from tests.traffic import CLIENT, OUTSIDE, SERVER, START, batch, calls, hosts, talk, told
+from tocsin.detectors.behaviours import behaviours
 from tocsin.detectors.web.attack import WebAttack
 from tocsin.detectors.web.guessing import WebGuessing
 from tocsin.detectors.web.request_model import REQUEST
@@ -22,6 +24,7 @@ from tocsin.records.requests import safe_requests
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
+from tocsin.triage.settings import Settings
 from tocsin.verdict.tuning import Tuning
 
 WEB = Pipeline([WebAttack(), WebGuessing()])
@@ -193,10 +196,17 @@ def test_an_encrypted_web_shell():
     assert signals(found) == {"opaque_posts", "no_browser", "varied_answers"}
 
 
+def test_a_shells_connections_are_not_also_a_channel():
+    posts = [ask(60 * n, "/a.jsp", 200, blob(n), OUTSIDE) for n in range(60)]
+    whole = batch(calls(OUTSIDE, SERVER, 80, server_name=SERVER)).with_events({HTTP: events(posts)})
+    site = Pipeline(behaviours(), Settings(home=(ip_network("203.0.113.0/24"),)))
+    assert [(it.kind, it.flows) for it in site.run([whole])] == [("web_attack", 60)]
+
+
 def test_agents_that_post_encoded_data_are_no_web_shells():
     assert not told(detect(shell(dst=OUTSIDE)))
-    calls = [it | {"body": '{"sort":"id"}'} for it in shell(user_agent="python-requests")]
-    assert not told(detect([*calls, ask(0, "/a?sort=id&order=dir", user_agent="python-requests")]))
+    api = [it | {"body": '{"sort":"id"}'} for it in shell(user_agent="python-requests")]
+    assert not told(detect([*api, ask(0, "/a?sort=id&order=dir", user_agent="python-requests")]))
     assert not told(detect([it for host in hosts(9, "10.1") for it in shell(host, user_agent="A")]))
 
 

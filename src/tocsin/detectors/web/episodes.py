@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from tocsin.features.contact_keys import MAX_FLOWS_KEYED
 from tocsin.features.site import Site
 from tocsin.features.web_requests import PAIR
 from tocsin.records.address import PRIVATE, to_text, within
@@ -78,6 +79,7 @@ def extent(rows: pl.DataFrame) -> dict[str, Any]:
         "end": rows["last"].max(),
         "sources": sources,
         "targets": targets,
-        "flows": 1,  # Counted later, by the selector.
+        # A bound, by which it explains other findings. The selector's flows are counted later.
+        "flows": min(max(int(rows["requests"].sum()), 1), MAX_FLOWS_KEYED),
         "selector": Selector(sources.complete, targets.complete, ("tcp",), ports),
     }
