@@ -1,7 +1,7 @@
 """The tables of the state directory, and the steps that bring an older one up to date."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tocsin.errors import TocsinError
 from tocsin.records.incident import Incident
@@ -10,6 +10,7 @@ from tocsin.state.intrusions import Intrusions
 from tocsin.state.stories import StoryTable
 from tocsin.state.telling import derived_columns, write_extents
 from tocsin.triage.extent import Extent
+from tocsin.triage.telling import fold_pool
 
 # Times are seconds since 1970. `stored` and `made` are by the machine's clock, not the traffic's.
 _FIRST_TABLES = """
@@ -93,7 +94,6 @@ CREATE TABLE stories (
     least_source BLOB, most_source BLOB, least_target BLOB, most_target BLOB
 );
 CREATE INDEX stories_by_subject ON stories (kind, subject);
-CREATE INDEX stories_by_day ON stories (kind, day);
 CREATE INDEX stories_by_host ON stories (host);
 CREATE INDEX stories_by_incident ON stories (told_as);
 CREATE INDEX stories_by_revision ON stories (revision);
@@ -152,6 +152,12 @@ CREATE INDEX incidents_by_intrusion ON incidents (intrusion) WHERE intrusion IS 
 CREATE TABLE intrusions (id TEXT PRIMARY KEY, size INTEGER NOT NULL, body TEXT NOT NULL)
 """
 
+_POOLS = """
+ALTER TABLE stories ADD COLUMN level INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE stories ADD COLUMN pool TEXT NOT NULL DEFAULT '';
+CREATE INDEX stories_by_pool ON stories (kind, day, pool)
+"""
+
 
 def _create(database: Database) -> None:
     for statement in _FIRST_TABLES.split(";"):
@@ -166,17 +172,28 @@ def _to_version_2(database: Database) -> None:
     for (id,) in database.rows("SELECT DISTINCT incident FROM verdicts"):
         extents = write_extents(map(Extent.of, stories.told_as(id)))
         database.rows("UPDATE verdicts SET extents = ? WHERE incident = ?", extents, id)
+    _add_pools(database)
     _add_intrusions(database)
+
+
+def _add_pools(database: Database) -> None:
+    for statement in _POOLS.split(";"):
+        database.rows(statement)
+    rows = [(int(it.level), fold_pool(it), it.id) for it in _incidents_in("details", database)]
+    database.for_each("UPDATE stories SET level = ?, pool = ? WHERE id = ?", rows)
 
 
 def _add_intrusions(database: Database) -> None:
     for statement in _INTRUSIONS.split(";"):
         database.rows(statement)
-    documents = database.each("SELECT document FROM documents")
-    incidents = (Incident.from_dict(json.loads(document)) for (document,) in documents)
-    rows = [(*derived_columns(it).values(), it.id) for it in incidents]
+    rows = [(*derived_columns(it).values(), it.id) for it in _incidents_in("documents", database)]
     database.for_each("UPDATE incidents SET source = ?, words = ? WHERE id = ?", rows)
     Intrusions(database).update(id for *_, id in rows)
+
+
+def _incidents_in(table: str, database: Database) -> Iterator[Incident]:
+    documents = database.each(f"SELECT document FROM {table}")
+    return (Incident.from_dict(json.loads(document)) for (document,) in documents)
 
 
 # Step n takes a directory from version n to n + 1. Add steps; never edit one that was released.

@@ -9,7 +9,7 @@ from tocsin.records.incident import Incident
 from tocsin.records.story import Story
 from tocsin.state.database import Database
 from tocsin.state.reach import reach
-from tocsin.triage.telling import lone_source
+from tocsin.triage.telling import fold_pool, lone_source
 
 # A story is withdrawn when later traffic explains it, or shows it to be part of another.
 Status = Literal["open", "closed", "withdrawn"]
@@ -56,6 +56,8 @@ class StoryTable:
             '"end"': incident.end.timestamp(),
             "day": incident.start.date().toordinal(),
             "host": lone_source(incident),
+            "level": int(incident.level),
+            "pool": fold_pool(incident),
             "is_cut": bool(story.whole_sources or story.whole_targets),
             "status": status,
             "revision": revision,

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 
 from tocsin.kinds import kind_of
 from tocsin.records import packed
@@ -13,7 +14,7 @@ from tocsin.state.stories import Status, StoryTable
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption, Extent
 from tocsin.triage.intrusions import can_take_part
-from tocsin.triage.telling import SAME_ATTACK, Told, told
+from tocsin.triage.telling import SAME_ATTACK, Told, Witness, told
 
 _SLACK = SAME_ATTACK.total_seconds()
 # These stories, and those that accuse the same host at about the same time.
@@ -25,11 +26,15 @@ _WITH_WITNESSES = f"""
     ) JOIN stories AS other USING (host)
     WHERE other.start <= until + {_SLACK} AND other."end" >= since - {_SLACK}
 """
-# Only stories of one kind and day are folded together.
+# Only stories of one kind, day and pool are folded together.
 _WITH_FOLDS = f"""
-    SELECT id, told_as FROM stories WHERE (kind, day) IN (
-        SELECT kind, day FROM stories WHERE number IN ({_WITH_WITNESSES})
+    SELECT id, told_as FROM stories WHERE (kind, day, pool) IN (
+        SELECT kind, day, pool FROM stories WHERE number IN ({_WITH_WITNESSES})
     )
+"""
+_ONLY_WITNESSES = f"""
+    SELECT host, kind, level, start, "end", allowed_by IS NOT NULL FROM stories
+    WHERE number IN ({_WITH_WITNESSES}) AND id NOT IN {LISTED} AND told_as IS NOT NULL
 """
 
 
@@ -57,19 +62,26 @@ class Teller:
         """
         database, earlier = self._database, self.bearing_on(ids) | (also or {})
         listed = json.dumps(list(earlier))
-        condition = f"status != 'withdrawn' AND number IN ({_WITH_WITNESSES})"
-        stories = self._stories.where(condition, listed, listed, contacts=False)
+        condition = f"status != 'withdrawn' AND id IN {LISTED}"
+        stories = self._stories.where(condition, listed, contacts=False)
         ongoing = {it.incident.id for it in stories if it.status == "open"}
         hosts = {it.incident.id: it.incident.sources + it.incident.targets for it in stories}
         standing = database.rows("SELECT DISTINCT incident FROM verdicts WHERE undone IS NULL")
         judged = {id for (id,) in standing}
-        now = told((it.story for it in stories), standing_exceptions(database), judged)
-        # The other stories were only witnesses, and may lack some of their own.
-        now = [it for it in now if it.stories[0] in earlier]
+        witnesses = [
+            Witness(
+                host, kind, level, *(datetime.fromtimestamp(it, UTC) for it in times), is_hidden
+            )
+            for host, kind, level, *times, is_hidden in database.rows(
+                _ONLY_WITNESSES, *3 * [listed]
+            )
+        ]
+        now = told((it.story for it in stories), standing_exceptions(database), judged, witnesses)
         places = {id: (it.incident.id, it.allowed_by) for it in now for id in it.stories}
         database.for_each(
-            "UPDATE stories SET told_as = ?, allowed_by = ? WHERE id = ?",
-            [(*places.get(id, (None, None)), id) for id in earlier],
+            "UPDATE stories SET told_as = ?, allowed_by = ? "
+            "WHERE id = ? AND (told_as, allowed_by) IS NOT (?, ?)",
+            [(*(place := places.get(id, (None, None))), id, *place) for id in earlier],
         )
         changed = []
         for it in now:
@@ -140,9 +152,11 @@ class Teller:
         }
         number = database.upsert("incidents", "id", row)
         database.rows("REPLACE INTO documents VALUES (?, ?)", number, document)
-        database.rows("DELETE FROM hosts WHERE number = ?", number)
-        listed = [(packed.pack([host]), number) for host in hosts]
-        database.for_each("INSERT OR IGNORE INTO hosts VALUES (?, ?)", listed)
+        old = {it for (it,) in database.rows("SELECT address FROM hosts WHERE number = ?", number)}
+        new = {packed.pack([host]) for host in hosts}
+        remove = "DELETE FROM hosts WHERE address = ? AND number = ?"
+        database.for_each(remove, [(address, number) for address in old - new])
+        database.for_each("INSERT INTO hosts VALUES (?, ?)", [(it, number) for it in new - old])
         return True
 
     def _retire(self, ids: Collection[str], leave_trace: bool) -> None:

@@ -7,8 +7,9 @@ exceptions hide stories. None of that changes a story, so each step can be undon
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 from tocsin.kinds import kind_of
 from tocsin.records.finding import Evidence, Hosts, Severity
@@ -31,18 +32,40 @@ class Told:
     allowed_by: int | None = None  # The key of the exception that hides it.
 
 
+class Witness(NamedTuple):
+    """All that a story tells about the other stories of its host."""
+
+    host: str
+    kind: str
+    level: int
+    start: datetime
+    end: datetime
+    is_hidden: bool
+
+
 def told(
-    stories: Iterable[Story], exceptions: Mapping[int, Exemption], judged: Collection[str] = ()
+    stories: Iterable[Story],
+    exceptions: Mapping[int, Exemption],
+    judged: Collection[str] = (),
+    others: Iterable[Witness] = (),
 ) -> list[Told]:
-    """The incidents, worst first. A story whose id is among the `judged` is never folded."""
+    """The incidents, worst first. A story whose id is among the `judged` is never folded.
+
+    To tell only a part of the stories, give whole `fold_pool`s, and the rest as `others`.
+    """
     kept: list[Story] = []
     hidden: dict[int, list[Story]] = defaultdict(list)
-    for story in (stories := _without_stale_folds(list(stories))):
+    witnesses = list(others)
+    for story in _without_stale_folds(list(stories)):
         number = next((n for n, exception in exceptions.items() if exception.covers(story)), None)
         (kept if number is None else hidden[number]).append(story)
-    queue = {it.incident.id: it for it in _folded(_corroborated(kept, kept), judged)}
+        if host := lone_source(own := story.incident):
+            is_hidden = number is not None
+            witnesses.append(Witness(host, own.kind, own.level, own.start, own.end, is_hidden))
+    shown = [it for it in witnesses if not it.is_hidden]
+    queue = {it.incident.id: it for it in _folded(_corroborated(kept, shown), judged)}
     for number, some in hidden.items():
-        for group in _alike(_corroborated(some, stories)):
+        for group in _alike(_corroborated(some, witnesses)):
             # A folded incident that was allowed stays the one incident that the analyst saw.
             is_whole = len(group) > 1 and _folded_id(group) == exceptions[number].incident
             is_whole = is_whole and exceptions[number].incident not in queue
@@ -60,24 +83,31 @@ def lone_source(incident: Incident) -> str | None:
     return incident.sources[0] if incident.source_count == 1 else None
 
 
-def _corroborated(stories: Iterable[Story], witnesses: Iterable[Story]) -> Iterator[Story]:
+def fold_pool(incident: Incident) -> str:
+    """A story is folded only with those of its kind, day and pool: its host's, or else ""."""
+    kind = kind_of(incident.kind)
+    # Corroboration may move a learned story from the faint ones of all hosts to its host's.
+    is_shared = kind.folds_across_hosts or (kind.folds_when_low and kind.is_learned)
+    return "" if is_shared or _is_faint(incident) else lone_source(incident) or ""
+
+
+def _corroborated(stories: Iterable[Story], witnesses: Iterable[Witness]) -> Iterator[Story]:
     """Raise the stories of a host that other kinds of story also accuse."""
     # One witness of each kind and severity is enough, however many a host has.
-    by_host: dict[str, dict[tuple[str, str], list[Incident]]] = defaultdict(dict)
-    for it in (story.incident for story in witnesses):
-        if host := lone_source(it):
-            by_host[host].setdefault((it.kind, it.severity), []).append(it)
+    by_host: dict[str, dict[tuple[str, int], list[Witness]]] = defaultdict(dict)
+    for it in witnesses:
+        by_host[it.host].setdefault((it.kind, it.level), []).append(it)
     for story in stories:
         alike = by_host.get(lone_source(story.incident) or "", {}).values()
         near = (next(filter(partial(_are_near, story.incident), some), None) for some in alike)
         yield replace(story, incident=_raised(story.incident, list(filter(None, near))))
 
 
-def _are_near(one: Incident, other: Incident) -> bool:
+def _are_near(one: Incident, other: Witness) -> bool:
     return one.start - other.end <= SAME_ATTACK and other.start - one.end <= SAME_ATTACK
 
 
-def _raised(incident: Incident, near: list[Incident]) -> Incident:
+def _raised(incident: Incident, near: list[Witness]) -> Incident:
     kinds = sorted({other.kind for other in near} - {incident.kind})
     # Version 1 of the state directory stored its incidents with this step already taken.
     if not kinds or any(item.name == _CORROBORATION for item in incident.evidence):
