@@ -218,10 +218,11 @@ def test_undo_outlasts_a_change_of_page(page, state):
 def test_a_note_has_a_key_can_be_added_later_and_shows_in_the_list(page, state):
     page.keyboard.type("jn")
     expect(page.get_by_label("Note")).to_be_focused()
+    page.wait_for_load_state()
     page.keyboard.type("Our test\nf")
     expect(page.get_by_role("button", name="Save note")).to_be_visible()
     page.keyboard.type("nAsked the team\n")
-    expect(page.locator(".review")).to_contain_text(re.compile("(?s)Our test.*Asked the team"))
+    expect(page.locator(".review")).to_contain_text(re.compile("Our test.*Asked the team", re.S))
     visit(page, "/?show=false")
     expect(page.locator(".note")).to_have_text("Asked the team")
 

@@ -171,7 +171,8 @@ document.addEventListener("keydown", (event) => {
     }
   } else if (/^[jk]$/.test(event.key) || (/^[tfanuq/?]$/.test(event.key) && !event.repeat)) {
     event.preventDefault();
-    if ("n/?".includes(event.key)) onKey(event.key);
+    // A field takes the focus at once, so that no letter meant for it acts as a key.
+    if ("/?".includes(event.key) || (event.key === "n" && find("#note"))) onKey(event.key);
     else inTurn(() => onKey(event.key));
   }
 });
