@@ -268,6 +268,12 @@ def test_a_finding_names_its_account_target_and_deeds():
     assert subject.log_odds == incident.log_odds
 
 
+def test_each_hop_is_a_finding_unless_they_are_very_many():
+    hops = [call("svcctl.CreateServiceW", dst=f"10.0.9.{n}") for n in range(200)]
+    assert [it.target_count for it in found(hops[:3])] == [1, 1, 1]
+    assert [it.target_count for it in found(hops)] == [200]
+
+
 def test_behind_kerberos_the_account_is_that_of_the_latest_ticket():
     things = [kerberos("ana", at=-900), kerberos("ops", at=-5), kerberos("DESK7$", at=-1), SERVICE]
     assert found(things)[0].accounts == ["ops"]

@@ -5,6 +5,7 @@ from functools import cache
 import polars as pl
 import pytest
 
+import tocsin
 from tests.detectors.intrusion.events import (
     announce,
     as_batch,
@@ -21,6 +22,7 @@ from tocsin.errors import TocsinError
 from tocsin.features.roles import ROLE_SUMMARIES, roles_of
 from tocsin.features.site import SITE_SUMMARIES, survey
 from tocsin.features.summary_store import summarised
+from tocsin.learning.model import BASELINE, Model
 from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.runtime.baselining import learn
 from tocsin.runtime.pipeline import Pipeline
@@ -72,6 +74,11 @@ def test_a_baseline_quiets_only_the_same_host_account_and_act():
     task = [login("ops", src=ADMIN), call("atsvc.NetrJobAdd", src=ADMIN)]
     assert accused(task, routine=routine) == {ADMIN}
     assert {it.partition(" ")[0] for it in baseline().administration} == {ADMIN, SERVER}
+
+
+def test_the_model_file_keeps_the_routine(tmp_path):
+    Model.made_now({BASELINE: baseline()}).save(tmp_path / "site.tocsin")
+    assert tocsin.load(tmp_path / "site.tocsin").baseline.routine == baseline().routine
 
 
 def test_nothing_is_learned_of_an_attacker_or_from_a_short_period():

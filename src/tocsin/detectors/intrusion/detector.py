@@ -26,7 +26,7 @@ from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM
 NO_ACTIONS = "the input has no logins, remote calls or directory searches"
 _LULL = 30  # Minutes of quiet that end an episode.
 _MIN_STEADY_HOURS = 8
-_MAX_NAME = 80
+_MAX_APART, _MAX_NAME = 20, 80
 _MEMBER = ("act", *PAIR, "port", "account", "first", "last", "count")
 _GRAVE = 7  # An attack of this weight is a likely compromise by itself.
 _AS = pl.lit("as")
@@ -83,6 +83,9 @@ class ActDetector(Remembering):
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         graded = scored.with_columns(is_medium=pl.col(LOG_ODDS) >= 0)
+        # A worm, or a deployment to every desk, is one story.
+        is_wide = pl.struct(self.subject).n_unique().over("src_ip", "is_medium") > _MAX_APART
+        graded = graded.with_columns(pl.when(~is_wide).then(it) for it in self.subject[1:])
         for rows in into_stories(graded, (*self.subject, "is_medium")).partition_by("story"):
             yield self._finding(rows, site)
 
@@ -148,6 +151,7 @@ class ActDetector(Remembering):
             .agg(
                 pl.col("is_expected").all(),
                 is_steady=(pl.col("is_steady") | ~is_main | ~is_fresh).all() & is_fresh.any(),
+                began=pl.struct("first", "dst_ip").sort().first(),
                 since=pl.min("minute"),
                 until=pl.max("minute"),
                 members=pl.struct(_MEMBER).filter(is_told),
@@ -157,7 +161,7 @@ class ActDetector(Remembering):
         )
 
     def _finding(self, rows: pl.DataFrame, site: Site) -> Finding:
-        row, weights = worst(rows, "since"), self.scorecard.weights(site.tuning)
+        row, weights = worst(rows, "since", "began"), self.scorecard.weights(site.tuning)
 
         def term(act: Act) -> float:
             signal = f"{self.name}.{act.name}"
@@ -180,7 +184,7 @@ class ActDetector(Remembering):
             verdict["severity"] = Severity.HIGH
         return Finding(
             kind=self.name,
-            subject=" to ".join(to_text(row[key]) for key in self.subject),
+            subject=" to ".join(to_text(row[it]) if row[it] else "many" for it in self.subject),
             start=start,
             end=end,
             sources=Hosts.of(source),

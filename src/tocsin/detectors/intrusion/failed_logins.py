@@ -229,7 +229,7 @@ def _finding(
         end=end,
         sources=sources,
         targets=targets,
-        flows=1,  # Counted later, by the selector.
+        flows=tries.height,  # Counted again later, by the selector.
         summary=f"{who} failed {counted(int(tries['count'].sum()), 'login')}{whom} on {targets}, "
         f"{listed(ports)}, in {lasting((end - start).total_seconds())}, as in password "
         f"{'spraying' if is_spray else 'guessing'}. {outcome}",

@@ -28,6 +28,7 @@ _SUBJECT = ("src_ip", "role", "day")
 _ESTABLISHED = timedelta(minutes=30)
 _LINK_LOCAL = (ip_network("fe80::/10"),)
 _NETBIOS_LENGTH = 15
+_MAX_OFFERS = 16  # To one client in one minute, that are compared.
 
 _source, _protocol, _role = pl.col("src_ip"), pl.col("protocol"), pl.col("role")
 _address, _label = pl.col("address"), pl.col("label")
@@ -217,7 +218,10 @@ def _rivalries(suspects: pl.DataFrame) -> pl.DataFrame:
             is_gateway=is_ipv4(_source) & ((last_byte == 1) | (last_byte == 254)),
             server=pl.coalesce("server", "src_ip"),
         )
-        .unique(["mac", "minute", "terms"], keep="first", maintain_order=True)
+        .unique()
+        .sort("since", "src_ip", "terms", "server")
+        .group_by("mac", "minute")
+        .head(_MAX_OFFERS)
     )
 
     def differs(column: str) -> pl.Expr:
