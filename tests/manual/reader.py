@@ -46,7 +46,7 @@ class Reader:
             with services.confined(block.text, self._tool):
                 self._run_python(_moved_here(block.text))
         elif block.language == "sh":
-            lines = [_moved_here(line) for line in block.commands()]
+            lines = [_moved_here(line).removeprefix("sudo ") for line in block.commands()]
             with services.confined("\n".join(lines), self._tool):
                 self._run_shell(lines)
 
@@ -65,7 +65,7 @@ class Reader:
                 if re.match(r"(\w+=\S+ )*(\S*/)?(python3?|pip) ", line):
                     check_without_running(line)
                 else:
-                    self._run_line(line.removeprefix("sudo "), block)
+                    self._run_line(line, block)
 
     def _run_line(self, line, block):
         _require_extras(line)
