@@ -19,6 +19,16 @@ def in_parallel(
     yield from _pooled(work, items, threads) if threads > 1 else map(work, items)
 
 
+def all_in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> list[Result]:
+    """For a few items of very unequal cost: a slow one holds none of the others back."""
+    if threads == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads, "tocsin") as pool:
+        return list(pool.map(work, items))
+
+
 def in_turn(work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
     """Work on one item after another, on a second thread if allowed, while this makes the next."""
     for _ in _pooled(work, items, 1) if threads > 1 else map(work, items):

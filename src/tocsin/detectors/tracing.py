@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tocsin.detectors.dots import MOST_POINTS, as_dots, sampled
@@ -29,7 +30,6 @@ _TOTALS = merges(
 _MOST_LOOSE_TARGETS = 200_000
 _MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
-_LONG_TABLES = ("keys", "all_sources", "all_targets")  # Too long to become Python's rows.
 _SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
 SPAN = {"since": LEAST, "until": MOST}  # How the first and last minutes of suspects merge.
@@ -147,15 +147,35 @@ def trace(
         }
 
     tables = _combined(store.map(reduce, only=_sources(spans)))
-    long = {name: tables.pop(name).partition_by("story", as_dict=True) for name in _LONG_TABLES}
+    # These three are too long to become Python's rows.
+    packed = {
+        "keys": _packed_keys(tables.pop("keys")),
+        "sources": _packed_hosts(tables.pop("all_sources"), tables["sources"]),
+        "targets": _packed_hosts(tables.pop("all_targets"), tables["targets"]),
+    }
     by_story = {name: table.rows_by_key("story", named=True) for name, table in tables.items()}
     return {
         story: _traced(
             {name: rows.get(story, []) for name, rows in by_story.items()},
-            {name: parts[story,].to_series(1) for name, parts in long.items() if (story,) in parts},
+            {name: parts.get(story, b"") for name, parts in packed.items()},
         )
         for story in sorted(by_story["totals"])
     }
+
+
+def _packed_keys(keys: pl.DataFrame) -> dict[int, bytes]:
+    stories = keys["story"].to_numpy()
+    order = stories.argsort(kind="stable")
+    numbers, firsts = np.unique(stories[order], return_index=True)
+    parts = np.split(keys["key"].to_numpy()[order], firsts)[1:]
+    return dict(zip(numbers.tolist(), map(pack_keys, parts), strict=True))
+
+
+def _packed_hosts(addresses: pl.DataFrame, ranked: pl.DataFrame) -> dict[int, bytes]:
+    """Only for the stories that have more hosts than are listed."""
+    crowded = ranked.filter(pl.col("count") > MOST_HOSTS_LISTED)["story"]
+    parts = addresses.filter(pl.col("story").is_in(crowded.implode())).partition_by("story")
+    return {part["story"][0]: pack_column(part.to_series(1)) for part in parts}
 
 
 def _unless_too_many(rows: pl.DataFrame, minutes: pl.DataFrame) -> pl.DataFrame:
@@ -278,9 +298,9 @@ def _rejoined(sources: pl.LazyFrame) -> pl.LazyFrame:
     return busiest.join(whole, on="story", maintain_order="left")
 
 
-def _traced(story: dict[str, Rows], long: dict[str, pl.Series]) -> Trace:
-    sources = _hosts(story["sources"], long["all_sources"])
-    targets = _hosts(story["targets"], long["all_targets"])
+def _traced(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
+    sources = _hosts(story["sources"], "src_ip", packed["sources"])
+    targets = _hosts(story["targets"], "dst_ip", packed["targets"])
     protocols = tuple(story["protocols"][0]["names"])
     return Trace(
         totals=story["totals"][0],
@@ -296,14 +316,13 @@ def _traced(story: dict[str, Rows], long: dict[str, pl.Series]) -> Trace:
             ports=_port_numbers(story["ports"]),
         ),
         dots=[(row["second"], row["host"], row["port"]) for row in story["dots"]],
-        contacts=pack_keys(long["keys"]) if "keys" in long else b"",
+        contacts=packed["keys"],
         arp_requests=story["protocols"][0]["arp"],
     )
 
 
-def _hosts(ranked: Rows, addresses: pl.Series) -> Hosts:
-    listed, count = tuple(to_text(row[addresses.name]) for row in ranked), ranked[0]["count"]
-    return Hosts(listed, count, pack_column(addresses) if count > len(listed) else b"")
+def _hosts(ranked: Rows, column: str, packed: bytes) -> Hosts:
+    return Hosts(tuple(to_text(row[column]) for row in ranked), ranked[0]["count"], packed)
 
 
 def _prefix(ranked: Rows) -> tuple[str, ...]:

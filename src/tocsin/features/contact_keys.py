@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.features.contacts import as_contacts
 from tocsin.features.disguises import turned
@@ -32,8 +33,9 @@ def contact_key() -> pl.Expr:
     return (minute * (1 << _HASH_BITS) + mixed // (1 << (64 - _HASH_BITS))).alias("key")
 
 
-def pack_keys(keys: pl.Series) -> bytes:
-    return keys.unique().sort().to_numpy().astype("<u8").tobytes()
+def pack_keys(keys: pl.Series | NDArray[np.uint64]) -> bytes:
+    ordered = np.sort(keys).astype("<u8")
+    return ordered[:1].tobytes() + ordered[1:][ordered[1:] != ordered[:-1]].tobytes()
 
 
 def joined_keys(sets: Iterable[bytes]) -> bytes:

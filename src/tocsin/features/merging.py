@@ -45,7 +45,13 @@ def merged(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge])
     count = number_groups(_read_only(identities(rows, keys)), slots, groups, firsts)
     columns = [_merged_column(rows[name], how, groups, count) for name, how in values.items()]
     distinct = rows[list(keys)]
-    return (distinct if count == rows.height else distinct[firsts[:count]]).hstack(columns)
+    return (distinct if count == rows.height else taken(distinct, firsts[:count])).hstack(columns)
+
+
+def taken(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
+    """`rows[places]`, which is three times as slow on a frame of many chunks."""
+    index = pl.Series(places.astype(np.uint32, copy=False))
+    return pl.DataFrame([column.rechunk().gather(index) for column in rows])
 
 
 def _merged_column(

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tocsin.features.merging import taken
 from tocsin.features.summary import SHARDS
 from tocsin.sources.temporary.frames import Extent, FrameFile
 
@@ -16,7 +17,7 @@ def by_shard(
 ) -> tuple[pl.DataFrame, NDArray[np.int64]]:
     """The rows in order of their `shards`, and where each shard begins and the last one ends."""
     bounds = np.append(0, np.bincount(shards, minlength=SHARDS).cumsum())
-    return rows[shards.argsort(kind="stable")], bounds
+    return taken(rows, shards.argsort(kind="stable")), bounds
 
 
 class Spill:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from threading import Lock
+from threading import Lock, Semaphore
 from typing import Self, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
 ROWS_IN_MEMORY = 500_000
+_MAX_FULL_TABLES = 3  # The room for all tables together, until one of them spills.
 _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
 MAX_THREADS = 2
@@ -93,13 +94,15 @@ class _Table:
 class LocalStore:
     """A `Store` whose memory does not grow with the input. Use it in a `with` block.
 
-    Each table keeps up to `rows_in_memory` rows, and as many are judged at once, by all `threads`.
+    Each table keeps up to `rows_in_memory` rows. As many spilled rows are judged at once, by all
+    `threads`, however many callers use `map` at the same time.
     """
 
     def __init__(
         self, summaries: Iterable[Summary], rows_in_memory: int = ROWS_IN_MEMORY, threads: int = 1
     ) -> None:
-        self._rows_in_memory, self._threads = rows_in_memory, threads
+        self._rows_in_memory, self.threads = rows_in_memory, threads
+        self._working = Semaphore(threads)
         self._summaries = list(dict.fromkeys(summaries))
         self._tables = {
             summary: _Table(summary, rows)
@@ -120,9 +123,11 @@ class LocalStore:
 
     def add_rows(self, summary: Summary, rows: pl.DataFrame) -> None:
         table, most = self._tables[summary], self._rows_in_memory
-        # DNS fills three tables at once. Then each has half the room.
         others = sum(it.recent.height for it in self._tables.values() if it is not table)
-        table.add(rows, min(max(2 * most - 3 * others // 2, most // 2), most))
+        # Every pass over a spilled table reads it again, so an input that nearly fits gets more
+        # room. Once one has spilled, holding the rest gains little: DNS fills three tables at once.
+        room = 2 * most - 3 * others // 2 if self._has_spilled else _MAX_FULL_TABLES * most - others
+        table.add(rows, min(max(room, most // 2), most))
 
     def map(
         self, work: Callable[[Shard], Result], only: pl.Series | None = None
@@ -133,7 +138,16 @@ class LocalStore:
             wanted = set(np.unique(_shards_of(only.drop_nulls())).tolist())
             shares = filter(None, (wanted.intersection(group) for group in groups))
             groups = [range(min(share), max(share) + 1) for share in shares]
-        return in_parallel(lambda it: work(self._shard(it)), groups, self._threads)
+
+        def worked(shards: range) -> Result:
+            with self._working:
+                return work(self._shard(shards))
+
+        return in_parallel(worked, groups, self.threads)
+
+    @property
+    def _has_spilled(self) -> bool:
+        return any(table.spill for table in self._tables.values())
 
     def _summarise(self, batch: Batch) -> list[pl.DataFrame]:
         return pl.collect_all(summary.rows(batch) for summary in self._summaries)
@@ -145,12 +159,14 @@ class LocalStore:
         """Neighbouring shards, in groups of even size that fit in memory and occupy all threads."""
         tables = self._tables.values()
         rows = sum(table.height for table in tables)
-        count = max(math.ceil(rows * self._threads / self._rows_in_memory), 1)
-        if rows > _MANY_ROWS * self._threads:
-            count = math.ceil(count / self._threads) * self._threads
+        # Each group repeats the fixed cost of every query. Rows in memory are sliced, not copied.
+        room = self._rows_in_memory * (1 if self._has_spilled else _MAX_FULL_TABLES)
+        count = max(math.ceil(rows * self.threads / room), 1)
+        if rows > _MANY_ROWS * self.threads:
+            count = math.ceil(count / self.threads) * self.threads
         if count == 1:
             return [_ALL_SHARDS]
-        reached = np.sum(list(in_parallel(_Table.sizes, tables, self._threads)), axis=0).cumsum()
+        reached = np.sum(list(in_parallel(_Table.sizes, tables, self.threads)), axis=0).cumsum()
         ends = reached.searchsorted(np.arange(1, count) * rows / count) + 1
         bounds = {0, SHARDS, *ends.clip(max=SHARDS).tolist()}
         return [range(*span) for span in pairwise(sorted(bounds))]

@@ -15,8 +15,9 @@ from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import Rows, Store, Summary
-from tocsin.features.summary_store import filled, summarised
+from tocsin.features.summary_store import LocalStore, filled, summarised
 from tocsin.features.users import users_of
+from tocsin.parallel import all_in_parallel
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
@@ -96,19 +97,32 @@ def find(
 ) -> tuple[list[Finding], dict[str, str]]:
     """Every detector's findings, and the reasons of those that could not judge.
 
-    The scored tables that the findings came from are put in `tables`.
+    The scored tables that the findings came from are put in `tables`, in no order.
     """
     unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
     able = [detector for detector in detectors if detector.name not in unjudged]
+    threads = store.threads if isinstance(store, LocalStore) else 1
     store = with_probes_turned(store)
-    findings: list[Finding] = []
-    for detector, suspects in zip(able, screened(able, site, store), strict=True):
+    suspects = screened(able, site, store)
+
+    def judged(place: int) -> list[Finding] | CannotJudge:
+        detector, rows = able[place], suspects[place]
         try:
-            if tables is not None and isinstance(detector, ScoredDetector) and suspects.height:
-                tables[detector.name] = detector.scored(suspects, site, store)
-                findings += detector.findings_in(tables[detector.name], site, store)
-            elif suspects.width:
-                findings += detector.judge(suspects, site, store)
+            if tables is not None and isinstance(detector, ScoredDetector) and rows.height:
+                tables[detector.name] = detector.scored(rows, site, store)
+                return list(detector.findings_in(tables[detector.name], site, store))
+            return list(detector.judge(rows, site, store))
         except CannotJudge as reason:
-            unjudged[detector.name] = str(reason)
+            return reason
+
+    # Those with the most to judge start first, so that the threads end together.
+    places = [place for place, rows in enumerate(suspects) if rows.width]
+    places.sort(key=lambda place: -suspects[place].estimated_size())
+    results = dict(zip(places, all_in_parallel(judged, places, threads), strict=True))
+    findings: list[Finding] = []
+    for place in sorted(results):
+        if isinstance(result := results[place], CannotJudge):
+            unjudged[able[place].name] = str(result)
+        else:
+            findings += result
     return findings, unjudged
