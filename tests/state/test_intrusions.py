@@ -33,6 +33,18 @@ def test_an_earlier_incident_is_sent_again_once_it_is_part_of_an_intrusion(state
     }
 
 
+def test_a_further_victim_of_a_worm_is_sent_alone(state):
+    hops = [
+        incident(n, f"10.1.0.{n}", f"10.1.0.{n + 1}", kind="lateral_movement") for n in range(120)
+    ]
+    state.incidents.put(hops[:-1])
+    state.outbox.subscribe("file")
+    state.incidents.put(hops[-1:])
+    (sent,) = state.outbox.waiting("file", 999)
+    assert (sent.id, sent.intrusion.incident_count) == (hops[-1].id, 120)
+    assert len(assert_equal_to_the_view(state)) == 120
+
+
 def test_a_false_hop_or_an_expired_one_takes_its_intrusion_with_it(state):
     state.incidents.put(incidents := spreading())
     (whole,) = state.intrusions.waiting(9)

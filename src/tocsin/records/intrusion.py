@@ -56,11 +56,12 @@ class Intrusion:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        steps = {
+        parts: dict[str, Any] = {
             name: [Step(**it | {"time": datetime.fromisoformat(it["time"])}) for it in stored[name]]
             for name in _STEPS
         }
-        return cls(**stored | steps | {"hosts": [Party(**it) for it in stored["hosts"]]})
+        parts["hosts"] = [Party(**it) for it in stored["hosts"]]
+        return cls(**stored | parts)
 
 
 _STEPS = ("hops", "exfiltration", "timeline")

@@ -271,7 +271,7 @@ class Flows:
         key, start = SORT_KEYS[search.order].alias("key"), pl.col("start")
 
         def is_before(place: tuple[Any, ...], key: pl.Expr = key) -> pl.Expr:
-            return (key < place[0]) | ((key == place[0]) & (start > place[1]))
+            return key.lt(place[0]) | (key.eq(place[0]) & start.gt(place[1]))
 
         def read(segments: list[Segment]) -> pl.DataFrame:
             steps = range(0, len(segments), _SEARCHED_AT_ONCE)

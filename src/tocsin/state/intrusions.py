@@ -12,7 +12,7 @@ from tocsin.records import packed
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
 from tocsin.state.database import LISTED, Database, count_change
-from tocsin.triage.intrusions import intrusions, is_hop_kind
+from tocsin.triage.intrusions import MAX_LISTED, intrusions, is_hop_kind
 
 _COUNTS = (
     "status != 'withdrawn' AND incidents.allowed_by IS NULL "
@@ -64,12 +64,13 @@ class Intrusions:
         )
         now = intrusions(Incident.from_dict(json.loads(document)) for (document,) in rows)
         before = database.rows(
-            "SELECT incidents.id, body FROM incidents JOIN intrusions ON intrusion = intrusions.id "
-            f"WHERE source IN {LISTED} OR intrusion IN ({theirs})",
+            "SELECT id, intrusion FROM incidents WHERE intrusion IS NOT NULL "
+            f"AND (source IN {LISTED} OR intrusion IN ({theirs}))",
             hosts,
             ids,
         )
-        self._write({id: read_intrusion(body) for id, body in before}, now)
+        stored = {name: self.get(name) for name in {name for _, name in before}}
+        self._write({id: stored[name] for id, name in before}, now)
 
     def _linked_hosts(self, seeds: set[str]) -> list[str]:
         """The accused hosts that made or met a hop, and that hops connect with the seeds."""
@@ -88,14 +89,17 @@ class Intrusions:
         return linked
 
     def _write(self, before: dict[str, Intrusion | None], now: dict[str, Intrusion]) -> None:
-        database, written = self._database, set()
+        database, stored = self._database, {it.id: it for it in before.values() if it}
+        distinct = {it.id: it for it in now.values()}
+        changed = {id: it for id, it in distinct.items() if it != stored.get(id)}
+        rows = [(id, it.incident_count, json.dumps(it.to_dict())) for id, it in changed.items()]
+        database.for_each("REPLACE INTO intrusions VALUES (?, ?, ?)", rows)
         for id in sorted(before.keys() | now.keys()):
-            if (it := now.get(id)) == before.get(id):
+            it, old = now.get(id), before.get(id)
+            # Without the limit, each new victim of a worm would have all the others sent again.
+            has_stayed = it and old and it.id == old.id
+            if has_stayed and (now[id].id not in changed or now[id].incident_count > MAX_LISTED):
                 continue
-            if it and it.id not in written:
-                written.add(it.id)
-                row = it.id, it.incident_count, json.dumps(it.to_dict())
-                database.rows("REPLACE INTO intrusions VALUES (?, ?, ?)", *row)
             revise = "UPDATE incidents SET intrusion = ?, revision = ? WHERE id = ?"
             database.rows(revise, it and it.id, count_change(database), id)
         database.rows(f"DELETE FROM intrusions WHERE id IN ({_SHRUNK})")

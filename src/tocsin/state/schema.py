@@ -188,7 +188,7 @@ def _add_intrusions(database: Database) -> None:
         database.rows(statement)
     rows = [(*derived_columns(it).values(), it.id) for it in _incidents_in("documents", database)]
     database.for_each("UPDATE incidents SET source = ?, words = ? WHERE id = ?", rows)
-    Intrusions(database).update(id for *_, id in rows)
+    Intrusions(database).update(id for (id,) in database.rows("SELECT id FROM incidents"))
 
 
 def _incidents_in(table: str, database: Database) -> Iterator[Incident]:

@@ -68,14 +68,7 @@ class Teller:
         hosts = {it.incident.id: it.incident.sources + it.incident.targets for it in stories}
         standing = database.rows("SELECT DISTINCT incident FROM verdicts WHERE undone IS NULL")
         judged = {id for (id,) in standing}
-        witnesses = [
-            Witness(
-                host, kind, level, *(datetime.fromtimestamp(it, UTC) for it in times), is_hidden
-            )
-            for host, kind, level, *times, is_hidden in database.rows(
-                _ONLY_WITNESSES, *3 * [listed]
-            )
-        ]
+        witnesses = [_witness(*row) for row in database.rows(_ONLY_WITNESSES, *3 * [listed])]
         now = told((it.story for it in stories), standing_exceptions(database), judged, witnesses)
         places = {id: (it.incident.id, it.allowed_by) for it in now for id in it.stories}
         database.for_each(
@@ -178,6 +171,11 @@ class Teller:
                 database.rows(withdraw, revision, time.time(), id)
             else:
                 database.rows("DELETE FROM incidents WHERE id = ?", id)
+
+
+def _witness(host: str, kind: str, level: int, start: float, end: float, hidden: int) -> Witness:
+    since, until = (datetime.fromtimestamp(it, UTC) for it in (start, end))
+    return Witness(host, kind, level, since, until, bool(hidden))
 
 
 def derived_columns(incident: Incident) -> dict[str, str | None]:
