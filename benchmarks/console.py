@@ -1,12 +1,13 @@
-"""How quickly the console answers with 100,000 incidents and 10 million stored flows.
+"""How quickly the console answers with 100,000 incidents, 10 million flows and as many events.
 
-    python -m benchmarks.console FOLDER
+    python -m benchmarks.console FOLDER [--only PATTERN]
 
 The state directory is built in FOLDER, unless it is there already.
 """
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -23,19 +24,25 @@ from urllib.request import ProxyHandler, Request, build_opener
 import polars as pl
 
 import tocsin
+from benchmarks.busy_site import HOSTS, RESOLVER, flows_and_events
 from benchmarks.timing import TOCSIN, Target, print_targets
-from tests.state.samples import NOON, random_flows
+from tests.state.samples import NOON
+from tocsin.hunting import rollups
+from tocsin.hunting.overview import MAX_CHANNELS
+from tocsin.hunting.views import VIEWS
+from tocsin.records.address import ADDRESS, to_number
 from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
+from tocsin.state.events import SEGMENT_EVENTS, EventDraft
 from tocsin.state.flows import SEGMENT_FLOWS
 
-INCIDENTS, FLOWS, HOSTS = 100_000, 10_000_000, 5_000
+INCIDENTS, FLOWS = 100_000, 10_000_000
 SEGMENT_SECONDS = 6 * 3600
 SEGMENTS = FLOWS // SEGMENT_FLOWS
-BOUND_MS = 300
+BOUND_MS, VIEW_BOUND_MS = 300, 1_000
 MIDDLE = f"{INCIDENTS // 2:012x}"
 BUSY_HOST = "10.0.0.1"  # The source of one incident in twenty.
 REQUESTS = {
@@ -50,6 +57,18 @@ REQUESTS = {
     "host": "/hosts/10.0.3.7",
     "host with 5,000 incidents": f"/hosts/{BUSY_HOST}",
     "host never seen": "/hosts/192.0.2.1",
+    "host that all ask for names": f"/hosts/{RESOLVER}",
+    "host outside that all call": "/hosts/100.128.0.1",
+    "host by name": "/hosts/desk-775",
+    "hosts": "/hosts",
+    "hosts, by a user": "/hosts?text=user775",
+    **{f"view {name}": f"/hunt/{name}" for name in VIEWS},
+    "view uploads, of one host": "/hunt/uploads?host=10.0.3.7",
+    "view long-connections, of one host": "/hunt/long-connections?host=10.0.3.7",
+    "view uploads, of one day": "/hunt/uploads?since=2024-03-06+01:00&until=2024-03-07+01:00",
+    "events of a host": "/events?type=http&host=10.0.3.7",
+    "events of a host and a peer": "/events?type=tls&host=10.0.3.7&peer=100.128.0.1",
+    "query, a count by port": "/query?sql=select+dst_port,count(*)+from+flows+group+by+1",
     "flows, newest": "/flows",
     "flows between two hosts": "/flows?host=10.0.3.7&peer=10.0.4.9",
     "flows from a rare port": "/flows?port=40000&whole=1",
@@ -75,20 +94,33 @@ REQUESTS |= {
 
 
 def build(folder: Path) -> None:
-    with State.writing(folder) as state:
+    with State.writing(folder) as state, TemporaryDirectory() as scratch:
+        write_office(capture := Path(scratch, "office.pcap"), ATTACKS)
+        originals = list(tocsin.detect(capture, state=Path(scratch, "state")))
+        state.rollups.save(state.rollups.folder / "channels.parquet", _channels(Path(scratch)))
+        events = EventDraft(state.events)
         for number in range(SEGMENTS):
             start = NOON + timedelta(seconds=number * SEGMENT_SECONDS)
-            flows = random_flows(SEGMENT_FLOWS, number, HOSTS, start, SEGMENT_SECONDS)
-            name = pl.format("host{}.site{}.example", pl.col("src_port") % 7, pl.col("dst_packets"))
-            state.flows.add(flows.with_columns(server_name=name))
-        state.incidents.put(_incidents())
+            flows, said = flows_and_events(SEGMENT_FLOWS, number, start, SEGMENT_SECONDS)
+            state.flows.add(flows)
+            events.add(said)
+            events.write(at_least=SEGMENT_EVENTS // 2)
+        with state.database.transaction():
+            events.commit()
+        state.rollups.keep_up(rollups.ALL)  # As `detect` and `watch` do.
+        state.incidents.put(_incidents(originals))
 
 
-def _incidents() -> Iterator[Incident]:
+def _channels(scratch: Path) -> pl.DataFrame:
+    """The simulated office's scored channels on other hosts, as many as a directory keeps."""
+    office = pl.read_parquet(scratch / "state" / "rollups" / "channels.parquet")
+    many = office.sample(2 * MAX_CHANNELS, with_replacement=True, seed=0)
+    hosts = pl.int_range(pl.len(), dtype=pl.Int64) % HOSTS + to_number("10.0.0.0")
+    return many.with_columns(src_ip=hosts.cast(ADDRESS))
+
+
+def _incidents(originals: list[Incident]) -> Iterator[Incident]:
     """The simulated office's incidents, with their evidence and pictures, on other hosts."""
-    with TemporaryDirectory() as folder:
-        write_office(capture := Path(folder, "office.pcap"), ATTACKS)
-        originals = list(tocsin.detect(capture))
     random = Random(0)
     for number in range(INCIDENTS):
         original = random.choice(originals)
@@ -113,12 +145,13 @@ def _incidents() -> Iterator[Incident]:
 
 
 @contextmanager
-def console(folder: Path) -> Iterator[tuple[str, str]]:
-    """The address and the token of a console in a process of its own."""
+def console(folder: Path) -> Iterator[tuple[str, str, int]]:
+    """The address, token and process id of a console in a process of its own."""
     command = [*TOCSIN, "serve", "--state", folder, "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield re.fullmatch(r"(.*)/\?token=(.*)\n", process.stdout.readline()).groups()
+            link = re.fullmatch(r"(.*)/\?token=(.*)\n", process.stdout.readline())
+            yield *link.groups(), process.pid
         finally:
             process.terminate()
 
@@ -132,31 +165,55 @@ def milliseconds(url: str, token: str, method: str = "GET", body: object = None)
     return 1000 * (time.perf_counter() - started)
 
 
+def _changes(folder: Path, address: str, token: str) -> dict[str, list[float]]:
+    verdict, exceptions = f"{address}/api/incidents/{MIDDLE}/verdict", f"{address}/api/exceptions"
+    times = {
+        "API, mark": [milliseconds(verdict, token, "POST", {"is_attack": True})],
+        "API, undo": [milliseconds(verdict, token, "DELETE")],
+        "API, allow a whole kind": [milliseconds(exceptions, token, "POST", {"kind": "scan"})],
+    }
+    latest = f"{exceptions}/{len(State(folder).exceptions.history())}"
+    return times | {"API, undo that": [milliseconds(latest, token, "DELETE")]}
+
+
+def _cpu_milliseconds(process: int) -> float:
+    """Linux's count of a process's user and system time."""
+    fields = Path(f"/proc/{process}/stat").read_text("ascii").rpartition(")")[2].split()
+    return 1000 * (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _bound(name: str) -> int:
+    return VIEW_BOUND_MS if name.startswith(("view", "query")) else BOUND_MS
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", metavar="PATTERN", help="of the requests' names")
+    parser.add_argument("--cpu", action="store_true", help="also the server's CPU time (Linux)")
     options = parser.parse_args()
     if not options.folder.exists():
         build(options.folder)
-    with console(options.folder) as (address, token):
-        milliseconds(f"{address}/api/pulse", token)  # Waits for the server to start.
-        times = {
-            name: [milliseconds(address + path, token) for _ in range(options.repeats)]
-            for name, path in REQUESTS.items()
-        }
-        verdict = f"{address}/api/incidents/{MIDDLE}/verdict"
-        times["API, mark"] = [milliseconds(verdict, token, "POST", {"is_attack": True})]
-        times["API, undo"] = [milliseconds(verdict, token, "DELETE")]
-        exceptions = f"{address}/api/exceptions"
-        times["API, allow a whole kind"] = [
-            milliseconds(exceptions, token, "POST", {"kind": "scan"})
+    times, cpu = {}, {}
+    with console(options.folder) as (address, token, process):
+        print(f"Start, up to the list of hosts: {milliseconds(f'{address}/hosts', token):,.0f} ms")
+        for name, path in REQUESTS.items():
+            for _ in range(options.repeats if re.search(options.only, name) else 0):
+                before = options.cpu and _cpu_milliseconds(process)
+                times.setdefault(name, []).append(milliseconds(address + path, token))
+                if options.cpu:
+                    cpu.setdefault(name, []).append(_cpu_milliseconds(process) - before)
+        if not options.only:
+            times |= _changes(options.folder, address, token)
+    labels = {name: f" ({statistics.median(own):,.0f} of CPU)" for name, own in cpu.items()}
+    print_targets(
+        [
+            Target(f"{name}, ms{labels.get(name, '')}", statistics.median(own), _bound(name))
+            for name, own in times.items()
         ]
-        latest = f"{exceptions}/{len(State(options.folder).exceptions.history())}"
-        times["API, undo that"] = [milliseconds(latest, token, "DELETE")]
-    medians = {name: statistics.median(own) for name, own in times.items()}
-    print_targets([Target(f"{name}, ms", ms, BOUND_MS) for name, ms in medians.items()])
-    firsts = (f"{name} ({own[0]:,.0f})" for name, own in times.items() if own[0] > BOUND_MS)
+    )
+    firsts = (f"{name} ({own[0]:,.0f})" for name, own in times.items() if own[0] > _bound(name))
     print(f"\nOver the bound when first asked, in ms: {'; '.join(firsts) or 'none'}.")
 
 

@@ -14,7 +14,8 @@ HOSTILE = "=1+1;<img src=x onerror=alert(1)></script>\"'{{7*7}}\x1b[2j\x9b\u202e
 FLOOD, SCAN, REPEAT, BEACON = (f"{number:012x}" for number in range(4))
 PAGES = (
     "/", "/?show=all", f"/incidents/{SCAN}", f"/incidents/{BEACON}", "/hosts/10.0.0.3", "/flows",
-    "/exceptions", "/allow?kind=beacon", "/health", "/api",
+    "/exceptions", "/allow?kind=beacon", "/health", "/api", "/hosts", "/hunt/rare-destinations",
+    "/events", "/query?sql=from+flows+limit+3",
 )  # fmt: skip
 
 

@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 
-import polars as pl
-
 from tocsin.errors import TocsinError
-from tocsin.records.address import parse_networks, to_text
-from tocsin.records.events.host_name import HOST_NAME
+from tocsin.hunting.identities import addresses_named
+from tocsin.hunting.scope import Scope
+from tocsin.records.address import parse_networks
 from tocsin.state.directory import State
 
 MAX_ADDRESSES = 100
@@ -20,11 +19,7 @@ def networks_meant(state: State, text: str | None) -> tuple[str, ...]:
         parse_networks([text])
         return (text,)
     name = text.strip().lower().removesuffix(".")
-    is_named = pl.col("name") == name
-    if "." not in name:
-        is_named |= pl.col("name").str.starts_with(f"{name}.")
-    given = state.events.frames(HOST_NAME, where=is_named)
-    addresses = {to_text(it) for rows in given for it in rows["address"].unique()}
+    addresses = Scope(state).answer(lambda scope: addresses_named(scope, name))
     # An incident may outlast the events that named its hosts.
     addresses = addresses or state.incidents.addresses_named(name)
     if not addresses:

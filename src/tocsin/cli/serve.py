@@ -26,6 +26,7 @@ def serve(
     folder: options.StateFolder,
     listen: Listen = "127.0.0.1:8470",
     names: Names = None,
+    mmdb: options.Mmdb = None,
     threads: options.Threads = None,
 ) -> None:
     """Review a state directory in the browser. The token is new each time, or $TOCSIN_TOKEN."""
@@ -35,7 +36,7 @@ def serve(
     from tocsin.console.server import Console
 
     token = os.environ.get("TOCSIN_TOKEN")
-    console = Console(folder, listen, token, names or ())
+    console = Console(folder, listen, token, names or (), mmdb or ())
     say(f"The console for {folder} is at this address, until you press Ctrl-C:")
     print(console.address if token else console.link, flush=True)
     with suppress(KeyboardInterrupt):

@@ -2,10 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
-import polars as pl
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from tocsin.api import feedback
@@ -23,23 +21,21 @@ from tocsin.console.queries import (
 from tocsin.console.rendering import render
 from tocsin.errors import TocsinError
 from tocsin.outputs.web.templates import stylesheet
-from tocsin.records.address import Prefix, parse_networks, within
-from tocsin.state.incidents import EVERYTHING, Filter
+from tocsin.state.incidents import Filter
 from tocsin.triage.intrusions import MAX_LISTED
 
-FLOWS_SHOWN, INCIDENTS_SHOWN, BUSIEST_SHOWN = 20, 10, 6
-FLOWS_SUMMED = 500
+FLOWS_SHOWN = 20
 MAX_INTRUSIONS_SHOWN = 3
 
 _beside = ThreadPoolExecutor(thread_name_prefix="tocsin-console")
 
 
-def _take_pulse(request: Request, state: Directory) -> None:
+def take_pulse(request: Request, state: Directory) -> None:
     """Before the page is read, so that a change meanwhile makes the browser fetch it again."""
     request.state.pulse = pulse(state)
 
 
-router = APIRouter(include_in_schema=False, dependencies=[Depends(_take_pulse)])
+router = APIRouter(include_in_schema=False, dependencies=[Depends(take_pulse)])
 
 
 @router.get("/")
@@ -110,26 +106,6 @@ def allow_incident(request: Request, state: Directory, entry: Named) -> Response
     return render(request, "allow", preview=preview, entry=entry)
 
 
-@router.get("/hosts/{text:path}")
-def host(request: Request, state: Directory, text: str) -> Response:
-    (network,) = parse_networks([text])
-    address = str(network[0] if network.num_addresses == 1 else network)
-    involved = replace(EVERYTHING, host=address)
-    entries = state.incidents.page(involved, limit=INCIDENTS_SHOWN)
-    flows = state.flows.of_host(address, FLOWS_SUMMED)
-    return render(
-        request,
-        "host",
-        address=address,
-        names=dict.fromkeys(it.names[address] for it in entries if address in it.names),
-        entries=entries,
-        total=state.incidents.count(involved),
-        flows=flows.head(FLOWS_SHOWN).to_dicts(),
-        summed=flows.height,
-        busiest=_busiest(flows, network),
-    )
-
-
 @router.get("/flows")
 def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query()]) -> Response:
     after = search.first_look(state)
@@ -171,25 +147,3 @@ def reference(request: Request) -> Response:
 @router.get("/static/style.css")
 def shared_style() -> Response:
     return Response(stylesheet(), media_type="text/css")
-
-
-def _busiest(flows: pl.DataFrame, network: Prefix) -> dict[str, list[dict[str, object]]]:
-    """A host's peers and services, by their number of flows."""
-    opened = within(pl.col("src_ip"), [network])
-
-    def top(*keys: pl.Expr) -> list[dict[str, object]]:
-        totals = flows.group_by(keys, maintain_order=True).agg(
-            flows=pl.len(),
-            bytes=pl.col("src_bytes").sum() + pl.col("dst_bytes").sum(),
-            name=pl.col("server_name")
-            .filter(opened, pl.col("dst_port") != 53)
-            .drop_nulls()
-            .first(),
-        )
-        ranked = totals.sort("flows", descending=True, maintain_order=True)
-        return ranked.head(BUSIEST_SHOWN).to_dicts()
-
-    return {
-        "peers": top(pl.when(opened).then("dst_ip").otherwise("src_ip").alias("peer")),
-        "services": top(opened.alias("opened"), pl.col("protocol"), pl.col("dst_port")),
-    }

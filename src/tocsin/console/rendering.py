@@ -10,6 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from tocsin.api import feedback, queue
+from tocsin.hunting.views import VIEWS
 from tocsin.outputs.phrases import headline
 from tocsin.outputs.terminal import remarks
 from tocsin.outputs.web.templates import environment
@@ -19,6 +20,8 @@ from tocsin.records.wording import service
 
 # A page with a form shows what was wrong beside what was typed.
 _FORMS = {"/": "queue", "/flows": "flows", "/allow": "allow"}
+_FORMS |= {f"/{name}": name for name in ("hosts", "hunt", "events", "query")}
+_FORMS |= {f"/hunt/{name}": "hunt" for name in VIEWS}
 
 TEMPLATES = environment("tocsin.console.templates")
 TEMPLATES.filters |= {

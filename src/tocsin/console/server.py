@@ -6,6 +6,7 @@ import socket
 from collections.abc import Iterable
 from ipaddress import ip_address
 from os import PathLike
+from threading import Thread
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -14,10 +15,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import tocsin
-from tocsin.console import api, faults, pages
+from tocsin.console import api, faults, hunting, pages
 from tocsin.console.guard import Guard
 from tocsin.console.rendering import TEMPLATES, refusal
 from tocsin.errors import TocsinError
+from tocsin.files import File
+from tocsin.hunting.accusations import accusations
+from tocsin.hunting.owners import Owners
+from tocsin.hunting.scope import Scope
 from tocsin.sensor.endpoints import bound_socket, host_and_port, name_of
 from tocsin.state.database import StorageError
 from tocsin.state.directory import State
@@ -40,8 +45,10 @@ class Console:
         listen: str = "127.0.0.1:0",
         token: str | None = None,
         names: Iterable[str] = (),
+        mmdb: Iterable[File] = (),
     ) -> None:
         opened, token = State(state), token or secrets.token_hex(16)
+        owners, self._state = Owners(mmdb), opened
         if len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
             raise TocsinError(f"A token must be at least {SHORTEST_TOKEN} characters of ASCII.")
         listen = f"127.0.0.1:{listen}" if listen.isdecimal() else listen
@@ -55,19 +62,21 @@ class Console:
                 "Warning: other machines can reach this console, and HTTP shows its token to the "
                 "network. Prefer an SSH tunnel, or a proxy with TLS."
             )
-        app = application(opened, Guard(token, known))
+        app = application(opened, Guard(token, known), owners)
         # An access log would hold the token.
         settings = uvicorn.Config(app, log_config=None, access_log=False, server_header=False)
         self._server = uvicorn.Server(settings)
 
     def run(self) -> None:
+        # The first reading of all incidents is slow, so it is not left to the first visitor.
+        Thread(target=accusations, args=[Scope(self._state)], daemon=True).start()
         self._server.run([self._socket])
 
     def stop(self) -> None:
         self._server.should_exit = True
 
 
-def application(state: State, guard: Guard) -> FastAPI:
+def application(state: State, guard: Guard, owners: Owners | None = None) -> FastAPI:
     app = FastAPI(
         title="Tocsin",
         version=tocsin.__version__,
@@ -78,10 +87,11 @@ def application(state: State, guard: Guard) -> FastAPI:
     )
     for name in TEMPLATES.list_templates(["html"]):
         TEMPLATES.get_template(name)  # Compiled now, so that no first visit waits for it.
-    app.state.directory = state
+    app.state.directory, app.state.owners = state, owners or Owners()
     app.middleware("http")(guard)
     app.include_router(api.router)
     app.include_router(pages.router)
+    app.include_router(hunting.router)
     app.mount("/static", StaticFiles(packages=[("tocsin.console", "static")]))
     for kind in (TocsinError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explained)

@@ -110,11 +110,15 @@ def lateral(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 def top_talkers(scope: Scope, limit: int | None) -> pl.DataFrame:
     order = [-pl.sum_horizontal("sent", "received"), -pl.col("flows_opened"), pl.col("address")]
-    found = host_totals(scope, scope.at_home("address")).filter("exists").sort(order)
+    found = (
+        host_totals(scope, pl.any_horizontal(scope.home_places), scope.at_home("address"))
+        .filter("exists")
+        .sort(order)
+    )
     shown = "address", "sent", "received", "flows_opened", "flows_received", *_TIMES
     return found.select(shown).slice(0, limit).collect()
 
 
-def host_totals(scope: Scope, wanted: pl.Expr) -> pl.LazyFrame:
+def host_totals(scope: Scope, *wanted: pl.Expr) -> pl.LazyFrame:
     rows = scope.rows(rollups.TOTALS, "address").filter(wanted).group_by("address")
     return rows.agg(*SPAN, *total("sent", "received"), pl.max("exists"), pl.sum("^flows_.*$"))

@@ -15,18 +15,18 @@ MAX_EXPLAINED = 1_000  # Rows whose reasons are put into words.
 _MAX_REASONS = 3
 _SHOWN = pl.Schema(
     {
-        LOG_ODDS: pl.Float64,
+        LOG_ODDS: pl.Float64(),
         "src_ip": ADDRESS,
-        "name": pl.String,
+        "name": pl.String(),
         "dst_ip": ADDRESS,
         "protocol": PROTOCOL,
-        "dst_port": pl.UInt16,
-        "flows": pl.Int64,
+        "dst_port": pl.UInt16(),
+        "flows": pl.Int64(),
         "first_seen": TIME,
         "last_seen": TIME,
     }
 )
-_RHYTHM = pl.Schema({"period": pl.Float64, "jitter": pl.Float64, "calls": pl.UInt32})
+_RHYTHM = pl.Schema({"period": pl.Float64(), "jitter": pl.Float64(), "calls": pl.UInt32()})
 
 
 def measurements(scope: Scope) -> pl.LazyFrame:

@@ -15,13 +15,16 @@ _account = _user.str.replace("@.*", "")
 _is_machine = _account.str.ends_with("$")
 
 
-def identities(scope: Scope, wanted: pl.Expr) -> pl.LazyFrame:
-    """`names`, `users` and `mac` for each `address` that is `wanted` and has any."""
+def identities(scope: Scope, nearby: pl.Expr, wanted: pl.Expr) -> pl.LazyFrame:
+    """`names`, `users` and `mac` for each `address` that is `wanted` and has any.
+
+    `nearby` is a condition on `place` that all those meet.
+    """
     sources = (_logins(scope), *(_ever(scope, it) for it in (rollups.ANNOUNCED, rollups.CLAIMS)))
     logins, announced, claims = (
         it.lazy() for it in pl.collect_all(rows.filter(wanted) for rows in sources)
     )
-    given = _given_names(_ever(scope, rollups.NAMES).filter(wanted), announced, logins)
+    given = _given_names(_ever(scope, rollups.NAMES).filter(nearby, wanted), announced, logins)
     names = _listed(given, "name", pl.col("origin").replace_strict(_TRUST, default=len(_TRUST)))
     # An account on an outside server, such as a mailbox, says little of who sits at the host.
     is_person = ~_is_machine & ~_account.is_in(["", "anonymous"]) & (pl.col("succeeded") > 0)
@@ -47,13 +50,12 @@ def identities(scope: Scope, wanted: pl.Expr) -> pl.LazyFrame:
     return found
 
 
-def addresses_named(scope: Scope, name: str) -> list[str]:
-    """Those that have a name, in full or up to its first dot."""
-    plain = name.strip().lower().removesuffix(".")
+def addresses_named(scope: Scope, name: str) -> set[str]:
+    """Those that have a name. One without a dot may be a first label."""
     given = _given_names(scope.ever(rollups.NAMES), scope.ever(rollups.ANNOUNCED), _logins(scope))
-    is_short = _name.str.starts_with(f"{plain}.") & scope.at_home("address")
-    found = given.filter((_name == plain) | is_short).select(pl.col("address").unique().sort())
-    return list(map(to_text, found.collect()["address"]))
+    is_named = _name == name if "." in name else (_name == name) | _name.str.starts_with(f"{name}.")
+    found = given.filter(is_named).select(pl.col("address").unique().drop_nulls())
+    return set(map(to_text, found.collect()["address"]))
 
 
 def _ever(scope: Scope, rollup: rollups.Rollup) -> pl.LazyFrame:

@@ -11,6 +11,7 @@ from tocsin.hunting.scope import Scope
 from tocsin.records.address import ADDRESS
 from tocsin.records.events.known import BUILT_IN
 from tocsin.records.flow import TIME
+from tocsin.state.places import place
 from tocsin.state.rollups import Rollup
 from tocsin.verdict.scorecard import LOG_ODDS
 
@@ -19,17 +20,17 @@ _COUNTS = ("flows_opened", "flows_failed", "flows_received", "flows_served")
 SCHEMA = pl.Schema(
     {
         "address": ADDRESS,
-        "risk": pl.Float64,
+        "risk": pl.Float64(),
         "names": _TEXTS,
         "users": _TEXTS,
-        "mac": pl.UInt64,
-        "role": pl.String,
+        "mac": pl.UInt64(),
+        "role": pl.String(),
         "first_seen": TIME,
         "last_seen": TIME,
         "incidents": _TEXTS,
-        "sent": pl.Int64,
-        "received": pl.Int64,
-        **dict.fromkeys(_COUNTS, pl.Int64),
+        "sent": pl.Int64(),
+        "received": pl.Int64(),
+        **dict.fromkeys(_COUNTS, pl.Int64()),
     }
 )
 _address = pl.col("address")
@@ -37,10 +38,16 @@ _address = pl.col("address")
 
 def inventory(scope: Scope) -> pl.DataFrame:
     """Home hosts that were heard from, outsiders that are accused, and any host asked for."""
-    accused = scope.of_hosts(accusations(scope).lazy(), "address").collect()
+    accused = accusations(scope)
     wanted = scope.at_home("address") | _address.is_in(accused.filter("grave")["address"].implode())
     wanted |= bool(scope.asked.hosts)
-    totals, known = pl.collect_all([host_totals(scope, wanted), identities(scope, wanted)])
+    # In terms that let the row groups of all other outsiders be skipped.
+    outsiders = accused.filter("grave", ~scope.at_home("address")).select(place(_address))
+    places = [pl.col("place").is_in(outsiders.to_series().implode()), *scope.home_places]
+    nearby = pl.lit(True) if scope.asked.hosts else pl.any_horizontal(places)
+    totals, known = pl.collect_all(
+        [host_totals(scope, nearby, wanted), identities(scope, nearby, wanted)]
+    )
     is_alone = len(scope.asked.hosts) == 1 and scope.asked.hosts[0].num_addresses == 1
     sightings = [
         totals.filter(pl.col("exists") | is_alone),
@@ -98,5 +105,5 @@ def _clients(scope: Scope, wanted: pl.Expr) -> list[pl.DataFrame]:
 
 def _roles(scope: Scope) -> pl.DataFrame:
     if (rows := overview.kept(scope.state, overview.ROLES)) is None:
-        return pl.DataFrame(schema={"address": ADDRESS, "role": pl.String})
+        return pl.DataFrame(schema={"address": ADDRESS, "role": pl.String()})
     return rows.group_by("address").agg(pl.col("role").unique().sort().str.join(", ")).collect()

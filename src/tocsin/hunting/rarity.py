@@ -9,7 +9,7 @@ from tocsin.records.selector import under
 from tocsin.verdict.tuning import Tuning
 
 _DESTINATION = ["domain", "address"]
-_ABOUT_DESTINATIONS = ("src_ip", "name", "dst_ip", "protocol", "dst_port", "hosts", "flows", *BYTES)
+_ABOUT_DESTINATIONS = ("src_ip", "domain", "name", "dst_ip", "dst_port", "hosts", "flows", *BYTES)
 _TIMES = ("first_seen", "last_seen")
 _first, _client = pl.col("first_seen"), pl.col("src_ip")
 _NEWEST = -_first.dt.epoch()

@@ -113,7 +113,7 @@ def _totals(flows: pl.LazyFrame) -> pl.LazyFrame:
     # An address that was only called, and never answered, may not exist.
     heard = (spoke(side).fill_null(side == "src").alias(side) for side in ("src", "dst"))
     opened, failed = pl.col("opened"), pl.col("failed")
-    return (
+    return _by_place(
         _both_ways(_judged(flows, *heard), "failed", "dialogue", "src", "dst")
         .select(
             "address",

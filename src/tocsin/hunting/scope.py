@@ -36,6 +36,10 @@ class Scope:
     def at_home(self, column: str) -> pl.Expr:
         return within(pl.col(column), self.home)
 
+    @property
+    def home_places(self) -> list[pl.Expr]:
+        return [near([network]) for network in self.home]
+
     def outside(self, column: str) -> pl.Expr:
         return ~self.at_home(column) & ~is_group(pl.col(column))
 

@@ -3,9 +3,10 @@
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, cast
 
 import duckdb
@@ -13,6 +14,7 @@ import polars as pl
 import pyarrow as pa
 
 from tocsin.errors import TocsinError
+from tocsin.hunting.tables import Table
 
 MAX_LENGTH = 100_000
 _BATCH_ROWS = 65_536
@@ -27,13 +29,10 @@ _SANDBOX: dict[str, Any] = {
 }
 # Some of the others change the engine's settings even within a SELECT.
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
-
-
-@dataclass(frozen=True)
-class Table:
-    schema: pl.Schema
-    # Frames with at least the columns that are named.
-    frames: Callable[[list[str]], Iterator[pl.DataFrame]]
+_PLAIN_TYPE = re.compile(
+    r"(BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)|VARCHAR)"
+    r"(\[\])?|DATE|TIMESTAMP( WITH TIME ZONE)?"
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def select(
             words = set(re.findall(r"\w+", plan))
             for stream in streams.values():
                 stream.used = [it for it in stream.used if words.issuperset(re.findall(r"\w+", it))]
-            yield from _frames(engine.sql(statement).to_arrow_reader(_BATCH_ROWS))
+            yield from _frames(engine.sql(statement))
         except (duckdb.Error, pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if failure := next((it.error for it in streams.values() if it.error), None):
                 raise failure from None
@@ -134,34 +133,23 @@ def _interrupted(engine: duckdb.DuckDBPyConnection, limits: Limits | None) -> It
         timer.cancel()
 
 
-def _frames(reader: Any) -> Iterator[pl.DataFrame]:
-    names = reader.schema.names
+def _frames(result: duckdb.DuckDBPyRelation) -> Iterator[pl.DataFrame]:
+    names = result.columns
     unique = [f"{it}_{n + 1}" if it in names[:n] else it for n, it in enumerate(names)]
-
-    def converted(rows: Any) -> pl.DataFrame:
-        columns = [_without_interval(column) for column in rows.columns]
-        frame = cast(pl.DataFrame, pl.from_arrow(pa.table(columns, names=unique)))
-        # A sum of integers has 128 bits in the engine.
-        whole = (it for it, type in frame.schema.items() if type == pl.Decimal(38, 0))
-        return frame.with_columns(pl.col(whole).cast(pl.Int64))
-
-    is_empty = True
-    for batch in reader:
-        is_empty = False
-        yield converted(batch)
-    if is_empty:
-        yield converted(reader.schema.empty_table())
+    plain = (f"{_plain(f'#{n}', str(type))} AS c{n}" for n, type in enumerate(result.types, 1))
+    reader = result.project(", ".join(plain)).to_arrow_reader(_BATCH_ROWS)
+    first = next(iter(reader), reader.schema.empty_table())
+    for batch in chain([first], reader):
+        yield cast(pl.DataFrame, pl.from_arrow(batch.rename_columns(unique)))
 
 
-def _without_interval(column: Any) -> Any:
-    """Polars has no intervals of months and days, so they are seconds, as `duration` is."""
-    if not pa.types.is_interval(column.type):
-        return column
-    seconds = (
-        it and 86_400 * (30 * it.months + it.days) + it.nanoseconds / 1e9
-        for it in column.to_pylist()
-    )
-    return pa.array(seconds, pa.float64())
+def _plain(column: str, type: str) -> str:
+    """The column in a type that Polars and every output format can hold."""
+    if type == "INTERVAL":
+        return f"epoch({column})"  # Seconds, as `duration` is.
+    if type == "HUGEINT":  # That of any sum of integers.
+        return f"{column}::BIGINT"
+    return column if _PLAIN_TYPE.fullmatch(type) else f"{column}::VARCHAR"
 
 
 def _complaint(error: Exception, tables: Mapping[str, Table], limits: Limits | None) -> str:

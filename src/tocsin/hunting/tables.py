@@ -1,7 +1,7 @@
 """The tables that SQL sees. Their columns are those that `flows`, `events` and `hosts` write."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
@@ -9,29 +9,26 @@ import polars as pl
 
 from tocsin.hunting import channels, inventory
 from tocsin.hunting.scope import Scope
-from tocsin.hunting.sql import Table
 from tocsin.outputs import events, flows
 from tocsin.outputs.rankings import presented
 from tocsin.outputs.tables import plain_types
-from tocsin.records import flow
+from tocsin.records import flow, incident_table
 from tocsin.records.events.event_type import EventType
 from tocsin.records.events.known import event_types
-from tocsin.records.flow import FLOW, TIME
+from tocsin.records.flow import FLOW
 from tocsin.state.incidents import EVERYTHING
 from tocsin.state.rollups import AnySegment
 
-_TEXTS = pl.List(pl.String)
-_INCIDENTS = pl.Schema(
-    {
-        **dict.fromkeys(("id", "kind", "severity", "summary", "status", "filter"), pl.String),
-        **dict.fromkeys(("start", "end"), TIME),
-        **dict.fromkeys(("sources", "targets", "techniques"), _TEXTS),
-        **dict.fromkeys(("source_count", "target_count", "flows", "allowed_by"), pl.Int64),
-        **dict.fromkeys(("score", "log_odds"), pl.Float64),
-        "verdict": pl.Boolean,
-    }
-)
+_FATE = {"status": pl.String(), "verdict": pl.Boolean(), "allowed_by": pl.Int64()}
+_INCIDENTS = pl.Schema({**incident_table.SCHEMA, **_FATE})
 _INCIDENTS_AT_ONCE = 5_000
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: pl.Schema
+    # Frames with at least the columns that are named.
+    frames: Callable[[list[str]], Iterator[pl.DataFrame]]
 
 
 def tables(scope: Scope) -> dict[str, Table]:
@@ -93,7 +90,7 @@ def _incidents(scope: Scope) -> Iterator[pl.DataFrame]:
     entries = filter(scope.asked.concerns, scope.state.incidents.each(wanted))
     # All at once, since the engine may go on from another thread.
     parts = [
-        pl.DataFrame({name: [getattr(it, name) for it in some] for name in _INCIDENTS}, _INCIDENTS)
+        incident_table.as_frame(some, _INCIDENTS)
         for some in iter(lambda: list(islice(entries, _INCIDENTS_AT_ONCE)), [])
     ]
     return iter(parts)

@@ -17,6 +17,7 @@ class View:
     rows: Callable[[Scope, int | None], pl.DataFrame]  # The first so many, or all.
     events: str | None = None  # The type of event behind a row, if it is just one.
     text: str | None = None  # The column whose text those events hold.
+    is_by_name: bool = False  # A row with a name stands for all the name's addresses.
 
 
 VIEWS = {
@@ -33,6 +34,7 @@ VIEWS = {
             "rare-destinations",
             "Domains and addresses outside that few hosts call, busiest first.",
             rarity.rare_destinations,
+            is_by_name=True,
         ),
         View(
             "rare-tls-clients",
@@ -48,12 +50,18 @@ VIEWS = {
             "http",
             "user_agent",
         ),
-        View("first-seen", "Domains and addresses outside, newest first.", rarity.first_seen),
+        View(
+            "first-seen",
+            "Domains and addresses outside, newest first.",
+            rarity.first_seen,
+            is_by_name=True,
+        ),
         View("new-services", "Ports that answer on home hosts, newest first.", rarity.new_services),
         View(
             "uploads",
             "Bytes that left, in flows that sent more than they got. Largest first.",
             activity.uploads,
+            is_by_name=True,
         ),
         View(
             "downloads",

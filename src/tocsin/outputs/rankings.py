@@ -1,12 +1,13 @@
 """Hosts, views and the results of queries as users get them."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 import polars as pl
 
 from tocsin.outputs.events import shown
-from tocsin.outputs.tables import plain_types
+from tocsin.outputs.tables import flattened, plain_types
 from tocsin.outputs.text import printable
 from tocsin.records.address import ADDRESS
 from tocsin.records.schema import Column
@@ -43,9 +44,18 @@ def in_words(column: str, value: Any) -> str:
         return volume(value)
     if column in ("duration", "period"):
         return lasting(value)
-    if column.endswith("_seen"):
+    if isinstance(value, datetime):
         return f"{value:%F %T}"
-    return f"{value:,}" if isinstance(value, int) and column != "dst_port" else str(value)
+    return (
+        f"{value:,}"
+        if type(value) is int and not column.endswith(("_port", "_id", "status"))
+        else str(value)
+    )
+
+
+def as_texts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Whatever a query gave, as text. Python could not hold all of it, such as the year 10,000."""
+    return flattened(rows).cast(pl.String)
 
 
 def listing(rows: pl.DataFrame, exact: bool = False) -> Iterator[str]:
@@ -53,15 +63,15 @@ def listing(rows: pl.DataFrame, exact: bool = False) -> Iterator[str]:
 
     def text(column: str, value: Any) -> str:
         if exact:
-            return "-" if value is None else printable(str(value))
+            return "-" if value is None else printable(value)
         words = printable(in_words(column, value)) or "-"
         return words if len(words) <= _MAX_CELL else words[: _MAX_CELL - 3] + "..."
 
     columns = []
-    for values in rows:
+    for values, dtype in zip(as_texts(rows) if exact else rows, rows.dtypes, strict=True):
         cells = [printable(values.name), *(text(values.name, it) for it in values.to_list())]
         if exact or set(cells[1:]) != {"-"}:
-            pad = str.rjust if values.dtype.is_numeric() else str.ljust
+            pad = str.rjust if dtype.is_numeric() else str.ljust
             width = max(map(len, cells))
             columns.append([pad(cell, width) for cell in cells])
     return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))

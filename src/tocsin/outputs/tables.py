@@ -62,26 +62,18 @@ def csv_pieces(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 
 def _csv(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:
-    frame = plain_types(
-        frame.with_columns(map(_flattened, frame.select(cs.nested() | cs.binary())))
-    )
+    frame = plain_types(flattened(frame))
     frame = frame.with_columns(map(protect, frame.select(pl.col(pl.String))))
     frame.write_csv(out, include_header=first, datetime_format=_TIME_FORMAT)
 
 
-def _flattened(values: pl.Series) -> pl.Series:
-    """CSV has only plain cells: lists of words are parted by spaces, and the rest is JSON."""
-    if values.dtype == pl.List(pl.String):
-        return values.list.join(" ")
-    if values.dtype == pl.Binary:
-        return values.bin.encode("hex")
-    encoded = values.to_frame("v").to_struct(values.name).struct.json_encode()
-    return encoded.str.strip_prefix('{"v":').str.strip_suffix("}")
+def flattened(frame: pl.DataFrame) -> pl.DataFrame:
+    """With each list as one text, parted by spaces."""
+    return frame.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
 
 
 def _json_lines(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:
-    times, blobs = pl.col(pl.Datetime).dt.to_string(_TIME_FORMAT), cs.binary().bin.encode("hex")
-    frame.with_columns(times, blobs).write_ndjson(out)
+    frame.with_columns(pl.col(pl.Datetime).dt.to_string(_TIME_FORMAT)).write_ndjson(out)
 
 
 class _Text:

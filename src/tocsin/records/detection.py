@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+import polars as pl
+
 from tocsin.records.incident import Incident
+from tocsin.records.incident_table import as_frame, as_html
 from tocsin.records.story import Story
 from tocsin.records.tally import Tally
+from tocsin.records.wording import counted, lasting
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,14 @@ class Detection(Sequence[Incident]):
 
     def __len__(self) -> int:
         return len(self.incidents)
+
+    def to_frame(self) -> pl.DataFrame:
+        """One row for each incident, worst first."""
+        return as_frame(self.incidents)
+
+    def _repr_html_(self) -> str:
+        count = counted(len(self), "incident")
+        remarks = [f"{count} in {lasting(self.observed_seconds)} of traffic. Home is {self.home}."]
+        remarks += [f"Warning: {warning}" for warning in self.tally.warnings]
+        remarks += [f"Could not judge {name}: {why}." for name, why in self.unjudged.items()]
+        return as_html(self.incidents, remarks)

@@ -23,7 +23,7 @@ from tocsin.state.shelf import Shelf
 
 MIN_ROWS = 10_000  # Smaller segments are read as they are.
 _ROW_GROUP = 8_192
-_VERSION = 1  # Raise it whenever a rollup's rows change.
+_VERSION = 2  # Raise it whenever a rollup's rows change.
 
 AnySegment = Segment | EventSegment
 
@@ -70,7 +70,8 @@ class Rollups:
     def keep_up(self, rollups: Sequence[Rollup], max_seconds: float = float("inf")) -> None:
         """Make what is missing, newest first, and delete what has no segment. For the writer."""
         deadline = time.monotonic() + max_seconds
-        stems = {Path(it.file).stem for it in (*self._flows.segments(), *self._events.segments())}
+        stored: list[AnySegment] = [*self._flows.segments(), *self._events.segments()]
+        stems = {Path(it.file).stem for it in stored}
         with suppress(OSError):  # A reader's draft may be renamed at this moment.
             self._drafts.keep_only(())
         for path in self.folder.glob("*.*.*.parquet"):

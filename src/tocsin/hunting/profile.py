@@ -1,0 +1,79 @@
+"""All that one host, or one network, did in the stored period."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import polars as pl
+
+from tocsin.hunting import activity, rollups
+from tocsin.hunting.inventory import inventory
+from tocsin.hunting.rollups import ACCESS_PORTS, SPAN, total
+from tocsin.hunting.scope import Scope
+
+MAX_ROWS, MAX_MOMENTS = 8, 30
+_SUMS = ("flows", "sent", "received")
+_bytes = pl.sum_horizontal("sent", "received")
+_beside = ThreadPoolExecutor(thread_name_prefix="tocsin-profile")
+
+
+@dataclass(frozen=True)
+class Profile:
+    hosts: pl.DataFrame  # Rows of the inventory.
+    peers: int
+    by_bytes: pl.DataFrame
+    by_count: pl.DataFrame
+    services: pl.DataFrame
+    reached: pl.DataFrame  # Home hosts that it opened remote access to, the latest first.
+    downloads: pl.DataFrame
+    logins: pl.DataFrame
+    moments: pl.DataFrame  # The newest notable events, in order of time.
+
+
+def profile(scope: Scope) -> Profile:
+    hosts = _beside.submit(inventory, scope)
+    downloads = _beside.submit(activity.downloads, scope, MAX_MOMENTS)
+    logins = _beside.submit(activity.logins, scope, None)
+    links = scope.rows(rollups.PEERS, "address").collect().lazy()
+    opened, port = pl.col("opened"), pl.col("dst_port")
+    peers = links.group_by("peer").agg(*total(*_SUMS), name=pl.when(opened).then("name").min())
+    services = links.group_by("opened", "protocol", "dst_port").agg(total(*_SUMS))
+    reached = (
+        links.filter(opened, port.is_in(ACCESS_PORTS), pl.col("protocol") == "tcp")
+        .filter(scope.at_home("peer"), (pl.col("received") > 0).fill_null(True))
+        .group_by("peer", "dst_port")
+        .agg(*SPAN, *total(*_SUMS))
+        .sort("first_seen", "peer", "dst_port", descending=True)
+    )
+    every, used, inside = pl.collect_all([peers, services, reached.head(MAX_ROWS)])
+
+    def top(rows: pl.DataFrame, first: pl.Expr, *keys: str) -> pl.DataFrame:
+        by = [-first, *map(pl.col, keys)]
+        return rows.bottom_k(MAX_ROWS, by=by).sort(by)
+
+    return Profile(
+        hosts.result(),
+        every.height,
+        top(every, _bytes, "peer"),
+        top(every, pl.col("flows"), "peer"),
+        top(used, pl.col("flows"), "opened", "protocol", "dst_port"),
+        inside,
+        downloads.result().head(MAX_ROWS),
+        logins.result().head(MAX_ROWS),
+        _moments(scope, downloads.result(), logins.result()),
+    )
+
+
+def _moments(scope: Scope, downloads: pl.DataFrame, logins: pl.DataFrame) -> pl.DataFrame:
+    """Each `what` that a `src_ip` did with a `dst_ip`, at the time when it first did."""
+    content, user = pl.col("content"), pl.col("user")
+    place = pl.concat_str("name", "uri", ignore_nulls=True)
+    fetched = downloads.lazy().filter(content.is_in(["program", "script"]))
+    entered = scope.of_hosts(logins.lazy(), "src_ip").filter(pl.col("succeeded") > 0, user != "")
+    parts = [
+        fetched.with_columns(what="fetched a " + content + ", " + place),
+        entered.with_columns(what="logged in as " + user),
+        *(scope.rows(it) for it in (rollups.FILE_ACTIONS, rollups.CALLS, rollups.ALARMS)),
+    ]
+    keys = "src_ip", "dst_ip", "what"
+    found = pl.concat(it.select(*keys, "first_seen") for it in parts).group_by(keys).min()
+    return found.sort("first_seen", *keys).tail(MAX_MOMENTS).collect()
