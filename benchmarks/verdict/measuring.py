@@ -15,15 +15,16 @@ SUMMARIES = Pipeline([ChannelDetector()]).summaries
 
 
 def channels_of(batch):
-    """Every channel, with no first cut. The column `own` lists what the first cut may read."""
+    """The measured channels before the first cut, whose measurements the column `own` lists."""
     with summarised(SUMMARIES, [batch], 1) as store:
         site = survey(store)
         parts = [it for it in store.map(lambda shard: measured_in(shard, site)) if it is not None]
         if not parts or site.is_sampled:
             return None
         channels = server.with_server(own := pl.concat(parts), site, store)
+        names = " ".join(own.drop("times", "gaps").columns)
         channels = history.with_history(channels, None).drop("times", "gaps")
-        return channels.with_columns(own=pl.lit(" ".join(own.columns), pl.Categorical))
+        return channels.with_columns(own=pl.lit(names, pl.Categorical))
 
 
 def labelled(case, batch, views=VIEWS):

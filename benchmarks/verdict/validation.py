@@ -27,14 +27,13 @@ _log_odds = pl.col(LOG_ODDS)
 def scored(channels, weights):
     """As the detector scores them, first cut included, for all cases at once."""
     tuning = Tuning(weights)
-    card = SCORECARD.reading(channels["own"][0].split())
-    own = card.scored(channels, tuning)[LOG_ODDS]
+    own = SCORECARD.partial_log_odds(channels[channels["own"][0].split()], tuning)
     place = own.rank("ordinal", descending=True)
     kept = channels.with_columns(place=place).filter(
         own >= weights[BIAS] + tuning[MIN_EVIDENCE],
         pl.col("place").rank().over("case", "view", "src_ip") <= MAX_CHANNELS,
     )
-    alone = SCORECARD.reading(kept.columns).scored(kept, tuning)[LOG_ODDS]
+    alone = SCORECARD.partial_log_odds(kept, tuning)
     hosts = kept.with_columns(src_ip=pl.struct("case", "view", "src_ip").hash())
     return SCORECARD.scored(with_company(hosts, alone).with_columns(kept["src_ip"]), tuning)
 

@@ -19,7 +19,7 @@ _REQUEST_KEYS = (
     "method", "version", "user_agent", "headers", "request_type", "request_content", "status",
     "response_type", "response_content",
 )  # fmt: skip
-_HANDSHAKE_KEYS = ("ja4", "alpn", "subject", "issuer", "self_signed", "covers_name")
+_HANDSHAKE_KEYS = ("ja4", "alpn", "subject", "self_signed", "covers_name")
 _ALERT_KEYS = ("tool", "signature", "signature_id", "severity", "category")
 _MAX_PATH = 120  # Characters kept as an example.
 _ONE = pl.lit(1, pl.Int64)
@@ -58,7 +58,6 @@ def _request_rows(batch: Batch) -> pl.LazyFrame:
             requests=_ONE,
             path=path.str.head(_MAX_PATH),
             other_path=path.str.head(_MAX_PATH),
-            uri_length=pl.col("uri_length").cast(pl.Int64),
             sent=sent,
             entropy=pl.when(sent > 0).then(_percent(pl.col("request_entropy"))),
             received=pl.col("response_bytes").fill_null(0),
@@ -67,9 +66,6 @@ def _request_rows(batch: Batch) -> pl.LazyFrame:
 
 
 def _handshake_rows(batch: Batch) -> pl.LazyFrame:
-    def days(start: str, end: str) -> pl.Expr:
-        return (pl.col(end) - pl.col(start)).dt.total_days()
-
     return (
         batch[TLS]
         .lazy()
@@ -77,8 +73,7 @@ def _handshake_rows(batch: Batch) -> pl.LazyFrame:
             *_ends(pl.col("server_name")),
             *_HANDSHAKE_KEYS,
             handshakes=_ONE,
-            valid_days=days("not_before", "not_after"),
-            age_days=days("not_before", "time"),
+            age_days=(pl.col("time") - pl.col("not_before")).dt.total_days(),
         )
     )
 
@@ -95,8 +90,6 @@ def _payload_rows(batch: Batch) -> pl.LazyFrame:
             service=pl.when(seen).then(pl.col("service").cast(pl.String)),
             server_first=pl.col("payload_1") < 0,
             payloads=_ONE,
-            least_opening=pl.col("payload_1").cast(pl.Int64),
-            most_opening=pl.col("payload_1").cast(pl.Int64),
             entropy=_percent(pl.col("src_entropy")),
             printable=_percent(pl.col("src_printable")),
             timed_bursts=pl.when(is_timed).then(bursts),
@@ -136,7 +129,7 @@ REQUESTS = Summary(
         **dict.fromkeys(("requests", "sent", "received"), SUM),
         "path": LEAST,
         # It equals `path` only if every request had the same one.
-        **dict.fromkeys(("other_path", "uri_length", "entropy", "answer_headers"), MOST),
+        **dict.fromkeys(("other_path", "entropy", "answer_headers"), MOST),
     },
     shard_by="src_ip",
 )
@@ -144,7 +137,7 @@ HANDSHAKES = Summary(
     "handshakes",
     _handshake_rows,
     keys=(*_ENDS, *_HANDSHAKE_KEYS),
-    values={"handshakes": SUM, "valid_days": MOST, "age_days": MOST},
+    values={"handshakes": SUM, "age_days": MOST},
     shard_by="src_ip",
 )
 PAYLOADS = Summary(
@@ -153,8 +146,7 @@ PAYLOADS = Summary(
     keys=(*_ENDS, "service", "server_first"),
     values={
         "payloads": SUM,
-        "least_opening": LEAST,
-        **dict.fromkeys(("most_opening", "entropy", "printable"), MOST),
+        **dict.fromkeys(("entropy", "printable"), MOST),
         **dict.fromkeys(("timed_bursts", "burst_period"), MOST),
     },
     shard_by="src_ip",

@@ -1,7 +1,7 @@
 """An additive model of log-odds: each signal that holds adds its weight."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -66,16 +66,16 @@ class Scorecard:
     bias: float  # The log-odds of a subject with no signal.
     signals: tuple[Signal, ...]
 
-    @property
+    @cached_property
     def priors(self) -> dict[str, float]:
         own = {f"{self.name}.{signal.name}": signal.prior for signal in self.signals}
         return {f"{self.name}.bias": self.bias, **own}
 
-    def reading(self, columns: Iterable[str]) -> "Scorecard":
-        """Only the signals that need no other measurements than these."""
-        known = set(columns)
+    def partial_log_odds(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.Series:
+        """By those of the signals whose measurements the table has so far."""
+        known = set(measurements.columns)
         able = (it for it in self.signals if known.issuperset(it.measurements))
-        return replace(self, signals=tuple(able))
+        return replace(self, signals=tuple(able)).scored(measurements, tuning)[LOG_ODDS]
 
     def weights(self, tuning: Tuning) -> dict[str, float]:
         return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}
@@ -91,11 +91,11 @@ class Scorecard:
 
     def reasons(self, row: Mapping[str, Any], tuning: Tuning) -> tuple[Evidence, ...]:
         """The largest terms of a scored row, those that accuse first."""
-        weights = self.weights(tuning)
         terms = [
-            (row[name] * weights[name], signal)
-            for signal in self.signals
-            if abs(row[name := f"{self.name}.{signal.name}"] * weights[name]) >= _MIN_WEIGHT_SHOWN
+            (term, signal)
+            for name, signal in zip(list(self.priors)[1:], self.signals, strict=True)
+            if row[name]
+            if abs(term := row[name] * tuning.weights.get(name, signal.prior)) >= _MIN_WEIGHT_SHOWN
         ]
         largest = sorted(terms, key=lambda term: -abs(term[0]))[:_MAX_REASONS]
         return tuple(

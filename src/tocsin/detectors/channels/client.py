@@ -3,6 +3,7 @@
 import polars as pl
 
 from tocsin.detectors.channels import traffic
+from tocsin.features.contacts import of_hosts
 from tocsin.features.home import is_group, is_ipv4
 from tocsin.features.messages import QUERIES
 from tocsin.features.outcomes import is_tcp
@@ -16,64 +17,80 @@ _MIN_TIMER = 0.7
 _FALLBACK_MINUTES, _MAX_RESOLVERS = 10, 5
 _server = pl.col("dst_ip")
 _port, _name, _outward = pl.col("port"), pl.col("name"), pl.col("outward")
+_hour = pl.col("since") // HOUR * HOUR
+
+_Facts = tuple[list[str], pl.LazyFrame]  # A table about clients, with its other keys.
 
 
-def with_client(channels: pl.LazyFrame, shard: Shard, site: Site) -> pl.LazyFrame:
-    """Add what the client's other channels and its look-ups show.
+def with_client(
+    channels: pl.DataFrame, every: pl.DataFrame, shard: Shard, site: Site
+) -> pl.LazyFrame:
+    """Add what the client's look-ups show, and `every` channel of its, measured or not.
 
     Whatever accuses is counted near the channel's start: given days, any host does everything.
     """
+    clients = channels["src_ip"].unique()
+    others = of_hosts(every.lazy(), clients).with_columns(minute=_hour).collect().lazy()
+    is_dead = _outward & _name.is_null() & is_tcp & pl.col("dead") & is_ipv4(_server)
+    is_timed = traffic.timer >= _MIN_TIMER
+
+    def lately(trait: pl.Expr) -> pl.Expr:
+        return trait.cast(pl.Int32).rolling_sum_by("since", f"{_FALLBACK_MINUTES}i").over("src_ip")
+
+    rows = channels.lazy().with_columns(
+        timers=(_outward & is_timed).sum().over("src_ip"),
+        inner_timers=(~_outward & is_timed).sum().over("src_ip"),
+        dead_servers=lately(is_dead),
+        dead_odd_servers=lately(is_dead & pl.col("odd_port")),
+        minute=_hour,
+    )
+    for keys, facts in (*_habits(others), *_lookups(others, clients, shard, site)):
+        rows = rows.join(facts, on=["src_ip", *keys], how="left")
+    return rows.drop("minute")
+
+
+def _habits(channels: pl.LazyFrame) -> list[_Facts]:
+    bare = channels.filter(_name.is_null(), pl.col("dialogues") > 0, ~pl.col("mail_port"))
+    peers = bare.filter(_outward, _port >= 1024).group_by("src_ip").agg(peer_ports=_port.n_unique())
+    uses = channels.group_by("src_ip").agg(
+        shares_files=pl.col("sharing_port").any(), handles_mail=pl.col("mailbox_port").any()
+    )
+    hosts = uses.join(peers, on="src_ip", how="left").with_columns(
+        pl.col("peer_ports").fill_null(0)
+    )
+    return [
+        ([], hosts),
+        (["minute"], bare.group_by("src_ip", "minute").agg(servers_an_hour=_server.n_unique())),
+        (["since"], channels.filter(_outward, "web_port").group_by("src_ip", "since").len("crowd")),
+    ]
+
+
+def _lookups(channels: pl.LazyFrame, clients: pl.Series, shard: Shard, site: Site) -> list[_Facts]:
     known = site.tuning.known
-    is_bare = _outward & _name.is_null()
-    is_dead = is_bare & is_tcp & pl.col("dead") & is_ipv4(_server)
-    peer_port = pl.when(is_bare, _port >= 1024, pl.col("dialogues") > 0).then(_port)
-
-    def lately(trait: pl.Expr, minutes: int) -> pl.Expr:
-        return trait.cast(pl.Int32).rolling_sum_by("since", f"{minutes}i").over("src_ip")
-
-    channels = channels.with_columns(
-        peer_ports=peer_port.drop_nulls().n_unique().over("src_ip"),
-        servers_an_hour=_server.filter(
-            _name.is_null(), pl.col("dialogues") > 0, ~pl.col("mail_port")
-        )
-        .n_unique()
-        .over("src_ip", pl.col("since") // HOUR),
-        timers=(_outward & (traffic.timer >= _MIN_TIMER)).sum().over("src_ip"),
-        inner_timers=(~_outward & (traffic.timer >= _MIN_TIMER)).sum().over("src_ip"),
-        shares_files=pl.col("sharing_port").any().over("src_ip"),
-        handles_mail=pl.col("mailbox_port").any().over("src_ip"),
-        dead_servers=lately(is_dead, _FALLBACK_MINUTES),
-        dead_odd_servers=lately(is_dead & pl.col("odd_port"), _FALLBACK_MINUTES),
-        crowd=(_outward & pl.col("web_port")).sum().over("src_ip", "since"),
-        minute=pl.col("since") // HOUR * HOUR,
-    )
-    asked = (
-        shard.unmerged(QUERIES)
-        .filter(pl.col("dst_port") == 53, pl.col("answered") > 0)
-        .select("src_ip", "dst_ip", "name", "minute")
-        .join(channels, on="src_ip", how="semi")
-        .collect()
-        .lazy()
-    )
+    asked = shard.unmerged(QUERIES).filter(pl.col("dst_port") == 53, pl.col("answered") > 0)
+    asked = of_hosts(asked, clients).select("src_ip", "dst_ip", "name", "minute").collect().lazy()
     names = pl.concat(it.select("src_ip", "name", "minute") for it in (asked, channels))
-    echoes = names.filter(under(_name, known("address_echo_domains"))).select("src_ip", "minute")
+    distinct = names.select(_name.drop_nulls().unique()).collect()
+
+    def naming(domains: str) -> pl.LazyFrame:
+        wanted = distinct.filter(under(_name, known(domains)))["name"]
+        return names.filter(_name.is_in(wanted.implode())).drop("name")
+
+    echoes = naming("address_echo_domains").collect().lazy()
     echoes = pl.concat(echoes.with_columns(pl.col("minute") + later) for later in (0, HOUR))
-    phones = names.filter(under(_name, known("phone_domains"))).select("src_ip")
     resolvers = asked.group_by("src_ip", "dst_ip").agg(answers=_name.hash().n_unique())
     is_own = site.home.holds("dst_ip") | is_group(_server)
     is_obscure = ~is_own & ~within(_server, parse_networks(known("public_resolvers")))
+    used = asked.select("src_ip", "minute", "dst_ip").unique()
+    counts = used.with_columns(own=is_own, obscure=is_obscure).group_by("src_ip", "minute")
     # A resolver of the site's asks a great many others.
-    has_both = is_own.any() & _server.filter(is_obscure).n_unique().is_between(1, _MAX_RESOLVERS)
-    bypasses = asked.group_by("src_ip", "minute").agg(past_resolver=has_both)
-    return (
-        channels.join(bypasses, on=["src_ip", "minute"], how="left")
-        .join(echoes.unique().with_columns(asked_address=True), ["src_ip", "minute"], "left")
-        .join(phones.unique().with_columns(phone=True), on="src_ip", how="left")
-        .join(
-            resolvers.with_columns(port=pl.lit(53, pl.UInt16)), ["src_ip", "dst_ip", "port"], "left"
-        )
-        .drop("minute")
-    )
+    has_both = pl.col("own").any() & pl.sum("obscure").is_between(1, _MAX_RESOLVERS)
+    return [
+        (["minute"], counts.agg(past_resolver=has_both)),
+        (["minute"], echoes.unique().with_columns(asked_address=True)),
+        ([], naming("phone_domains").select(pl.col("src_ip").unique(), phone=True)),
+        (["dst_ip", "port"], resolvers.with_columns(port=pl.lit(53, pl.UInt16))),
+    ]
 
 
 SIGNALS = (
@@ -144,7 +161,7 @@ SIGNALS = (
     ),
     Signal(
         "lost_tracker",
-        -3.0,
+        -4.5,
         pl.col("shares_files") & pl.col("odd_port") & pl.col("dead"),
         "the host shares files, and such programs retry dead servers for ever",
     ),

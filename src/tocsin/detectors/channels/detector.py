@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors import servers, signatures
-from tocsin.detectors.channels import client, history, payload, server, tls, traffic, web
+from tocsin.detectors.channels import client, history, payload, server, sieve, tls, traffic, web
 from tocsin.detectors.channels.wording import finding, server_of
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector
@@ -41,7 +41,7 @@ MAX_EXCUSED = Option(
     "channel.max_excused", 3.0, "The log-odds from which no baseline makes a channel routine."
 )
 MAX_CHANNELS = 200  # Of one host, the most suspect.
-_MAX_LOW = 2  # ChannelDetector told for one host, of those that are only `low`.
+_MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Told of those that are only `low`. `hunt` shows the rest.
 _MAX_CALLERS = 3  # More hosts with one server are told as one incident.
 
 _log_odds = pl.col(LOG_ODDS)
@@ -49,7 +49,7 @@ _ORDER = ("src_ip", "dst_ip", "name", "protocol", "port", "since")
 _COMPANY = Signal(
     "company",
     2.0,
-    ramp(pl.col("other_log_odds"), -3, 1),
+    ramp(pl.col("other_log_odds"), -3, 1) * ramp(pl.col("own_log_odds"), -4, -2),
     "another of the host's channels is suspect too",
 )
 _ALERTED = Signal("alerted", 4.0, pl.col("alarm"), "another tool raised an alarm: {signature}")
@@ -79,15 +79,16 @@ class ChannelDetector(ScoredDetector):
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         if (channels := measured_in(shard, site)) is None:
             return NO_SUSPECTS
-        own = SCORECARD.reading(channels.columns).scored(channels, site.tuning)[LOG_ODDS]
+        own = SCORECARD.partial_log_odds(channels, site.tuning)
         least = SCORECARD.weights(site.tuning)["channel.bias"] + site.tuning[MIN_EVIDENCE]
         least = least if site.tuning.has_first_cut else -math.inf
-        kept = channels.with_columns(own).filter(_log_odds >= least).sort(-_log_odds, *_ORDER)
-        return kept.lazy().filter(_place() < MAX_CHANNELS).drop(LOG_ODDS)
+        ranked = channels.select(*_ORDER, own).with_row_index().filter(_log_odds >= least)
+        kept = ranked.sort(-_log_odds, *_ORDER).filter(_place() < MAX_CHANNELS)
+        return channels[kept["index"]].lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         channels = history.with_history(server.with_server(suspects, site, store), self.baseline)
-        alone = SCORECARD.reading(channels.columns).scored(channels, site.tuning)[LOG_ODDS]
+        alone = SCORECARD.partial_log_odds(channels, site.tuning)
         return with_company(channels, alone).sort(_ORDER)
 
     def scored(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
@@ -102,7 +103,7 @@ class ChannelDetector(ScoredDetector):
         # A spambot's mail goes to servers without number. The worst stands for them all.
         is_more_mail = pl.col("mail_port") & ~pl.struct("src_ip", "port").is_first_distinct()
         told = scored.sort(-_log_odds, *_ORDER).filter(~is_more_mail).filter(is_told)
-        told = told.with_columns(
+        told = told.filter((_log_odds < 0).cum_sum() <= _MAX_LOW_IN_ALL).with_columns(
             servers.server,
             host=pl.when(pl.col("callers") <= _MAX_CALLERS).then("src_ip"),
             timer=traffic.timer.fill_null(0),
@@ -115,22 +116,26 @@ class ChannelDetector(ScoredDetector):
 
 
 def measured_in(shard: Shard, site: Site) -> pl.DataFrame | None:
-    """All the channels of a shard's clients, with all that the shard itself shows of them."""
+    """The channels of a shard's clients, with all that the shard itself shows of them."""
     if (calls := traffic.calls_of(shard, site)).is_empty():
         return None
-    channels = traffic.measure(calls, shard, site)
+    every = traffic.totalled(calls, site)
+    if (kept := sieve.worth_measuring(every, shard, site.tuning)).is_empty():
+        return None
+    timed = traffic.with_timing(kept, calls, shard).collect()
+    channels = client.with_client(timed, every, shard, site)
     for said in (
-        payload.measure(shard),
-        tls.measure(shard, site.tuning),
-        web.measure(shard, site.tuning),
+        payload.measure(kept, shard),
+        tls.measure(kept, shard, site.tuning),
+        web.measure(kept, shard, site.tuning),
         signatures.on_channels(shard, calls, site.tuning),
     ):
         channels = channels.join(said, left_on="way", right_on="channel", how="left")
-    return client.with_client(channels.collect().lazy(), shard, site).collect()
+    return channels.collect()
 
 
 def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:
-    """Add `other_log_odds`: the highest that the host reaches with another party, in that hour.
+    """Add `own_log_odds`, and the highest that the host reaches with another party in that hour.
 
     One program's calls to its many servers are a single sign, so they are all one party.
     """
@@ -150,7 +155,7 @@ def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:
         .agg(pl.max("other"))
         .sort("index")
     )
-    return channels.with_columns(other_log_odds=others.collect()["other"])
+    return channels.with_columns(own_log_odds=log_odds, other_log_odds=others.collect()["other"])
 
 
 def _place() -> pl.Expr:

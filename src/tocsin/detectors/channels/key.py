@@ -3,6 +3,7 @@
 import polars as pl
 
 from tocsin.detectors.servers import is_address_literal
+from tocsin.features.summary import Shard, Summary
 
 _name = pl.col("name")
 
@@ -14,9 +15,17 @@ def with_channel(rows: pl.LazyFrame) -> pl.LazyFrame:
     """
     server = pl.when(_name.is_null()).then(pl.col("dst_ip").hash()).otherwise(_name.hash())
     channel = server ^ pl.col("src_ip").hash(1) ^ pl.col("port").hash(2)
-    return rows.with_columns(
-        name=pl.when(~is_address_literal & (_name != "")).then(_name), literal=is_address_literal
-    ).with_columns(channel=channel + pl.col("protocol").to_physical())
+    return (
+        rows.with_columns(literal=is_address_literal)
+        .with_columns(name=pl.when(~pl.col("literal") & (_name != "")).then(_name))
+        .with_columns(channel=channel + pl.col("protocol").to_physical())
+    )
+
+
+def said_on(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
+    """The rows of a summary of conversations that belong to the channels."""
+    rows = with_channel(shard.unmerged(summary))
+    return rows.filter(pl.col("channel").is_in(channels["way"].implode())).collect().lazy()
 
 
 def share(trait: pl.Expr, count: str) -> pl.Expr:

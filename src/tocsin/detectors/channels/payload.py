@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import share, with_channel
+from tocsin.detectors.channels.key import said_on, share
 from tocsin.features.conversations import FTP_LOGINS, PAYLOADS
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.summary import Shard
@@ -13,17 +13,16 @@ _service = pl.col("service")
 _ROOMY = ("http", "ssl", "socks", "irc", "stratum", "smtp", "ftp", "shell", "mux")
 
 
-def measure(shard: Shard) -> pl.LazyFrame:
-    anonymous = with_channel(shard.unmerged(FTP_LOGINS))
+def measure(channels: pl.DataFrame, shard: Shard) -> pl.LazyFrame:
+    anonymous = said_on(channels, shard, FTP_LOGINS)
     return (
-        with_channel(shard.unmerged(PAYLOADS))
+        said_on(channels, shard, PAYLOADS)
         .group_by("channel")
         .agg(
             pl.max("service", "entropy", "printable", "timed_bursts", "burst_period"),
             pl.sum("payloads"),
             unknown=share(_service.is_null(), "payloads"),
             server_first=share(pl.col("server_first"), "payloads"),
-            same_opening=pl.min("least_opening") == pl.max("most_opening"),
         )
         .join(anonymous.group_by("channel").agg(pl.col("anonymous").all()), "channel", "left")
     )

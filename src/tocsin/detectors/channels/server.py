@@ -34,6 +34,7 @@ def with_server(channels: pl.DataFrame, site: Site, store: Store) -> pl.DataFram
             drop_site=under(_known_as, known("drop_domains")),
             address_echo=under(_known_as, known("address_echo_domains")),
             cheap_suffix=_known_as.str.extract(r"[^.]*$", 0).is_in(known("cheap_suffixes")),
+            private_suffix=under(_known_as, known("private_suffixes")),
             has_brand=label.str.contains_any(known("brands")),
             is_apex=_known_as == pl.col("domain"),
             is_www=_known_as == "www." + pl.col("domain"),
@@ -135,7 +136,8 @@ SIGNALS = (
     Signal(
         "server_farm",
         -1.5,
-        _is_nameless * log_ramp(pl.col("neighbours"), 1, 4),
+        (_is_nameless & ~pl.col("self_signed").fill_null(False))
+        * log_ramp(pl.col("neighbours"), 1, 4),
         "{neighbours} servers in its block of addresses are in use here",
     ),
     Signal(
@@ -156,7 +158,11 @@ SIGNALS = (
     Signal(
         "no_public_suffix",
         2.0,
-        _outward & ~pl.col("is_public") & (pl.col("domain") != "") & ~pl.col("by_proxy"),
+        _outward
+        & ~pl.col("is_public")
+        & (pl.col("domain") != "")
+        & ~pl.col("by_proxy")
+        & ~pl.col("private_suffix"),
         "{known_as} is under no public suffix",
     ),
     Signal(

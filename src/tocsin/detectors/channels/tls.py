@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import share, with_channel
+from tocsin.detectors.channels.key import said_on, share
 from tocsin.features.conversations import HANDSHAKES
 from tocsin.features.summary import Shard
 from tocsin.verdict.scorecard import Signal, ramp
@@ -12,27 +12,24 @@ _subject, _ja4 = pl.col("subject"), pl.col("ja4")
 _is_self_signed = pl.col("self_signed")
 
 
-def measure(shard: Shard, tuning: Tuning) -> pl.LazyFrame:
+def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFrame:
     # JA4 begins with the transport, version, SNI, two counts, and the ALPN or else "00".
     no_alpn = pl.coalesce(_ja4.str.slice(8, 2) == "00", pl.col("alpn") == "")
-    common_name = _subject.str.extract(r"CN=([^,]*)")
     traits = {
         "placeholder": _subject.str.contains("^$|=,|=$")
         | (_subject.str.to_lowercase() + ",").str.contains_any(tuning.known("placeholder_words")),
-        "no_host_named": _subject.is_not_null()
-        & ~common_name.str.contains(r"^[\w*.-]+\.[A-Za-z]{2,}$").fill_null(False),
         "wrong_name": ~pl.col("covers_name"),
         "from_authority": ~_is_self_signed & pl.col("covers_name").fill_null(True),
         "names_company": ~_is_self_signed & _subject.str.contains(r"(^|,) ?O="),
     }
     return (
-        with_channel(shard.unmerged(HANDSHAKES))
+        said_on(channels, shard, HANDSHAKES)
         .with_columns(**traits, no_alpn=no_alpn)
         .group_by("channel")
         .agg(
             pl.sum("handshakes"),
             pl.col("self_signed", *traits).any(),
-            pl.max("subject", "ja4", "valid_days", "age_days"),
+            pl.max("subject", "ja4", "age_days"),
             no_alpn=share(pl.col("no_alpn"), "handshakes"),
         )
     )
@@ -43,20 +40,14 @@ _is_tls = pl.col("handshakes") > 0
 SIGNALS = (
     Signal("no_sni", 1.5, _is_tls & pl.col("name").is_null(), "its TLS hello names no server"),
     Signal("no_alpn", 1.0, pl.col("no_alpn"), "its TLS hello is not a browser's or an app's"),
-    Signal("self_signed", 1.2, _is_self_signed, 'the certificate is self-signed: "{subject}"'),
+    Signal("self_signed", 1.4, _is_self_signed, 'the certificate is self-signed: "{subject}"'),
     Signal(
         "no_owner",
-        1.2,
+        2.0,
         _is_self_signed & ~_subject.str.contains("(^|,) ?O=[^,]"),
         "the certificate names no organisation",
     ),
     Signal("placeholder", 2.0, pl.col("placeholder"), "the certificate's fields are placeholders"),
-    Signal(
-        "no_host_named",
-        1.0,
-        pl.col("no_host_named") & _is_self_signed,
-        "the certificate is for no host name",
-    ),
     Signal(
         "private_tls",
         1.0,

@@ -11,7 +11,7 @@ from tocsin.features.merging import identity
 from tocsin.features.outcomes import is_tcp, is_udp
 from tocsin.features.rhythm import rhythms
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, Shard, frequent, may_be_frequent, minute_of
+from tocsin.features.summary import DAY, Shard, may_be_frequent, minute_of
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
 
 MIN_CALLS = 4  # Gaps, to tell a rhythm from.
@@ -58,12 +58,12 @@ def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
     return calls.sort("minute").with_columns(pl.col("channel") + is_new.cum_sum().over("way"))
 
 
-def measure(calls: pl.DataFrame, shard: Shard, site: Site) -> pl.LazyFrame:
+def totalled(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
     known = site.tuning.known
-    windows = shard.unmerged(WINDOWS).group_by("src_ip").agg(pl.max("window"))
     by_proxy = is_by_proxy(site)
     return (
         calls.lazy()
+        .with_columns(longest=(pl.col("last") - pl.col("first")).dt.total_seconds())
         .group_by("channel")
         .agg(
             pl.first("way", "src_ip", "name", "protocol", "port"),
@@ -73,10 +73,8 @@ def measure(calls: pl.DataFrame, shard: Shard, site: Site) -> pl.LazyFrame:
             since=pl.min("minute"),
             until=pl.max("minute"),
             other_ip=pl.max("dst_ip"),
-            longest=(pl.col("last") - pl.col("first")).max().dt.total_seconds(),
+            longest=pl.max("longest"),
         )
-        .join(_timing(calls), on="channel", how="left")
-        .join(windows, on="src_ip", how="left")
         .with_columns(
             opened=pl.col("midstream") * 2 < _flows,
             dead=pl.col("failed") * 10 >= _flows * 9,
@@ -93,11 +91,14 @@ def measure(calls: pl.DataFrame, shard: Shard, site: Site) -> pl.LazyFrame:
             back_end=_port.is_in(known("back_end_ports") + known("cache_ports")),
             mail_port=is_tcp & _port.is_in(known("mail_submission_ports")),
         )
+        .collect()
     )
 
 
-def _timing(calls: pl.DataFrame) -> pl.LazyFrame:
-    repeated = frequent(calls, ["channel"], "flows", MIN_CALLS + 1)
+def with_timing(channels: pl.DataFrame, calls: pl.DataFrame, shard: Shard) -> pl.LazyFrame:
+    windows = shard.unmerged(WINDOWS).group_by("src_ip").agg(pl.max("window"))
+    busy = channels.filter(_flows > MIN_CALLS)["channel"]
+    repeated = calls.filter(pl.col("channel").is_in(busy.implode()))
     # Judged minute by minute, so that the odd large download does not hide the rest.
     size, talks = typical_size().log(2), pl.col("dialogues")
     is_near = (size - size.filter(talks > 0).median()).abs() <= _SAME_SIZE
@@ -109,7 +110,8 @@ def _timing(calls: pl.DataFrame) -> pl.LazyFrame:
         .agg(same_size=talks.filter(is_near, size_spread() <= _SAME_SIZE).sum() / talks.sum())
         .with_columns(pl.col("same_size").fill_nan(None))
     )
-    return sizes.join(rhythms(repeated, MIN_CALLS), on="channel", how="left")
+    timing = sizes.join(rhythms(repeated, MIN_CALLS), on="channel", how="left")
+    return channels.lazy().join(timing, on="channel", how="left").join(windows, "src_ip", "left")
 
 
 _calls, _jitter, _dead, _size = (pl.col(name) for name in ("calls", "jitter", "dead", "size"))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import share, with_channel
+from tocsin.detectors.channels.key import said_on, share
 from tocsin.features.conversations import REQUESTS
 from tocsin.features.summary import Shard
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
@@ -107,10 +107,10 @@ _ANY = (
 )
 
 
-def measure(shard: Shard, tuning: Tuning) -> pl.LazyFrame:
+def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFrame:
     """For each channel, the share of its requests with each trait, or for downloads whether any."""
     traits = _traits(tuning)
-    rows = with_channel(shard.unmerged(REQUESTS)).with_columns(
+    rows = said_on(channels, shard, REQUESTS).with_columns(
         hosts_with_path=pl.when(~pl.col("path").is_in(tuning.known("common_paths"))).then(
             pl.col("channel").filter(~pl.col("referred")).n_unique().over("src_ip", "path")
         ),
@@ -124,7 +124,7 @@ def measure(shard: Shard, tuning: Tuning) -> pl.LazyFrame:
             *(share(pl.col(it), "requests").alias(it) for it in traits if it not in _ANY),
             pl.sum("requests"),
             pl.min("path"),
-            pl.max("user_agent", "uri_length"),
+            pl.max("user_agent"),
             one_path=pl.min("path") == pl.max("other_path"),
             program_path=pl.col("path").filter("program").min(),
         )
