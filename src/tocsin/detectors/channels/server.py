@@ -31,6 +31,7 @@ def with_server(channels: pl.DataFrame, site: Site, store: Store) -> pl.DataFram
             cloud=is_cloud,
             rented=is_rented(_known_as) & ~is_cloud,
             dynamic_name=under(_known_as, known("dynamic_domains")),
+            mining_pool=under(_known_as, known("mining_domains")),
             drop_site=under(_known_as, known("drop_domains")),
             address_echo=under(_known_as, known("address_echo_domains")),
             cheap_suffix=_known_as.str.extract(r"[^.]*$", 0).is_in(known("cheap_suffixes")),
@@ -137,7 +138,8 @@ SIGNALS = (
         "server_farm",
         -1.5,
         (_is_nameless & ~pl.col("self_signed").fill_null(False))
-        * log_ramp(pl.col("neighbours"), 1, 4),
+        * log_ramp(pl.col("neighbours"), 1, 4)
+        * log_ramp(pl.col("flows"), 50, 15),
         "{neighbours} servers in its block of addresses are in use here",
     ),
     Signal(
@@ -152,6 +154,12 @@ SIGNALS = (
         1.0,
         pl.col("rented") & _outward & (pl.col("no_alpn").fill_null(1) > 0) & _is_tool,
         "anyone can have a name such as {known_as}",
+    ),
+    Signal(
+        "mining_pool",
+        6.0,
+        pl.col("mining_pool") & ~pl.col("web_port"),
+        "{known_as} is a mining pool",
     ),
     Signal("drop_site", 2.0, pl.col("drop_site"), "malware often uses {known_as} as a drop"),
     Signal("cheap_suffix", 1.5, pl.col("cheap_suffix"), "{domain} has an ending that is cheap"),

@@ -13,7 +13,7 @@ _MIN_TIMER = 0.6  # The level of the timer signal from which a channel is a beac
 _TECHNIQUES = {
     "odd_port": "T1571", "unknown_protocol": "T1095", "program": "T1105", "script": "T1105",
     "self_signed": "T1573.002", "dynamic_name": "T1568", "fallback": "T1008", "mining": "T1496",
-    "mail_from_desktop": "T1071.003", "drop_site": "T1102",
+    "mail_from_desktop": "T1071.003", "drop_site": "T1102", "mining_pool": "T1496",
 }  # fmt: skip
 
 Row = Mapping[str, Any]
