@@ -92,7 +92,7 @@ def test_a_mail_relay_may_meet_dead_servers():
     sending = [talk(n, SERVER, host, 25, 9_000 * (n + 1)) for n, host in enumerate(servers[:20])]
     sending += [probe(n, SERVER, host, 25) for n, host in enumerate(servers[20:])]
     clients = [talk(0, client, SERVER, 25) for client in LAN[:5]]
-    assert told(detect(sending)) == [("scan", "medium", SERVER)]
+    assert {it.kind for it in detect(sending)} == {"scan", "malware"}  # A spambot.
     assert not detect(sending + clients)
 
 
