@@ -47,7 +47,7 @@ def _row(*cells: str) -> None:
 
 def _verdict(incidents: Iterable[Incident], kind: str) -> str:
     own = [it for it in incidents if it.kind == kind and it.sources == [ADDRESSES[INTRUDER]]]
-    return " ".join([own[0].severity, *own[0].accounts]) if own else "missed"
+    return " ".join([own[0].severity, *own[0].accounts[:1]]) if own else "missed"
 
 
 def main() -> None:
