@@ -1,4 +1,6 @@
+from dataclasses import replace
 from datetime import UTC, datetime
+from threading import Lock
 
 import polars as pl
 import pytest
@@ -7,7 +9,10 @@ from polars.testing import assert_frame_equal
 from tocsin.features.merging import SUM
 from tocsin.features.summary import Summary, gather
 from tocsin.features.summary_store import LocalStore
-from tocsin.parallel import in_parallel
+from tocsin.features.web_requests import WEB_REQUESTS
+from tocsin.parallel import all_in_parallel, in_parallel
+from tocsin.records.batch import Batch
+from tocsin.records.events.login import LOGIN
 
 SCHEMA = {
     "host": pl.UInt128,
@@ -69,3 +74,35 @@ def test_work_on_a_few_hosts_sees_all_their_rows_and_skips_most_others(hosts):
         seen.filter(is_wanted), pl.concat(parts).filter(is_wanted), check_row_order=False
     )
     assert seen.height < 100
+
+
+def test_a_login_over_http_is_summarised_in_a_batch_without_its_request():
+    login = {"time": [datetime(2024, 1, 1, tzinfo=UTC)], "protocol": "http", "success": False}
+    batch = Batch(events={LOGIN: LOGIN.conform(pl.DataFrame(login))})
+    assert WEB_REQUESTS.rows(batch).collect()["success"].to_list() == [False]
+
+
+@pytest.mark.parametrize(("tables", "groups"), [(3, 1), (4, 4)])
+def test_tables_that_fit_together_are_judged_in_one_pass(tables, groups):
+    summaries = [replace(AMOUNTS, name=f"amounts {n}") for n in range(tables)]
+    with LocalStore(summaries, rows_in_memory=300) as store:
+        for summary in summaries:
+            store.add_rows(summary, part(0, 1))
+        assert len(list(store.map(lambda _: None))) == groups
+
+
+def test_callers_that_map_at_once_share_the_threads():
+    lock, at_work, peaks = Lock(), set(), []
+
+    def work(shard):
+        with lock:
+            at_work.add(shard)
+            peaks.append(len(at_work))
+        shard[AMOUNTS].collect()
+        with lock:
+            at_work.remove(shard)
+
+    with LocalStore([AMOUNTS], rows_in_memory=50, threads=2) as store:
+        store.add_rows(AMOUNTS, part(0, 1))
+        all_in_parallel(lambda _: list(store.map(work)), range(4), 4)
+    assert max(peaks) <= 2

@@ -1,34 +1,24 @@
 """The summary of who answered for names, and who offered leases and routes."""
 
-from functools import cache
-
 import polars as pl
 
 from tocsin.features.merging import LEAST, MOST, SUM
-from tocsin.features.summary import Summary, minute_of
+from tocsin.features.summary import Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.announcement import ANNOUNCEMENT
 
 _KEYS = ("src_ip", "dst_ip", "protocol", "name", "address", "mac", "router", "resolver", "server")
 
 
-def _summarised(events: pl.DataFrame) -> pl.LazyFrame:
+@from_events(ANNOUNCEMENT)
+def _rows(batch: Batch) -> pl.LazyFrame:
     time, said = pl.col("time"), pl.col("message").is_in(["answer", "offer", "ack", "router"])
     return (
-        events.lazy()
+        batch[ANNOUNCEMENT]
+        .lazy()
         .filter(said, pl.col("src_ip").is_not_null())
         .select(*_KEYS, minute=minute_of(time), first=time, last=time, count=pl.lit(1, pl.Int64))
     )
-
-
-@cache
-def _no_rows() -> pl.DataFrame:
-    return _summarised(ANNOUNCEMENT.empty()).collect()
-
-
-def _rows(batch: Batch) -> pl.LazyFrame:
-    events = batch[ANNOUNCEMENT]
-    return _summarised(events) if events.height else _no_rows().lazy()
 
 
 ANNOUNCEMENTS = Summary(

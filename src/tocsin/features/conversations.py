@@ -7,7 +7,7 @@ import polars as pl
 
 from tocsin.features.contacts import contact_name
 from tocsin.features.merging import LEAST, MOST, SUM
-from tocsin.features.summary import HOUR, Summary, minute_of
+from tocsin.features.summary import HOUR, Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.alert import ALERT
 from tocsin.records.events.http import HTTP
@@ -39,6 +39,7 @@ def _percent(share: pl.Expr) -> pl.Expr:
     return (share * 100).round().cast(pl.Int64)
 
 
+@from_events(HTTP)
 def _request_rows(batch: Batch) -> pl.LazyFrame:
     uri = pl.col("uri")
     path = uri.str.extract(r"^[^?]*", 0)
@@ -65,6 +66,7 @@ def _request_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
+@from_events(TLS)
 def _handshake_rows(batch: Batch) -> pl.LazyFrame:
     return (
         batch[TLS]
@@ -98,6 +100,7 @@ def _payload_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
+@from_events(LOGIN)
 def _ftp_login_rows(batch: Batch) -> pl.LazyFrame:
     anonymous = pl.col("user").str.to_lowercase().is_in(["anonymous", "ftp"])
     logins = batch[LOGIN].lazy().filter(protocol="ftp")
@@ -110,6 +113,7 @@ def _window_rows(batch: Batch) -> pl.LazyFrame:
     return coarse.select("src_ip", minute=hour, window=pl.col("time_resolution").cast(pl.Int64))
 
 
+@from_events(ALERT)
 def _alert_rows(batch: Batch) -> pl.LazyFrame:
     ends = _ends(pl.lit(None, pl.String))
     return (

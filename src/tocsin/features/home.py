@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_network
 
 import polars as pl
@@ -41,7 +42,12 @@ class Home:
     description: str
 
     def holds(self, column: str) -> pl.Expr:
-        return within(pl.col(column), self.prefixes)
+        return _column_within(column, self.prefixes)
+
+
+@lru_cache(maxsize=16)  # Every detector asks, for every group of shards.
+def _column_within(column: str, prefixes: tuple[Prefix, ...]) -> pl.Expr:
+    return within(pl.col(column), prefixes)
 
 
 def _block_rows(batch: Batch) -> pl.LazyFrame:
@@ -53,7 +59,8 @@ def _block_rows(batch: Batch) -> pl.LazyFrame:
     flows = pl.concat([batch.flows.select(asked.columns), asked]).lazy()
     for side in _SIDES:
         address = pl.col(f"{side}_ip")
-        flows = flows.with_columns((~within(address, PRIVATE + _GROUPS)).alias(f"{side}_public"))
+        is_public = ~_column_within(f"{side}_ip", PRIVATE + _GROUPS)
+        flows = flows.with_columns(is_public.alias(f"{side}_public"))
         marked = pl.col(f"{side}_public") & pl.col(f"{side}_local").fill_null(False)
         flows = flows.with_columns(
             marked.alias(f"{side}_marked"),

@@ -3,8 +3,11 @@
 import polars as pl
 
 from tocsin.features.merging import LEAST, MOST, SUM
-from tocsin.features.summary import HOUR, Summary, minute_of
+from tocsin.features.summary import HOUR, Summary, from_events, minute_of
 from tocsin.records.batch import Batch
+from tocsin.records.events.arp import ARP
+from tocsin.records.events.dns import DNS
+from tocsin.records.events.host_name import HOST_NAME
 
 NO_SUCH_NAME = 3
 
@@ -14,6 +17,7 @@ _SEEN = {"first": _time, "last": _time, "count": pl.lit(1, pl.Int64)}
 _SEEN_VALUES = {"first": LEAST, "last": MOST, "count": SUM}
 
 
+@from_events(DNS)
 def _query_rows(batch: Batch) -> pl.LazyFrame:
     code = pl.col("response_code")
     return (
@@ -34,10 +38,12 @@ def _query_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
+@from_events(ARP)
 def _arp_rows(batch: Batch) -> pl.LazyFrame:
     return batch.arp.lazy().select(pl.exclude("time"), minute=minute_of(_time), **_SEEN)
 
 
+@from_events(HOST_NAME)
 def _host_name_rows(batch: Batch) -> pl.LazyFrame:
     return batch.host_names.lazy().select(pl.exclude("time"), minute=_hour, **_SEEN)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 
 from tocsin.features.merging import Merge, identities, merged
 from tocsin.records.batch import Batch
+from tocsin.records.events.event_type import EventType
 
 Result = TypeVar("Result")
 
@@ -36,6 +37,24 @@ class Summary:
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
         return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
+
+
+Summarise = Callable[[Batch], pl.LazyFrame]
+
+
+def from_events(*types: EventType) -> Callable[[Summarise], Summarise]:
+    """Marks a summary's `rows` that read only these types: other batches skip its queries."""
+
+    def decorate(summarise: Summarise) -> Summarise:
+        no_rows = cache(lambda: summarise(Batch()).collect())
+
+        @wraps(summarise)
+        def rows(batch: Batch) -> pl.LazyFrame:
+            return summarise(batch) if any(batch[it].height for it in types) else no_rows().lazy()
+
+        return rows
+
+    return decorate
 
 
 Rows = tuple[Summary, pl.DataFrame]  # Some rows of a summary.

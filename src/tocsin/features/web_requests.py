@@ -3,12 +3,10 @@
 Ordinary requests are only counted. Those that could be a part of an attack keep their path.
 """
 
-from functools import cache
-
 import polars as pl
 
 from tocsin.features.merging import LEAST, MOST, SUM
-from tocsin.features.summary import Summary, minute_of
+from tocsin.features.summary import Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
@@ -57,18 +55,8 @@ _SIZES = {
 _TOTALS = {"requests": SUM, "first": LEAST, "last": MOST, "host": LEAST}
 
 
+@from_events(HTTP, LOGIN)
 def _rows(batch: Batch) -> pl.LazyFrame:
-    if batch[HTTP].is_empty():
-        return _no_rows().lazy()
-    return _summarised(batch)
-
-
-@cache
-def _no_rows() -> pl.DataFrame:
-    return _summarised(Batch()).collect()
-
-
-def _summarised(batch: Batch) -> pl.LazyFrame:
     is_post, syntax, time = _method == "POST", pl.col("syntax"), pl.col("time")
     # A log has no bodies, so there the path must do.
     names_login = (
