@@ -5,6 +5,7 @@ from datetime import timedelta
 from tests.traffic import SERVER, START, arp, batch, calls, named, probe, talk
 from tocsin.api.detection import plan
 from tocsin.records.address import to_number
+from tocsin.records.events.announcement import ANNOUNCEMENT
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.smb import SMB
@@ -56,6 +57,10 @@ def site():
               for n in range(4)),
             said(6, NEXT, SERVER, 445, protocol="ntlm", user="x", success=False,
                  workstation="PC-24"),
+        ],
+        ANNOUNCEMENT: [
+            said(7, NEXT, SERVER, 137, protocol="nbns", message="registration", name="workgroup",
+                 address=to_number(NEXT)),
         ],
         SMB: [said(901, INFECTED, NEXT, 445, action="write", share="ADMIN$", path="a.exe")],
     }  # fmt: skip

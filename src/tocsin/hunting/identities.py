@@ -72,6 +72,8 @@ def _given_names(
 ) -> pl.LazyFrame:
     is_own_account = (_protocol == "kerberos") & _is_machine & (pl.col("succeeded") > 0)
     own = pl.when(is_own_account).then(_account.str.strip_suffix("$")).otherwise("workstation")
+    # A NetBIOS registration may be that of a workgroup or a domain, and the event does not say.
+    announced = announced.filter(pl.col("origin") != "nbns")
     stated = logins.with_columns(name=own, origin=_protocol)
     parts = (it.select("address", "name", "origin", "count") for it in (names, announced, stated))
     return pl.concat(parts).filter(_name != "")
