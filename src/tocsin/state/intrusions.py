@@ -9,10 +9,12 @@ from functools import lru_cache
 
 from tocsin.kinds import declared
 from tocsin.records import packed
+from tocsin.records.address import to_text
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
 from tocsin.state.database import LISTED, Database, count_change
 from tocsin.triage.intrusions import MAX_LISTED, intrusions, is_hop_kind
+from tocsin.triage.telling import SAME_ATTACK
 
 _COUNTS = (
     "status != 'withdrawn' AND incidents.allowed_by IS NULL "
@@ -22,15 +24,12 @@ _SHRUNK = """
     SELECT id FROM intrusions
     WHERE size != (SELECT count(*) FROM incidents WHERE intrusion = intrusions.id)
 """
-# The hosts that a host's hops reached, and those whose hops reached it.
-_REACHED = f"""
-    SELECT DISTINCT value FROM incidents JOIN documents USING (number),
-    json_each(document, '$.targets') WHERE source = ? AND kind IN {LISTED} AND {_COUNTS}
-"""
-_REACHED_BY = f"""
-    SELECT DISTINCT source FROM hosts JOIN incidents USING (number)
-    WHERE address = ? AND kind IN {LISTED} AND {_COUNTS}
-"""
+_IS_ACCUSED = f"SELECT 1 FROM incidents WHERE source = ? AND start BETWEEN ? AND ? AND {_COUNTS}"
+# A hop links what begins between these two times.
+_WINDOW = f'start, "end" + {SAME_ATTACK.total_seconds() + 1}'
+_HOPS = f"FROM incidents JOIN hosts USING (number) WHERE +kind IN {LISTED} AND {_COUNTS}"
+_HOPS_FROM = f"SELECT address, {_WINDOW} {_HOPS} AND source = ?"
+_HOPS_TO = f"SELECT source, {_WINDOW} {_HOPS} AND address = ? AND source != ?"
 
 
 class Intrusions:
@@ -73,17 +72,17 @@ class Intrusions:
         self._write({id: stored[name] for id, name in before}, now)
 
     def _linked_hosts(self, seeds: set[str]) -> list[str]:
-        """The accused hosts that made or met a hop, and that hops connect with the seeds."""
+        """The accused hosts that made or followed a hop, and that hops connect with the seeds."""
         database, kinds = self._database, json.dumps(list(filter(is_hop_kind, declared())))
-        is_accused = f"SELECT 1 FROM incidents WHERE source = ? AND {_COUNTS} LIMIT 1"
         linked, queue = [], list(seeds)
         for host in queue:
-            if not database.value(is_accused, host):
-                continue
-            others = database.rows(_REACHED, host, kinds)
-            others += database.rows(_REACHED_BY, packed.pack([host]), kinds)
-            linked += [host] if others else []
-            new = {other for (other,) in others} - seeds
+            made = database.rows(_HOPS_FROM, kinds, host)
+            met = database.rows(_HOPS_TO, kinds, packed.pack([host]), host)
+            aims = [(to_text(int.from_bytes(address)), *window) for address, *window in made]
+            targets = {it[0] for it in aims if it[0] != host and database.value(_IS_ACCUSED, *it)}
+            origins = {it for it, *window in met if database.value(_IS_ACCUSED, host, *window)}
+            linked += [host] if made or origins else []
+            new = (targets | origins) - seeds
             seeds |= new
             queue += new
         return linked
