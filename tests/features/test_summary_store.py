@@ -106,3 +106,11 @@ def test_callers_that_map_at_once_share_the_threads():
         store.add_rows(AMOUNTS, part(0, 1))
         all_in_parallel(lambda _: list(store.map(work)), range(4), 4)
     assert max(peaks) <= 2
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_work_on_a_shard_may_ask_the_whole_store(threads):
+    with LocalStore([AMOUNTS], rows_in_memory=200, threads=threads) as store:
+        store.add_rows(AMOUNTS, part(0, 1))
+        heights = store.map(lambda _: gather(store, lambda shard: shard[AMOUNTS]).height)
+        assert set(heights) == {300}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from threading import Lock, Semaphore
@@ -24,6 +25,7 @@ _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 # Polars spreads each query over the cores, but leaves gaps. A second query fills them.
 MAX_THREADS = 2
 _ALL_SHARDS = range(SHARDS)
+_is_at_work = ContextVar("is_at_work", default=False)  # Whether this thread is inside a `map`.
 
 
 def _shards_of(keys: pl.Series) -> NDArray[np.uint8]:
@@ -138,10 +140,16 @@ class LocalStore:
             wanted = set(np.unique(_shards_of(only.drop_nulls())).tolist())
             shares = filter(None, (wanted.intersection(group) for group in groups))
             groups = [range(min(share), max(share) + 1) for share in shares]
+        if _is_at_work.get():  # It would wait for ever for the place that it holds itself.
+            return (work(self._shard(shards)) for shards in groups)
 
         def worked(shards: range) -> Result:
             with self._working:
-                return work(self._shard(shards))
+                token = _is_at_work.set(True)
+                try:
+                    return work(self._shard(shards))
+                finally:
+                    _is_at_work.reset(token)
 
         return in_parallel(worked, groups, self.threads)
 
