@@ -99,6 +99,11 @@ def test_data_in_pings_that_stay_at_home_is_a_tunnel():
     assert told(detect([carrying])) == [("tunnel", "medium", CLIENT)]
 
 
+def test_a_flood_of_pings_does_not_hide_a_shell_on_its_target():
+    flood = pings(0, CLIENT, SERVER, 9_000, 9_000, duration=3.0)
+    assert {it.kind for it in detect([flood, held(service="shell")])} == {"flood", "tunnel"}
+
+
 @pytest.mark.parametrize(("service", "port"), [("socks", 7001), ("http,socks", 7001), ("ssh", 53)])
 def test_zeeks_service_gives_the_same_finding(tmp_path, service, port):
     row = {

@@ -14,6 +14,7 @@ BEACON = Kind(
         "hosts that called it.",
     ),
     rule=RuleTemplate("trojan-activity", match="server"),
+    absorbs=frozenset({"signature"}),  # An alert on the channel is among its evidence.
     folds_when_low=True,
     is_channel=True,
 )

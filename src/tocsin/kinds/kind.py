@@ -41,6 +41,7 @@ class Kind:
     # Triage: what an incident explains, and which incidents are told as one.
     absorbs: frozenset[str] = frozenset()  # What it also looks like, between the same hosts.
     absorbed_when_low: bool = False  # Its low findings give way even to another low one.
+    has_unrelated_targets: bool = False  # So only an incident that has them all absorbs it.
     provokes_replies: bool = False  # Its victims send much in return.
     is_volumetric: bool = False  # A flood: its sources may be forged, and are sampled.
     mirrors: frozenset[str] = frozenset()  # What a part of it looks like, in the other direction.

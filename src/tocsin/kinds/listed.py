@@ -25,6 +25,7 @@ SIGNATURE = Kind(
     ),
     rule=RuleTemplate(match="contact"),
     is_urgent=True,
+    has_unrelated_targets=True,
     folds_when_low=True,
 )
 KINDS = (WATCHLIST, SIGNATURE)

@@ -26,7 +26,7 @@ FLOOD = Kind(
     ),
     rule=RuleTemplate("attempted-dos", match="flood", counts=(250, 5_000), any_sender=True),
     is_urgent=True,
-    absorbs=CHANNELS | {"scan", "exfiltration", "brute_force"},
+    absorbs=CHANNELS | {"scan", "exfiltration", "tunnel", "brute_force"},
     provokes_replies=True,
     is_volumetric=True,
     mirrors=frozenset({"scan"}),  # If it is sent from random ports.

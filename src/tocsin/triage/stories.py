@@ -121,15 +121,23 @@ def _is_echo(side: Finding, main: Finding) -> bool:
         same_targets = not main.targets.complete or bool(hit & set(side.targets.addresses))
         is_specific = not kind_of(main.kind).is_unspecific
         return is_specific and main.severity >= side.severity and same_targets
+    if kind_of(main.kind).is_volumetric and _share_no_protocol(side, main):
+        return False  # A flood of pings must not hide a shell on the same target.
     ports = set(main.selector.ports)
+    targets = side.targets.addresses[: None if kind_of(side.kind).has_unrelated_targets else 1]
     are_same_requests = kind_of(side.kind).absorbed_when_low and side.severity == Severity.LOW
     return (
         side.kind in kind_of(main.kind).absorbs
         and (main.severity >= Severity.MEDIUM or are_same_requests)
         and (not ports or ports.issuperset(side.selector.ports or [None]))
-        and hit.issuperset(side.targets.addresses[:1])
+        and hit.issuperset(targets)
         and side.flows <= 2 * main.flows
     )
+
+
+def _share_no_protocol(one: Finding, other: Finding) -> bool:
+    ours, theirs = set(one.selector.protocols), set(other.selector.protocols)
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
 
 
 def _is_reply(side: Finding, main: Finding) -> bool:
