@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import datetime
 from threading import BoundedSemaphore
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -32,7 +33,7 @@ from tocsin.sources.narrowing import Narrowing
 from tocsin.state.directory import State
 from tocsin.state.flow_search import Search as FlowSearch
 from tocsin.state.flows import IDENTITY
-from tocsin.state.incidents import EVERYTHING
+from tocsin.state.incidents import EVERYTHING, Entry
 
 INCIDENTS_SHOWN, EVENTS_OF_EACH_TYPE, RESULTS_SHOWN = 10, 20, 500
 QUERY_SECONDS, QUERY_MEGABYTES = 30, 1_000
@@ -101,7 +102,7 @@ def hosts(request: Request, state: Directory, search: Annotated[HostSearch, Quer
 def host(request: Request, state: Directory, text: str) -> Response:
     """A name that several addresses have had leads to a list of them."""
     if len(networks := _networks(state, text.strip())) != 1:
-        return hosts(request, state, HostSearch(host=text))
+        return hosts(request, state, HostSearch.model_validate({"host": text}))
     (network,) = networks
     address = str(network[0] if network.num_addresses == 1 else network)
     its_flows = FlowSearch(Selector(sources=(str(network),)))
@@ -115,7 +116,9 @@ def host(request: Request, state: Directory, text: str) -> Response:
         return presented(owners.added(rows, column, scope.outside(column))).to_dicts()
 
     known = shown(found.hosts, "address") if network.num_addresses == 1 else []
-    moments = [(it["first_seen"], None, it) for it in presented(found.moments).to_dicts()]
+    moments: list[tuple[datetime, Entry | None, dict[str, Any]]] = [
+        (it["first_seen"], None, it) for it in presented(found.moments).to_dicts()
+    ]
     moments += [(it.start, it, {}) for it in entries.result()]
     sums = pl.col("sent", "received", "^flows_.*$").sum()
     named = (it.names[address] for it in entries.result() if address in it.names)

@@ -35,7 +35,8 @@ def contact_key() -> pl.Expr:
 
 def pack_keys(keys: pl.Series | NDArray[np.uint64]) -> bytes:
     ordered = np.sort(keys).astype("<u8")
-    return ordered[:1].tobytes() + ordered[1:][ordered[1:] != ordered[:-1]].tobytes()
+    later: bytes = ordered[1:][ordered[1:] != ordered[:-1]].tobytes()
+    return ordered[:1].tobytes() + later
 
 
 def joined_keys(sets: Iterable[bytes]) -> bytes:

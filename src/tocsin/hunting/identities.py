@@ -6,6 +6,7 @@ from tocsin.hunting import rollups
 from tocsin.hunting.rollups import SPAN
 from tocsin.hunting.scope import Scope
 from tocsin.records.address import to_text
+from tocsin.state.rollups import Rollup
 
 MAX_LISTED = 10  # Names, or users, of one host.
 _TRUST = {"dhcp": 0, "kerberos": 1, "ntlm": 2, "dns": 3}  # Any other origin comes last.
@@ -58,7 +59,7 @@ def addresses_named(scope: Scope, name: str) -> set[str]:
     return set(map(to_text, found.collect()["address"]))
 
 
-def _ever(scope: Scope, rollup: rollups.Rollup) -> pl.LazyFrame:
+def _ever(scope: Scope, rollup: Rollup) -> pl.LazyFrame:
     """A host keeps the names that it was given at any time."""
     return scope.of_hosts(scope.ever(rollup), "address")
 
