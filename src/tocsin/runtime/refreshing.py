@@ -10,6 +10,7 @@ from tocsin.features import profiles
 from tocsin.features.disguises import with_probes_turned
 from tocsin.features.site import survey
 from tocsin.features.summary import Store, gather
+from tocsin.kinds import kind_of
 from tocsin.learning.baseline import Baseline
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.usual import LEAST_HOURS, Levels, Usual
@@ -29,7 +30,7 @@ def refreshed(
     The routines stay as they were, since a new one could only be learned from flagged traffic.
     """
     site = survey(store, home)
-    suspected = pl.any_horizontal(pl.lit(False), *map(belongs, suspects))
+    suspected = pl.any_horizontal(pl.lit(False), *(belongs(_with_tries(it)) for it in suspects))
     clean = without(with_probes_turned(store), suspected)
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
@@ -40,6 +41,18 @@ def refreshed(
         usual = replace(usual, levels=_bounded(usual.levels, baseline.usual.levels))
     seconds = site.observed_seconds
     return replace(baseline, usual=usual, observed_seconds=seconds, left_out=len(suspects))
+
+
+def _with_tries(incident: Incident) -> Incident:
+    """A host that moves tries the same ports elsewhere in those hours, too briefly to be told."""
+    if kind_of(incident.kind).tactic != "lateral movement" or not incident.selector.ports:
+        return incident
+    return replace(
+        incident,
+        start=incident.start.replace(minute=0),
+        end=incident.end.replace(minute=59),
+        selector=replace(incident.selector, targets=()),
+    )
 
 
 def _bounded(new: Levels, old: Levels) -> Levels:
