@@ -125,7 +125,7 @@ class DetectionOptions:
         float, option("N", "False incidents a day that the learned tiers may raise.")
     ] = 5
     config: Annotated[
-        Path | None, option("FILE.toml", "Home networks, exceptions and a watchlist.")
+        Path | None, option("FILE.toml", "Home networks, exceptions, roles, weights and more.")
     ] = None
     intel: Annotated[
         list[Path] | None, option("PATH", "A feed of indicators, or a folder of them. Repeatable.")
