@@ -21,7 +21,7 @@ from tocsin.hunting.views import VIEWS
 from tocsin.records.address import to_text
 from tocsin.records.detection import Detection
 from tocsin.state import rollups as saved
-from tocsin.state.directory import State
+from tocsin.state.directory import Retention, State
 from tocsin.triage.risk import risks
 
 FIRST_ROWS = {
@@ -116,6 +116,10 @@ def test_rollups_give_what_the_rows_themselves_give(tmp_path, monkeypatch):
         state.rollups.keep_up(rollups.ALL)
         for expected, found in zip(plain, answers(), strict=True):
             assert_frame_equal(found, expected)
+        stored = sum(it.bytes for it in (*state.flows.segments(), *state.events.segments()))
+        state.retention = Retention(gigabytes=(stored + 1) / 1e9)  # No room for the rollups.
+        state.expire()
+        assert len(state.flows.segments()) < len(parts)
         state.flows.expire(float("inf"))
         state.events.expire(float("inf"))
         state.rollups.keep_up(rollups.ALL)

@@ -1,5 +1,8 @@
 """Views of what is rare or new. Each is judged against all that is stored."""
 
+from functools import reduce
+from operator import xor
+
 import polars as pl
 
 from tocsin.hunting import rollups
@@ -68,24 +71,43 @@ def _ranked(
 
     `hosts` stops at MAX_CLIENTS + 1, which stands for that many or more.
     """
-    rows = sightings.collect().lazy()
-    named = scope.of_hosts(rows.filter(_client.is_not_null()))
-    hosts = pl.when(_client.has_nulls()).then(MAX_CLIENTS + 1).otherwise(_client.n_unique())
-    if scope.asked.hosts:
-        rows = rows.join(named, keys, "semi", nulls_equal=True)
-    totals = rows.group_by(keys).agg(
-        *SPAN, *total(*sums), hosts=hosts.clip(upper_bound=MAX_CLIENTS + 1), named=_client.count()
+    key = reduce(xor, (pl.col(name).hash(seed) for seed, name in enumerate(keys))).alias("key")
+    rows, is_named = sightings.with_columns(key), _client.is_not_null()
+    # Ranked on a few narrow columns. Only the rows of those that are shown are then read whole.
+    ranked_by = {name for it in order or () for name in it.meta.root_names()} - {"hosts"}
+    narrow = rows.select(
+        "key",
+        *_TIMES,
+        *ranked_by,
+        client=pl.when(is_named).then(_client.hash()).otherwise(0),
+        is_asked=is_named & scope.is_of_hosts("src_ip", "dst_ip"),
+    ).collect()
+    totals = (
+        narrow.lazy()
+        .group_by("key")
+        .agg(
+            *SPAN,
+            *(pl.sum(name) if name in sums else pl.first(name) for name in ranked_by),
+            pl.max("is_asked"),
+            hosts=pl.n_unique("client"),
+            has_more=pl.min("client") == 0,
+        )
     )
-    began_in_period = _first >= scope.asked.since if scope.asked.since else pl.lit(True)
-    wanted = totals.filter(
-        scope.is_in_period, pl.col("named") > 0, order is not None or began_in_period
-    )
-    by = [*(order or ()), _NEWEST, *map(pl.col, keys)]
-    best = (wanted if limit is None else wanted.bottom_k(limit, by=by)).collect().lazy()
+    most = MAX_CLIENTS + 1
+    hosts = pl.when("has_more").then(most).otherwise(pl.col("hosts").clip(upper_bound=most))
+    wanted = totals.with_columns(hosts=hosts).filter("is_asked", scope.is_in_period)
+    if order is None and scope.asked.since:
+        wanted = wanted.filter(_first >= scope.asked.since)
+    by = [*(order or ()), _NEWEST, pl.col("key")]
+    best = (wanted if limit is None else wanted.bottom_k(limit, by=by)).sort(by).collect()
+    shown = rows.filter(key.is_in(best["key"].implode())).collect().lazy()
     examples = (
-        named.join(best, keys, "semi", nulls_equal=True)
+        scope.of_hosts(shown.filter(is_named))
         .sort("first_seen", "src_ip")
-        .unique(keys, keep="first")
+        .unique("key", keep="first")
         .drop(*sums, *_TIMES)
     )
-    return best.join(examples, keys, nulls_equal=True).sort(by).collect()
+    found = best.lazy().select("key", "hosts", *_TIMES)
+    for more in (shown.group_by("key").agg(total(*sums)), examples):
+        found = found.join(more, "key", maintain_order="left")
+    return found.collect()

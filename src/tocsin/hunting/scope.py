@@ -60,8 +60,12 @@ class Scope:
             return rows
         if "place" in rows.collect_schema():
             rows = rows.filter(near(hosts))
-        sides = addresses or ("src_ip", "dst_ip")
-        return rows.filter(pl.any_horizontal(within(pl.col(side), hosts) for side in sides))
+        return rows.filter(self.is_of_hosts(*addresses or ("src_ip", "dst_ip")))
+
+    def is_of_hosts(self, *addresses: str) -> pl.Expr:
+        if not (hosts := self.asked.hosts):
+            return pl.lit(True)
+        return pl.any_horizontal(within(pl.col(side), hosts) for side in addresses)
 
     @property
     def is_in_period(self) -> pl.Expr:

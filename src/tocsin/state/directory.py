@@ -127,8 +127,9 @@ class State:
 
     def _no_room_before(self, max_bytes: float) -> float:
         """The flows and events that were stored from this time on fit in so many bytes."""
-        sizes = [(it.stored, it.bytes) for it in self.flows.segments()]
-        sizes += [(it.stored, it.bytes) for it in self.events.segments()]
+        rollups = self.rollups.sizes()
+        sizes = [(it.stored, it.bytes + rollups[it.file]) for it in self.flows.segments()]
+        sizes += [(it.stored, it.bytes + rollups[it.file]) for it in self.events.segments()]
         total = 0
         for stored, size in sorted(sizes, reverse=True):
             if (total := total + size) > max_bytes:

@@ -4,6 +4,7 @@ They are only a cache: any process makes one that is missing.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -88,10 +89,18 @@ class Rollups:
                     for rollup in missing:
                         self.save(self._path(rollup, segment), rollup.make(rows).collect())
 
+    def sizes(self) -> Counter[str]:
+        """The bytes that were made from each segment, by its file."""
+        sizes: Counter[str] = Counter()
+        for path in self.folder.glob("*.*.*.parquet"):
+            with suppress(FileNotFoundError):
+                sizes[f"{path.name.partition('.')[0]}.parquet"] += path.stat().st_size
+        return sizes
+
     def save(self, path: Path, rows: pl.DataFrame) -> bool:
         """Whether it could be written. On a full disk, views are slower and nothing else."""
         content = BytesIO()
-        rows.write_parquet(content, row_group_size=_ROW_GROUP, compression="lz4")
+        rows.write_parquet(content, row_group_size=_ROW_GROUP, compression_level=1)
         with suppress(OSError, StorageError):
             (self.folder / self._drafts.put(content.getbuffer())).replace(path)
             return True
