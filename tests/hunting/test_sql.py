@@ -87,3 +87,14 @@ def test_any_result_can_be_printed_and_stays_text(layout, stored, capfd):
     app(["query", sql, "--state", str(stored), "--format", layout], standalone_mode=False)
     text = capfd.readouterr().out
     assert {"text": "\\x1b", "csv": "'=1+1", "jsonl": "\\u001b"}[layout] in text
+
+
+@pytest.mark.parametrize("time", ["'infinity'::TIMESTAMPTZ", "DATE '5000000-01-01'"])
+def test_a_time_that_cannot_be_written_is_refused(time):
+    with pytest.raises(tocsin.TocsinError, match="a time is out of range"):
+        list(select(f"SELECT {time}", {}))
+
+
+def test_a_limited_query_hands_over_no_more_than_its_memory():
+    first = next(select("SELECT repeat('x', 500) FROM range(70000)", {}, Limits(60, 20)))
+    assert 0 < first.estimated_size("mb") < 20

@@ -18,6 +18,7 @@ from tocsin.hunting.tables import Table
 
 MAX_LENGTH = 100_000
 _BATCH_ROWS = 65_536
+_LIMITED_BATCH_ROWS = 512  # The engine does not count a result's batch against its memory limit.
 _SANDBOX: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -31,8 +32,9 @@ _SANDBOX: dict[str, Any] = {
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _PLAIN_TYPE = re.compile(
     r"(BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|FLOAT|DOUBLE|DECIMAL\(\d+, ?\d+\)|VARCHAR)"
-    r"(\[\])?|DATE|TIMESTAMP( WITH TIME ZONE)?"
+    r"(\[\])?"
 )
+_TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def select(
             words = set(re.findall(r"\w+", plan))
             for stream in streams.values():
                 stream.used = [it for it in stream.used if words.issuperset(re.findall(r"\w+", it))]
-            yield from _frames(engine.sql(statement))
+            yield from _frames(
+                engine.sql(statement), _LIMITED_BATCH_ROWS if limits else _BATCH_ROWS
+            )
         except (duckdb.Error, pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if failure := next((it.error for it in streams.values() if it.error), None):
                 raise failure from None
@@ -133,11 +137,11 @@ def _interrupted(engine: duckdb.DuckDBPyConnection, limits: Limits | None) -> It
         timer.cancel()
 
 
-def _frames(result: duckdb.DuckDBPyRelation) -> Iterator[pl.DataFrame]:
+def _frames(result: duckdb.DuckDBPyRelation, rows: int) -> Iterator[pl.DataFrame]:
     names = result.columns
     unique = [f"{it}_{n + 1}" if it in names[:n] else it for n, it in enumerate(names)]
     plain = (f"{_plain(f'#{n}', str(type))} AS c{n}" for n, type in enumerate(result.types, 1))
-    reader = result.project(", ".join(plain)).to_arrow_reader(_BATCH_ROWS)
+    reader = result.project(", ".join(plain)).to_arrow_reader(rows)
     first = next(iter(reader), reader.schema.empty_table())
     for batch in chain([first], reader):
         yield cast(pl.DataFrame, pl.from_arrow(batch.rename_columns(unique)))
@@ -149,6 +153,9 @@ def _plain(column: str, type: str) -> str:
         return f"epoch({column})"  # Seconds, as `duration` is.
     if type == "HUGEINT":  # That of any sum of integers.
         return f"{column}::BIGINT"
+    if type in _TIME_TYPES:  # Polars panics when it writes one such as 'infinity'.
+        is_far = f"{column} NOT BETWEEN '-200000-01-01'::{type} AND '200000-01-01'::{type}"
+        return f"CASE WHEN {is_far} THEN error('a time is out of range') ELSE {column} END"
     return column if _PLAIN_TYPE.fullmatch(type) else f"{column}::VARCHAR"
 
 
