@@ -16,6 +16,8 @@ MASKED = {
     "/a?UzNDUkVUMTI=": "/a?***",
     "/a?x=S3;CRET&S3CRET": "/a?x=***&***",
     "/a#access_token=S3CRET": "/a?access_token=***",
+    "ftp://u:S3/CRET@a.example/b": "ftp://***@a.example/b",
+    "http://a.example:81/b?to=S3@CRET": "http://a.example:81/b?to=***",
     "/a;jsessionid=S3CRET/b": "/a;jsessionid=***/b",
     "/a%3Btoken%3DS3CRET/b": "/a%3Btoken%3D***/b",
     "http://bob:S3?CRET@example.org/a": "http://***@example.org/a",

@@ -36,8 +36,9 @@ _MAY_HOLD_SECRET = "|".join(f"(?:{pattern})" for pattern, _ in _IN_PATH)
 
 def masked_urls(urls: pl.Series) -> pl.Series:
     """URLs or request targets without credentials and values. Masking twice changes nothing."""
-    # A password may hold a raw `?` or `#`, which would otherwise begin the query.
-    urls = urls.str.replace(r"^(\w+://)[^/:@]*:[^/@]*@", f"${{1}}{MASK}@")
+    # A password may hold a raw `?` or `#`, which would otherwise begin the query, or a `/`.
+    credentials = r"^(\w+://)[^/:@\[]*:(?:[^/@]*|[0-9]*[^0-9/?#@][^@]*)@"
+    urls = urls.str.replace(credentials, f"${{1}}{MASK}@")
     parts = urls.str.slice(0, MAX_URL_LENGTH).str.replace("#", "?", literal=True).str.splitn("?", 2)
     paths, queries = parts.struct.unnest().get_columns()
     if len(rows := paths.str.contains(_MAY_HOLD_SECRET).arg_true()):

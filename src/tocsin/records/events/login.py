@@ -3,9 +3,23 @@
 import polars as pl
 
 from tocsin.records.events.event_type import ENDPOINTS, EventType
+from tocsin.records.masking import MASK
 from tocsin.records.schema import Column
 
-LOGIN = EventType(
+_PASSWORD_PUNCTUATION = r".[!^]|.[#%&*?]$"  # Some sites begin administrators' names with these.
+
+
+class _Login(EventType):
+    def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """People type passwords in place of names, and one with an `@` is split like a name."""
+        names = pl.col("user", "domain")
+        is_password = pl.any_horizontal(names.str.contains(_PASSWORD_PUNCTUATION))
+        is_masked = is_password & pl.col("success").ne_missing(True) & names.is_not_null()
+        masked = pl.when(~is_masked.fill_null(False)).then(names).otherwise(pl.lit(MASK))
+        return super().conform(frame).with_columns(masked)
+
+
+LOGIN = _Login(
     "login",
     "An attempt to log in, or to get a Kerberos ticket. No secret is kept.",
     Column("protocol", pl.String(), "`kerberos`, `ntlm`, `ssh`, `ftp`, `http`, `mysql`, ..."),
