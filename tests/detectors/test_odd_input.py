@@ -1,5 +1,6 @@
 """What every detector must bear: sources that know little, odd clocks and any order of rows."""
 
+import io
 import json
 from dataclasses import replace
 from datetime import timedelta
@@ -26,7 +27,11 @@ from tests.traffic import (
 )
 from tocsin.api.detection import plan
 from tocsin.features.summary_store import LocalStore
+from tocsin.outputs import terminal
+from tocsin.records.address import to_number
+from tocsin.records.events.alert import ALERT
 from tocsin.records.flow import STATES
+from tocsin.verdict.scorecard import Signal
 
 FLAGS = ("src_flags", "dst_flags")
 PACKETS = ("packets", "src_packets", "dst_packets")
@@ -73,6 +78,21 @@ def test_a_flood_by_an_unknown_protocol():
     (incident,) = detect([flow(0, OUTSIDE, SERVER, None, 10**8, 0, (10**6, 0), protocol=None)])
     assert f"to {SERVER} by an unknown protocol" in incident.summary
     assert SERVER in incident.to_dict()["filter"]
+
+
+def test_an_alert_without_a_message_is_told_by_its_number():
+    ends = {"time": START, "src_ip": to_number(CLIENT), "dst_ip": to_number(OUTSIDE)}
+    alerts = [
+        ends | {"signature": "Exploit", "signature_id": 1, "severity": 1},
+        ends | {"signature_id": 7, "severity": 2},
+    ]
+    terminal.write(detect(events={ALERT: alerts}), text := io.StringIO())
+    assert "rule 7" in text.getvalue()
+
+
+def test_a_sentence_bears_nulls_and_braces():
+    signal = Signal("program", 1, pl.lit(True), "it fetched {path} of {size:,} bytes")
+    assert signal.reason({"path": "/{0}", "size": None}) == "it fetched /{0} of (unknown) bytes"
 
 
 def habit(random):

@@ -116,11 +116,13 @@ def _window_rows(batch: Batch) -> pl.LazyFrame:
 @from_events(ALERT)
 def _alert_rows(batch: Batch) -> pl.LazyFrame:
     ends = _ends(pl.lit(None, pl.String))
+    unnamed = pl.format("rule {}", "signature_id").fill_null("unnamed rule")
     return (
         batch[ALERT]
         .lazy()
         .filter(pl.col("src_ip").is_not_null())
         .with_columns(pl.col("dst_ip").fill_null(pl.col("src_ip")))  # A notice may name one host.
+        .with_columns(pl.col("signature").fill_null(unnamed))
         .select(*ends, *_ALERT_KEYS, alerts=_ONE, first="time", last="time")
     )
 

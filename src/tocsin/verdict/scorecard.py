@@ -16,6 +16,14 @@ LOW_FROM = Option("verdict.low_from", -2.0, "The log-odds from which a subject i
 _MAX_REASONS, _MIN_WEIGHT_SHOWN = 8, 0.05
 
 
+class _Unknown:
+    def __format__(self, spec: str) -> str:
+        return "(unknown)"
+
+
+_UNKNOWN = _Unknown()
+
+
 def ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
     """0 at `start` and 1 at `full`, straight between them and level beyond. May fall."""
     return ((value.cast(pl.Float64) - start) / (full - start)).clip(0, 1)
@@ -52,6 +60,11 @@ class Signal:
     @cached_property
     def measurements(self) -> list[str]:
         return self.level_for(Tuning()).meta.root_names()
+
+    def reason(self, row: Mapping[str, Any]) -> str:
+        """The sentence for a row. A signal can hold while a value that it names is null."""
+        known = {name: _UNKNOWN if value is None else value for name, value in row.items()}
+        return self.sentence.format_map(known)
 
     def level_for(self, tuning: Tuning) -> pl.Expr:
         level = self.level if isinstance(self.level, pl.Expr) else self.level(tuning)
@@ -99,7 +112,7 @@ class Scorecard:
         ]
         largest = sorted(terms, key=lambda term: -abs(term[0]))[:_MAX_REASONS]
         return tuple(
-            Evidence(it.name.replace("_", " "), it.sentence.format_map(row), weight=round(term, 2))
+            Evidence(it.name.replace("_", " "), it.reason(row), weight=round(term, 2))
             for term, it in sorted(largest, key=lambda term: -term[0])
         )
 

@@ -174,7 +174,7 @@ class ActDetector(Remembering):
         members = members.filter(_act.is_in([act.name for act in main]) | (not main))
         source, targets = to_text(row["src_ip"]), ranked(members, "dst_ip")
         accounts, evidence = accounts_of(members)
-        deeds = [act.signal.sentence.format_map(row) for act in held if term(act) > 0]
+        deeds = [act.signal.reason(row) for act in held if term(act) > 0]
         did = " and ".join(deeds[:2])
         start, end = members.select(pl.min("first"), pl.max("last")).row(0)
         verdict = self.scorecard.verdict(row, site.tuning, *evidence)
