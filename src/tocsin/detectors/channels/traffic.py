@@ -123,7 +123,9 @@ _sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
 _chance = (1.5 - 4.3 / _calls.sqrt()).clip(0.05, 1.1)
 # The keep-alives of one long connection are no calls.
 _is_timed = _opened & (pl.col("period") > 2 * pl.col("window")).fill_null(True)
-_is_timed &= _flows <= _MAX_RATE * (_seconds + 1)
+# The seconds in which connections began: where the period is one, those of its calls.
+_calling = pl.when(pl.col("period") <= 1).then(_calls).otherwise(_seconds)
+_is_timed &= _flows <= _MAX_RATE * (_calling + 1)
 regular = ramp(_jitter - _chance, 0.15, 0) * _is_timed
 timer = regular * log_ramp(_calls, 3, 30)
 _is_small = ramp(_size.log(2), 15, 14)
