@@ -93,7 +93,9 @@ def test_what_only_events_show_is_found_as_on_one_machine(spark, tmp_path):
 
 def test_a_data_frame_is_judged_with_a_model_and_settings(spark, tmp_path, caplog):
     def spam(bot, hour):
-        return [talk(3_600 * hour + n * n, bot, "203.0.113.25", 587, 40_000 + n) for n in range(15)]
+        return [
+            talk(3_600 * hour + n * n, bot, "203.0.113.25", 5222, 40_000 + n) for n in range(15)
+        ]
 
     attacks = table([flow for n in range(8) for flow in spam(f"10.0.0.{90 + n}", n)])
     labelled = [table(ordinary(8, label="Normal")), attacks.with_columns(label=pl.lit("Spam"))]

@@ -142,7 +142,7 @@ def test_an_exception_is_widened_previewed_made_and_undone(page, state):
     expect_queue(page)
     assert state.exceptions.standing() == (Allowance("flood", target="10.0.1.1", port=80),)
     visit(page, "/exceptions")
-    page.get_by_role("button", name="Undo").click()
+    page.locator("tbody").get_by_role("button", name="Undo").click()
     expect(page.locator("tbody")).to_contain_text("Undone")
 
 

@@ -24,7 +24,8 @@ from tocsin.learning.flow_model import judged
 from tocsin.learning.training import Training
 from tocsin.outputs.flows import presented
 from tocsin.outputs.tables import plain_types
-from tocsin.runtime.tiers import assemble
+from tocsin.runtime.pipeline import Pipeline
+from tocsin.runtime.tiers import assemble, learned_tiers
 from tocsin.runtime.training import TrafficTraining, _held_out, train_on_traffic
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
@@ -33,11 +34,11 @@ from tocsin.triage.settings import Settings
 
 
 def spam(bot, hour, count=15, label="Spam"):
-    """Too little for any behaviour."""
+    """Over XMPP, and too little for any behaviour."""
     random = Random(hour)
     return [
         talk(
-            HOUR * (hour + random.random()), bot, "203.0.113.25", 587, 40_000 + n, 700, label=label
+            HOUR * (hour + random.random()), bot, "203.0.113.25", 5222, 40_000 + n, 700, label=label
         )
         for n in range(count)
     ]
@@ -81,7 +82,7 @@ def test_commands_train_on_a_log_and_score_its_flows_in_order(tmp_path):
     assert "Trained hybrid on" in trained.stderr
     scored = pl.read_csv(run("score", tmp_path / "m", later).stdout_bytes)
     assert scored["src_ip", "dst_port"].rows() == table(LATER)["src_ip", "dst_port"].rows()
-    assert set(scored.filter(dst_port=587)["verdict", "category"].rows()) == {("attack", "spam")}
+    assert set(scored.filter(dst_port=5222)["verdict", "category"].rows()) == {("attack", "spam")}
     page = tmp_path / "report.html"
     result = json.loads(
         run("evaluate", tmp_path / "m", later, "--format", "json", "--report", page).stdout
@@ -112,7 +113,9 @@ def test_other_methods_work_in_detect(method, tmp_path):
         pytest.importorskip("torch")
     tocsin.train(few_flows(), method=method, threads=1).save(tmp_path / "m")
     model = tocsin.load(tmp_path / "m")
-    found = {it.sources[0]: it for it in judge(LATER, model, budget=50) if it.kind == "classified"}
+    # With so large a budget, the channel detector would tell it first.
+    detection = Pipeline(learned_tiers(model, budget=50)).run([batch(LATER)])
+    found = {it.sources[0]: it for it in detection if it.kind == "classified"}
     flagged = model.score(table(LATER)).filter(verdict="attack", src_ip="10.0.0.77")
     assert 15 <= found["10.0.0.77"].flows == flagged.height
 
@@ -195,7 +198,7 @@ def test_benign_flows_beside_an_attack_are_learned_from_and_not_held_out(seed):
 
 def test_without_labels_flows_can_be_scored_but_raise_no_incidents_of_their_own():
     model = tocsin.train(table(ordinary(8)))
-    assert set(model.score(table(LATER)).filter(dst_port=587)["category"]) == {"unknown"}
+    assert set(model.score(table(LATER)).filter(dst_port=5222)["category"]) == {"unknown"}
     assert "classified" not in {incident.kind for incident in judge(LATER, model)}
 
 
