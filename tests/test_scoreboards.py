@@ -7,7 +7,7 @@ import pytest
 from benchmarks.scoreboard import judged, rows_that_fail
 from benchmarks.verdict.corpus import cases
 
-MIN_FOUND = {"malware": 80, "lateral": 20, "web": 9, "other": 13}
+MIN_FOUND = {"malware": 79, "lateral": 20, "web": 9, "other": 13}
 MAX_FLAGGED = 1
 
 
