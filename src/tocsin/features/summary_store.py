@@ -28,7 +28,7 @@ _ALL_SHARDS = range(SHARDS)
 _is_at_work = ContextVar("is_at_work", default=False)  # Whether this thread is inside a `map`.
 
 
-def _shards_of(keys: pl.Series) -> NDArray[np.uint8]:
+def shards_of(keys: pl.Series) -> NDArray[np.uint8]:
     low_bits = keys.cast(pl.UInt32, wrap_numerical=True)
     return (low_bits % SHARDS).cast(pl.UInt8).to_numpy()
 
@@ -61,7 +61,7 @@ class _Table:
                 self.recent, self._bounds = self.recent.vstack(rows), None
                 return
             self.spill = self.spill or Spill(rows.schema)
-        shards = _shards_of(rows[self.summary.shard_by])
+        shards = shards_of(rows[self.summary.shard_by])
         rows = self.spill.narrowed(rows)  # Frees the wide rows.
         self.spill.write(rows, shards)
 
@@ -81,7 +81,7 @@ class _Table:
         """Sort the recent rows by shard, so that every later pass takes slices of them."""
         with self._lock:
             if self._bounds is None:
-                shards = _shards_of(self.recent[self.summary.shard_by])
+                shards = shards_of(self.recent[self.summary.shard_by])
                 self.recent, self._bounds = by_shard(self.recent, shards)
             return self._bounds
 
@@ -137,7 +137,7 @@ class LocalStore:
         """The results come in the order of the shards."""
         groups = self._groups()
         if only is not None and only.count() and len(groups) > 1:
-            wanted = set(np.unique(_shards_of(only.drop_nulls())).tolist())
+            wanted = set(np.unique(shards_of(only.drop_nulls())).tolist())
             shares = filter(None, (wanted.intersection(group) for group in groups))
             groups = [range(min(share), max(share) + 1) for share in shares]
         if _is_at_work.get():  # It would wait for ever for the place that it holds itself.

@@ -88,19 +88,23 @@ class Scorecard:
         """By those of the signals whose measurements the table has so far."""
         known = set(measurements.columns)
         able = (it for it in self.signals if known.issuperset(it.measurements))
-        return replace(self, signals=tuple(able)).scored(measurements, tuning)[LOG_ODDS]
+        card = replace(self, signals=tuple(able))
+        return card._scored(measurements, tuning).select(LOG_ODDS).collect().to_series()
 
     def weights(self, tuning: Tuning) -> dict[str, float]:
         return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}
 
     def scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
         """Add each signal's level, in a column with its weight's name, and the `log_odds`."""
+        return self._scored(measurements, tuning).collect()
+
+    def _scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.LazyFrame:
         levels = {f"{self.name}.{it.name}": it.level_for(tuning) for it in self.signals}
         weights = self.weights(tuning)
         total = pl.sum_horizontal(pl.col(name) * weights[name] for name in levels)
         # Rounded, so that the order of a sum cannot decide a verdict.
         log_odds = (total + weights[f"{self.name}.bias"]).round(6).alias(LOG_ODDS)
-        return measurements.lazy().with_columns(**levels).with_columns(log_odds).collect()
+        return measurements.lazy().with_columns(**levels).with_columns(log_odds)
 
     def reasons(self, row: Mapping[str, Any], tuning: Tuning) -> tuple[Evidence, ...]:
         """The largest terms of a scored row, those that accuse first."""

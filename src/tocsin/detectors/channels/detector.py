@@ -25,6 +25,7 @@ from tocsin.features.conversations import (
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store
+from tocsin.features.summary_store import shards_of
 from tocsin.learning.baseline import Baseline
 from tocsin.records.finding import Finding
 from tocsin.records.wording import service
@@ -40,7 +41,8 @@ MIN_EVIDENCE = Option(
 MAX_EXCUSED = Option(
     "channel.max_excused", 3.0, "The log-odds from which no baseline makes a channel routine."
 )
-MAX_CHANNELS = 200  # Of one host, the most suspect.
+MAX_CHANNELS = 200  # Of one host, the most suspect,
+_MAX_IN_SHARD = 600  # and of a shard's hosts together, so that memory has a bound.
 _MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Told of those that are only `low`. `hunt` shows the rest.
 _MAX_CALLERS = 3  # More hosts with one server are told as one incident.
 
@@ -84,6 +86,8 @@ class ChannelDetector(ScoredDetector):
         least = least if site.tuning.has_first_cut else -math.inf
         ranked = channels.select(*_ORDER, own).with_row_index().filter(_log_odds >= least)
         kept = ranked.sort(-_log_odds, *_ORDER).filter(_place() < MAX_CHANNELS)
+        kept = kept.with_columns(shard=shards_of(kept["src_ip"]))
+        kept = kept.filter(_place("shard") < _MAX_IN_SHARD)
         return channels[kept["index"]].lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
@@ -158,5 +162,5 @@ def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:
     return channels.with_columns(own_log_odds=log_odds, other_log_odds=others.collect()["other"])
 
 
-def _place() -> pl.Expr:
-    return pl.int_range(pl.len()).over("src_ip")
+def _place(among: str = "src_ip") -> pl.Expr:
+    return pl.int_range(pl.len()).over(among)
