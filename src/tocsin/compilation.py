@@ -125,7 +125,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         if ours and not self.announced:
             self.announced = True
             logging.getLogger(__name__).info(
-                "Compiling for this processor. It happens once and takes up to 40 seconds."
+                "Compiling for this processor. It happens once and takes about a minute."
             )
 
     def on_end(self, ended: event.Event) -> None:

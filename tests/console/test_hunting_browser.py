@@ -2,6 +2,8 @@
 
 import pytest
 
+pytest.importorskip("playwright.sync_api")  # The fixtures below do not exist without it.
+
 from tests.console.test_browser import browser, console, expect, page, visit  # noqa: F401
 from tests.console.test_hunting import state  # noqa: F401
 from tests.hunting.samples import COMMAND, INFECTED, NEXT
