@@ -8,7 +8,7 @@ import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.first_calls import first_calls
-from tocsin.detectors.folding import are_outsiders, folded_stories, subjects
+from tocsin.detectors.folding import are_outsiders
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
 from tocsin.detectors.web import attack_signals as signals
 from tocsin.detectors.web import episodes
@@ -98,10 +98,8 @@ class WebAttack(ScoredDetector):
         return episodes.describe(row)
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        stories = folded_stories(scored, site)
-        by_story = stories.partition_by("story", as_dict=True)
-        for story, (teller, subject) in subjects(stories).items():
-            yield _finding(by_story[story,], teller, subject, site)
+        for rows, teller, subject in episodes.by_story(scored, site):
+            yield _finding(rows, teller, subject, site)
 
 
 def _with_odds(rows: pl.DataFrame, site: Site) -> pl.DataFrame:

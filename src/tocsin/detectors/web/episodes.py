@@ -1,10 +1,11 @@
 """A client's requests to one server, cut where it pauses, and what is known of the two hosts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
+from tocsin.detectors.folding import folded_stories, subjects
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED
 from tocsin.features.site import Site
 from tocsin.features.web_requests import PAIR
@@ -83,3 +84,11 @@ def extent(rows: pl.DataFrame) -> dict[str, Any]:
         "flows": min(max(int(rows["requests"].sum()), 1), MAX_FLOWS_KEYED),
         "selector": Selector(sources.complete, targets.complete, ("tcp",), ports),
     }
+
+
+def by_story(scored: pl.DataFrame, site: Site) -> Iterator[tuple[pl.DataFrame, str, str]]:
+    """Each story's episodes, with its teller and its subject."""
+    stories = folded_stories(scored, site)
+    rows = stories.partition_by("story", as_dict=True)
+    for story, (teller, subject) in subjects(stories).items():
+        yield rows[story,], teller, subject
