@@ -23,7 +23,7 @@ from tocsin.runtime.tiers import assemble, learned_tiers
 _KINDS = ("scan", "brute_force", "flood")
 _HOUR = timedelta(hours=1)
 _POISON = 0.05
-_MOST_FLOWS = 5_000
+_MAX_FLOWS = 5_000
 _CLEAN, _SPREAD, _RAMP = _TRAININGS = ("clean", "5% attack flows, spread evenly", "a slow ramp")
 _SITES = (CAMPUS, *(site for site in SMALL_SITES if site != "iot23-5-1"))  # That one is too idle.
 
@@ -67,7 +67,7 @@ def _attacks(corpus: Corpus) -> Iterator[tuple[Case, pl.DataFrame]]:
                 flows = (
                     flows if host == "-" else flows.filter(pl.col(side) == literal(to_number(host)))
                 )
-            flows = flows.filter(pl.col("start") < pl.min("start") + _HOUR / 2).head(_MOST_FLOWS)
+            flows = flows.filter(pl.col("start") < pl.min("start") + _HOUR / 2).head(_MAX_FLOWS)
             if flows.height >= 20:
                 yield case, flows.with_columns(label=pl.lit(None, pl.Categorical))
 

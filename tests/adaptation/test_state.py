@@ -117,7 +117,7 @@ def test_a_verdict_whose_flows_are_gone_teaches_nothing(state):
 
 def test_a_busy_network_is_sampled_by_whole_hosts(state, monkeypatch):
     everyone = StoredTraffic(state, "context", ()).recent
-    monkeypatch.setattr("tocsin.runtime.stored_traffic._MOST_FLOWS", everyone.height)
+    monkeypatch.setattr("tocsin.runtime.stored_traffic._MAX_FLOWS", everyone.height)
     sample = StoredTraffic(state, "context", ()).recent
     assert 260 < sample.height < everyone.height
     assert sample.equals(everyone.filter(pl.col("src_ip").is_in(sample["src_ip"].implode())))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from tocsin.features.merging import LEAST, MOST, SUM, UNION, identities, identity, merged
+from tocsin.features.merging import MAX, MIN, SUM, UNION, identities, identity, merged
 
 EARLY, LATE = (datetime(year, 1, 1, tzinfo=UTC) for year in (1969, 2100))
 KEYS = {
@@ -20,13 +20,13 @@ VALUES = {
     "count": (pl.UInt32, [None, 0, 1, 70_000], SUM),
     "small": (pl.UInt8, [None, 200], SUM),
     "change": (pl.Int64, [None, -(2**40), 0, 2**55], SUM),
-    "first": (pl.Datetime("us", "UTC"), [None, EARLY, LATE], LEAST),
-    "last": (pl.Int32, [None, -5, 0, 7], MOST),
-    "all": (pl.Boolean, [None, False, True], LEAST),
+    "first": (pl.Datetime("us", "UTC"), [None, EARLY, LATE], MIN),
+    "last": (pl.Int32, [None, -5, 0, 7], MAX),
+    "all": (pl.Boolean, [None, False, True], MIN),
     "flags": (pl.UInt8, [None, 0, 2, 0x90], UNION),
     "bits": (pl.UInt64, [None, 1, 2**59, 2**63], UNION),
-    "least_address": (pl.UInt128, [None, 7, 2**63, 2**100], LEAST),
-    "score": (pl.Float64, [None, -0.5, 0.25], MOST),
+    "least_address": (pl.UInt128, [None, 7, 2**63, 2**100], MIN),
+    "score": (pl.Float64, [None, -0.5, 0.25], MAX),
     "own": (pl.Int64, [1, 2, 3], pl.Expr.product),
 }
 COLUMNS = KEYS | VALUES

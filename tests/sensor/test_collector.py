@@ -82,7 +82,7 @@ def test_one_exporter_cannot_crowd_out_another(monkeypatch):
 
 @pytest.mark.parametrize("seconds", [1, 3600])
 def test_waiting_records_are_bounded_and_none_is_lost(monkeypatch, seconds):
-    monkeypatch.setattr(halves, "MOST_RECORDS", 500)
+    monkeypatch.setattr(halves, "MAX_RECORDS", 500)
     waiting, records, given = halves.Halves(None), random_flows(1800, seconds=seconds), []
     for part in records.iter_slices(300):
         given += waiting.add(part)

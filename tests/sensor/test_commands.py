@@ -109,7 +109,7 @@ def test_it_takes_the_columns_period_and_hosts_that_detect_takes(tmp_path):
 
 def test_a_scan_is_found_during_a_flood_that_is_thinned(tmp_path, monkeypatch):
     monkeypatch.setattr(thinning, "ALLOWANCE", 1000)
-    monkeypatch.setattr(packets, "MOST_OPEN_FLOWS", 1 << 14)
+    monkeypatch.setattr(packets, "MAX_OPEN_FLOWS", 1 << 14)
     (path := tmp_path / "flood.pcap").write_bytes(b"".join(sensor_rig.spoofed_flood(100_000)))
     flood, scan = sorted(watched(path).values(), key=lambda incident: incident.kind)
     assert (scan.sources, scan.flows) == ([SCANNER], 1000)

@@ -167,7 +167,7 @@ def test_a_labelled_copy_beside_its_log_adds_nothing(follow, log):
 
 
 def test_a_copy_that_comes_much_later_adds_only_what_is_new(follow, log, tmp_path, monkeypatch):
-    monkeypatch.setattr(copies, "MOST_RECENT", 2)
+    monkeypatch.setattr(copies, "MAX_RECENT", 2)
     follower = follow(log.parent)
     follower.read()
     longer = append(tmp_path / "longer.log", probes(ports=range(1, 13)))
@@ -177,7 +177,7 @@ def test_a_copy_that_comes_much_later_adds_only_what_is_new(follow, log, tmp_pat
 
 @pytest.mark.parametrize("remembered", [2, 1000])
 def test_two_tools_that_log_the_same_traffic_count_once(follow, log, remembered, monkeypatch):
-    monkeypatch.setattr(copies, "MOST_RECENT", remembered)
+    monkeypatch.setattr(copies, "MAX_RECENT", remembered)
     follower = follow(log.parent)
     follower.read()
     rows = [f"{MORNING},10.0.0.9,40000,10.0.0.1,{port},tcp,REJ\n" for port in range(5, 12)]

@@ -19,7 +19,7 @@ from tocsin.sources.temporary.files import Copy
 
 resource = pytest.importorskip("resource")
 
-MOST_BYTES = 20_000
+MAX_BYTES = 20_000
 NOISE = pl.select(**{name: pl.int_range(2_000).hash(ord(name[0])) for name in ("key", "first")})
 
 
@@ -38,7 +38,7 @@ def one_way_records(flows):
 
 
 def pipe(_):
-    Copy(Stream("a pipe", b"", lambda: io.BytesIO(bytes(2 * MOST_BYTES))))
+    Copy(Stream("a pipe", b"", lambda: io.BytesIO(bytes(2 * MAX_BYTES))))
 
 
 @pytest.mark.parametrize("keep", [summaries, spans, one_way_records, pipe])
@@ -46,7 +46,7 @@ def test_a_full_temporary_folder_is_explained(keep, save, monkeypatch):
     monkeypatch.setattr(ledger, "RUN_ROWS", 10)
     (batch,) = read_batches(save(SAMPLES["zeek"].text(connections(200))), Reading())
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_BYTES, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_BYTES, limits[1]))
     try:
         with pytest.raises(TocsinError, match=r"Cannot keep .* Set TMPDIR"):
             keep(batch.flows)

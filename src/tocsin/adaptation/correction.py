@@ -18,7 +18,7 @@ from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.corrected import MAX_MARKS, Blank, Corrected, Marks, margins
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.threads import team_size
-from tocsin.learning.training import LEAST_BENIGN_ROWS, MAX_TYPES, Training, trusted_rows
+from tocsin.learning.training import MAX_TYPES, MIN_BENIGN_ROWS, Training, trusted_rows
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Doubles, Flags, Floats
@@ -26,7 +26,7 @@ from tocsin.stored import Array, Doubles, Flags, Floats
 _ROUNDS, _NAMING_ROUNDS = 20, 10
 _ANCHORS = (400, 20_000)  # The fewest and the most.
 _ANCHOR_WEIGHT = 0.01  # Of all anchors, where the examples together weigh 1.
-_MOST_MARKS = 16  # For each feature.
+_MAX_MARKS = 16  # For each feature.
 
 
 def founder_of(classifier: Classifier) -> Classifier:
@@ -56,7 +56,7 @@ def corrected(
     `weights` come from a memory of examples, which makes the correction provisional.
     """
     benign = (types == BENIGN).to_numpy()
-    if (held_out & benign).sum() < LEAST_BENIGN_ROWS or held_out.all():
+    if (held_out & benign).sum() < MIN_BENIGN_ROWS or held_out.all():
         raise TocsinError(f"{benign.sum():,} benign rows are too few to adapt a model. Label more.")
     if weights is None:
         held_out = held_out | hold_out_attacks(types, training.seed)
@@ -150,7 +150,7 @@ def _marks(encoding: Encoding, misjudged: Floats) -> Marks:
     for column, feature in enumerate(encoding.features):
         if feature.levels is not None or columns.key(feature.name).endswith("port"):
             found, counts = np.unique(misjudged[:, column], return_counts=True)
-            commonest = found[np.argsort(-counts, kind="stable")[:_MOST_MARKS]]
+            commonest = found[np.argsort(-counts, kind="stable")[:_MAX_MARKS]]
             values += commonest[~np.isnan(commonest)].tolist()
             places += [column] * (len(values) - len(places))
     return Marks(np.array(places[:MAX_MARKS], np.int64), np.array(values[:MAX_MARKS], np.float32))

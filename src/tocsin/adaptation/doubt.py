@@ -10,8 +10,8 @@ from tocsin.stored import Doubles, Flags, Floats, Integers
 
 _EDGES = np.arange(-6.0, 7)  # Margins are cut into steps, whatever their labels are.
 _CANDIDATES = 8  # For each row that is asked for.
-_LEAST_DOUBT = 0.05  # After a drift a model is sure and wrong, so no row is beyond doubt.
-MOST_KNOWN = 1024
+_MIN_DOUBT = 0.05  # After a drift a model is sure and wrong, so no row is beyond doubt.
+MAX_KNOWN = 1024
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def most_instructive(
     kind of traffic teaches more than one freak.
     """
     random = np.random.default_rng(seed)
-    doubt = np.exp(-np.abs(margins)) + _LEAST_DOUBT
+    doubt = np.exp(-np.abs(margins)) + _MIN_DOUBT
     draws = random.exponential(size=len(rows)) / doubt
     last = min(_CANDIDATES * count, len(rows)) - 1
     candidates = np.argpartition(draws, last)[: last + 1]
     candidates = candidates[draws[candidates].argsort()]
-    points, known = scale.apply(rows[candidates]), scale.apply(known[-MOST_KNOWN:])
+    points, known = scale.apply(rows[candidates]), scale.apply(known[-MAX_KNOWN:])
     novelty = distances(points, known) if len(known) else np.full(len(points), 1e6)
     chosen: list[int] = []
     luck = random.exponential(size=len(points)) ** 3  # So odds go with the cube root.

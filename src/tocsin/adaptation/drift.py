@@ -19,15 +19,15 @@ from tocsin.learning.classifier import Classifier
 from tocsin.learning.scorers.reference import Reference
 from tocsin.stored import Array, Doubles
 
-LEAST_ROWS = 400  # In a window, and in its reference.
+MIN_ROWS = 400  # In a window, and in its reference.
 # Levels of credibility, and the share of the rows that may lie under each: a few rows that are far
 # from anything known, or many that are a little off. Without drift the share is the level.
-_LEVELS, _MOST_STRANGE = np.array([0.01, 0.05]), np.array([0.05, 0.15])
-_LEAST_SIMILARITY = 0.5
-WINDOW_ROWS, _MOST_WINDOWS = 10_000, 20
+_LEVELS, _MAX_STRANGE = np.array([0.01, 0.05]), np.array([0.05, 0.15])
+_MIN_SIMILARITY = 0.5
+WINDOW_ROWS, _MAX_WINDOWS = 10_000, 20
 _SAMPLE_ROWS = 4096
 _BINS = 10
-_MOVED, _MOST_MOVED = 0.15, 3
+_MOVED, _MAX_MOVED = 0.15, 3
 
 
 class Move(NamedTuple):
@@ -68,7 +68,7 @@ class Drift:
 
 def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
     """None if either has too few rows to tell."""
-    if min(len(reference.rows), window.height) < LEAST_ROWS:
+    if min(len(reference.rows), window.height) < MIN_ROWS:
         return None
     now = reference.encoding.matrix(window.sample(min(window.height, _SAMPLE_ROWS), seed=0))
     p_values = _p_values(reference, now)
@@ -79,10 +79,10 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
     similarity, jaccard, cosine = np.mean([it for it, _ in overlaps], axis=0).tolist()
     # The fewer rows there are, the further chance alone can push the share.
     chance = 2 * np.sqrt(_LEVELS * (2 / len(reference.rows) + 1 / len(now)))
-    worst = (excess := strange / (_MOST_STRANGE + chance)).argmax()
-    moves = (move for it, move in sorted(overlaps)[:_MOST_MOVED] if it.overlap < 1 - _MOVED)
+    worst = (excess := strange / (_MAX_STRANGE + chance)).argmax()
+    moves = (move for it, move in sorted(overlaps)[:_MAX_MOVED] if it.overlap < 1 - _MOVED)
     return Drift(
-        severity=max(float(excess[worst]), (1 - similarity) / (1 - _LEAST_SIMILARITY)),
+        severity=max(float(excess[worst]), (1 - similarity) / (1 - _MIN_SIMILARITY)),
         level=float(_LEVELS[worst]),
         strange=float(strange[worst]),
         credibility=float(credibility.mean()),
@@ -96,7 +96,7 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
 
 def worst_stretch(reference: Reference, rows: pl.DataFrame) -> tuple[range, Drift] | None:
     """Of rows in time order. A drift of some hours would be lost in the mean of a day."""
-    count = int(np.clip(rows.height // WINDOW_ROWS, 1, _MOST_WINDOWS))
+    count = int(np.clip(rows.height // WINDOW_ROWS, 1, _MAX_WINDOWS))
     stretches = starmap(range, pairwise(np.linspace(0, rows.height, count + 1).astype(int)))
     compared = ((it, compare(reference, rows.slice(it.start, len(it)))) for it in stretches)
     found = [(stretch, drift) for stretch, drift in compared if drift]
@@ -121,7 +121,7 @@ def _p_values(reference: Reference, now: Array) -> Doubles:
     scale = scaling(reference.encoding, reference.rows).apply
     before, now = scale(reference.rows), scale(now)
     classes = [before[reference.flagged], before[~reference.flagged]]
-    if 2 * min(map(len, classes)) < LEAST_ROWS:
+    if 2 * min(map(len, classes)) < MIN_ROWS:
         classes = [before]
     calibrations = [Calibration.fit(distances(rows[1::2], rows[::2])) for rows in classes]
     both = zip(classes, calibrations, strict=True)

@@ -13,13 +13,13 @@ from tocsin.adaptation.correction import at_even_odds, blank, corrected, founder
 from tocsin.features.labels import BENIGN
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.scorers.corrected import margins
-from tocsin.learning.training import LEAST_BENIGN_ROWS, Training
+from tocsin.learning.training import MIN_BENIGN_ROWS, Training
 from tocsin.stored import Flags
 
 POOL_SIZE = 8  # Earlier models that are kept in the running.
-_LEAST_WEIGHT = 0.25
-_MOST_FPR = 0.1
-_LEAST_KEPT = 0.95  # Of each case of attacks: the share of what the champion finds.
+_MIN_WEIGHT = 0.25
+_MAX_FPR = 0.1
+_MIN_KEPT = 0.95  # Of each case of attacks: the share of what the champion finds.
 
 
 class Use(IntEnum):
@@ -88,7 +88,7 @@ def review(
     standing = trial(champion)
     if standing.is_flawless:
         return Decision("Kept: it makes no mistake on the recent labels.")
-    if lessons.marks(calibrates).sum() < LEAST_BENIGN_ROWS or not lessons.marks(_tests).any():
+    if lessons.marks(calibrates).sum() < MIN_BENIGN_ROWS or not lessons.marks(_tests).any():
         return Decision("Kept: there are too few held-out rows to test another model on.")
     if champion is None and not lessons.marks(is_attack & ~_tests).any():
         return Decision("Kept: there are too few confirmed attacks to learn from.")
@@ -113,10 +113,10 @@ def review(
 def train(champion: Classifier | None, lessons: Lessons, training: Training) -> Classifier:
     used = lessons.where(calibrates | ~_tests)
     types, held_out = used.facts["type"], used.marks(calibrates)
-    weights = np.maximum(0.5 ** used.facts["age"].to_numpy(), _LEAST_WEIGHT)
+    weights = np.maximum(0.5 ** used.facts["age"].to_numpy(), _MIN_WEIGHT)
     founder = founder_of(champion) if champion else blank(used.rows, types, training.max_fpr)
     challenger = corrected(founder, used.rows, types, held_out, training, weights)
-    return at_even_odds(challenger, _MOST_FPR)
+    return at_even_odds(challenger, _MAX_FPR)
 
 
 class _Examination:
@@ -147,4 +147,4 @@ class _Examination:
 
 
 def _lost(champion: Trial, rival: Trial) -> list[str]:
-    return [case for case, rows in champion.found.items() if rival.found[case] < _LEAST_KEPT * rows]
+    return [case for case, rows in champion.found.items() if rival.found[case] < _MIN_KEPT * rows]

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tocsin.adaptation.doubt import VennAbers
-from tocsin.adaptation.drift import LEAST_ROWS, Drift
+from tocsin.adaptation.drift import MIN_ROWS, Drift
 from tocsin.adaptation.mistakes import lasting_rises
 from tocsin.features.flow_view import Meaning
 from tocsin.records.wording import counted, listed
 from tocsin.stored import Doubles, Flags
 
-TOO_FEW = (
-    f"There are too few rows to tell drift: it takes {LEAST_ROWS} before and {LEAST_ROWS} now."
-)
-_LEAST_LABELS = 40
+TOO_FEW = f"There are too few rows to tell drift: it takes {MIN_ROWS} before and {MIN_ROWS} now."
+_MIN_LABELS = 40
 
 
 def of_drift(
@@ -42,7 +40,7 @@ def of_conformity(drift: Drift) -> str:
 
 def of_labels(margins: Doubles, is_attack: Flags, unjudged: Doubles) -> Iterator[str]:
     """For labelled rows in time order. `unjudged` holds the margins of all rows."""
-    if len(margins) < _LEAST_LABELS:
+    if len(margins) < _MIN_LABELS:
         return
     wrong = (margins > 0) != is_attack
     found = lasting_rises(wrong)

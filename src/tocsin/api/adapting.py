@@ -30,7 +30,7 @@ from tocsin.state.directory import State
 from tocsin.state.incidents import Entry
 from tocsin.stored import Doubles
 
-MOST_QUESTIONS = 1000
+MAX_QUESTIONS = 1000
 
 
 def drift(
@@ -79,8 +79,8 @@ def ask(
 
     Each has the least and the greatest probability of an attack that the labelled rows allow.
     """
-    if not 0 < count <= MOST_QUESTIONS:
-        raise TocsinError(f"Ask for 1 to {MOST_QUESTIONS:,} rows at a time.")
+    if not 0 < count <= MAX_QUESTIONS:
+        raise TocsinError(f"Ask for 1 to {MAX_QUESTIONS:,} rows at a time.")
     given = _Given.read(model, data, label, home, reading or Reading())
     types, scores, encoding = given.types, given.margins(), given.model.classifier.encoding
     known, matrix = types.is_not_null().to_numpy(), encoding.matrix(given.rows)

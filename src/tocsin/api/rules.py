@@ -19,7 +19,7 @@ from tocsin.state.incidents import Filter
 
 _CONFIRMED = Filter(verdict="true", statuses=(), allowed=None)
 _UNDECIDED = Filter(verdict="none", severities=("medium", "high", "critical"))
-_MOST_UNDECIDED = 1_000
+_MAX_UNDECIDED = 1_000
 
 
 def make_rules(
@@ -58,6 +58,6 @@ def rules_for(
                 "Mark some true with `tocsin feedback`, or name their ids."
             )
         # A likely attack that nobody has looked at yet is no evidence against a rule.
-        attacks = [*confirmed, *state.incidents.each(_UNDECIDED, limit=_MOST_UNDECIDED)]
+        attacks = [*confirmed, *state.incidents.each(_UNDECIDED, limit=_MAX_UNDECIDED)]
         chosen = list(filter(narrowing.concerns, confirmed if incidents is None else incidents))
         return rule_set(chosen, chain(state.flows.frames(), flows), [*attacks, *(incidents or ())])

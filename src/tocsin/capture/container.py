@@ -13,7 +13,7 @@ from tocsin.records.tally import Tally
 
 BLOCK_BYTES = 1 << 22
 BLOCK_PACKETS = 1 << 15
-MOST_INTERFACES = 4096
+MAX_INTERFACES = 4096
 
 _FIRST_BLOCK_BYTES = 1 << 17  # Most captures are small, and should not pay for a large buffer.
 _BYTE_ORDER_MARK = 0x1A2B3C4D
@@ -113,7 +113,7 @@ class _Parser:
         if start == _SECTION_START or not self._order:
             return self._section(rest)
         size: int = struct.unpack_from(self._order + "I", rest, 4)[0]
-        if size < 20 or len(self._interfaces) == MOST_INTERFACES:
+        if size < 20 or len(self._interfaces) == MAX_INTERFACES:
             self._skip("damaged_record", 1, int(self._cursor["at"]))
         else:
             interface = np.array([_interface(rest[8 : size - 4], self._order)], INTERFACE)

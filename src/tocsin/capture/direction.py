@@ -8,7 +8,7 @@ from tocsin.capture.wire import Row, mix
 from tocsin.compilation import inlined, subroutine
 from tocsin.records.address import IPV4_BASE
 
-_FEWEST_CALLERS = 3
+_MIN_CALLERS = 3
 _DHCP_CLIENT_PORT, _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 68, 1024, 32768
 _ICMP_ROUTER_SOLICITATION = 10  # Up to this type, a request has a higher number than its reply.
 
@@ -35,7 +35,7 @@ def guess(shard: Row, flow: Row) -> tuple[int, int]:
                 return side, KNOWN
     if flow.port[0] == flow.port[1]:
         callers = _callers(shard, flow, 0)
-        is_popular = callers >= max(_FEWEST_CALLERS, 2 * _callers(shard, flow, 1) + 1)
+        is_popular = callers >= max(_MIN_CALLERS, 2 * _callers(shard, flow, 1) + 1)
         return int(is_popular and flow.packets[1] > 0), GUESSED
     lead = _server_rank(flow, 0) - _server_rank(flow, 1)
     if flow.protocol != TCP:

@@ -7,7 +7,7 @@ from tocsin.capture.packets import FIRST_PIECE_OF_TUNNEL, HEADER
 from tocsin.capture.wire import SECOND, Row
 from tocsin.compilation import inlined, subroutine
 
-MOST_HELD = 4096
+MAX_HELD = 4096
 PATIENCE = 2 * SECOND  # How long a fragment waits for the first of its datagram.
 _REMEMBERED = 1 << 15
 _MEMORY = 30 * SECOND
@@ -28,7 +28,7 @@ FRAGMENTS = np.dtype(
     [
         ("entered", "i8"),  # `held` is a ring, of which these two count the ends.
         ("left", "i8"),
-        ("held", HEADER, MOST_HELD),
+        ("held", HEADER, MAX_HELD),
         ("datagrams", _DATAGRAM, _REMEMBERED),
     ],
     align=True,
@@ -60,7 +60,7 @@ def join(fragments: Row, later: Row) -> int:
 
 @subroutine
 def hold(fragments: Row, later: Row) -> None:
-    copy_row(fragments.held[fragments.entered % MOST_HELD], later)
+    copy_row(fragments.held[fragments.entered % MAX_HELD], later)
     fragments.entered += 1
 
 
@@ -70,8 +70,8 @@ def is_one_due(fragments: Row, clock: int) -> bool:
     return bool(
         waiting > 0
         and (
-            waiting == MOST_HELD
-            or fragments.held[fragments.left % MOST_HELD].clock + PATIENCE < clock
+            waiting == MAX_HELD
+            or fragments.held[fragments.left % MAX_HELD].clock + PATIENCE < clock
         )
     )
 
@@ -79,5 +79,5 @@ def is_one_due(fragments: Row, clock: int) -> bool:
 @subroutine
 def release(fragments: Row, header: Row) -> None:
     """Move the fragment that has waited longest into `header`."""
-    copy_row(header, fragments.held[fragments.left % MOST_HELD])
+    copy_row(header, fragments.held[fragments.left % MAX_HELD])
     fragments.left += 1

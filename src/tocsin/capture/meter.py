@@ -14,7 +14,7 @@ from tocsin.capture.clock import JUMP, LONGEST_STEP, NO_TIME
 from tocsin.capture.packets import Block
 from tocsin.capture.parsing import Parsing
 from tocsin.capture.routing import Routed, Router, nothing_routed
-from tocsin.capture.shard import LARGEST_PIECE, MOST_FLOWS, SHARDS, new_shards
+from tocsin.capture.shard import LARGEST_PIECE, MAX_FLOWS, SHARDS, new_shards
 from tocsin.capture.tracking import ALL_TAKEN, track
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
@@ -40,7 +40,7 @@ class Meter:
         self,
         tally: Tally,
         threads: int = 1,
-        most_flows: int = SHARDS * MOST_FLOWS,
+        most_flows: int = SHARDS * MAX_FLOWS,
         batch_rows: int = SHARDS * LARGEST_PIECE,
         wanted: spools.Wanted = _EVERYTHING,
     ) -> None:

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from tocsin.capture.wire import Rows
 
 _WORTH_KEEPING = 1 << 18  # Bytes.
-_MOST_KEPT = 12  # Of one size.
-_unused: defaultdict[int, deque[mmap.mmap]] = defaultdict(lambda: deque(maxlen=_MOST_KEPT))
+_MAX_KEPT = 12  # Of one size.
+_unused: defaultdict[int, deque[mmap.mmap]] = defaultdict(lambda: deque(maxlen=_MAX_KEPT))
 
 
 def empty(length: int, dtype: DTypeLike) -> Rows:

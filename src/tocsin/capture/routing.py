@@ -102,7 +102,7 @@ def nothing_routed() -> Routed:
 
 
 def _empty_queues(block: Block) -> Routed:
-    most = len(block.packets) + fragments.MOST_HELD
+    most = len(block.packets) + fragments.MAX_HELD
     order = recycling.empty(SHARDS * most, np.int32).reshape(SHARDS, most)
     return Routed(block.read_only(), decode(block, most), order, np.zeros(SHARDS, _QUEUE))
 

@@ -15,8 +15,8 @@ from tocsin.capture.wire import Rows
 from tocsin.compilation import inlined
 
 SHARDS = 16
-MOST_FLOWS = 1 << 16  # In one shard.
-FEWEST_SLOTS = 64
+MAX_FLOWS = 1 << 16  # In one shard.
+MIN_SLOTS = 64
 LONGEST_NAME = 255
 LARGEST_PIECE = 1 << 14  # Finished flows that a shard gathers before they are taken from it.
 MESSAGE_PIECE = 1 << 14  # Likewise for the other records.
@@ -99,7 +99,7 @@ def _spool(rows: int, **columns: DTypeLike) -> np.dtype:
 _ENDPOINTS = {"src_high": "i8", "src_low": "i8", "dst_high": "i8", "dst_low": "i8"}
 _ONE_PACKET = 4200  # Room for the messages in one packet. No power of two, to spread the cache.
 _FINISHED = _spool(
-    LARGEST_PIECE + MOST_FLOWS + 72, **_ENDPOINTS,
+    LARGEST_PIECE + MAX_FLOWS + 72, **_ENDPOINTS,
     start="i8", duration="f8", src_packets="i8", dst_packets="i8", src_bytes="i8", dst_bytes="i8",
     src_payload="i8", dst_payload="i8", echo_data="i8", size_min="u4", size_max="u4",
     size_std="f4", gap_max="f4", gap_std="f4", src_port="u2", dst_port="u2", protocol="u1",
@@ -122,7 +122,7 @@ _ARP = _spool(
 )  # fmt: skip
 
 _FIELDS: list[Any] = [
-    ("flows", FLOW, MOST_FLOWS),  # First, so that each starts a cache line.
+    ("flows", FLOW, MAX_FLOWS),  # First, so that each starts a cache line.
     ("count", "i8"),  # Flows lie in order of age, without gaps.
     ("limit", "i8"),  # At this count, those that have expired are cleared out.
     ("capacity", "i8"),  # The most that `limit` may be.
@@ -135,10 +135,10 @@ _FIELDS: list[Any] = [
     ("number", "i8"),
     ("histogram", "u1", 256),  # Scratch space, left as zeros.
     ("is_full", "?"),  # A spool must be emptied before the next packet.
-    ("index", "i4", 2 * MOST_FLOWS),  # Open addressing: a hash's high bits, and a slot plus 1.
+    ("index", "i4", 2 * MAX_FLOWS),  # Open addressing: a hash's high bits, and a slot plus 1.
     ("query_index", "i8", 4 * OPEN_QUERIES),  # By hash, the latest query's number plus 1.
     ("callers", _CALLERS, 1024),
-    ("names", "u1", (LONGEST_NAME + 1) * MOST_FLOWS),  # See `name_at`.
+    ("names", "u1", (LONGEST_NAME + 1) * MAX_FLOWS),  # See `name_at`.
     ("finished", _FINISHED),
     ("queries", _QUERIES),
     ("answers", "u1", _ANSWER_BYTES),  # The text of the queries' answers, as they came.
@@ -153,14 +153,14 @@ SHARD = np.dtype([*_FIELDS, ("padding", "i8", _PADDING // 8)], align=True)
 @inlined
 def name_at(slot: int, index: int) -> int:
     """Where a byte of a flow's name lies. Names are stored in layers, and most touch only one."""
-    return ((index >> 6) * MOST_FLOWS + slot) * 64 + (index & 63)
+    return ((index >> 6) * MAX_FLOWS + slot) * 64 + (index & 63)
 
 
 def new_shards(most_flows: int, batch_rows: int) -> Rows:
     # NumPy would ask for huge pages, and a small capture would pay for clearing a hundred of them.
     memory = mmap.mmap(-1, SHARDS * SHARD.itemsize, access=mmap.ACCESS_COPY)
     shards = np.frombuffer(memory, SHARD)
-    shards["capacity"] = np.clip(most_flows // SHARDS, 4, MOST_FLOWS)
+    shards["capacity"] = np.clip(most_flows // SHARDS, 4, MAX_FLOWS)
     shards["piece"] = np.clip(batch_rows // SHARDS, 1, LARGEST_PIECE)
     shards["number"] = np.arange(SHARDS)
     return shards

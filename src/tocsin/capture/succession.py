@@ -19,7 +19,7 @@ from tocsin.records.tally import Tally
 Capture = TypeVar("Capture")
 
 _DISORDER = SECOND // 10  # A ring's files can overlap by this, since packets are stored late.
-_MOST_RIVALS = 16
+_MAX_RIVALS = 16
 _HEADER_BYTES = 54
 _SAMPLE = 512  # Packets at either end of a capture that show whose traffic it is.
 
@@ -98,7 +98,7 @@ class Succession(Generic[Capture]):
         if not self._waiting or self._waiting[0].start > (latest := times.max()):
             return
         first = bisect_left(self._waiting, times.min(), key=lambda waiting: waiting.start)
-        for waiting in self._waiting[first : first + _MOST_RIVALS]:
+        for waiting in self._waiting[first : first + _MAX_RIVALS]:
             if waiting.start > latest:
                 return
             for index in np.flatnonzero(times == waiting.start)[:_SAMPLE].tolist():
@@ -114,7 +114,7 @@ class Succession(Generic[Capture]):
         """The capture that goes on where one stopped, which began at `start` and ended so."""
         end = time_span(last)[1]
         first = bisect_left(self._waiting, _handover(start, end), key=lambda waiting: waiting.start)
-        near = self._waiting[first : first + _MOST_RIVALS]
+        near = self._waiting[first : first + _MAX_RIVALS]
         if not near or near[0].start > end + ESTABLISHED_IDLE:
             return None
         # Captures that overlap are from different sensors. Ours is the one with the same talkers.

@@ -9,12 +9,12 @@ from tocsin.capture import tcp
 from tocsin.capture.finishing import END_OF_INPUT, EVICTED, IDLE, OPEN, report
 from tocsin.capture.memory import copy_row, prefetch
 from tocsin.capture.packets import TCP
-from tocsin.capture.shard import FEWEST_SLOTS, MOST_FLOWS, name_at
+from tocsin.capture.shard import MAX_FLOWS, MIN_SLOTS, name_at
 from tocsin.capture.wire import Row, Rows
 from tocsin.compilation import inlined, kernel, subroutine
 
 NOT_FOUND = -1
-_SLOT_BITS = 2 * MOST_FLOWS - 1  # In an index entry. The other bits are the hash's.
+_SLOT_BITS = 2 * MAX_FLOWS - 1  # In an index entry. The other bits are the hash's.
 _UNPROVEN, _ANSWERED, _ESTABLISHED = range(3)
 
 
@@ -126,8 +126,8 @@ def _worth(flow: Row) -> int:
 @subroutine
 def _index(shard: Row, count: int) -> None:
     shard.count = count
-    shard.limit = min(max(count * 3 // 2, FEWEST_SLOTS), shard.capacity)
-    size = 2 * FEWEST_SLOTS
+    shard.limit = min(max(count * 3 // 2, MIN_SLOTS), shard.capacity)
+    size = 2 * MIN_SLOTS
     while size < 3 * shard.limit and size < len(shard.index):
         size *= 2
     shard.mask = size - 1

@@ -22,8 +22,8 @@ from tocsin.state.incidents import Entry, Filter, Order
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption
 
-MOST_FLOWS = 10_000
-MOST_PREVIEWED = 100
+MAX_FLOWS = 10_000
+MAX_PREVIEWED = 100
 QUICK_FLOWS = 2_000_000
 _SHOWN = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 
@@ -137,12 +137,12 @@ class FlowConditions(Search):
 
 class FlowDownload(FlowConditions):
     offset: int = Field(0, ge=0, le=10**9, description="Flows to pass over.")
-    limit: int | None = Field(None, ge=1, le=MOST_FLOWS, description="Without it, all of them.")
+    limit: int | None = Field(None, ge=1, le=MAX_FLOWS, description="Without it, all of them.")
 
 
 class FlowSearch(FlowConditions):
     offset: int = Field(0, ge=0, le=10**9, description="Flows to pass over.")
-    limit: int = Field(100, ge=1, le=MOST_FLOWS, description=f"At most {MOST_FLOWS:,}.")
+    limit: int = Field(100, ge=1, le=MAX_FLOWS, description=f"At most {MAX_FLOWS:,}.")
 
 
 class FlowPage(FlowSearch):
@@ -188,8 +188,8 @@ class Preview:
 
     @classmethod
     def of(cls, exception: Allowance | Exemption, state: State) -> "Preview":
-        hidden = state.exceptions.would_hide(exception, MOST_PREVIEWED + 1)
-        return cls(exception, hidden[:MOST_PREVIEWED], len(hidden) > MOST_PREVIEWED)
+        hidden = state.exceptions.would_hide(exception, MAX_PREVIEWED + 1)
+        return cls(exception, hidden[:MAX_PREVIEWED], len(hidden) > MAX_PREVIEWED)
 
 
 class Conditions(Asked):

@@ -16,16 +16,16 @@ from tocsin.features.profiles import QUANTITIES, Quantity
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.learning.budget import RAW
-from tocsin.learning.usual import LEAST_PEERS, Comparison, Usual
+from tocsin.learning.usual import MIN_PEERS, Comparison, Usual
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Evidence, Finding, Hosts, Severity
 
-_LEAST_SECONDS = 10 * 60
-_LEAST_SCORE = 3  # About three times the usual. Less is not worth a look, whatever the budget.
-_MOST_QUANTITIES, _MOST_POINTS = 4, 168
+_MIN_SECONDS = 10 * 60
+_MIN_SCORE = 3  # About three times the usual. Less is not worth a look, whatever the budget.
+_MAX_QUANTITIES, _MAX_POINTS = 4, 168
 _TOO_LITTLE = (
-    f"too little traffic to learn what is usual, which takes {LEAST_PEERS} hosts at home and "
-    f"{_LEAST_SECONDS // 60} minutes, or a baseline of these hosts"
+    f"too little traffic to learn what is usual, which takes {MIN_PEERS} hosts at home and "
+    f"{_MIN_SECONDS // 60} minutes, or a baseline of these hosts"
 )
 
 
@@ -38,7 +38,7 @@ class Anomaly(Detector):
     reads = (CONTACTS,)
 
     def lacks(self, site: Site) -> str | None:
-        if site.flows and self.usual is None and site.observed_seconds < _LEAST_SECONDS:
+        if site.flows and self.usual is None and site.observed_seconds < _MIN_SECONDS:
             return _TOO_LITTLE
         return super().lacks(site)
 
@@ -67,7 +67,7 @@ class Anomaly(Detector):
         trained = self.usual if self.usual and self.usual.can_judge(hours["host"]) else None
         usual, learned = trained or _learned_from(hours, site), trained is None
         rated = _rated(hours, usual, learned)
-        stories = budgeting.over_budget(rated, self.budget, site, pl.col("score") >= _LEAST_SCORE)
+        stories = budgeting.over_budget(rated, self.budget, site, pl.col("score") >= _MIN_SCORE)
         worst = budgeting.worst_hours(stories)
         traces = _traces(stories, worst, site, store)
         pasts = hours.join(worst, on="host", how="semi").partition_by("host", as_dict=True)
@@ -89,7 +89,7 @@ def _rated(hours: pl.DataFrame, usual: Usual, learned: bool) -> pl.DataFrame:
 
 def _learned_from(hours: pl.DataFrame, site: Site) -> Usual:
     whole = profiles.whole_hours(hours)
-    if whole["host"].n_unique() < LEAST_PEERS or site.observed_seconds < _LEAST_SECONDS:
+    if whole["host"].n_unique() < MIN_PEERS or site.observed_seconds < _MIN_SECONDS:
         raise CannotJudge(_TOO_LITTLE)
     return Usual.fit(whole, RAW)
 
@@ -111,7 +111,7 @@ def _finding(
 ) -> Finding:
     host = to_text(hour["host"])
     own, peers, excess = comparison.own, comparison.peers, comparison.excess
-    odd = [i for i in np.argsort(-excess, kind="stable") if excess[i] >= _LEAST_SCORE]
+    odd = [i for i in np.argsort(-excess, kind="stable") if excess[i] >= _MIN_SCORE]
     first, quantity = odd[0], QUANTITIES[odd[0]]
     usual = _usual(quantity, own[first], peers[first])
     evidence = [
@@ -120,11 +120,11 @@ def _finding(
             QUANTITIES[i].amount(hour[QUANTITIES[i].name]),
             usual=_usual(QUANTITIES[i], own[i], peers[i]),
         )
-        for i in odd[:_MOST_QUANTITIES]
+        for i in odd[:_MAX_QUANTITIES]
     ]
     evidence.append(Evidence("on", traced.port_names()))
     evidence.append(budgeting.rarity_evidence(hour["p_value"], hour["fitted"], hour["allowed"]))
-    near = past.sort((pl.col("hour") - hour["hour"]).abs(), "hour").head(_MOST_POINTS).sort("hour")
+    near = past.sort((pl.col("hour") - hour["hour"]).abs(), "hour").head(_MAX_POINTS).sort("hour")
     return traced.finding(
         kind="anomaly",
         subject=f"host {host}",

@@ -19,7 +19,7 @@ from tocsin.learning.classifier import Classifier
 from tocsin.learning.explanation import explain
 from tocsin.learning.flow_model import FlowModel, judged, meaning_of, worst_by_hour
 from tocsin.learning.scorers.base import UNKNOWN
-from tocsin.learning.usual import LEAST_PEERS
+from tocsin.learning.usual import MIN_PEERS
 from tocsin.records.address import ADDRESS
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import counted, listed, service
@@ -73,7 +73,7 @@ class Classified(Detector):
         # A table has no hosts to calibrate on. Each flow is another chance of a false alarm, and
         # since such a model is far from home, the hour must also stand out among those here.
         bound = pl.col("flows") * (-pl.col("score")).exp()
-        if hours["host"].n_unique() < LEAST_PEERS:
+        if hours["host"].n_unique() < MIN_PEERS:
             return hours.with_columns(p_value=bound, fitted=True)
         rated = budgeting.rated(hours, Rarity.fit(hours["score"].to_numpy(), RAW))
         return rated.with_columns(p_value=pl.max_horizontal("p_value", bound))

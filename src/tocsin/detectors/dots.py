@@ -2,7 +2,7 @@
 
 import polars as pl
 
-MOST_POINTS = 400
+MAX_POINTS = 400
 
 
 def as_dots(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -19,10 +19,10 @@ def as_dots(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def sampled(dots: pl.LazyFrame) -> pl.LazyFrame:
-    """In each of MOST_POINTS slots of a story, the dot with the lowest draw."""
+    """In each of MAX_POINTS slots of a story, the dot with the lowest draw."""
     draw = pl.col("draw")
     dots = dots.with_columns(
-        slot=pl.col("story").cast(pl.UInt64) * MOST_POINTS + draw // 2**32 % MOST_POINTS
+        slot=pl.col("story").cast(pl.UInt64) * MAX_POINTS + draw // 2**32 % MAX_POINTS
     )
     kept = dots.filter(draw == draw.min().over("slot"))
     return kept.group_by("story", "draw", "host", "port").agg(pl.min("second"))

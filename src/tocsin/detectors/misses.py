@@ -19,7 +19,7 @@ from tocsin.detectors.scan_signals import (
 from tocsin.detectors.tracing import SPAN
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges, of_hosts
 from tocsin.features.home import is_group, subnet
-from tocsin.features.merging import MOST, SUM, identities, merged
+from tocsin.features.merging import MAX, SUM, identities, merged
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
@@ -119,7 +119,7 @@ def _contacts(shard: Shard, site: Site) -> pl.LazyFrame:
 def _tries(contacts: pl.DataFrame, window: int, site: Site) -> pl.DataFrame:
     """A row for each port of each host that a source tried in a window, and whether it missed."""
     rows = contacts.with_columns(window=pl.col("minute") // window, since="minute", until="minute")
-    values = SPAN | dict.fromkeys(("probes", "dialogues", "stray"), MOST)
+    values = SPAN | dict.fromkeys(("probes", "dialogues", "stray"), MAX)
     reached = pl.col("dialogues") > 0
     missed = (pl.col("probes") > 0) & ~reached
     seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
@@ -141,7 +141,7 @@ def _by_port(tries: pl.DataFrame) -> pl.DataFrame:
     keys = (*_ON_PORT, "window")
     tries = tries.with_columns(subnet=subnet(pl.col("dst_ip")))
     by_subnet = merged(tries, (*keys, "subnet"), _TALLY).with_columns(neighbours=_missed)
-    return merged(by_subnet, keys, _TALLY | {"neighbours": MOST})
+    return merged(by_subnet, keys, _TALLY | {"neighbours": MAX})
 
 
 def _by_host(tries: pl.DataFrame) -> pl.DataFrame:

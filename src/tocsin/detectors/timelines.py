@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tocsin.detectors.dots import MOST_POINTS
+from tocsin.detectors.dots import MAX_POINTS
 from tocsin.detectors.tracing import Trace
 from tocsin.records.finding import Chart
 
@@ -12,7 +12,7 @@ _MIN_PACKETS_SPREAD = 10  # For each flow. Shorter flows did their sending in th
 def spread_timeline(traced: Trace, value: str, label: str) -> Chart:
     """Like `Trace.timeline`, but long flows count evenly from their first packet to their last."""
     first, last = (int(time.timestamp()) // 60 for time in (traced.start, traced.end))
-    width = (last - first) // MOST_POINTS + 1
+    width = (last - first) // MAX_POINTS + 1
     edges = 60.0 * np.arange(first, last + width + 1, width)
     bars = np.zeros(len(edges) - 1)
     for row in traced.minutes:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tocsin.detectors.dots import MOST_POINTS, as_dots, sampled
+from tocsin.detectors.dots import MAX_POINTS, as_dots, sampled
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
-from tocsin.features.merging import LEAST, MOST, identity, merged
+from tocsin.features.merging import MAX, MIN, identity, merged
 from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
-from tocsin.records.finding import MAX_HOSTS, MOST_HOSTS_LISTED, Chart, Finding, Hosts
+from tocsin.records.finding import MAX_HOSTS, MAX_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.flow import TcpFlag
 from tocsin.records.packed import pack_column
 from tocsin.records.selector import WITH_PORTS, Selector
@@ -27,12 +27,12 @@ _TOTALS = merges(
     "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares", "echo_data",
     "midstream",
 )  # fmt: skip
-_MOST_LOOSE_TARGETS = 200_000
-_MOST_PORTS_SELECTED, _MOST_PROTOCOLS_SELECTED = 50, 10
+_MAX_LOOSE_TARGETS = 200_000
+_MAX_PORTS_SELECTED, _MAX_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
 _SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
-SPAN = {"since": LEAST, "until": MOST}  # How the first and last minutes of suspects merge.
+SPAN = {"since": MIN, "until": MAX}  # How the first and last minutes of suspects merge.
 
 Rows = list[dict[str, Any]]
 
@@ -173,7 +173,7 @@ def _packed_keys(keys: pl.DataFrame) -> dict[int, bytes]:
 
 def _packed_hosts(addresses: pl.DataFrame, ranked: pl.DataFrame) -> dict[int, bytes]:
     """Only for the stories that have more hosts than are listed."""
-    crowded = ranked.filter(pl.col("count") > MOST_HOSTS_LISTED)["story"]
+    crowded = ranked.filter(pl.col("count") > MAX_HOSTS_LISTED)["story"]
     parts = addresses.filter(pl.col("story").is_in(crowded.implode())).partition_by("story")
     return {part["story"][0]: pack_column(part.to_series(1)) for part in parts}
 
@@ -235,7 +235,7 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
         for name, table in shard.items():
             shares[name].append(table)
         # Shards name the same targets over and over, so their lists are added up as they come.
-        if _has_doubled(shares["targets"], _MOST_LOOSE_TARGETS):
+        if _has_doubled(shares["targets"], _MAX_LOOSE_TARGETS):
             shares["targets"] = [_weighed(pl.concat(shares["targets"]), "dst_ip")]
         if _has_doubled(shares["all_sources"], MAX_HOSTS):
             shares["all_sources"] = [_lowest(pl.concat(shares["all_sources"]), "src_ip")]
@@ -244,7 +244,7 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
             shares["keys"] = [_unless_too_many(*so_far)]
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
     minutes = merged(parts["minutes"], ("story", "minute"), _TOTALS)
-    busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MOST_POINTS)
+    busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MAX_POINTS)
     targets = _weighed(parts["targets"], "dst_ip")
     protocols = pl.col("protocol").cast(pl.String).unique().sort()
     arp = pl.col("flows").filter(pl.col("protocol") == "arp").sum()
@@ -284,7 +284,7 @@ def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.LazyFrame:
 
 def _busiest(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
     order = [-pl.col("flows"), -pl.col("src_packets"), *keys]
-    return weighed.sort(order).group_by("story", maintain_order=True).head(MOST_HOSTS_LISTED)
+    return weighed.sort(order).group_by("story", maintain_order=True).head(MAX_HOSTS_LISTED)
 
 
 def _rejoined(sources: pl.LazyFrame) -> pl.LazyFrame:
@@ -312,7 +312,7 @@ def _traced(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
         selector=Selector(
             sources=sources.complete or _prefix(story["sources"]),
             targets=targets.complete or _prefix(story["targets"]),
-            protocols=protocols if len(protocols) <= _MOST_PROTOCOLS_SELECTED else (),
+            protocols=protocols if len(protocols) <= _MAX_PROTOCOLS_SELECTED else (),
             ports=_port_numbers(story["ports"]),
         ),
         dots=[(row["second"], row["host"], row["port"]) for row in story["dots"]],
@@ -334,6 +334,6 @@ def _prefix(ranked: Rows) -> tuple[str, ...]:
 def _port_numbers(ranked: Rows) -> tuple[int, ...]:
     """None, so selecting all, where they are many or some of the traffic has no port."""
     have_ports = all(row["protocol"] in WITH_PORTS and row["port"] is not None for row in ranked)
-    if not have_ports or ranked[0]["count"] > _MOST_PORTS_SELECTED:
+    if not have_ports or ranked[0]["count"] > _MAX_PORTS_SELECTED:
         return ()
     return tuple(sorted({row["port"] for row in ranked}))

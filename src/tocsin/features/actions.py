@@ -13,7 +13,7 @@
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import Summary, minute_of
 from tocsin.records.address import ADDRESS
 from tocsin.records.batch import Batch
@@ -166,6 +166,6 @@ ACTIONS = Summary(
     "actions",
     _rows,
     keys=tuple(_ACTION.schema.names()[:-3]),
-    values={"first": LEAST, "last": MOST, "count": SUM},
+    values={"first": MIN, "last": MAX, "count": SUM},
     shard_by="src_ip",
 )

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.announcement import ANNOUNCEMENT
@@ -25,6 +25,6 @@ ANNOUNCEMENTS = Summary(
     "announcements",
     _rows,
     keys=(*_KEYS, "minute"),
-    values={"first": LEAST, "last": MOST, "count": SUM},
+    values={"first": MIN, "last": MAX, "count": SUM},
     shard_by="src_ip",
 )

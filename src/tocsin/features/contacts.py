@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM, UNION, Merge
+from tocsin.features.merging import MAX, MIN, SUM, UNION, Merge
 from tocsin.features.outcomes import (
     is_icmp,
     is_one_way,
@@ -23,7 +23,7 @@ _LINGERING_SECONDS, _LINGERING_BYTES = 20, 4_000
 # Bytes that are no real answer. A slow reader with the smallest window that Linux has gets 1,152.
 _REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_200, 8_000, (443, 8443)
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
-_MOST_PROBE_PACKETS = 30
+_MAX_PROBE_PACKETS = 30
 _BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
 _RETRIED, _DOUBTFUL = 1 << 14, 1 << 15  # The last bits of `outcome`.
 
@@ -79,7 +79,7 @@ def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
         "logins": dialogue & pl.col("service").is_in(_LOGIN_SERVICES),
         "unasked": pl.col("unasked"),
         "midstream": midstream,
-        "probes": (pl.col("failed") | dropped) & (pl.col("src_count") <= _MOST_PROBE_PACKETS),
+        "probes": (pl.col("failed") | dropped) & (pl.col("src_count") <= _MAX_PROBE_PACKETS),
         "futile": pl.col("hollow") | is_icmp | is_one_way,
         # Held open for long with hardly anything said, and no answer given.
         "lingering": is_tcp
@@ -127,8 +127,8 @@ CONTACTS = Summary(
     # in rows apart, so that a filter such as `failed > 0` picks the same before and after a merge.
     keys=(*CHANNEL, "name", "minute", "outcome"),
     values={
-        "first": LEAST,
-        "last": MOST,
+        "first": MIN,
+        "last": MAX,
         "seconds": UNION,  # Bit n is set if a flow started in second n of the minute.
         "probe_flags": UNION,  # The TCP flags of the flows that carried no data.
         **dict.fromkeys(("flows", "failed", "refused", "empty", "dialogues", "unasked"), SUM),

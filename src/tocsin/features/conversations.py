@@ -6,7 +6,7 @@ Each is keyed like a channel, with a row for each hour and each way of talking.
 import polars as pl
 
 from tocsin.features.contacts import contact_name
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import HOUR, Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.alert import ALERT
@@ -133,9 +133,9 @@ REQUESTS = Summary(
     keys=(*_ENDS, *_REQUEST_KEYS, "referred", "extension", "names_software"),
     values={
         **dict.fromkeys(("requests", "sent", "received"), SUM),
-        "path": LEAST,
+        "path": MIN,
         # It equals `path` only if every request had the same one.
-        **dict.fromkeys(("other_path", "entropy", "answer_headers"), MOST),
+        **dict.fromkeys(("other_path", "entropy", "answer_headers"), MAX),
     },
     shard_by="src_ip",
 )
@@ -143,7 +143,7 @@ HANDSHAKES = Summary(
     "handshakes",
     _handshake_rows,
     keys=(*_ENDS, *_HANDSHAKE_KEYS),
-    values={"handshakes": SUM, "age_days": MOST},
+    values={"handshakes": SUM, "age_days": MAX},
     shard_by="src_ip",
 )
 PAYLOADS = Summary(
@@ -152,8 +152,8 @@ PAYLOADS = Summary(
     keys=(*_ENDS, "service", "server_first"),
     values={
         "payloads": SUM,
-        **dict.fromkeys(("entropy", "printable"), MOST),
-        **dict.fromkeys(("timed_bursts", "burst_period"), MOST),
+        **dict.fromkeys(("entropy", "printable"), MAX),
+        **dict.fromkeys(("timed_bursts", "burst_period"), MAX),
     },
     shard_by="src_ip",
 )
@@ -161,11 +161,11 @@ FTP_LOGINS = Summary(
     "ftp_logins", _ftp_login_rows, (*_ENDS, "anonymous"), {"logins": SUM}, "src_ip"
 )
 # Cloud logs give the time of the window in which a flow was seen, and not the flow's own.
-WINDOWS = Summary("windows", _window_rows, ("src_ip", "minute"), {"window": MOST}, "src_ip")
+WINDOWS = Summary("windows", _window_rows, ("src_ip", "minute"), {"window": MAX}, "src_ip")
 ALERTS = Summary(
     "alerts",
     _alert_rows,
     keys=(*_ENDS, *_ALERT_KEYS),
-    values={"alerts": SUM, "first": LEAST, "last": MOST},
+    values={"alerts": SUM, "first": MIN, "last": MAX},
     shard_by="src_ip",
 )

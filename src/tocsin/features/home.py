@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import HOUR, Store, Summary, gather, minute_of
 from tocsin.records.address import PRIVATE as PRIVATE
 from tocsin.records.address import Prefix, covering, literal, to_text, within
@@ -83,10 +83,10 @@ BLOCKS = Summary(
     keys=("src_block", "dst_block", "src_marked", "dst_marked", "minute"),
     values={
         "flows": SUM,
-        "src_least": LEAST,
-        "dst_least": LEAST,
-        "src_most": MOST,
-        "dst_most": MOST,
+        "src_least": MIN,
+        "dst_least": MIN,
+        "src_most": MAX,
+        "dst_most": MAX,
     },
     shard_by="minute",
 )

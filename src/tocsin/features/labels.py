@@ -25,7 +25,7 @@ _NO, _YES = {"0", "false", "no", "negative"}, {"1", "true", "yes", "positive"}
 _UNLABELLED = {"", "outlier", "unlabelled", "unlabeled", "unknown", "nan", "na", "null"}
 _SAYS_BENIGN = r"(?i)^\W*(normal|benign)\W*$"
 _MIN_AGREEMENT = 0.7  # Of two columns of labels, on the benign rows and on the attacks.
-_MOST_LABELS = 500  # A column of more varied values is not read as labels.
+_MAX_LABELS = 500  # A column of more varied values is not read as labels.
 
 
 def names_a_label(name: str) -> bool:
@@ -91,7 +91,7 @@ def check_benign(table: pl.DataFrame, labelling: Labelling | None, benign: tuple
 def restates(column: pl.Series, types: pl.Series) -> bool:
     """Whether a column is the label in other words, such as the category of each attack."""
     is_attack = types != BENIGN
-    if not (_is_text(column) and is_attack.any()) or column.n_unique() > _MOST_LABELS:
+    if not (_is_text(column) and is_attack.any()) or column.n_unique() > _MAX_LABELS:
         return False
     if key(column.name) in _TYPE_NAMES and _names_attacks(column, types):
         return True

@@ -30,7 +30,7 @@ _VALUES = {
     r"|\s\d{1,2}:\d{2}(:\d{2})?\b",
 }
 _SAMPLE_ROWS = 2000
-_LEAST_ROWS = 50  # In fewer, a column's values may all differ by chance.
+_MIN_ROWS = 50  # In fewer, a column's values may all differ by chance.
 _EPOCH_SECONDS = (9e8, 2.2e9)  # 1998 to 2039.
 
 
@@ -69,7 +69,7 @@ def _by_values(values: pl.Series) -> str | None:
     if values.is_empty():
         return None
     sample = values.gather_every(len(values) // _SAMPLE_ROWS + 1)
-    enough = len(values) >= _LEAST_ROWS
+    enough = len(values) >= _MIN_ROWS
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
         sample = sample.cast(pl.String)
         for why, pattern in _VALUES.items():

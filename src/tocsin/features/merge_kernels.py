@@ -8,7 +8,7 @@ from tocsin.compilation import kernel
 Numbers = NDArray[np.int64]
 Rows = NDArray[np.uint32]
 
-SUM, LEAST, MOST, UNION = range(4)
+SUM, MIN, MAX, UNION = range(4)
 NULL = np.iinfo(np.int64).min
 
 
@@ -38,9 +38,9 @@ def fold(how: int, numbers: Numbers, groups: Rows, totals: Numbers) -> None:
             total = number
         elif how == SUM:
             total += number
-        elif how == LEAST:
+        elif how == MIN:
             total = min(total, number)
-        elif how == MOST:
+        elif how == MAX:
             total = max(total, number)
         else:
             total |= number

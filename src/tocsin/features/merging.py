@@ -15,8 +15,8 @@ Merge = Callable[[pl.Expr], pl.Expr]
 
 # Floats are never summed: their total would depend on the order.
 SUM: Merge = pl.Expr.sum
-LEAST: Merge = pl.Expr.min
-MOST: Merge = pl.Expr.max
+MIN: Merge = pl.Expr.min
+MAX: Merge = pl.Expr.max
 UNION: Merge = pl.Expr.bitwise_or
 
 _TOO_NARROW_TO_SUM = (pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16)
@@ -65,7 +65,7 @@ def _merged_column(
         column = column.fill_null(0)
     if count == len(column):
         return column
-    codes = {SUM: kernels.SUM, LEAST: kernels.LEAST, MOST: kernels.MOST, UNION: kernels.UNION}
+    codes = {SUM: kernels.SUM, MIN: kernels.MIN, MAX: kernels.MAX, UNION: kernels.UNION}
     numbers = _in_64_bits(column) if how in codes else None
     if numbers is None:
         by_group = column.to_frame().group_by(group=pl.Series(groups), maintain_order=True)

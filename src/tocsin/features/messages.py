@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import HOUR, Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.arp import ARP
@@ -14,7 +14,7 @@ NO_SUCH_NAME = 3
 _time = pl.col("time")
 _hour = minute_of(_time) // HOUR * HOUR
 _SEEN = {"first": _time, "last": _time, "count": pl.lit(1, pl.Int64)}
-_SEEN_VALUES = {"first": LEAST, "last": MOST, "count": SUM}
+_SEEN_VALUES = {"first": MIN, "last": MAX, "count": SUM}
 
 
 @from_events(DNS)

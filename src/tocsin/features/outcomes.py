@@ -6,9 +6,9 @@ from tocsin.records.batch import Batch
 from tocsin.records.flow import PROTOCOL, TcpFlag
 
 _LARGEST_EMPTY_PACKET = 80  # IPv6 and TCP headers with the usual options.
-_LEAST_EXCHANGE = 4  # Packets each way.
-_LEAST_PAYLOAD = 10  # Bytes. Less is what sequence numbers make of flags and keep-alives.
-_LEAST_ECHOES = 20
+_MIN_EXCHANGE = 4  # Packets each way.
+_MIN_PAYLOAD = 10  # Bytes. Less is what sequence numbers make of flags and keep-alives.
+_MIN_ECHOES = 20
 _RESETS = (int(TcpFlag.RST), int(TcpFlag.RST | TcpFlag.ACK))
 _SYN_FIN_PSH = int(TcpFlag.SYN | TcpFlag.FIN | TcpFlag.PSH)
 _ACK_RST_PSH = int(TcpFlag.ACK | TcpFlag.RST | TcpFlag.PSH)
@@ -26,7 +26,7 @@ family = (
 # Of pings. A true echo is as large as its ping.
 has_changing_content = pl.col("echo_data") * 4 > pl.col("src_bytes")
 ping_size, echo_size = (pl.col(f"{it}_bytes") / pl.col(f"{it}_packets") for it in ("src", "dst"))
-has_unlike_echoes = (pl.col("dst_packets") >= _LEAST_ECHOES) & (
+has_unlike_echoes = (pl.col("dst_packets") >= _MIN_ECHOES) & (
     (ping_size - echo_size).abs() > 0.1 * ping_size
 )
 
@@ -59,10 +59,10 @@ def sent_data(side: str) -> pl.Expr:
     pushed = sent_flag(side, TcpFlag.PSH) & ~sent_flag(side, TcpFlag.URG)  # Not an Xmas probe.
     large = pl.col(f"{side}_bytes") > _LARGEST_EMPTY_PACKET * count
     # Zeek derives payload from sequence numbers, so reports some where packets had none.
-    has_payload = pl.col(f"{side}_payload") > count.clip(upper_bound=_LEAST_PAYLOAD)
+    has_payload = pl.col(f"{side}_payload") > count.clip(upper_bound=_MIN_PAYLOAD)
     measured = has_payload & (pushed | large | (pl.col("state") == "SF"))
     # Without flags, short messages show only in more packets than opening and closing take.
-    went_on = pl.min_horizontal("src_count", "dst_count") >= _LEAST_EXCHANGE
+    went_on = pl.min_horizontal("src_count", "dst_count") >= _MIN_EXCHANGE
     return pl.coalesce(measured, pushed | large, went_on) & spoke(side).fill_null(False)
 
 
@@ -97,7 +97,7 @@ def with_outcomes(flows: pl.DataFrame) -> pl.DataFrame:
     midstream = (is_tcp & ~pl.coalesce(opened, pl.col("state") != "OTH")).fill_null(False)
     # A client that completed the handshake was answered, even if the sensor does not see that way.
     shook_hands = sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK)
-    half_seen = shook_hands & src_data & ~spoke("dst") & (pl.col("src_count") >= _LEAST_EXCHANGE)
+    half_seen = shook_hands & src_data & ~spoke("dst") & (pl.col("src_count") >= _MIN_EXCHANGE)
     exchanged = (dst_data & (src_data | unasked)) | half_seen
     only_acknowledged = (pl.col("src_flags").fill_null(0) & _SYN_FIN_PSH == 0) & (
         pl.col("dst_flags") & _ACK_RST_PSH == int(TcpFlag.ACK)

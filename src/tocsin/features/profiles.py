@@ -17,7 +17,7 @@ from tocsin.stored import Array
 Side = Literal["src_ip", "dst_ip"]
 
 _LOGIN_PORTS = (22, 23, 135, 139, 445, 2222, 2323, 3389, 5900, 5901, 5985, 5986)
-_LEAST_FLOWS = 3  # An address with fewer, none of them answered, may well be forged.
+_MIN_FLOWS = 3  # An address with fewer, none of them answered, may well be forged.
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def profiles(parts: pl.DataFrame) -> pl.DataFrame:
     def merged(name: str, how: np.ufunc = np.add) -> Array:
         return how.reduceat(parts[name].fill_null(0).to_numpy()[order], firsts)
 
-    is_real = (merged("talked") > 0) | (merged("connections opened") >= _LEAST_FLOWS)
+    is_real = (merged("talked") > 0) | (merged("connections opened") >= _MIN_FLOWS)
     return keys[firsts[is_real]].with_columns(
         *(pl.Series(name, merged(name)[is_real].astype(np.float32)) for name in NAMES),
         since=merged("since", np.minimum)[is_real],

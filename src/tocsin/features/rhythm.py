@@ -5,7 +5,7 @@ import polars as pl
 
 # A call may be a burst of connections, so gaps up to each of these lengths are ignored in turn.
 _BURSTS = (0, 5, 30)
-_MOST_GAPS_KEPT = 300
+_MAX_GAPS_KEPT = 300
 
 
 def rhythms(contacts: pl.DataFrame, least_calls: int) -> pl.LazyFrame:
@@ -39,8 +39,8 @@ def rhythms(contacts: pl.DataFrame, least_calls: int) -> pl.LazyFrame:
             jitter=jitter,
             calls=in_step.len(),
             steady=in_step.sum(),
-            times=time.head(_MOST_GAPS_KEPT),
-            gaps=gap.head(_MOST_GAPS_KEPT),
+            times=time.head(_MAX_GAPS_KEPT),
+            gaps=gap.head(_MAX_GAPS_KEPT),
         )
         .filter(pl.col("calls") >= least_calls, pl.col("period") >= 4 * burst)
         for burst in _BURSTS

@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.features import outcomes
 from tocsin.features.actions import ACTION_EVENTS
 from tocsin.features.home import BLOCKS, Home, find_home
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import Store, Summary, gather, minute_of
 from tocsin.records import flow
 from tocsin.records.address import Prefix
@@ -78,7 +78,7 @@ COVERAGE = Summary(
     "coverage",
     _coverage_rows,
     keys=("minute",),
-    values={"first": LEAST, "last": MOST, **dict.fromkeys(_COUNTS, SUM)},
+    values={"first": MIN, "last": MAX, **dict.fromkeys(_COUNTS, SUM)},
     shard_by="minute",
 )
 SITE_SUMMARIES = (COVERAGE, BLOCKS)

@@ -4,7 +4,7 @@ from functools import cache
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.flow import TcpFlag, end
@@ -103,9 +103,9 @@ TUNNEL_FLOWS = Summary(
     keys=("src_ip", "dst_ip", "port", "minute", "service", *SHAPES),
     values={
         **dict.fromkeys(("flows", "sent", "received"), SUM),
-        "first": LEAST,
-        "last": MOST,
-        "seconds": MOST,
+        "first": MIN,
+        "last": MAX,
+        "seconds": MAX,
     },
     shard_by="src_ip",
 )

@@ -5,7 +5,7 @@ Ordinary requests are only counted. Those that could be a part of an attack keep
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM
+from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import Summary, from_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.http import HTTP
@@ -52,7 +52,7 @@ _SIZES = {
     "received": pl.col("response_bytes"),
     "cookie": pl.col("cookie_length").cast(pl.Int64),
 }
-_TOTALS = {"requests": SUM, "first": LEAST, "last": MOST, "host": LEAST}
+_TOTALS = {"requests": SUM, "first": MIN, "last": MAX, "host": MIN}
 
 
 @from_events(HTTP, LOGIN)
@@ -129,9 +129,9 @@ WEB_REQUESTS = Summary(
     keys=(*PAIR, "minute", *_DETAILS, "user", "success"),
     values={
         **_TOTALS,
-        **{f"min_{name}": LEAST for name in _SIZES},
-        **{f"max_{name}": MOST for name in _SIZES},
-        "entropy": MOST,
+        **{f"min_{name}": MIN for name in _SIZES},
+        **{f"max_{name}": MAX for name in _SIZES},
+        "entropy": MAX,
     },
     shard_by="src_ip",
 )

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from tocsin.features.merging import LEAST, MOST, SUM, identity
+from tocsin.features.merging import MAX, MIN, SUM, identity
 from tocsin.features.summary import Summary, minute_of
 from tocsin.intel.index import Intel
 from tocsin.records.batch import Batch
@@ -39,7 +39,7 @@ def with_listings(rows: pl.DataFrame, column: str, look_up: LookUp) -> pl.DataFr
 
 def sightings(intel: Intel) -> Summary:
     """The listed values that events held and that no other summary keeps."""
-    values = {"first": LEAST, "last": MOST, "count": SUM}
+    values = {"first": MIN, "last": MAX, "count": SUM}
     return Summary("sightings", partial(_sighted, intel), _KEYS, values, shard_by="src_ip")
 
 

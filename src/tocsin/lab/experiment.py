@@ -23,7 +23,7 @@ from tocsin.learning import archive
 from tocsin.learning.classifier import Classifier, own_verdicts
 from tocsin.learning.metrics import outcomes_of
 from tocsin.learning.outcomes import Outcomes
-from tocsin.learning.training import LEAST_BENIGN_ROWS, Training, fit_table
+from tocsin.learning.training import MIN_BENIGN_ROWS, Training, fit_table
 from tocsin.outputs.evaluation_report import with_curves
 from tocsin.records.tally import Tally
 from tocsin.stored import Integers
@@ -59,8 +59,8 @@ class Experiment:
             benign = int(is_benign[fold.training].sum())
             if not len(fold.test):
                 lack = "no test row"
-            elif benign < LEAST_BENIGN_ROWS:
-                lack = f"{benign} benign rows to train on, and it takes {LEAST_BENIGN_ROWS}"
+            elif benign < MIN_BENIGN_ROWS:
+                lack = f"{benign} benign rows to train on, and it takes {MIN_BENIGN_ROWS}"
             elif needs_attacks and benign == len(fold.training):
                 lack = "no attack to train on, and a method needs labelled attacks"
             else:
@@ -87,7 +87,7 @@ class Experiment:
     def on_fewer_rows(self, method: str) -> Sequence[Result]:
         """The first run again, on growing shares of its training rows."""
         benign = int((self.rows.types[self.folds[0][0].training] == BENIGN).sum())
-        enough = max(2 / self.methods[method].max_fpr + 2, LEAST_BENIGN_ROWS)
+        enough = max(2 / self.methods[method].max_fpr + 2, MIN_BENIGN_ROWS)
         return [
             self._trial(method, 0, 0, share)[0] for share in _SHARES if share * benign >= enough
         ]

@@ -22,7 +22,7 @@ from tocsin.stored import Array
 
 _SAMPLE_ROWS = 50_000  # For all but the counts.
 _PLOTTED_ROWS, _PLOTTED_COLUMNS = 4000, 80
-_LISTED, _MOST_CLASSES = 10, 50
+_LISTED, _MAX_CLASSES = 10, 50
 
 
 class Profile:
@@ -147,7 +147,7 @@ def _balance(types: pl.Series) -> Table:
     counts = counts.sort("count", "type", descending=[True, False])
     rows = [
         [name, category_of(name), f"{count:,}", f"{count / len(types):.2%}"]
-        for name, count in counts.head(_MOST_CLASSES).rows()
+        for name, count in counts.head(_MAX_CLASSES).rows()
     ]
     note = f"And {counts.height - len(rows):,} rarer types." if counts.height > len(rows) else ""
     return Table("Class balance", ["Type", "Category", "Rows", "Share"], rows, note, words=2)

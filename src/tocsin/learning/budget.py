@@ -7,10 +7,10 @@ import numpy as np
 from tocsin.learning.calibration import Calibration
 from tocsin.stored import Doubles, Flags, Stored
 
-_MOST_IN_TAIL = 25
+_MAX_IN_TAIL = 25
 _PRIOR_SCORES = 2  # The tail starts out as if this many scores had shown a scale of 1.
 _POWER = 4  # Of the tail. Real networks have a few hosts that no exponential tail would allow.
-_LEAST_GAP = 2
+_MIN_GAP = 2
 # A score is taken for an attack if fewer than this many like it were to be expected. Where the
 # behaviours have already taken out what they flag, it takes more to convince.
 RAW, CLEANED = 0.3, 0.02
@@ -35,7 +35,7 @@ class Rarity(Stored, kind="rarity"):
     def fit(cls, scores: Doubles, doubt: float, is_benign: Flags | bool = False) -> "Rarity":
         """There may be attacks among the scores, so stop at one that those below cannot explain."""
         ordered = np.sort(scores)
-        for first in np.flatnonzero(np.diff(ordered) > _LEAST_GAP) + 1:
+        for first in np.flatnonzero(np.diff(ordered) > _MIN_GAP) + 1:
             below = cls(Calibration.fit(scores[(scores < ordered[first]) | is_benign]))
             if len(ordered) * below.p_values(ordered[first, None])[0] < doubt:
                 return below
@@ -45,7 +45,7 @@ class Rarity(Stored, kind="rarity"):
     def tail_start(self) -> float:
         """The p-values of higher scores are fitted, not counted."""
         scores = self.calibration.scores
-        in_tail = min(len(scores) // 10 + 1, _MOST_IN_TAIL, len(scores) - 1)
+        in_tail = min(len(scores) // 10 + 1, _MAX_IN_TAIL, len(scores) - 1)
         return float(scores[-in_tail - 1])
 
     def p_values(self, scores: Doubles) -> Doubles:

@@ -10,7 +10,7 @@ from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.scorers.base import Columns, Step
 from tocsin.stored import Array, Doubles, Flags, Integers
 
-_FEWEST_OF_A_CLASS = 20
+_MIN_OF_A_CLASS = 20
 _MAX_GROWTH = 10  # Of the number of rows, when weights repeat them.
 
 
@@ -65,7 +65,7 @@ class Examples:
         """About so many rows at random, with the classes in proportion and no rare one lost."""
         if len(self.classes) <= rows:
             return self
-        return self.rows(self.part(rows / len(self.classes), _FEWEST_OF_A_CLASS))
+        return self.rows(self.part(rows / len(self.classes), _MIN_OF_A_CLASS))
 
     def part(self, share: float, fewest: int = 1) -> Flags:
         """Mark a random share of each class, and no fewer than `fewest` of one that has them."""

@@ -7,7 +7,7 @@ import numpy as np
 from tocsin.learning.classifier import Classifier
 from tocsin.stored import Array, Floats
 
-_MOST_DECIDING = 3
+_MAX_DECIDING = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def explain(classifier: Classifier, row: Floats, benign: Floats) -> Explanation:
     lost = score(row[None]) - score(np.where(one, typical, row))
     weights = (gained + lost).round(9)
     by_weight = np.argsort(-weights, kind="stable")
-    deciding = [int(column) for column in by_weight[:_MOST_DECIDING] if weights[column] > 0]
+    deciding = [int(column) for column in by_weight[:_MAX_DECIDING] if weights[column] > 0]
     change = _single_change(classifier, row, benign) or _joint_change(
         classifier, row, typical, by_weight
     )

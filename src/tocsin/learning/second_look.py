@@ -20,7 +20,7 @@ from tocsin.learning.training import Training
 from tocsin.stored import Flags
 
 _DOUBT = 10  # A flow is in doubt if its p-value is within this factor of the threshold.
-_MOST_ROWS = 4_000  # Of each class.
+_MAX_ROWS = 4_000  # Of each class.
 _UNITS = 32
 
 
@@ -32,7 +32,7 @@ def with_second_look(
     matrix, is_attack = Encoding(steps).matrix(rows), (rows["type"] != BENIGN).to_numpy()
     examples = Examples.of_two_classes(matrix, is_attack, steps, training.seed)
     attacks = hold_out_attacks(rows["type"], training.seed)
-    examples = examples.rows(~held_out & ~attacks).at_most(_MOST_ROWS)
+    examples = examples.rows(~held_out & ~attacks).at_most(_MAX_ROWS)
     width = len(steps) // STEPS
     latest = replace(examples, matrix=examples.matrix[:, -width:], features=steps[-width:])
     folding = Sequences(STEPS, replace(standardise(latest), imputes=False))

@@ -28,7 +28,7 @@ from tocsin.learning.threads import without_teams
 from tocsin.records.tally import Tally
 from tocsin.stored import Doubles, Flags, Floats, Integers
 
-LEAST_BENIGN_ROWS = 10
+MIN_BENIGN_ROWS = 10
 MAX_TYPES = 64  # Rarer attack types are learned together, as `attack`.
 
 
@@ -152,9 +152,9 @@ def _classes(
 
 
 def _check_rows(benign: Flags, name: str, method: Method) -> None:
-    if benign.sum() < LEAST_BENIGN_ROWS:
+    if benign.sum() < MIN_BENIGN_ROWS:
         raise TocsinError(
-            f"Training needs at least {LEAST_BENIGN_ROWS} benign rows, and has {benign.sum()}."
+            f"Training needs at least {MIN_BENIGN_ROWS} benign rows, and has {benign.sum()}."
         )
     if benign.all() and not method.one_class:
         raise TocsinError(

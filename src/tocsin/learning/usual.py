@@ -15,17 +15,17 @@ from tocsin.learning.budget import Rarity
 from tocsin.records.address_text import from_words, to_words
 from tocsin.stored import Doubles, Flags, Integers, Stored, Words, require
 
-LEAST_PEERS = 8
-LEAST_HOURS = 2  # Of all hosts together.
+MIN_PEERS = 8
+MIN_HOURS = 2  # Of all hosts together.
 _BUSY = 0.9  # The quantile, of a host's hours and then of the hosts, that still counts as usual.
 _RAMP_HOURS, _RAMP_CORRELATION = 8, 0.85
-_MOST_IN_A_DAY = 2
+_MAX_IN_A_DAY = 2
 _STRANGER = -1
 _QUIET_TRUST = 0.6
 _LONG_PAST = 5  # Hours. With so many, two are set aside, as an episode may span the turn of one.
 _ODD_HOSTS, _ODD_SHARE, _ODD_SCORE = 3, 0.01, 2.5  # So many hosts may score so high on a quantity.
 _STEPS = np.array([quantity.step for quantity in QUANTITIES])
-_LEAST_SPREADS = np.array([quantity.swing for quantity in QUANTITIES])
+_MIN_SPREADS = np.array([quantity.swing for quantity in QUANTITIES])
 # To be a server is no oddity, only to become one. So these are not judged without a past.
 _IS_ROLE = np.array([quantity.side == "dst_ip" for quantity in QUANTITIES])
 
@@ -79,7 +79,7 @@ class Levels(Stored, kind="levels"):
         worst = highest - unscaled._expected(learned=True)[:-1]
         rank = len(hours) - 1 - max(_ODD_HOSTS, int(_ODD_SHARE * len(hours)))
         swing = np.sort(worst, axis=0)[max(rank, 0)]
-        return replace(unscaled, spreads=np.maximum(swing / _ODD_SCORE, _LEAST_SPREADS))
+        return replace(unscaled, spreads=np.maximum(swing / _ODD_SCORE, _MIN_SPREADS))
 
     @property
     def addresses(self) -> pl.Series:
@@ -144,7 +144,7 @@ class Usual(Stored, kind="usual"):
     def fit(cls, profiles: pl.DataFrame, doubt: float) -> "Usual":
         levels = Levels.fit(profiles)
         familiar = Rarity.fit(_bounded(profiles, levels.scores(profiles, True).score), doubt)
-        if len(levels.hours) < LEAST_PEERS:
+        if len(levels.hours) < MIN_PEERS:
             return cls(levels, familiar, None)
         strangers = Rarity.fit(_bounded(profiles, levels.scores_as_strangers(profiles)), doubt)
         return cls(levels, familiar, strangers)
@@ -154,7 +154,7 @@ class Usual(Stored, kind="usual"):
         if self.strangers:
             return True
         is_known = hosts.unique().is_in(self.levels.addresses.implode())
-        return is_known.any() and (~is_known).sum() < LEAST_PEERS
+        return is_known.any() and (~is_known).sum() < MIN_PEERS
 
 
 def _bounded(profiles: pl.DataFrame, scores: Doubles) -> Doubles:
@@ -163,7 +163,7 @@ def _bounded(profiles: pl.DataFrame, scores: Doubles) -> Doubles:
     day = days.select(pl.struct(pl.all()).rle_id()).to_series().to_numpy()
     order = np.argsort(day * (scores.max() + 1) - scores, kind="stable")
     rank = np.arange(len(day)) - np.searchsorted(day, day)
-    return np.where(rank < _MOST_IN_A_DAY, scores[order], 0)
+    return np.where(rank < _MAX_IN_A_DAY, scores[order], 0)
 
 
 def _doublings(profiles: pl.DataFrame, column: int) -> Doubles:

@@ -17,9 +17,9 @@ from tocsin.learning.scorers.linear import Dense, Layer
 from tocsin.learning.scorers.trees import LEAF, Trees
 from tocsin.outputs.text import printable
 
-MOST_LEAVES_DRAWN = 128
+MAX_LEAVES_DRAWN = 128
 DRAWING_FORMATS = (".svg", ".png", ".pdf")
-_MOST_LEVELS_NAMED = 4
+_MAX_LEVELS_NAMED = 4
 _LARGEST = float(np.finfo(np.float32).max)  # As a threshold, it parts known from missing.
 
 
@@ -85,9 +85,9 @@ def draw(nodes: list[Node], path: Path) -> None:
     if path.suffix.lower() not in DRAWING_FORMATS:
         raise TocsinError(f"{path} must end in one of {', '.join(DRAWING_FORMATS)}.")
     leaves, depth = sum(node.is_leaf for node in nodes), max(node.depth for node in nodes)
-    if leaves > MOST_LEAVES_DRAWN:
+    if leaves > MAX_LEAVES_DRAWN:
         raise TocsinError(
-            f"This tree has {leaves:,} leaves, and a drawing holds {MOST_LEAVES_DRAWN}. "
+            f"This tree has {leaves:,} leaves, and a drawing holds {MAX_LEAVES_DRAWN}. "
             "Train one with --method small-tree."
         )
     heights = _heights(nodes)
@@ -159,8 +159,8 @@ def _condition(column: _Column, span: _Range) -> str:
         return f"{name} is missing"
     if levels is not None:
         inside = [v for rank, v in enumerate((*levels, "unseen")) if span.low < rank <= span.high]
-        more = len(inside) - _MOST_LEVELS_NAMED
-        text = f"{name} is {'/'.join(inside[:_MOST_LEVELS_NAMED])}{f'/{more} more' * (more > 0)}"
+        more = len(inside) - _MAX_LEVELS_NAMED
+        text = f"{name} is {'/'.join(inside[:_MAX_LEVELS_NAMED])}{f'/{more} more' * (more > 0)}"
     elif span.low == -np.inf:
         text = f"{name} is known" if span.high >= _LARGEST else f"{name} <= {span.high:.7g}"
     elif span.high >= _LARGEST:

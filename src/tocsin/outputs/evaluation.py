@@ -11,7 +11,7 @@ from tocsin.learning.model import CLASSIFIER, Model
 from tocsin.outputs.text import printable
 from tocsin.records.wording import counted, lasting
 
-_MOST_CLASSES = 50
+_MAX_CLASSES = 50
 
 
 def training_lines(model: Model) -> Iterator[str]:
@@ -107,9 +107,9 @@ def evaluation_lines(result: Evaluation) -> Iterator[str]:
     yield ""
     yield f"{'Rows':>10}{'Flagged':>10}   Class"
     classes = list(result["per_class"].items())
-    for name, entry in classes[:_MOST_CLASSES]:
+    for name, entry in classes[:_MAX_CLASSES]:
         share = entry["flagged"] / entry["rows"]
         unseen = " (unseen)" if entry["unseen"] else ""
         yield f"{entry['rows']:>10,}{share:>10.1%}   {printable(name)}{unseen}"
-    if len(classes) > _MOST_CLASSES:
-        yield f"--format json lists {len(classes) - _MOST_CLASSES:,} more."
+    if len(classes) > _MAX_CLASSES:
+        yield f"--format json lists {len(classes) - _MAX_CLASSES:,} more."

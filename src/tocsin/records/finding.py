@@ -11,7 +11,7 @@ from tocsin.records.address import Prefix
 from tocsin.records.selector import Selector
 
 ACCOUNT = "account"  # The name of the evidence that gives an account which the accused used.
-MOST_HOSTS_LISTED = 100
+MAX_HOSTS_LISTED = 100
 MAX_HOSTS = 1 << 20  # On one side of a finding, that can be searched for.
 
 
@@ -51,7 +51,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Hosts:
-    """Addresses, busiest first and cut at MOST_HOSTS_LISTED, and how many there were."""
+    """Addresses, busiest first and cut at MAX_HOSTS_LISTED, and how many there were."""
 
     addresses: tuple[str, ...] = ()
     count: int = 0
@@ -59,8 +59,8 @@ class Hosts:
 
     @classmethod
     def of(cls, *addresses: str) -> "Hosts":
-        whole = packed.pack(addresses) if len(addresses) > MOST_HOSTS_LISTED else b""
-        return cls(addresses[:MOST_HOSTS_LISTED], len(addresses), whole)
+        whole = packed.pack(addresses) if len(addresses) > MAX_HOSTS_LISTED else b""
+        return cls(addresses[:MAX_HOSTS_LISTED], len(addresses), whole)
 
     @classmethod
     def joined(cls, sides: "Sequence[Hosts]") -> "Hosts":
@@ -68,8 +68,8 @@ class Hosts:
         listed = tuple(dict.fromkeys(host for side in sides for host in side.addresses))
         known = packed.union(side.packed for side in sides)
         count = max(packed.size(known), *(side.count for side in sides))
-        whole = known[: packed.ADDRESS_BYTES * MAX_HOSTS] if count > MOST_HOSTS_LISTED else b""
-        return cls(listed[:MOST_HOSTS_LISTED], count, whole)
+        whole = known[: packed.ADDRESS_BYTES * MAX_HOSTS] if count > MAX_HOSTS_LISTED else b""
+        return cls(listed[:MAX_HOSTS_LISTED], count, whole)
 
     @property
     def packed(self) -> bytes:

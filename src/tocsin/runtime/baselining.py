@@ -16,7 +16,7 @@ from tocsin.features.summary import Amended, Shard, Store, Summary, gather
 from tocsin.learning.baseline import Baseline, Channels
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.model import BASELINE, Model
-from tocsin.learning.usual import LEAST_HOURS, Usual
+from tocsin.learning.usual import MIN_HOURS, Usual
 from tocsin.records.finding import Finding, Severity
 from tocsin.runtime.pipeline import find
 from tocsin.triage.routine import as_flows, belongs_to, find_channels, find_habits
@@ -54,7 +54,7 @@ def learn(
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
     baseline = Baseline(
-        usual=Usual.fit(hours, CLEANED) if hours.height >= LEAST_HOURS else None,
+        usual=Usual.fit(hours, CLEANED) if hours.height >= MIN_HOURS else None,
         habits=tuple(sorted(habits.values(), key=lambda habit: habit.summary)),
         channels=find_channels(clean, site) if suspected is None else Channels.none(),
         observed_seconds=site.observed_seconds,

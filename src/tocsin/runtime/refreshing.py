@@ -13,13 +13,13 @@ from tocsin.features.summary import Store, gather
 from tocsin.kinds import kind_of
 from tocsin.learning.baseline import Baseline
 from tocsin.learning.budget import CLEANED
-from tocsin.learning.usual import LEAST_HOURS, Levels, Usual
+from tocsin.learning.usual import MIN_HOURS, Levels, Usual
 from tocsin.records.address import Prefix
 from tocsin.records.incident import Incident
 from tocsin.runtime.baselining import without
 from tocsin.runtime.stored_traffic import belongs
 
-_MOST_RISE = 1  # Doublings, from one baseline to the next.
+_MAX_RISE = 1  # Doublings, from one baseline to the next.
 
 
 def refreshed(
@@ -34,7 +34,7 @@ def refreshed(
     clean = without(with_probes_turned(store), suspected)
     hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
     hours = profiles.whole_hours(hours)
-    if hours.height < LEAST_HOURS:
+    if hours.height < MIN_HOURS:
         return None
     usual = Usual.fit(hours, CLEANED)
     if baseline.usual:
@@ -62,6 +62,6 @@ def _bounded(new: Levels, old: Levels) -> Levels:
     before = np.maximum(old.own[row.to_numpy()] * is_known[:, None], old.peers)
     return replace(
         new,
-        own=np.minimum(new.own, before + _MOST_RISE),
-        peers=np.minimum(new.peers, old.peers + _MOST_RISE),
+        own=np.minimum(new.own, before + _MAX_RISE),
+        peers=np.minimum(new.peers, old.peers + _MAX_RISE),
     )

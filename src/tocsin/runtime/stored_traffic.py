@@ -28,12 +28,12 @@ from tocsin.state.incidents import Entry, Filter
 from tocsin.state.verdicts import Verdict
 
 _PERIOD = timedelta(days=1)  # Of the flows that count as recent.
-_MOST_READ = 5_000_000  # Stored flows,
-_MOST_FLOWS = 300_000  # and those of them that are kept.
-_MOST_OF_A_HOST = 300
-_MOST_UNFLAGGED = 20_000
-_MOST_OF_AN_INCIDENT = 200  # For each protocol.
-_MOST_VERDICTS = 500  # True ones, and as many false ones.
+_MAX_READ = 5_000_000  # Stored flows,
+_MAX_FLOWS = 300_000  # and those of them that are kept.
+_MAX_OF_A_HOST = 300
+_MAX_UNFLAGGED = 20_000
+_MAX_OF_AN_INCIDENT = 200  # For each protocol.
+_MAX_VERDICTS = 500  # True ones, and as many false ones.
 _HALF_LIFE_SECONDS = 14 * 86_400  # Of a verdict's weight.
 _HELD_OUT_EVERY = 3
 
@@ -54,7 +54,7 @@ def with_features(flows: pl.DataFrame, view: View, home: Home) -> pl.DataFrame:
     return view.add_features(rows, home).sort(ORDER)
 
 
-def evenly(rows: pl.DataFrame, most: int = _MOST_OF_A_HOST, by: str = "src_ip") -> pl.DataFrame:
+def evenly(rows: pl.DataFrame, most: int = _MAX_OF_A_HOST, by: str = "src_ip") -> pl.DataFrame:
     """A sample of at most `most` rows for each value of `by`, in their order."""
     return rows.filter(pl.struct(IDENTITY).hash().rank("ordinal").over(by) <= most)
 
@@ -107,7 +107,7 @@ class StoredTraffic:
     def lessons(self, champion: Classifier | None) -> Lessons:
         """Flows with a verdict, and a sample of those in no incident, which are taken as benign."""
         usual = evenly(self.unflagged)
-        usual = usual.sample(min(usual.height, _MOST_UNFLAGGED), seed=0)
+        usual = usual.sample(min(usual.height, _MAX_UNFLAGGED), seed=0)
         if champion:  # Its own alarms may calibrate the next model, but never teach it.
             usual = usual.filter(is_held_out | (champion.score(usual)["verdict"] == BENIGN))
         usual = usual.select(
@@ -125,7 +125,7 @@ class StoredTraffic:
         standing = self.state.verdicts.standing()
         # The latest of each sort, so that no run of false alarms pushes the attacks out.
         sorts = ([it for it in standing if it.is_attack == truth] for truth in (True, False))
-        kept = (it for sort in sorts for it in sort[-_MOST_VERDICTS:])
+        kept = (it for sort in sorts for it in sort[-_MAX_VERDICTS:])
         verdicts = sorted(kept, key=lambda it: it.number)
         for verdict in verdicts:
             tests = pl.int_range(pl.len()) % _HELD_OUT_EVERY == 1
@@ -143,8 +143,8 @@ class StoredTraffic:
         # One odd timestamp must not move the period, so it ends where the last one stored does.
         latest = max(segments, key=lambda it: it.stored, default=None)
         since = datetime.fromtimestamp(latest.first, UTC) - _PERIOD if latest else None
-        total = min(sum(it.flows for it in self.state.flows.segments(since)), _MOST_READ)
-        every = 2 * total // _MOST_FLOWS + 1 if self.view.summary.shard_by == "src_ip" else 1
+        total = min(sum(it.flows for it in self.state.flows.segments(since)), _MAX_READ)
+        every = 2 * total // _MAX_FLOWS + 1 if self.view.summary.shard_by == "src_ip" else 1
         accused = [it.sources[0] for it in suspect_incidents(self.state, since) if it.sources]
         is_accused = pl.col("src_ip").is_in(
             parse_addresses(pl.Series(accused, dtype=pl.String)).implode()
@@ -153,7 +153,7 @@ class StoredTraffic:
         for frame in self.state.flows.frames(since):
             flows = flows.vstack(frame.filter((pl.col("src_ip").hash() % every == 0) | is_accused))
             read += frame.height
-            if flows.height >= _MOST_FLOWS or read >= _MOST_READ:
+            if flows.height >= _MAX_FLOWS or read >= _MAX_READ:
                 break
         return flows
 
@@ -178,14 +178,14 @@ class StoredTraffic:
 
     def _flows_of(self, incident: Incident) -> pl.DataFrame:
         """Their features look at all that their sources did in those hours."""
-        own = self.state.flows.of_incident(incident, _MOST_FLOWS)
-        own = evenly(own, _MOST_OF_AN_INCIDENT, by="protocol")
+        own = self.state.flows.of_incident(incident, _MAX_FLOWS)
+        own = evenly(own, _MAX_OF_AN_INCIDENT, by="protocol")
         if own.is_empty():
             return self.recent.clear()
         hosts = Selector(sources=tuple(format_addresses(own["src_ip"].unique())))
         hours = pl.col("start").dt.truncate("1h")
         since, until = own.select(a=hours.min(), b=hours.max() + timedelta(hours=1)).row(0)
-        around = self.state.flows.find(hosts, since, until, limit=_MOST_FLOWS)
+        around = self.state.flows.find(hosts, since, until, limit=_MAX_FLOWS)
         rows = with_features(around, self.view, self._home)
         return rows.join(own, IDENTITY, "semi", nulls_equal=True, maintain_order="left")
 

@@ -22,17 +22,17 @@ from tocsin.learning.classifier import Classifier
 from tocsin.learning.flow_model import VIEWS, FlowModel, benign_quantiles, worst_by_hour
 from tocsin.learning.model import BASELINE, CLASSIFIER, FLOWS, Model
 from tocsin.learning.scorers.reference import REFERENCE, Reference
-from tocsin.learning.training import LEAST_BENIGN_ROWS, Training, fit
+from tocsin.learning.training import MIN_BENIGN_ROWS, Training, fit
 from tocsin.records.batch import Batch
 from tocsin.runtime.baselining import learn
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.stored import Flags, Stored
 from tocsin.triage.settings import Settings
 
-_MOST_IN_AN_HOUR = 1_000  # Flows of one host and type, so that no host drowns out the others.
-_MOST_OF_A_TYPE = 100_000
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 0.5
-_LEAST_UNITS = 8
+_MAX_IN_AN_HOUR = 1_000  # Flows of one host and type, so that no host drowns out the others.
+_MAX_OF_A_TYPE = 100_000
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.25, 0.5
+_MIN_UNITS = 8
 
 _type, _hour = pl.col("type"), pl.col("minute") // HOUR
 
@@ -130,10 +130,10 @@ class _Flows:
         def draw(shard: Shard) -> pl.DataFrame:
             rows = self.with_features(shard.unmerged(self.view.summary)).drop_nulls("type")
             rows = rows.with_columns(draw=pl.struct(IDENTITY).hash(seed))
-            return thinned(rows, _MOST_IN_AN_HOUR, "src_ip", _hour)
+            return thinned(rows, _MAX_IN_AN_HOUR, "src_ip", _hour)
 
         def join(kept: pl.DataFrame | None, more: pl.DataFrame) -> pl.DataFrame:
-            return thinned(more if kept is None else kept.vstack(more), _MOST_OF_A_TYPE)
+            return thinned(more if kept is None else kept.vstack(more), _MAX_OF_A_TYPE)
 
         parts = iter(self.store.map(draw))
         return reduce(join, parts, join(None, next(parts)))
@@ -164,9 +164,9 @@ class _Flows:
 
 def _classifier_parts(flows: _Flows, how: TrafficTraining) -> dict[str, Stored]:
     rows, has_attacks = flows.sample(how.training.seed), flows.has_attacks
-    if not has_attacks and rows.height < LEAST_BENIGN_ROWS:
+    if not has_attacks and rows.height < MIN_BENIGN_ROWS:
         raise TocsinError(
-            f"Training needs at least {LEAST_BENIGN_ROWS} benign flows. Of the input's "
+            f"Training needs at least {MIN_BENIGN_ROWS} benign flows. Of the input's "
             f"{flows.site.flows:,}, {rows.height} are left without the attacks that `detect` finds."
         )
     held_out = _held_out(rows, how.training)
@@ -197,7 +197,7 @@ def _classifier_parts(flows: _Flows, how: TrafficTraining) -> dict[str, Stored]:
 def _held_out(rows: pl.DataFrame, training: Training) -> Flags:
     """Benign flows to calibrate on: of whole hosts if there are enough, else of whole periods."""
     benign = _away_from_attacks(rows)
-    least, most = (share * benign.sum() for share in (_HELD_OUT_SHARE, _MOST_HELD_OUT))
+    least, most = (share * benign.sum() for share in (_HELD_OUT_SHARE, _MAX_HELD_OUT))
     for unit in (pl.col("src_ip"), _hour, pl.col("minute")):
         ranks = rows.filter(benign).select(unit.rank("dense") - 1).to_series().to_numpy()
         sizes, total = np.bincount(ranks), 0
@@ -208,7 +208,7 @@ def _held_out(rows: pl.DataFrame, training: Training) -> Flags:
             if wanted and total + sizes[candidate] <= most:
                 chosen.append(candidate)
                 total += sizes[candidate]
-        if len(sizes) >= _LEAST_UNITS and total >= least:
+        if len(sizes) >= _MIN_UNITS and total >= least:
             held_out = np.zeros(len(benign), bool)
             held_out[benign] = np.isin(ranks, chosen)
             return held_out

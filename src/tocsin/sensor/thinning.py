@@ -15,14 +15,14 @@ import polars as pl
 from tocsin.features.summary import minute_of
 from tocsin.kinds import kind_of
 from tocsin.records.address import ADDRESS
-from tocsin.records.finding import MOST_HOSTS_LISTED, Evidence
+from tocsin.records.finding import MAX_HOSTS_LISTED, Evidence
 from tocsin.records.incident import Incident
 
 ALLOWANCE = 200_000
 _REFILL_PER_SECOND = 20
 _CROWD_AT_ONE_TARGET, _CROWD_AT_ANY = 1_000, 20_000
-_SAMPLE, _MOST_WEIGHT = 200, 250  # No flow may weigh enough to be a flood by itself.
-_MOST_UNPROVEN_PACKETS = 2  # A forged source cannot finish a handshake.
+_SAMPLE, _MAX_WEIGHT = 200, 250  # No flow may weigh enough to be a flood by itself.
+_MAX_UNPROVEN_PACKETS = 2  # A forged source cannot finish a handshake.
 _HOSTS_REMEMBERED, _HOURS_REMEMBERED = 100_000, 100
 
 _sent = pl.coalesce("src_packets", "packets", 0) // pl.col("sampling_rate").fill_null(1)
@@ -52,7 +52,7 @@ class Thinner:
         if (crowd := int(in_crowd.sum())) <= self._allowance:
             self._allowance -= crowd * is_final
             return Thinned(flows, flows.clear())
-        weight = min(math.ceil(crowd / _SAMPLE), _MOST_WEIGHT)
+        weight = min(math.ceil(crowd / _SAMPLE), _MAX_WEIGHT)
         sample = flows[aimed.arg_true().gather_every(weight)]
         # One of these says nothing of what its target got from the others, so it counts as itself.
         strays = flows[scattered.arg_true().gather_every(weight)]
@@ -65,7 +65,7 @@ class Thinner:
         """Say so if a flood had more sources than were kept."""
         first, last = (moment.timestamp() // 3600 for moment in (incident.start, incident.end))
         is_wide_flood = (
-            kind_of(incident.kind).is_volumetric and incident.source_count > MOST_HOSTS_LISTED
+            kind_of(incident.kind).is_volumetric and incident.source_count > MAX_HOSTS_LISTED
         )
         if not (is_wide_flood and any(first <= hour <= last for hour in self.hours)):
             return incident
@@ -80,7 +80,7 @@ class Thinner:
         """Which flows are of strangers who crowd one target in a minute, and which of the rest."""
         source, stranger = pl.col("src_ip"), pl.col("stranger")
         talkers = flows.select(
-            source.filter(_sent > _MOST_UNPROVEN_PACKETS, pl.col("dst_packets") > 1)
+            source.filter(_sent > _MAX_UNPROVEN_PACKETS, pl.col("dst_packets") > 1)
         )
         known = pl.concat([self._known, talkers.to_series().unique()])
         self._known = known.filter(known.is_last_distinct()).tail(_HOSTS_REMEMBERED)
@@ -88,7 +88,7 @@ class Thinner:
         marked = flows.select(
             "dst_ip",
             minute=minute_of(pl.col("start")),
-            stranger=is_new & _sent.is_between(1, _MOST_UNPROVEN_PACKETS),
+            stranger=is_new & _sent.is_between(1, _MAX_UNPROVEN_PACKETS),
         )
         is_aimed = stranger & (stranger.sum().over("dst_ip", "minute") >= _CROWD_AT_ONE_TARGET)
         aimed = marked.select(is_aimed).to_series()

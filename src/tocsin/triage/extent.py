@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from tocsin.records import packed
-from tocsin.records.finding import MOST_HOSTS_LISTED, Hosts
+from tocsin.records.finding import MAX_HOSTS_LISTED, Hosts
 from tocsin.records.story import Story
 from tocsin.triage.allow_list import Allowance
 
@@ -75,7 +75,7 @@ class Extent:
         An attack that goes on or gets worse is still one, as is a crowd's whose members change.
         """
         if is_attack:
-            is_crowd = self.sources.count > MOST_HOSTS_LISTED
+            is_crowd = self.sources.count > MAX_HOSTS_LISTED
             return (is_crowd or self.sources.holds(now.sources)) and self._has_targets_of(now)
         grace = max(self.end - self.start, MIN_GRACE_SECONDS)
         in_period = self.start - grace <= now.start and now.end <= self.end + grace

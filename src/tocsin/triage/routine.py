@@ -21,11 +21,11 @@ from tocsin.records.wording import counted
 from tocsin.stored import Flags, Words
 from tocsin.verdict.tuning import Tuning
 
-_LEAST_SECONDS = 6 * 3600 - 300  # Of training, for a habit. Logs start and end a little ragged.
-_MOST_OF = 0.6
-_LEAST_DAYS = 3  # On which a nightly job must have run.
-_CHANNEL_HOURS, _MOST_CHANNELS = 4, 200  # The second is for each host.
-_MOST_GROWTH = 4  # Beyond this many times the flows of training, it is something else.
+_MIN_SECONDS = 6 * 3600 - 300  # Of training, for a habit. Logs start and end a little ragged.
+_MAX_OF = 0.6
+_MIN_DAYS = 3  # On which a nightly job must have run.
+_CHANNEL_HOURS, _MAX_CHANNELS = 4, 200  # The second is for each host.
+_MAX_GROWTH = 4  # Beyond this many times the flows of training, it is something else.
 
 
 def belongs_to(finding: Finding, site: Site) -> pl.Expr:
@@ -48,20 +48,20 @@ def find_habits(findings: Sequence[Finding], store: Store, site: Site) -> dict[F
     # One connection that was open for days does not make the period days long.
     minutes = gather(store, lambda shard: shard[COVERAGE].select("minute"))["minute"]
     period = min(site.observed_seconds, 3600 * (minutes // HOUR).n_unique())
-    if period < _LEAST_SECONDS:
+    if period < _MIN_SECONDS:
         return {}
     firm = [finding for finding in findings if finding.severity >= Severity.MEDIUM]
     lasting = [
         finding
         for finding in findings
         if _can_be_routine(finding, site.tuning)
-        and _seconds(finding) >= _MOST_OF * period
+        and _seconds(finding) >= _MAX_OF * period
         and _is_lone(finding, firm)
     ]
     return {
         finding: _habit(finding, len(hours))
         for finding, hours in zip(lasting, _active_hours(lasting, store, site), strict=True)
-        if 2 * 3600 * len(hours) >= period or len({hour // 24 for hour in hours}) >= _LEAST_DAYS
+        if 2 * 3600 * len(hours) >= period or len({hour // 24 for hour in hours}) >= _MIN_DAYS
     }
 
 
@@ -80,7 +80,7 @@ def find_channels(store: Store, site: Site) -> Channels:
             .filter(pl.col("hours") >= _CHANNEL_HOURS)
             .sort(-pl.col("hours"), *channel)
             .group_by("src_ip")
-            .head(_MOST_CHANNELS)
+            .head(_MAX_CHANNELS)
         )
 
     found = gather(store, steady).sort(channel)
@@ -179,7 +179,7 @@ def _continues(finding: Finding, habit: Habit) -> bool:
             if habit.domains
             else _within(finding.targets, habit.targets)
         )
-        and _hourly_flows(finding) <= _MOST_GROWTH * habit.hourly_flows
+        and _hourly_flows(finding) <= _MAX_GROWTH * habit.hourly_flows
     )
 
 
@@ -206,7 +206,7 @@ def _channel_hours(finding: Finding, channels: Channels) -> int:
         return 0
     if not all(_is(address, ends[:2, used]).any() for address in sources):
         return 0
-    has_grown = _hourly_flows(finding) > _MOST_GROWTH * flows[used].sum()
+    has_grown = _hourly_flows(finding) > _MAX_GROWTH * flows[used].sum()
     return 0 if has_grown else int(hours[used].min())
 
 

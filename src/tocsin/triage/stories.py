@@ -11,7 +11,7 @@ from tocsin.records.finding import Finding, Hosts, Severity
 from tocsin.records.incident import Incident
 from tocsin.records.story import Story
 
-_MOST_REPLIES = 3  # Packets, for each that was sent.
+_MAX_REPLIES = 3  # Packets, for each that was sent.
 _REFLECTION = "T1498.002"
 _SAME_TIME = timedelta(minutes=2)
 
@@ -150,7 +150,7 @@ def _is_reply(side: Finding, main: Finding) -> bool:
     if side.kind in kind_of(main.kind).mirrors:
         return from_victim and 2 * side.flows < main.flows
     could_answer = _is_icmp(side) or set(side.selector.protocols) <= set(main.selector.protocols)
-    is_in_proportion = (side.packets or 0) <= _MOST_REPLIES * (main.packets or main.flows)
+    is_in_proportion = (side.packets or 0) <= _MAX_REPLIES * (main.packets or main.flows)
     return _is_backscatter(side) and not _is_backscatter(main) and could_answer and is_in_proportion
 
 

@@ -9,7 +9,7 @@ from tocsin.capture.packets import HEADER, TOO_DEEP, TRUNCATED_LINK, WHOLE, Bloc
 from tocsin.capture.wire import Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel
 
-MOST_HEADERS = 64  # In one frame. Tunnels beyond that are booked to the last IP header reached.
+MAX_HEADERS = 64  # In one frame. Tunnels beyond that are booked to the last IP header reached.
 _AHEAD = 12
 
 
@@ -43,7 +43,7 @@ def _decode_frame(data: Bytes, packet: Row, header: Row) -> None:
     layer = link.LINK + (packet.link_type & 0xFFFF)
     if layer == link.LINK + link.LINK_ETHERNET:
         layer, at = link.typed_header(data, at, end, 14, 12)
-    for _ in range(MOST_HEADERS):
+    for _ in range(MAX_HEADERS):
         if layer == link.IPV4:
             layer = network.ipv4(data, at, end, wire_end - at, header)
         elif layer == link.IPV6:

@@ -17,7 +17,7 @@ _HEADER_SIZE = 12
 _A, _NS, _CNAME, _PTR, _MX, _TXT, _AAAA, _SRV = 1, 2, 5, 12, 15, 16, 28, 33
 _COMMA = 0x2C
 _POINTER = 0xC0
-_MOST_STEPS = 160  # Labels and pointers in one name.
+_MAX_STEPS = 160  # Labels and pointers in one name.
 _BAD = -1
 
 Span = tuple[int, int]  # Where a message starts, and where its captured part ends.
@@ -168,7 +168,7 @@ def copy_name(data: Bytes, at: int, message: Span, text: Bytes) -> int:
     """Write a name with dots between its labels, and return its length."""
     start, end = message
     length = 0
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if at >= end:
             break
         size = byte(data, at)

@@ -26,7 +26,7 @@ from tocsin.stored import Doubles
 
 WHITE_BOX = {"gradient": white_box.gradient, "tree path": white_box.tree_path}
 _SHORT_NAMES: dict[tuple[str, ...], str] = {(): "none", DEFENCES: "all"}
-_MOST_TARGETS, _MOST_OWN = 1000, 5000
+_MAX_TARGETS, _MAX_OWN = 1000, 5000
 
 
 class Threat(NamedTuple):
@@ -102,9 +102,9 @@ class Robustness:
     def _halves(self) -> tuple[Examples, pl.DataFrame]:
         types = self.later_types
         order = types.is_not_null().arg_true().shuffle(self.training.seed)
-        own, rest = order.gather_every(2).head(_MOST_OWN), order.gather_every(2, offset=1)
+        own, rest = order.gather_every(2).head(_MAX_OWN), order.gather_every(2, offset=1)
         examples = self._examples(self.later[own], types.gather(own))
-        targets = rest.filter(types.gather(rest) != BENIGN).head(_MOST_TARGETS)
+        targets = rest.filter(types.gather(rest) != BENIGN).head(_MAX_TARGETS)
         if targets.is_empty() or len(set(examples.is_attack)) < 2:
             raise TocsinError("The test rows have too few attacks, or too few benign rows.")
         return examples, self.later[targets]

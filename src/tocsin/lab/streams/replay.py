@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.adaptation import policy
-from tocsin.adaptation.doubt import MOST_KNOWN, most_instructive
+from tocsin.adaptation.doubt import MAX_KNOWN, most_instructive
 from tocsin.adaptation.policy import Lessons, Use
 from tocsin.adaptation.space import scaling
 from tocsin.errors import TocsinError
@@ -21,7 +21,7 @@ from tocsin.learning.examples import Examples
 from tocsin.learning.scorers.base import Step
 from tocsin.learning.scorers.corrected import margins
 from tocsin.learning.stages.boosting import Boosting
-from tocsin.learning.training import LEAST_BENIGN_ROWS, Training
+from tocsin.learning.training import MIN_BENIGN_ROWS, Training
 from tocsin.stored import Array, Flags, Integers
 
 _BLOCK_LABELS = 50  # The stream is taken in blocks, each of which earns so many labels.
@@ -123,7 +123,7 @@ class Adapting:
         self._ask(places, at_random, np.zeros(len(places), bool), first)
         lessons = self._lessons(self.answers(first))
         benign, attacks = (lessons.marks(it).sum() for it in (policy.calibrates, policy.is_attack))
-        if start is None and min(benign, attacks) < LEAST_BENIGN_ROWS:
+        if start is None and min(benign, attacks) < MIN_BENIGN_ROWS:
             raise TocsinError(
                 f"The {lessons.rows.height:,} labels of the warm-up have too few benign rows or "
                 "attacks to start from. Raise --budget or --warm-up, or give more rows."
@@ -149,7 +149,7 @@ class Adapting:
         drawn = self._random.choice(len(block), int(_RANDOM_SHARE * allowed), replace=False)
         known, count = np.vstack([self._known, matrix[drawn]]), allowed - len(drawn)
         chosen = most_instructive(self._scales[encoding], matrix, scores, known, count, block.stop)
-        self._known = np.vstack([known, matrix[chosen]])[-MOST_KNOWN:]
+        self._known = np.vstack([known, matrix[chosen]])[-MAX_KNOWN:]
         places = np.union1d(drawn, chosen)
         wrong = (scores[places] > 0) != self._stream.is_attack[block.start + places]
         due = block.stop + self._terms.delay

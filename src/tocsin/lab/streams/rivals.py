@@ -20,8 +20,8 @@ from tocsin.learning.stages.boosting import Boosting
 from tocsin.stored import Array, Flags, Integers
 
 _PERIOD_LABELS = 500
-_CONCEPT_LABELS, _CONCEPT_ERROR, _MOST_CONCEPTS = 200, 0.02, 12
-_MOST_PROTOTYPES, _PULL = 500, 0.1
+_CONCEPT_LABELS, _CONCEPT_ERROR, _MAX_CONCEPTS = 200, 0.02, 12
+_MAX_PROTOTYPES, _PULL = 500, 0.1
 _FUZZY_CLUSTERS, _FUZZY_LABELS, _FUZZY_ROUNDS = 48, 1500, 8
 
 
@@ -94,7 +94,7 @@ class ConceptPool(_Rival):
             best = self._pool[int(np.argmin(errors))]
         else:
             best = self._material.trees(self._known[-max(_CONCEPT_LABELS, len(places)) :])
-        self._pool = (best, *(it for it in self._pool if it is not best))[:_MOST_CONCEPTS]
+        self._pool = (best, *(it for it in self._pool if it is not best))[:_MAX_CONCEPTS]
 
     def flag(self, places: Integers) -> Flags:
         return self._pool[0].apply(self._points[places])[:, 0] > 0
@@ -106,9 +106,9 @@ class Prototypes(_Rival):
 
     def __init__(self, material: Material) -> None:
         super().__init__(material)
-        self._centres = np.full((_MOST_PROTOTYPES, self._points.shape[1]), np.inf)
-        self._classes = np.zeros(_MOST_PROTOTYPES, bool)
-        self._used = np.full(_MOST_PROTOTYPES, -1)
+        self._centres = np.full((_MAX_PROTOTYPES, self._points.shape[1]), np.inf)
+        self._classes = np.zeros(_MAX_PROTOTYPES, bool)
+        self._used = np.full(_MAX_PROTOTYPES, -1)
 
     def learn(self, places: Integers) -> None:
         for place in places:

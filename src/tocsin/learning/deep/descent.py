@@ -15,8 +15,8 @@ from tocsin.learning.scorers.base import Chain, Step
 BATCH_ROWS = 64
 EPOCH_ROWS = 32_000  # More rows than this give more variety, not longer training.
 VALIDATION_SHARE, VALIDATION_ROWS = 0.1, 8000
-PATIENCE = 8  # Epochs without a validation loss that is lower by LEAST_PROGRESS.
-LEAST_PROGRESS = 2e-4
+PATIENCE = 8  # Epochs without a validation loss that is lower by MIN_PROGRESS.
+MIN_PROGRESS = 2e-4
 SPARSITY_WEIGHT = 0.05
 
 Optimiser = Callable[[nn.Module], torch.optim.Optimizer]
@@ -117,7 +117,7 @@ def _descend(
         with torch.no_grad():
             current = loss(rows[validation], classes[validation]).item()
         examples.losses.append((total.item() / len(drawn), current))
-        stale = 0 if current < lowest - LEAST_PROGRESS else stale + 1
+        stale = 0 if current < lowest - MIN_PROGRESS else stale + 1
         if current < lowest:
             best, lowest = deepcopy(network.state_dict()), current
         if stale == PATIENCE:

@@ -27,9 +27,9 @@ from tocsin.stored import Doubles
 
 _DRIFT_WEIGHT = 0.3
 _ANOMALIES = (2000, 20_000)  # The fewest and the most.
-_MOST_DRIFTED = 50_000
+_MAX_DRIFTED = 50_000
 _AMPLE_SHARE = 1 / 8  # Of the benign rows. An attack type with as many gets no extra weight.
-_MOST_TYPE_WEIGHT = 30
+_MAX_TYPE_WEIGHT = 30
 _PLAIN_ROUNDS = 0.75  # As a share of the others.
 _NAMING_ROUNDS = 50
 _NAMING_ROWS = 3000  # Of each attack type, and of anomalies.
@@ -88,7 +88,7 @@ def _wary_trees(
     benign = examples.rows(~examples.is_attack)
     rows = len(benign.matrix)
     odd = anomalies(benign, int(np.clip(rows, *_ANOMALIES)))
-    near = drifted(examples, min(rows, _MOST_DRIFTED))
+    near = drifted(examples, min(rows, _MAX_DRIFTED))
     together = replace(
         examples,
         matrix=np.vstack([examples.matrix, odd, near]),
@@ -112,7 +112,7 @@ def _type_weights(examples: Examples) -> Doubles:
     """Rare types count for more, so that a flood's many rows do not drown them."""
     counts = np.bincount(examples.classes)
     ample = min(counts[1:].max(initial=0), _AMPLE_SHARE * counts[0])
-    weights = np.sqrt(ample / np.maximum(counts, 1)).clip(1, _MOST_TYPE_WEIGHT)
+    weights = np.sqrt(ample / np.maximum(counts, 1)).clip(1, _MAX_TYPE_WEIGHT)
     return np.asarray(weights[examples.classes])
 
 

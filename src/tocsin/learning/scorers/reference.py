@@ -11,7 +11,7 @@ from tocsin.learning.classifier import Classifier
 from tocsin.stored import Flags, Floats, Stored, require
 
 REFERENCE = "reference"  # Its name among a model's parts.
-_MOST_ROWS = 2048
+_MAX_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Reference(Stored, kind="reference"):
     @classmethod
     def of(cls, table: pl.DataFrame, classifier: Classifier | None) -> "Reference":
         """Without a classifier, every column is a feature."""
-        rows = table.sample(min(table.height, _MOST_ROWS), shuffle=True, seed=0)
+        rows = table.sample(min(table.height, _MAX_ROWS), shuffle=True, seed=0)
         if classifier is None:
             encoding, flagged = Encoding.fit(rows), np.zeros(rows.height, bool)
         else:

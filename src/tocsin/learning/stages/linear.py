@@ -12,7 +12,7 @@ from tocsin.learning.scorers.linear import Layer
 from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Array
 
-_LEAST_VARIANCE = 0.01  # Of a scaled column, so that one constant within a class rules nothing out.
+_MIN_VARIANCE = 0.01  # Of a scaled column, so that one constant within a class rules nothing out.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def naive_bayes(examples: Examples) -> Step:
     def log_likelihood(rows: Array) -> Array:
         """Its coefficients for each column, each number's square, and the constant."""
         mean, variance = rows[:, :numbers].mean(axis=0), rows[:, :numbers].var(axis=0)
-        variance += _LEAST_VARIANCE
+        variance += _MIN_VARIANCE
         shares = (rows[:, numbers:].sum(axis=0) + 1) / (len(rows) + levels)
         constant = np.log(len(rows)) - (mean**2 / variance + np.log(variance)).sum() / 2
         return np.hstack([mean / variance, np.log(shares), -0.5 / variance, constant])

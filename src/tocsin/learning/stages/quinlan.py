@@ -20,7 +20,7 @@ from tocsin.learning.tree_import import Tree, join
 from tocsin.stored import Array, Doubles, Integers
 
 _MAX_DEPTH = 200
-_FEWEST_ROWS = 2  # C4.5 wants two branches with this many.
+_MIN_ROWS = 2  # C4.5 wants two branches with this many.
 _CONFIDENCE = 0.25  # Of C4.5's pruning.
 _NO_GAIN = 1e-9
 
@@ -56,7 +56,7 @@ def c45(examples: Examples) -> Trees:
 
     def choose(rows: Examples) -> _Test | None:
         candidates = (
-            _many_way(rows, column, np.arange(count) + 0.5, _FEWEST_ROWS)
+            _many_way(rows, column, np.arange(count) + 0.5, _MIN_ROWS)
             if count
             else _two_way(rows, column)
             for column, count in enumerate(levels)
@@ -82,7 +82,7 @@ def _many_way(rows: Examples, column: int, edges: Doubles, fewest: int) -> _Test
 
 def _two_way(rows: Examples, column: int) -> _Test | None:
     values, counts = tally_values(rows.matrix[:, column], rows.classes)
-    fewest = min(max(0.1 * counts.sum() / len(rows.categories), _FEWEST_ROWS), 25)
+    fewest = min(max(0.1 * counts.sum() / len(rows.categories), _MIN_ROWS), 25)
     if len(values) < 2 or not (cut := best_cut(counts, fewest)):
         return None
     edges = values[cut[0] - 1 : cut[0] + 1].mean(keepdims=True)

@@ -20,10 +20,10 @@ _TIME_STEPS = (
     *(n * _HOUR for n in (1, 2, 3, 6, 12)), *(n * _DAY for n in (1, 2, 7, 14, 30, 90, 180)),
     *(n * _YEAR for n in (1, 2, 5, 10, 20, 50, 5_000)),
 )  # fmt: skip
-_MOST_TICKS = 5  # As many as a phone has room to label.
-_LEAST_BARS = 13
+_MAX_TICKS = 5  # As many as a phone has room to label.
+_MIN_BARS = 13
 _THINNEST = 0.6
-_MOST_SPANS, _MOST_ROWS = 500, 6
+_MAX_SPANS, _MAX_ROWS = 500, 6
 _OUTLIER = 4  # Times the usual. A few such dots would flatten all the others.
 _MAX_UNCHARTED = 0.1  # Of an incident's period, without a remark.
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -74,7 +74,7 @@ def plot(chart: Chart) -> Plot:
     low, high, width = min(xs), max(xs), 0.0
     if chart.style == "bars":
         width = chart.bar_width
-        room = max(0, _LEAST_BARS * width - (high + width - low)) / 2
+        room = max(0, _MIN_BARS * width - (high + width - low)) / 2
         low, high = low - room, high + width + room
     x = _time_axis(low, high) if chart.x_label == "time" else _number_axis(low, high)
     top = max(*ys, chart.usual or 0)
@@ -106,7 +106,7 @@ def timeline(
     incidents: Sequence[Incident], start: datetime | None = None, end: datetime | None = None
 ) -> Timeline:
     """Of the worst incidents, over their own period and the one given."""
-    worst = sorted(incidents, key=lambda incident: -incident.score)[:_MOST_SPANS]
+    worst = sorted(incidents, key=lambda incident: -incident.score)[:_MAX_SPANS]
     moments = [start, end, *(moment for it in worst for moment in (it.start, it.end))]
     seconds = [moment.timestamp() for moment in moments if moment]
     x = _time_axis(min(seconds), max(seconds))
@@ -123,7 +123,7 @@ def _row_for(span: Span, rows: list[list[Span]]) -> list[Span]:
     for row in rows:
         if all(it.at > span.at + span.width or span.at > it.at + it.width for it in row):
             return row
-    if len(rows) < _MOST_ROWS:
+    if len(rows) < _MAX_ROWS:
         rows.append([])
     return rows[-1]
 
@@ -131,7 +131,7 @@ def _row_for(span: Span, rows: list[list[Span]]) -> list[Span]:
 def _time_axis(low: float, high: float) -> Axis:
     margin = (high - low) / 100
     low, high = math.floor(low - margin), math.floor(high + margin) + 1
-    step = next(step for step in _TIME_STEPS if (high - low) / step < _MOST_TICKS)
+    step = next(step for step in _TIME_STEPS if (high - low) / step < _MAX_TICKS)
     forms = {_MINUTE: "%H:%M:%S", 12 * _HOUR: "%H:%M", _DAY: "%a %H:%M", 90 * _DAY: "%b %d"}
     form = next((form for below, form in forms.items() if step < below), "%b %Y")
     return Axis(low, high, step, lambda at: format(_EPOCH + timedelta(seconds=at), form))
@@ -140,7 +140,7 @@ def _time_axis(low: float, high: float) -> Axis:
 def _number_axis(low: float, high: float) -> Axis:
     span = high - low or 1
     steps = (digit * 10.0**power for power in count(-3 * (span < 1)) for digit in (1, 2, 5))
-    step = next(step for step in steps if span / step < _MOST_TICKS)
+    step = next(step for step in steps if span / step < _MAX_TICKS)
     return Axis(low, low + span, step, _short)
 
 

@@ -17,9 +17,9 @@ from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, SAME_TOOL_SLACK, Repeats, without_origins
 from tocsin.state.flows import IDENTITY, Flows
 
-MOST_RECENT = 1 << 18  # More than the sensor takes in before it stores them.
-_MOST_STORED = 1 << 20  # Compared with one batch.
-_MOST_CHUNKS = 64
+MAX_RECENT = 1 << 18  # More than the sensor takes in before it stores them.
+_MAX_STORED = 1 << 20  # Compared with one batch.
+_MAX_CHUNKS = 64
 _EARLIER, _STITCHED = 0, 2  # Origins. Those of logs are odd.
 _SECOND = timedelta(seconds=1)
 _FLOW_COLUMNS = (
@@ -45,8 +45,8 @@ class _Recent:
         return self.rows.filter(~is_own, _about_then(rows, self.rows.columns[0])).drop("origin")
 
     def add(self, rows: pl.DataFrame) -> None:
-        self.rows = self.rows.vstack(rows.select(self.rows.columns)).tail(MOST_RECENT)
-        if self.rows.n_chunks() > _MOST_CHUNKS:
+        self.rows = self.rows.vstack(rows.select(self.rows.columns)).tail(MAX_RECENT)
+        if self.rows.n_chunks() > _MAX_CHUNKS:
             self.rows = self.rows.rechunk()
 
 
@@ -91,7 +91,7 @@ class Copies:
         """Those that are no longer among the recent ones."""
         since, until = flows.select(a=pl.min("start") - _SECOND, b=pl.max("start") + _SECOND).row(0)
         near = _about_then(flows, "start")
-        stored = self._stored.find(since=since, until=until, where=near, limit=_MOST_STORED)
+        stored = self._stored.find(since=since, until=until, where=near, limit=_MAX_STORED)
         recent = self._flows.rows.filter(near)
         return stored.select(_FLOW_COLUMNS).join(recent, IDENTITY, "anti", nulls_equal=True)
 

@@ -10,7 +10,7 @@ from tocsin.sensor.clock import TrafficClock
 from tocsin.sources.stitching.connections import TCP_IDLE
 from tocsin.sources.stitching.stitcher import Stitcher
 
-MOST_RECORDS = 1 << 18
+MAX_RECORDS = 1 << 18
 _LATENESS = timedelta(minutes=5)  # How long an exporter may keep a record to itself.
 
 
@@ -30,10 +30,10 @@ class Halves:
         self._stitcher.add(records)
         self._arrived.append(records["start"])
         batches = []
-        if (held := self.held()).height > MOST_RECORDS:
+        if (held := self.held()).height > MAX_RECORDS:
             middle = held.select(end.sort().get(pl.len() // 2)).item()
             batches = list(map(Batch, self._stitcher.release(middle + timedelta(seconds=TCP_IDLE))))
-            if self.held().height > MOST_RECORDS * 3 // 4:
+            if self.held().height > MAX_RECORDS * 3 // 4:
                 batches += self.drain()
             self.released_early += sum(len(batch.flows) for batch in batches)
         return batches

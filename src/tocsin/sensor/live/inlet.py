@@ -14,7 +14,7 @@ from tocsin.sources.opening.byte_streams import Pipe
 from tocsin.sources.opening.decompression import Decompressing, Unpacked, decompressor_for
 
 _SIGNATURE_BYTES = 10
-_STEP_BYTES, _MOST_HELD_BYTES = 1 << 18, 1 << 23
+_STEP_BYTES, _MAX_HELD_BYTES = 1 << 18, 1 << 23
 
 
 class Inlet:
@@ -57,7 +57,7 @@ class Inlet:
                 while chunk := content.read(_STEP_BYTES):
                     with self._turn:
                         self._turn.wait_for(
-                            lambda: len(self._held) < _MOST_HELD_BYTES or self.is_shut
+                            lambda: len(self._held) < _MAX_HELD_BYTES or self.is_shut
                         )
                         if self.is_shut:
                             return

@@ -28,7 +28,7 @@ from tocsin.sources.readers import captures
 from tocsin.sources.tabular.blocks import Block
 from tocsin.state.checkpoint import Tables
 
-_MOST_OPEN = 64
+_MAX_OPEN = 64
 _MAY_STAY_OPEN = sys.platform != "win32"  # There, nobody could rotate a file that is open here.
 _SCAN_SECONDS = 0.5
 _LINGER_SECONDS = 60  # A writer may go on for a while after its file was moved away.
@@ -134,7 +134,7 @@ class LogFiles:
             log.close()
 
     def close_finished(self) -> None:
-        must_close = len(self._open) >= _MOST_OPEN or not _MAY_STAY_OPEN
+        must_close = len(self._open) >= _MAX_OPEN or not _MAY_STAY_OPEN
         for identity, log in list(self._open.items()):
             is_left = (
                 time.monotonic() - log.grew > _LINGER_SECONDS
@@ -172,7 +172,7 @@ class LogFiles:
         self._next_scan = time.monotonic() + max(_SCAN_SECONDS, 5 * (time.monotonic() - began))
 
     def _open_changed(self) -> None:
-        while self._changed and len(self._open) < _MOST_OPEN:
+        while self._changed and len(self._open) < _MAX_OPEN:
             path = self._changed.popleft()
             with suppress(OSError):  # It has gone.
                 status = path.stat()

@@ -24,9 +24,9 @@ from tocsin.sensor.live.source import PATIENCE, Source, rows_in
 from tocsin.sensor.live.tap import Tap
 from tocsin.sources.format import Reading
 
-MOST_OPEN_FLOWS = 1 << 18
+MAX_OPEN_FLOWS = 1 << 18
 _BATCH_ROWS = 1 << 15  # Few, so that flows arrive roughly in order of time.
-_MOST_WAITING = 1 << 18  # Finished records. Past this, packets wait in the ring or the pipe.
+_MAX_WAITING = 1 << 18  # Finished records. Past this, packets wait in the ring or the pipe.
 _RING_SECONDS = 5  # A packet may lie in the ring for this long after its timestamp.
 
 
@@ -36,7 +36,7 @@ class _Packets(Source):
         self._meter: Meter | ExportMeter = (
             ExportMeter(reading.tally)
             if reading.exports
-            else Meter(reading.tally, most_flows=MOST_OPEN_FLOWS, batch_rows=_BATCH_ROWS)
+            else Meter(reading.tally, most_flows=MAX_OPEN_FLOWS, batch_rows=_BATCH_ROWS)
         )
         self._finished: list[Batch] = []
         self._turn = Condition()  # Guards the meter and what it has finished.
@@ -90,7 +90,7 @@ class _Packets(Source):
         try:
             for block in self._blocks():
                 with self._turn:
-                    self._turn.wait_for(lambda: rows_in(self._finished) < _MOST_WAITING)
+                    self._turn.wait_for(lambda: rows_in(self._finished) < _MAX_WAITING)
                     if finished := self._meter.feed(block) + self._meter.wait():
                         self._finished += finished
                         self._turn.notify()

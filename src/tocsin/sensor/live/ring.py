@@ -11,7 +11,7 @@ from tocsin.compilation import kernel
 from tocsin.sensor.live.source import PATIENCE
 from tocsin.sensor.live.tap import BLOCK_BYTES, BLOCKS, Tap
 
-_MOST_BLOCKS = 8
+_MAX_BLOCKS = 8
 _WITH_KERNEL, _WITH_US = 0, 1
 # Positions of 32-bit words in tpacket_block_desc and in tpacket3_hdr.
 _STATUS, _COUNT, _FIRST = 2, 3, 4
@@ -24,7 +24,7 @@ def ring_blocks(tap: Tap, stopping: Event) -> Iterator[Block]:
     blocks = data.view(np.uint32).reshape(BLOCKS, -1)
     first, number, left = 0, 1, BLOCKS
     while left > 0:
-        is_ready = blocks[first : first + _MOST_BLOCKS, _STATUS] & _WITH_US
+        is_ready = blocks[first : first + _MAX_BLOCKS, _STATUS] & _WITH_US
         if not (count := int(is_ready.cumprod().sum())):
             was_stopping = stopping.is_set()
             if not tap.wait(2 * PATIENCE) and was_stopping:

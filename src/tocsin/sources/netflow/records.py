@@ -9,7 +9,7 @@ from tocsin.sources.netflow.clocks import LATEST, with_times
 from tocsin.sources.netflow.framing import SFLOW
 from tocsin.sources.stitching.firewall_events import DELETED, with_events
 
-_MOST_BYTES = 2.0**53
+_MAX_BYTES = 2.0**53
 _BOTH_SIDES = ("ip", "port", "packets", "bytes", "flags")
 _EGRESS, _INITIATOR, _RESPONDER = 1, 1, 2
 
@@ -95,7 +95,7 @@ def _problem() -> pl.Expr:
     counts = pl.col("src_packets", "src_bytes", "dst_packets", "dst_bytes")
     rate = pl.col("sampling_rate").fill_null(1)
     impossible = pl.any_horizontal(
-        ~(counts.cast(pl.Float64) * rate).is_between(0, _MOST_BYTES),
+        ~(counts.cast(pl.Float64) * rate).is_between(0, _MAX_BYTES),
         rate >= 1 << 32,
         ~pl.col("first", "last").is_between(0, LATEST),
         ~pl.col("src_port", "dst_port").is_between(0, 0xFFFF),

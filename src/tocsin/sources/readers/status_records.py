@@ -15,7 +15,7 @@ from tocsin.sources import derived
 from tocsin.sources.stitching.connections import ACTIVE, OTHER_IDLE, TCP_IDLE
 
 BATCH_ROWS = 1 << 19  # Large, since rows keep their order only within a batch.
-MOST_HELD = 1 << 18
+MAX_HELD = 1 << 18
 
 _IDENTITY = (
     "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "icmp_type", "icmp_code", "label",
@@ -44,7 +44,7 @@ def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
             now = batch.flows["start"].to_physical()[-1]
             is_recent = (now <= _END + _IDLE) & (now >= _START - _IDLE)
             may_go_on = flows.select((_IS_OPEN & is_recent).fill_null(False)).to_series()
-            waits = may_go_on & (may_go_on.cum_sum(reverse=True) <= MOST_HELD)
+            waits = may_go_on & (may_go_on.cum_sum(reverse=True) <= MAX_HELD)
             held, flows = [flows.filter(waits)], flows.filter(~waits)
         yield replace(batch, flows=flows.drop("key", "since"))
 

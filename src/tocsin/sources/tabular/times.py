@@ -17,7 +17,7 @@ EPOCH = Kind("a time", pl.Float64(), lambda column: column)
 DATE = Kind("a date and time", pl.String(), lambda column: column)
 
 _LATEST = 2**33 * 10**6  # Microseconds. The year 2242.
-_MOST_SPELLINGS = 8
+_MAX_SPELLINGS = 8
 _DATES = (
     (r"\d{4}([-/.])\d\d?\1\d\d?", "%Y{0}%m{0}%d"),
     (r"\d\d?([-/.])\d\d?\1\d{4}", "{order}{0}%Y"),
@@ -85,7 +85,7 @@ class Clock:
         """Learn a spelling from the first unread value, read all that have it, and repeat."""
         times = pl.Series(text.name, dtype=TIME).clear(len(text))
         unread = text
-        for _ in range(_MOST_SPELLINGS):
+        for _ in range(_MAX_SPELLINGS):
             sample = _first_like_a_time(unread)
             if sample is None:
                 break

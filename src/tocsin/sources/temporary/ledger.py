@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tocsin.sources.temporary.files import room_to_keep
 
 RUN_ROWS = 1 << 19  # Held in memory, at most.
-_MOST_PIECES = 16
+_MAX_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Ledger:
         if rows.height:
             self._held.append(_Run.of(rows))
         is_full = sum(len(run.keys()) for run in self._held) >= RUN_ROWS
-        if is_full or len(self._held) > _MOST_PIECES:
+        if is_full or len(self._held) > _MAX_PIECES:
             self._held = [_Run.of(pl.concat(run.rows for run in self._held).collect())]
         if is_full:
             with room_to_keep("what was read so far"):
