@@ -1,4 +1,4 @@
-"""`--notify`, against local stand-ins that refuse what the real services document as too long."""
+"""`--notify`, against local stand-ins that keep to what each service documents."""
 
 import email
 import email.policy
@@ -20,18 +20,24 @@ from tests.state.samples import incident
 from tocsin import TocsinError, watch
 from tocsin.cli.main import app
 from tocsin.cli.watch import DeliveryOptions
-from tocsin.outputs.messages import inert
+from tocsin.outputs.messages import inert, message
 from tocsin.records.finding import Evidence, Severity
 from tocsin.sensor import notifier
 from tocsin.sensor.background import in_background
+from tocsin.sensor.destinations import Refused
 from tocsin.sensor.notifier import notifiers
 
 HOSTILE = (
     "@everyone <!channel> <@U1> <at>Ann</at> [pay](http://evil.example) <http://evil.example|x> "
     "www.evil.example evil\u3002example *bold* _it_ ~no~ `code` ||hid|| :fire: #general\n# Title "
 )
-SLACK, DISCORD = "slack://T1/B2/s3cret", f"discord://{'1' * 18}/{'s3cret' * 11}"
-TEAMS = "workflows://teams.example:443/abc123/s3cret"
+# As each service hands them out.
+SLACK = "https://hooks.slack.com/services/T1/B2/s3cret"
+DISCORD = f"https://discord.com/api/webhooks/{'1' * 18}/{'s3cret' * 11}"
+TEAMS = (
+    "https://default0.ab.environment.api.powerplatform.com:443/powerautomate/automations/direct/"
+    "workflows/abc123/triggers/manual/paths/invoke?api-version=1&sv=1.0&sig=s3cret"
+)
 
 
 def texts(value):
@@ -42,14 +48,21 @@ def texts(value):
 
 
 def slack(body):
-    return (200, {}, "ok") if max(map(len, texts(body))) <= 3000 else 400
+    """Slack's SDK takes 100 attachments. 3,000 characters is the limit of a section's text."""
+    is_valid = len(body["attachments"]) <= 100 and max(map(len, texts(body))) <= 3000
+    return (200, {}, "ok") if is_valid else 400
 
 
 def discord(body):
-    return 204 if len(body["content"]) <= 2000 and "allow_mentions" not in body else 400
+    """Discord's Webhook Resource, "Execute Webhook"."""
+    return 204 if 0 < len(body["content"]) <= 2000 else 400
 
 
 def teams(body):
+    """Microsoft's "Create Incoming Webhooks": an Adaptive Card in a message of at most 28 KB."""
+    types = [body["type"], *(it["contentType"] for it in body["attachments"])]
+    if types != ["message", "application/vnd.microsoft.card.adaptive"]:
+        return 400
     return 202 if len(json.dumps(body).encode()) <= 28_000 else 413
 
 
@@ -85,9 +98,38 @@ def test_a_chat_gets_a_readable_message_that_traffic_cannot_abuse(state, chat, u
     (body,) = chat.accepted
     (text,) = (it for it in texts(body) if "evil" in it)
     assert_inert(text)
-    assert "10.0.0.1 asked (at)everyone" in text.replace("\\", "")
+    assert "10.0.0.1 asked (at)everyone" in text
     assert entries[0].id in text
     assert "MEDIUM" in json.dumps(body)
+
+
+def test_teams_gets_the_blank_lines_that_its_cards_need(state, chat):
+    """Microsoft's "Format cards in Teams": outside a list, a new line takes two line feeds."""
+    chat.answer = teams
+    notifiers([TEAMS])[0].send(hostile(state))
+    (text,) = (it for it in texts(chat.accepted) if "evil" in it)
+    assert text.split("\n\n") == message(state.incidents.page()[0]).body.split("\n")
+
+
+@pytest.mark.parametrize(("url", "seconds"), [(SLACK, 1), (TEAMS, 1 / 4)])
+def test_messages_are_paced_to_the_documented_rate(state, chat, monkeypatch, url, seconds):
+    """Slack's "Rate limits" allows a webhook one message a second, and Teams allows four."""
+    pauses = []
+
+    def throttle(service, *given, **named):
+        pauses.append(service.request_rate_per_sec)  # Despite its name, seconds between requests.
+
+    monkeypatch.setattr("apprise.url.URLBase.throttle", throttle)
+    chat.answer = slack if url == SLACK else teams
+    notifiers([url])[0].send(hostile(state))
+    assert min(pauses) >= seconds
+
+
+def test_the_pause_after_a_rate_limit_outlasts_what_slack_asks(state, chat):
+    chat.answer = lambda body: (429, {"Retry-After": "30"}, "rate_limited")
+    with pytest.raises(Refused) as refusal:
+        notifiers([SLACK])[0].send(hostile(state))
+    assert refusal.value.retry_after >= 30
 
 
 class Mailbox(socketserver.StreamRequestHandler):

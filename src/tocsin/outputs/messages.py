@@ -8,7 +8,7 @@ from tocsin.outputs.phrases import described, period
 from tocsin.outputs.text import printable
 from tocsin.records.incident import Incident
 
-MAX_BODY_LENGTH = 900  # Characters. The strictest of the common chats take 1,000.
+MAX_BODY_LENGTH = 900  # Characters. Apprise cuts a message for Teams at 1,000.
 _MAX_SUMMARY_LENGTH, _MAX_LINE_LENGTH, _MAX_EVIDENCE = 400, 160, 3
 _FULL_WIDTH = 0xFEE0  # From an ASCII character to its wide twin, which no chat obeys.
 _ACTIVE = re.compile(

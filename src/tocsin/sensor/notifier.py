@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
+from apprise.plugins.workflows import NotifyWorkflows
 
 from tocsin.errors import TocsinError
 from tocsin.outputs.messages import message
@@ -14,7 +15,8 @@ from tocsin.state.incidents import Entry
 
 _TYPES = {Severity.LOW: NotifyType.INFO, Severity.MEDIUM: NotifyType.WARNING}
 _STATUS = re.compile(r"error=(\d{3})\b")  # As Apprise logs a refusal.
-_RATE_LIMIT_SECONDS = 10  # Apprise does not pass `Retry-After` on.
+# Apprise does not pass `Retry-After` on, so this outlasts Slack's window of one minute.
+_RATE_LIMIT_SECONDS = 60
 
 
 class Notifier:
@@ -24,12 +26,16 @@ class Notifier:
 
     def __init__(self, service: NotifyBase, name: str) -> None:
         self.name, self._apprise = name, Apprise(service)
+        self._is_teams = isinstance(service, NotifyWorkflows)
 
     def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
         (entry,) = entries
         title, body = message(entry, is_worse=entry.id in known)
         kind = _TYPES.get(entry.level, NotifyType.FAILURE)
-        if result := self._apprise.notify(body, title, kind, body_format=NotifyFormat.TEXT):
+        form = NotifyFormat.TEXT
+        if self._is_teams:  # Its cards break lines only at blank ones, and document no escapes.
+            body, form = body.replace("\n", "\n\n"), NotifyFormat.MARKDOWN
+        if result := self._apprise.notify(body, title, kind, body_format=form):
             return
         if status := _STATUS.search(" ".join(it.message for it in result.logs())):
             number = int(status[1])
@@ -51,7 +57,8 @@ def notifiers(urls: Iterable[str]) -> list[Notifier]:
             service.overflow_mode = OverflowMode.TRUNCATE
         if service.socket_read_timeout == NotifyBase.socket_read_timeout:
             service.socket_read_timeout = ANSWER_SECONDS
-        counts[kind := str(service.service_name)] += 1
+        kind = "Teams" if isinstance(service, NotifyWorkflows) else str(service.service_name)
+        counts[kind] += 1
         ordinal = f" {counts[kind]}" * (counts[kind] > 1)
         found.append(Notifier(service, f"{kind} notifier{ordinal}"))
     return found
