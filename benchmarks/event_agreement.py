@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from tocsin.outputs.events import presented
-from tocsin.records.batch import joined
+from tocsin.outputs.events import format_events
+from tocsin.records.batch import concat_batches
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.event_type import EventType
 from tocsin.records.events.http import HTTP
@@ -262,7 +262,7 @@ def main() -> int:
     skipped: Counter[str] = Counter()
     for capture in captures:
         reading = Reading(threads=1)
-        batch = joined(read_batches([capture], reading))
+        batch = concat_batches(read_batches([capture], reading))
         skipped += reading.tally.skipped
         packets = list(dissected(capture, fields, args.work)) if fields else []
         for name, type, its_fields, their_values, our_values in chosen:
@@ -270,9 +270,9 @@ def main() -> int:
                 if any(packet[field] for field in its_fields):
                     facts = _facts(capture, _packet_connection(packet), their_values(packet))
                     theirs[name] |= facts
-            for event in presented(type, batch[type]).iter_rows(named=True):
+            for event in format_events(type, batch[type]).iter_rows(named=True):
                 ours[name] |= _facts(capture, _event_connection(event), our_values(event))
-        for event in presented(TLS, batch[TLS]).drop_nulls("ja4").iter_rows(named=True):
+        for event in format_events(TLS, batch[TLS]).drop_nulls("ja4").iter_rows(named=True):
             if known := fingerprints.get(connection := _event_connection(event)):
                 same = event["ja4"] if event["ja4"] in known else min(known)
                 ours["ja4"] |= _facts(capture, connection, [("ja4", event["ja4"])])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
+from tocsin.features.label_leakage import unfit_columns
 from tocsin.features.labels import Labelling
-from tocsin.features.leaks import unfit_columns
 from tocsin.lab.datasets import random_fifth
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading

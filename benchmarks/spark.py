@@ -21,8 +21,8 @@ from tocsin.api.detection import plan
 from tocsin.features.site import survey
 from tocsin.features.summary_store import LocalStore
 from tocsin.runtime.cluster import files
+from tocsin.runtime.cluster.arrow_chunks import unpack
 from tocsin.runtime.cluster.driver import Sizes, SparkPipeline
-from tocsin.runtime.cluster.parcels import unpack
 from tocsin.runtime.cluster.session import spark_context, start_session
 from tocsin.runtime.cluster.store import Sharding
 from tocsin.sources.format import Reading
@@ -108,7 +108,7 @@ def print_cost_of_parcels(path: Path, partitions: int) -> None:
     """More partitions mean smaller parcels. This needs no Spark: it packs and unpacks them."""
     batches = list(read_batches(path, Reading()))
     flows = sum(batch.flows.height for batch in batches)
-    pieces = files.pieces_of(open_inputs(path, Reading()), flows)
+    pieces = files.file_splits(open_inputs(path, Reading()), flows)
     sharding = Sharding(plan().summaries, partitions, Sizes.rows_in_memory)
     shuffles = {
         "summaries": sharding.summarise(batches),

@@ -11,8 +11,8 @@ import lightgbm
 import numpy as np
 
 from tocsin.features.encoding import Encoding
+from tocsin.features.label_leakage import leak
 from tocsin.features.labels import BENIGN, Labelling
-from tocsin.features.leaks import leak
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.sources.format import Reading
 from tocsin.sources.plain.tables import read_table

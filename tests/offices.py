@@ -4,7 +4,7 @@ from random import Random
 
 from tests.traffic import SERVER, batch, talk
 from tocsin.features.summary_store import LocalStore
-from tocsin.runtime.baselining import learn_baseline
+from tocsin.runtime.baseline_learning import learn_baseline
 from tocsin.runtime.tiers import assemble
 from tocsin.triage.settings import Settings
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from tocsin.detectors.behaviours import behaviours
 from tocsin.records.address import to_number
-from tocsin.records.batch import Batch, resized
+from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.events.arp import ARP
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
@@ -97,7 +97,7 @@ def detect(flows=(), queries=(), arps=(), names=(), events=(), batch_rows=1 << 2
     """Run the behaviour detectors."""
     chosen = Settings(**settings)
     pipeline = Pipeline(behaviours(chosen.intel), chosen)
-    return pipeline.run(resized([batch(flows, queries, arps, names, events)], batch_rows))
+    return pipeline.run(resize_batches([batch(flows, queries, arps, names, events)], batch_rows))
 
 
 def told(detection):

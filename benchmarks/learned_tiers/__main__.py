@@ -6,17 +6,17 @@ from pathlib import Path
 
 from benchmarks.learned_tiers import poisoning, quiet, tiers, transfer
 from benchmarks.learned_tiers.cases import Corpus
-from tocsin.outputs.sheets import Table, as_text
+from tocsin.outputs.study_report import ReportTable, as_text
 
 
 def main() -> None:
-    def budget(corpus: Corpus) -> Table:
+    def budget(corpus: Corpus) -> ReportTable:
         alarms = quiet.false_alarms(corpus)
         if arguments.plot:
             quiet.draw_budget(alarms, arguments.plot)
         return quiet.budget_table(alarms)
 
-    studies: dict[str, Callable[[Corpus], Table]] = {
+    studies: dict[str, Callable[[Corpus], ReportTable]] = {
         "halves": quiet.second_halves,
         "budget": budget,
         "poisoning": poisoning.recall_table,

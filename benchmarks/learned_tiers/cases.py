@@ -16,10 +16,10 @@ from tocsin.features.summary_store import LocalStore
 from tocsin.learning.model import BASELINE, Model
 from tocsin.learning.training import Training
 from tocsin.records.address import literal, parse_networks, to_number
-from tocsin.records.batch import Batch, joined
+from tocsin.records.batch import Batch, concat_batches
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
-from tocsin.runtime.baselining import learn
+from tocsin.runtime.baseline_learning import learn
 from tocsin.runtime.tiers import assemble
 from tocsin.runtime.training import TrafficTraining, train_on_traffic
 from tocsin.sources.format import Reading
@@ -80,7 +80,7 @@ class Corpus:
 
     def __getitem__(self, name: str) -> Batch:
         if name not in self._read:
-            self._read[name] = joined(read_batches(self.path(name), Reading()))
+            self._read[name] = concat_batches(read_batches(self.path(name), Reading()))
         return self._read[name]
 
     def benign_site(self, name: str) -> Batch:

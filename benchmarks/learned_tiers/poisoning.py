@@ -14,7 +14,7 @@ from tocsin.detectors.behaviours import behaviours
 from tocsin.features.home import is_group
 from tocsin.features.site import survey
 from tocsin.learning.model import Model
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.records.address import literal, to_number, to_text, within
 from tocsin.records.batch import Batch
 from tocsin.runtime.pipeline import find
@@ -28,7 +28,7 @@ _CLEAN, _SPREAD, _RAMP = _TRAININGS = ("clean", "5% attack flows, spread evenly"
 _SITES = (CAMPUS, *(site for site in SMALL_SITES if site != "iot23-5-1"))  # That one is too idle.
 
 
-def recall_table(corpus: Corpus) -> Table:
+def recall_table(corpus: Corpus) -> ReportTable:
     attacks, found = dict(_attacks(corpus)), Counter[tuple[str, str]]()
     for site in _SITES:
         early, late = cases.halves(corpus.benign_site(site))
@@ -55,7 +55,9 @@ def recall_table(corpus: Corpus) -> Table:
         f"{trials} trials: {len(attacks)} attacks on each of {len(_SITES)} sites. The host that "
         "attacks in the second half is the one that poisons the first, with the same attack."
     )
-    return Table("Recall after training", ["Trained on", "All tiers", "Anomaly alone"], rows, note)
+    return ReportTable(
+        "Recall after training", ["Trained on", "All tiers", "Anomaly alone"], rows, note
+    )
 
 
 def _attacks(corpus: Corpus) -> Iterator[tuple[Case, pl.DataFrame]]:

@@ -22,7 +22,7 @@ from tocsin.files import whole_file
 from tocsin.kinds import kind_of
 from tocsin.learning.model import Model
 from tocsin.outputs import charts
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.records.address import within
 from tocsin.records.batch import Batch
 from tocsin.records.finding import Finding
@@ -35,7 +35,7 @@ _LONG = timedelta(hours=4)
 _NEW_HOSTS = 3  # One in so many of the campus's hosts is kept out of training.
 
 
-def second_halves(corpus: Corpus) -> Table:
+def second_halves(corpus: Corpus) -> ReportTable:
     rows = []
     for case in corpus.cases:
         if case.kind != "none" or case.input.startswith(".."):
@@ -51,7 +51,7 @@ def second_halves(corpus: Corpus) -> Table:
         rows.append([case.input, f"{(last - first) / timedelta(hours=1):.0f}", *map(str, counts)])
     header = ["Log", "Hours", "Medium, no model", "All", "Medium, trained", "All"]
     note = "Medium counts the incidents of that severity or above that accuse a benign host."
-    return Table("The second half of each long benign log", header, rows, note)
+    return ReportTable("The second half of each long benign log", header, rows, note)
 
 
 @dataclass
@@ -126,7 +126,7 @@ def _without_some_hosts(batch: Batch, turn: int) -> Batch:
     return Batch(batch.flows.filter(~is_new & ~served))
 
 
-def budget_table(alarms: dict[str, Alarms]) -> Table:
+def budget_table(alarms: dict[str, Alarms]) -> ReportTable:
     rows = [
         [
             name,
@@ -136,7 +136,9 @@ def budget_table(alarms: dict[str, Alarms]) -> Table:
         for name, it in alarms.items()
     ]
     header = ["Tiers and network", "Hours", *(f"Budget {budget}" for budget in BUDGETS)]
-    return Table("False incidents a day from the learned tiers, with 95% intervals", header, rows)
+    return ReportTable(
+        "False incidents a day from the learned tiers, with 95% intervals", header, rows
+    )
 
 
 def draw_budget(alarms: dict[str, Alarms], path: Path) -> None:

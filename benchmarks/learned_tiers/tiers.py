@@ -7,7 +7,7 @@ from benchmarks.learned_tiers import cases
 from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, FAMILIES, Case, Corpus
 from tocsin.detectors.behaviours import behaviours
 from tocsin.kinds import kind_of
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
 from tocsin.runtime.pipeline import Pipeline
@@ -16,7 +16,7 @@ from tocsin.runtime.tiers import learned_tiers
 _FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
 
 
-def tier_table(corpus: Corpus) -> Table:
+def tier_table(corpus: Corpus) -> ReportTable:
     results = _results(corpus)
     attacks = [case for case in corpus.cases if case.kind != "none"]
     benign = [case for case in corpus.cases if case.kind == "none"]
@@ -37,7 +37,7 @@ def tier_table(corpus: Corpus) -> Table:
         "attack if it accuses the right hosts, at any severity. No model has seen the network that "
         "it judges, but for the campus's first half, without its bot."
     )
-    return Table("What each tier adds", header, rows, note)
+    return ReportTable("What each tier adds", header, rows, note)
 
 
 def _results(corpus: Corpus) -> dict[str, dict[str, Sequence[Incident]]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from tocsin.records.address import within
-from tocsin.records.batch import Batch, joined
+from tocsin.records.batch import Batch, concat_batches
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.selector import under
@@ -34,7 +34,7 @@ class Case:
     built: Batch | None = None
 
     def read(self):
-        return self.built or joined(read_batches([self.path], Reading(threads=1)))
+        return self.built or concat_batches(read_batches([self.path], Reading(threads=1)))
 
     def is_bad_host(self):
         return within(pl.col("src_ip"), map(ip_network, self.bad_hosts))

@@ -7,7 +7,7 @@ from tocsin.detectors.behaviours import behaviours
 from tocsin.detectors.channels import history, server
 from tocsin.detectors.channels.detector import ChannelDetector, measured_in
 from tocsin.features.site import survey
-from tocsin.features.summary_store import summarised
+from tocsin.features.summary_store import summarise_batches
 from tocsin.runtime.pipeline import Pipeline
 
 OTHERS = Pipeline([it for it in behaviours() if not isinstance(it, ChannelDetector)], threads=1)
@@ -16,7 +16,7 @@ SUMMARIES = Pipeline([ChannelDetector()]).summaries
 
 def channels_of(batch):
     """The measured channels before the first cut, whose measurements the column `own` lists."""
-    with summarised(SUMMARIES, [batch], 1) as store:
+    with summarise_batches(SUMMARIES, [batch], 1) as store:
         site = survey(store)
         parts = [it for it in store.map(lambda shard: measured_in(shard, site)) if it is not None]
         if not parts or site.is_sampled:

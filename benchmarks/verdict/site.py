@@ -9,9 +9,9 @@ from benchmarks.verdict.measuring import OTHERS
 from tocsin.detectors.channels.detector import ChannelDetector
 from tocsin.features.home import is_ipv4
 from tocsin.features.site import SITE_SUMMARIES, survey
-from tocsin.features.summary_store import LocalStore, summarised
+from tocsin.features.summary_store import LocalStore, summarise_batches
 from tocsin.records.address import ADDRESS, IPV4_BASE, literal, parse_networks, to_number, to_text
-from tocsin.records.batch import joined
+from tocsin.records.batch import concat_batches
 from tocsin.records.flow import TIME
 from tocsin.runtime.pipeline import Pipeline, find
 from tocsin.triage.risk import risks
@@ -31,7 +31,7 @@ def renumbered(address, number):
 
 def moved(batch, number):
     """A case in a subnet of its own, from the site's first moment."""
-    with summarised(SITE_SUMMARIES, [batch], 1) as store:
+    with summarise_batches(SITE_SUMMARIES, [batch], 1) as store:
         site = survey(store)
 
     def move(frame):
@@ -51,7 +51,7 @@ def moved(batch, number):
 
 
 def one_site(batches):
-    return joined(moved(batch, number) for number, batch in enumerate(batches))
+    return concat_batches(moved(batch, number) for number, batch in enumerate(batches))
 
 
 def bad_hosts(case):
@@ -92,5 +92,5 @@ class Site:
 
     @staticmethod
     def _other_findings(batch):
-        with summarised(OTHERS.summaries, [batch], 1) as store:
+        with summarise_batches(OTHERS.summaries, [batch], 1) as store:
             return find(OTHERS.detectors, survey(store, HOME), store)[0]

@@ -11,11 +11,11 @@ import polars as pl
 from benchmarks.verdict import measuring, validation
 from tocsin.detectors.channels import history
 from tocsin.detectors.channels.detector import SCORECARD
-from tocsin.features.summary_store import summarised
-from tocsin.records.batch import joined
+from tocsin.features.summary_store import summarise_batches
+from tocsin.records.batch import concat_batches
 from tocsin.records.events.host_name import HOST_NAME
+from tocsin.verdict.feedback import tuning_from_verdicts
 from tocsin.verdict.scorecard import LOG_ODDS
-from tocsin.verdict.teaching import taught
 from tocsin.verdict.tuning import Tuning
 
 VERDICTS = 10
@@ -41,7 +41,9 @@ def table(cases, batches, weights_of):
     benign = [it for it in cases if it.kind == "benign" and batches[it.name].flows.height]
     infections = [it for it in cases if it.kind == "malware"]
     cut = {it.name: halves(batches[it.name]) for it in benign}
-    with summarised(measuring.SUMMARIES, [joined(early for early, _ in cut.values())], 1) as store:
+    with summarise_batches(
+        measuring.SUMMARIES, [concat_batches(early for early, _ in cut.values())], 1
+    ) as store:
         baseline = SimpleNamespace(familiar=history.learn(store, []))
 
     def measured(half, some):
@@ -54,7 +56,8 @@ def table(cases, batches, weights_of):
     informed = history.with_history(present, baseline)
     verdicts = _verdicts(validation.held_out(past, weights_of))
     lessons = {
-        id(it): taught(Tuning(it), SCORECARD, verdicts).weights for it in weights_of.values()
+        id(it): tuning_from_verdicts(Tuning(it), SCORECARD, verdicts).weights
+        for it in weights_of.values()
     }
     priors = validation.calibrated(past, SCORECARD.priors)
     steps = {

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tocsin.detectors.channels.detector import MAX_CHANNELS, MIN_EVIDENCE, SCORECARD, with_company
-from tocsin.verdict.fitting import Bags, fitted
+from tocsin.verdict.fitting import Bags, fit_weights
 from tocsin.verdict.scorecard import LOG_ODDS
 from tocsin.verdict.tuning import Tuning
 
@@ -45,7 +45,7 @@ def fit(channels):
     bounding = priors * (np.arange(len(priors)) > 0)
     weights = SCORECARD.priors
     for _ in range(2):
-        found = fitted(priors, spread, bounding, _bags(scored(channels, weights)))
+        found = fit_weights(priors, spread, bounding, _bags(scored(channels, weights)))
         weights = dict(zip(SCORECARD.priors, found.round(2).tolist(), strict=True))
     return calibrated(channels, weights)
 

@@ -17,7 +17,7 @@ from benchmarks.web_requests import tools, written
 from tocsin.detectors.web.request_model import READS, REQUEST
 from tocsin.records.events.http import HTTP
 from tocsin.records.requests import safe_requests
-from tocsin.verdict.fitting import Bags, fitted
+from tocsin.verdict.fitting import Bags, fit_weights
 from tocsin.verdict.tuning import Tuning
 
 WEIGHTS = Path(tocsin.verdict.__file__).with_name("requests.toml")
@@ -55,7 +55,7 @@ def _fit(families):
     labels = np.concatenate([np.full(len(n), label) for _, label, _, n in families])
     counts = np.concatenate([_COUNTS[label] * n / n.sum() for _, label, _, n in families])
     bags = Bags(levels, np.arange(len(levels)), labels, counts)
-    return fitted(priors, np.full(len(priors), _SPREAD), signs, bags)
+    return fit_weights(priors, np.full(len(priors), _SPREAD), signs, bags)
 
 
 def main():

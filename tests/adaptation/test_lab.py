@@ -10,12 +10,12 @@ from tests.learning.tables import connections
 from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.features.labels import Labelling
-from tocsin.lab.streams.replay import Adapting, Terms
-from tocsin.lab.streams.stream import Stream
+from tocsin.lab.streams.replay import AdaptiveLearner, LabellingTerms
+from tocsin.lab.streams.stream import LabelledStream
 from tocsin.lab.streams.study import area_under_time
 from tocsin.learning.training import Training
 
-TERMS = Terms(budget=0.05, delay=1000)
+TERMS = LabellingTerms(budget=0.05, delay=1000)
 
 
 def drifting():
@@ -35,8 +35,8 @@ def study(*arguments):
 
 
 def test_labels_keep_to_the_budget_and_the_delay():
-    stream = Stream.in_time_order(drifting(), Labelling("label"))
-    policy = Adapting(stream, TERMS, Training(threads=1))
+    stream = LabelledStream.in_time_order(drifting(), Labelling("label"))
+    policy = AdaptiveLearner(stream, TERMS, Training(threads=1))
     policy.run()
     assert len(policy.asked) == len(set(policy.asked["place"])) <= 0.05 * len(stream)
     blocks = list(TERMS.blocks(stream))
@@ -62,7 +62,7 @@ def test_the_policy_recovers_where_a_frozen_model_decays(tmp_path):
 )
 def test_rows_are_arranged_to_drift(drift, shares):
     rows = pl.DataFrame({"size": [1, 1000] * 5000, "label": ["normal"] * 10_000})
-    sizes = Stream.in_time_order(rows, Labelling("label")).arranged(drift, 0).rows["size"]
+    sizes = LabelledStream.in_time_order(rows, Labelling("label")).arranged(drift, 0).rows["size"]
     changed = (sizes != sizes[0]).to_numpy()
     places = (1000, 4300, 6700, 9000) if drift != "recurring" else (1000, 4300, 7000, 5600)
     assert [np.mean(changed[at - 200 : at + 200]) for at in places] == pytest.approx(

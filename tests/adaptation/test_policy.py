@@ -4,7 +4,7 @@ import pytest
 import tocsin
 from tests.learning.tables import connections
 from tocsin.adaptation import policy
-from tocsin.adaptation.policy import Lessons, Use
+from tocsin.adaptation.policy import LabelledRows, RowUse
 from tocsin.errors import TocsinError
 from tocsin.features.labels import Labelling
 from tocsin.learning.training import Training
@@ -24,14 +24,14 @@ def called(label, rows):
 def lessons(recent, past=None):
     parts = [(recent, 0.0)] + ([] if past is None else [(past, 5.0)])
     rows = pl.concat(part.with_columns(age=age) for part, age in parts)
-    held_out = pl.when(pl.col("type") == "benign").then(Use.CALIBRATE).otherwise(Use.TEST)
+    held_out = pl.when(pl.col("type") == "benign").then(RowUse.CALIBRATE).otherwise(RowUse.TEST)
     facts = rows.with_columns(type=Labelling("label").types(rows)).select(
         "type",
         "age",
         case="type",
-        use=pl.when(pl.int_range(pl.len()) % 3 == 0).then(held_out).otherwise(Use.LEARN),
+        use=pl.when(pl.int_range(pl.len()) % 3 == 0).then(held_out).otherwise(RowUse.LEARN),
     )
-    return Lessons(rows.drop("label", "age"), facts)
+    return LabelledRows(rows.drop("label", "age"), facts)
 
 
 def flagged(classifier, **rows):
@@ -63,8 +63,8 @@ def test_a_challenger_that_loses_past_attacks_is_refused(model):
 
 def test_a_challenger_that_is_worse_on_held_out_rows_is_refused(model):
     taught = lessons(connections(1))
-    misled = pl.when(pl.col("use") == Use.LEARN).then(pl.lit("benign")).otherwise("type")
-    taught = Lessons(taught.rows, taught.facts.with_columns(type=misled))
+    misled = pl.when(pl.col("use") == RowUse.LEARN).then(pl.lit("benign")).otherwise("type")
+    taught = LabelledRows(taught.rows, taught.facts.with_columns(type=misled))
     assert "no better" in policy.review(model.classifier, {}, taught, TRAINING).reason
 
 
@@ -73,7 +73,7 @@ def test_a_pattern_that_recurs_brings_back_its_model(model):
         called("normal", connections(satan=300))
     )).classifier  # fmt: skip
     taught = lessons(connections(1, normal=600, satan=30))
-    taught = taught.where(~policy.is_attack | (pl.col("use") == Use.TEST))
+    taught = taught.where(~policy.is_attack | (pl.col("use") == RowUse.TEST))
     decision = policy.review(champion, {"earlier": model.classifier}, taught, TRAINING)
     assert decision.recalled == "earlier" and decision.challenger is None
 

@@ -16,16 +16,16 @@ from tests.traffic import batch, guessing, port_scan, talk
 from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.features.summary_store import LocalStore
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.outputs.tables import plain_types
 from tocsin.records.tally import Tally
-from tocsin.runtime.adapting import Adaptation
+from tocsin.runtime.adaptation import Adaptation
+from tocsin.runtime.baseline_refresh import refresh_baseline
 from tocsin.runtime.history import History
 from tocsin.runtime.recording import detect_into
-from tocsin.runtime.refreshing import refreshed
 from tocsin.runtime.stored_traffic import StoredTraffic
 from tocsin.runtime.tiers import assemble
-from tocsin.sensor import adapting as chore
+from tocsin.sensor import adaptation as chore
 from tocsin.state.directory import State
 from tocsin.triage.settings import Settings
 
@@ -39,7 +39,7 @@ def run(*arguments):
 
 
 def table(flows):
-    return plain_types(presented(batch(flows).flows))
+    return plain_types(format_flows(batch(flows).flows))
 
 
 def backups(first, hours, **columns):
@@ -173,7 +173,7 @@ def test_a_refreshed_baseline_leaves_out_flagged_traffic_and_bounds_each_host():
     def own_levels(flows, suspects):
         with LocalStore(PIPELINE.summaries) as store:
             store.add(batch(flows))
-            return refreshed(model.baseline, store, (), suspects).usual.levels.own[:, :-3]
+            return refresh_baseline(model.baseline, store, (), suspects).usual.levels.own[:, :-3]
 
     clean, suspects = own_levels(ordinary(8, first=9), []), list(judge(flows, model))
     unnoticed = own_levels(flows, [])
@@ -225,7 +225,7 @@ def test_a_rollback_gives_exactly_the_earlier_scores(files, tmp_path):
 KILLED_AT_EACH_STEP = """
 import os, signal, sys
 from tocsin.api.models import load
-from tocsin.runtime.adapting import promote_successor
+from tocsin.runtime.adaptation import promote_successor
 from tocsin.state.directory import State
 
 parts, steps = load(sys.argv[2]).parts, iter(range(1, 100))

@@ -159,7 +159,7 @@ def joined(batches):
         texts = [format_addresses(column) for column in frame if column.dtype == pl.UInt128]
         return frame.with_columns(texts).sort(pl.all())
 
-    return batch.joined(batches).map(in_order)
+    return batch.concat_batches(batches).map(in_order)
 
 
 def same(one, other):

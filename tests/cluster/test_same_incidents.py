@@ -21,10 +21,10 @@ from tocsin.api.detection import detect_with, plan
 from tocsin.api.spark import detect_spark
 from tocsin.cli.main import app
 from tocsin.detectors.scan import Scan
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.outputs.tables import plain_types
 from tocsin.runtime.cluster.driver import Sizes, SparkPipeline
-from tocsin.runtime.cluster.files import pieces_of
+from tocsin.runtime.cluster.files import file_splits
 from tocsin.runtime.cluster.session import spark_context, start_session
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
@@ -57,7 +57,7 @@ def spark(tool):
 
 
 def table(flows):
-    return plain_types(presented(batch(flows).flows))
+    return plain_types(format_flows(batch(flows).flows))
 
 
 def on_executors(spark, pipeline, inputs, sizes, **options):
@@ -201,7 +201,7 @@ def test_what_cannot_be_read_apart_is_not(tmp_path):
     write_office(capture := tmp_path / "office.pcap", minutes=1)
 
     def rows(inputs, **options):
-        return [piece.rows for piece in pieces_of(open_inputs(inputs, Reading(**options)), 150)]
+        return [piece.rows for piece in file_splits(open_inputs(inputs, Reading(**options)), 150)]
 
     assert rows(parquet) == [range(150), range(150, 200)]
     assert rows(capture) == rows([parquet, capture]) == rows([parquet, flows]) == []

@@ -118,5 +118,5 @@ def named(domain):
 )
 def test_the_narrowest_exception(changes, conditions):
     found = incident(**changes)
-    assert feedback.narrowest(found) == Allowance("scan", "10.0.0.1", **conditions)
-    assert feedback.narrowest(found).covers(found)
+    assert feedback.narrowest_conditions(found) == Allowance("scan", "10.0.0.1", **conditions)
+    assert feedback.narrowest_conditions(found).covers(found)

@@ -8,8 +8,8 @@ from tests.traffic import SERVER, arp, batch, datagrams, hosts, talk, told
 from tocsin.detectors.anomaly import Anomaly
 from tocsin.features.site import survey
 from tocsin.features.summary_store import LocalStore
-from tocsin.learning.budget import CLEANED, RAW, Rarity
-from tocsin.outputs.ends import ends
+from tocsin.learning.budget import CLEANED, RAW, TailCalibrator
+from tocsin.outputs.endpoints import main_endpoints
 from tocsin.records.address import to_number
 from tocsin.runtime.pipeline import Pipeline
 
@@ -43,7 +43,7 @@ def test_a_desk_that_starts_to_serve_is_accused_and_its_clients_are_not():
     (incident,) = anomalies(ordinary(6) + clients(4, DESKS[3]))
     assert (incident.sources, incident.target_count) == ([DESKS[3]], 9)
     assert "served 9 clients" in incident.summary
-    assert ends(incident)[1].address == DESKS[3]
+    assert main_endpoints(incident)[1].address == DESKS[3]
 
 
 def test_a_host_that_always_does_it_is_excused_by_its_past():
@@ -120,12 +120,12 @@ def test_it_explains_a_host_that_it_did_not_accuse():
 def test_p_values_hold_within_and_beyond_the_calibration_for_a_heavy_tail(share):
     random = np.random.default_rng(0)
     later = 5 * random.pareto(5, 200_000)
-    fits = (Rarity.fit(5 * random.pareto(5, 1_000), CLEANED) for _ in range(20))
+    fits = (TailCalibrator.fit(5 * random.pareto(5, 1_000), CLEANED) for _ in range(20))
     assert 0.3 < np.mean([(it.p_values(later) <= share).mean() for it in fits]) / share < 2
 
 
 def test_attacks_among_the_calibration_scores_do_not_raise_the_threshold():
     benign = np.random.default_rng(0).exponential(1, 300)
     scores = np.append(benign, np.linspace(25, 60, 60))
-    assert np.array_equal(Rarity.fit(scores, RAW).calibration.scores, np.sort(benign))
-    assert len(Rarity.fit(scores, RAW, is_benign=True).calibration.scores) == len(scores)
+    assert np.array_equal(TailCalibrator.fit(scores, RAW).calibration.scores, np.sort(benign))
+    assert len(TailCalibrator.fit(scores, RAW, is_benign=True).calibration.scores) == len(scores)

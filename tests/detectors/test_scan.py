@@ -22,7 +22,7 @@ from tests.traffic import (
 )
 from tocsin.detectors.behaviours import behaviours
 from tocsin.records.address import parse_networks
-from tocsin.runtime.explaining import explain_host
+from tocsin.runtime.explanation import explain_host
 from tocsin.runtime.pipeline import Pipeline
 
 SCAN = [("scan", "medium", CLIENT)]

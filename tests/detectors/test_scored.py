@@ -27,8 +27,8 @@ from tocsin.detectors.behaviours import behaviours
 from tocsin.detectors.catalogue import scorecards
 from tocsin.detectors.scored import ScoredDetector
 from tocsin.features.site import survey
-from tocsin.features.summary_store import summarised
-from tocsin.runtime.explaining import explain_host
+from tocsin.features.summary_store import summarise_batches
+from tocsin.runtime.explanation import explain_host
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
@@ -49,7 +49,7 @@ def test_the_catalogue_has_every_detectors_scorecard():
 def test_the_table_keeps_subjects_that_are_trusted():
     (scan,) = (it for it in SCORED.detectors if it.name == "scan")
     flows = port_scan() + [probe(n, SERVER, f"10.0.1.{n}", 7680) for n in range(50)]
-    with summarised(SCORED.summaries, [batch(flows)], 1) as store:
+    with summarise_batches(SCORED.summaries, [batch(flows)], 1) as store:
         table = scan.table(survey(store), store).sort("log_odds")
     assert table["missed", "scan.expected_misses"].rows() == [(50, 1), (200, 0)]
 

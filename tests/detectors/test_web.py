@@ -17,7 +17,7 @@ from tocsin.detectors.web.attack import WebAttack
 from tocsin.detectors.web.guessing import WebGuessing
 from tocsin.detectors.web.request_model import REQUEST
 from tocsin.records.address import to_number
-from tocsin.records.batch import joined, resized
+from tocsin.records.batch import concat_batches, resize_batches
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.requests import safe_requests
@@ -56,7 +56,7 @@ def events(requests):
 
 def detect(requests, flows=(), logins=(), rows=1 << 20):
     whole = batch(flows, events={LOGIN: logins}).with_events({HTTP: events(requests)})
-    return WEB.run(resized([whole], rows))
+    return WEB.run(resize_batches([whole], rows))
 
 
 def signals(detection):
@@ -283,7 +283,7 @@ def test_the_size_of_batches_and_the_order_change_nothing():
 
 def captured(folder, asked):
     (folder / "a.pcap").write_bytes(pcap(in_turn(*connection(asked, response()))))
-    return joined(read_batches(folder / "a.pcap", Reading()))
+    return concat_batches(read_batches(folder / "a.pcap", Reading()))
 
 
 def test_an_attack_in_any_header_of_a_capture(tmp_path):

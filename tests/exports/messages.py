@@ -12,7 +12,7 @@ from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.netflow.datagrams import Datagrams
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.readers import exports
 
 NOW = 1_700_000_000
@@ -145,7 +145,7 @@ def batch(payloads, exporter=ROUTER, port=5000, time=NOW):
 
 
 def decoded(*payloads, tally=None):
-    tally, decoder = tally or Tally(), Decoder()
+    tally, decoder = tally or Tally(), ExportDecoder()
     records = decoder.decode(batch(payloads), tally)
     decoder.finish(tally)
     return records

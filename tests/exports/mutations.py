@@ -10,7 +10,7 @@ from tocsin.errors import TocsinError
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.readers import exports
 from tocsin.sources.stitching.stitcher import Stitcher
 
@@ -52,7 +52,7 @@ def mutated(random, originals):
 
 def check(payloads):
     """Decode as datagrams and as one IPFIX file. Return the number of flows."""
-    decoder, stitcher, tally = Decoder(), Stitcher(), Tally()
+    decoder, stitcher, tally = ExportDecoder(), Stitcher(), Tally()
     middle = len(payloads) // 2
     for part in (payloads[:middle], payloads[middle:]):
         stitcher.add(decoder.decode(m.batch(part), tally))

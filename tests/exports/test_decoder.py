@@ -36,7 +36,7 @@ from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.netflow import limits, stored
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.readers import exports
 from tocsin.sources.reading import read_batches
 
@@ -87,7 +87,7 @@ def test_ipv6_beside_unused_ipv4_fields(version):
     [({"exporter": "192.0.2.2"}, {}), ({"port": 5001}, {}), ({}, {"domain": 1})],
 )
 def test_templates_are_kept_apart(version, arrival, header):
-    decoder, tally, body = Decoder(), Tally(), data(BASIC, flow())
+    decoder, tally, body = ExportDecoder(), Tally(), data(BASIC, flow())
     decoder.decode(batch([message(version, template(version, BASIC))]), tally)
     decoder.decode(
         batch([message(version, template(version, SWAPPED), **header)], **arrival), tally
@@ -107,11 +107,11 @@ def test_a_template_holds_until_it_is_redefined(version):
 @both_versions
 @pytest.mark.parametrize(("delay", "read"), [(60, 1), (limits.WAITING_SECONDS + 1, 0)])
 def test_data_waits_for_its_template_across_a_restart(version, delay, read, tmp_path):
-    decoder, tally = Decoder(), Tally()
+    decoder, tally = ExportDecoder(), Tally()
     assert decoder.decode(batch([message(version, data(BASIC, flow()))]), tally).is_empty()
     for name, table in decoder.checkpoint().items():
         table.write_parquet(tmp_path / name)
-    decoder = Decoder({path.name: pl.read_parquet(path) for path in tmp_path.iterdir()})
+    decoder = ExportDecoder({path.name: pl.read_parquet(path) for path in tmp_path.iterdir()})
     late = batch([message(version, template(version, BASIC))], time=NOW + delay)
     assert decoder.decode(late, tally).height == read
     assert tally.skipped["set_without_template"] == 1 - read
@@ -390,7 +390,7 @@ def held_bytes(decoder):
 
 
 def test_one_exporter_cannot_take_the_room_of_another():
-    decoder, tally = Decoder(), Tally()
+    decoder, tally = ExportDecoder(), Tally()
     decoder.decode(batch([message(9, template(9, BASIC))], "192.0.2.2"), tally)
     sizes = []
     for first in range(0, 30_000, 10_000):
@@ -406,7 +406,7 @@ def test_one_exporter_cannot_take_the_room_of_another():
 
 
 def test_all_exporters_together_are_bounded():
-    decoder, senders = Decoder(), [f"10.0.{n // 256}.{n % 256}" for n in range(800)]
+    decoder, senders = ExportDecoder(), [f"10.0.{n // 256}.{n % 256}" for n in range(800)]
     decoder.decode(batch([message(9, a_set(999, bytes(60_000)))] * 800, senders), Tally())
     assert 0.9 < held_bytes(decoder) / limits.WAITING_BYTES.total <= 1
 
@@ -421,7 +421,7 @@ def test_batches_change_nothing():
         v5([*REQUEST, 50, 60]),
         message(9, data(timed, [*REQUEST, 70, 80])),
     ]
-    decoder = Decoder()
+    decoder = ExportDecoder()
     singly = pl.concat(decoder.decode(batch([payload]), Tally()) for payload in payloads)
     assert singly["sampling_rate"].to_list() == [10, 10, 20, 20]
     assert_frame_equal(singly, decoded(*payloads))
@@ -500,11 +500,11 @@ def test_a_denied_attempt_is_unanswered(element):
 
 
 def test_an_exporter_is_remembered_to_count_replies():
-    fields, decoder = [*BASIC, (24, 4), (23, 4)], Decoder()
+    fields, decoder = [*BASIC, (24, 4), (23, 4)], ExportDecoder()
     equal = batch([described(9, fields, [*REQUEST, 5, 300])])
     assert decoder.decode(equal, Tally()).height == 1
     decoder.decode(batch([described(9, fields, [*REQUEST, 7, 7000])]), Tally())
-    assert Decoder(decoder.checkpoint()).decode(equal, Tally()).height == 2
+    assert ExportDecoder(decoder.checkpoint()).decode(equal, Tally()).height == 2
 
 
 @pytest.mark.parametrize("times", [(0, NOW), (1, NOW), (NOW, 0), (NOW, 2 * NOW)])

@@ -12,7 +12,7 @@ from tests.exports.messages import batch, capture, rows, stream
 from tocsin.records.flow import PROTOCOLS
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.netflow.stored import read_records
 
 RECORD_TITLE = re.compile(r"Flow \d+$|pdu \d+/|(Expanded f|F)low sample")
@@ -127,7 +127,7 @@ def test_datagrams(real_data, tool, tmp_path):
     devices = [re.sub(r"_(opt|tpl|data).*", "", path.stem) for path in paths]
     exporters = [f"192.0.2.{devices.index(device) + 1}" for device in devices]
     contents = [path.read_bytes() for path in paths]
-    records = Decoder().decode(batch(contents, exporters), Tally())
+    records = ExportDecoder().decode(batch(contents, exporters), Tally())
     sent = [
         (message, exporter)
         for content, exporter in zip(contents, exporters, strict=True)

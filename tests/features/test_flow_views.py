@@ -6,7 +6,7 @@ from tests.traffic import CLIENT, OUTSIDE, SERVER, batch, datagrams, pings, prob
 from tocsin.features.flow_context import CONTEXT, SEQUENCES
 from tocsin.features.home import PRIVATE, Home
 from tocsin.features.kdd_flows import KDD
-from tocsin.features.leaks import leak
+from tocsin.features.label_leakage import leak
 from tocsin.sources.plain import kdd
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from tocsin.features.merging import MAX, MIN, SUM, UNION, identities, identity, merged
+from tocsin.features.merging import MAX, MIN, SUM, UNION, identities, identity, merge_by_key
 
 EARLY, LATE = (datetime(year, 1, 1, tzinfo=UTC) for year in (1969, 2100))
 KEYS = {
@@ -40,7 +40,7 @@ def test_rows_merge_as_polars_groups_them(rows, keys, cut):
     merges = {name: it[2] for name, it in VALUES.items()}
     groups = whole.group_by(keys, maintain_order=True)
     expected = groups.agg(how(pl.col(name)) for name, how in merges.items())
-    assert_frame_equal(merged(whole[:cut].vstack(whole[cut:]), keys, merges), expected)
+    assert_frame_equal(merge_by_key(whole[:cut].vstack(whole[cut:]), keys, merges), expected)
 
 
 @pytest.mark.parametrize("in_query", [False, True])

@@ -15,7 +15,7 @@ from tests.traffic import SERVER, START, batch, calls, talk
 from tocsin.cli import hunt
 from tocsin.cli.main import app
 from tocsin.hunting import rollups
-from tocsin.hunting.accusations import accusations
+from tocsin.hunting.host_risk import host_risks
 from tocsin.hunting.scope import Scope
 from tocsin.hunting.views import VIEWS
 from tocsin.records.address import to_text
@@ -85,7 +85,7 @@ def test_risk_follows_new_incidents_and_verdicts(tmp_path):
     with State.writing(tmp_path) as state:
 
         def risk():
-            rows = accusations(Scope(state)).filter(pl.col("risk") > 0)
+            rows = host_risks(Scope(state)).filter(pl.col("risk") > 0)
             return {to_text(address): it for address, it in rows.select("address", "risk").rows()}
 
         both = [incident(0), incident(1, "10.0.0.2")]

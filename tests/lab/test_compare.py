@@ -22,7 +22,7 @@ from tests.learning.flows import flows
 from tests.learning.tables import connections
 from tests.learning.test_traffic import few_flows
 from tocsin.features import columns
-from tocsin.lab import outside
+from tocsin.lab import external_estimators
 
 MINE = """
 from sklearn.tree import DecisionTreeClassifier
@@ -120,7 +120,9 @@ def test_any_kind_of_estimator_is_scored_the_right_way_round_and_left_unfitted(e
 
 def test_an_entry_point_adds_a_method(monkeypatch):
     point = EntryPoint("ridge", "sklearn.linear_model:RidgeClassifier", "tocsin.methods")
-    monkeypatch.setattr(outside, "entry_points", lambda group: [point] * (group == point.group))
+    monkeypatch.setattr(
+        external_estimators, "entry_points", lambda group: [point] * (group == point.group)
+    )
     assert "ridge" in lab("methods").stdout
     assert tocsin.compare(connections(), "ridge(alpha=2)", seeds=1).to_frame()["recall"][0] == 1
 

@@ -15,7 +15,7 @@ from tocsin.features.encoding import Feature
 from tocsin.lab.robustness import black_box, white_box
 from tocsin.lab.robustness.target import BlackBox
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.sender import Bounds, Sender
+from tocsin.learning.hardening.perturbation import Bounds, Perturber
 from tocsin.learning.scorers.base import Chain, Direct
 from tocsin.learning.scorers.linear import Layer
 from tocsin.learning.tree_import import Tree, join
@@ -53,7 +53,7 @@ def box_around(scorer, tries=1):
     sizes = np.where(classes, 100, 950) + random.integers(10, size=400)
     matrix = np.column_stack([sizes, np.full(400, 2), random.random(400), classes]).astype("f4")
     own = Examples(matrix, FEATURES, classes, ("benign", "attack"), 0, 1)
-    sender = Sender.of(own, Bounds())
+    sender = Perturber.of(own, Bounds())
     return BlackBox(
         matrix[1::4], tries, sender, lambda rows: scorer.score(rows) > 0, own, scorer, random
     )
@@ -83,7 +83,7 @@ def test_each_black_box_search_beats_chance(name):
     searches = black_box
     if not hasattr(black_box, name):
         pytest.importorskip("torch")
-        from tocsin.lab.robustness import learners as searches
+        from tocsin.lab.robustness import learned_attacks as searches
     box = box_around(gap(900, 5000), tries=8)
     chance = passed(box, black_box.at_random(box))
     assert passed(box, getattr(searches, name)(box)) > chance + 0.15

@@ -5,7 +5,7 @@ import pytest
 import tocsin
 from tests.learning.tables import connections
 from tocsin.features.labels import Labelling
-from tocsin.lab.datasets import Labelled
+from tocsin.lab.datasets import LabelledTable
 from tocsin.lab.splits import split_named
 
 DISTINCT = connections(normal=400, neptune=100, satan=60, novel=40)
@@ -14,7 +14,7 @@ TABLE = pl.concat([DISTINCT, DISTINCT]).with_columns(
     src_ip=pl.format("10.0.0.{}", pl.int_range(pl.len()) % 23),
     ts=1_600_000_000 + pl.int_range(pl.len()).shuffle(0) // 7,
 )
-ROWS = Labelled("table", TABLE, Labelling("label"), ())
+ROWS = LabelledTable("table", TABLE, Labelling("label"), ())
 
 
 def sides(name, seed=0):
@@ -33,7 +33,7 @@ def test_the_default_has_no_duplicates_and_a_random_split_tells_its_overlap():
 
 def test_equal_features_with_different_labels_stay_on_one_side():
     torn = pl.concat([DISTINCT, DISTINCT.with_columns(label=pl.lit("normal"))])
-    rows = Labelled("table", torn, Labelling("label"), ())
+    rows = LabelledTable("table", torn, Labelling("label"), ())
     ((training, test),) = split_named("dedup", rows).folds(0)
     assert len(training) + len(test) == 800
     assert set(training % 600).isdisjoint(test % 600)

@@ -6,7 +6,7 @@ import pytest
 
 import tocsin
 from tests.learning.tables import connections
-from tocsin.api.adapting import drift
+from tocsin.api.adaptation import drift
 
 TABLE = connections()
 

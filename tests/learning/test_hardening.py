@@ -14,7 +14,7 @@ from tocsin import TocsinError
 from tocsin.cli.main import app
 from tocsin.features.encoding import Encoding
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.sender import Bounds, Sender, random_efforts
+from tocsin.learning.hardening.perturbation import Bounds, Perturber, random_efforts
 from tocsin.learning.model import Model
 from tocsin.sources.format import Reading
 
@@ -24,7 +24,7 @@ ONE_THREAD = Reading(threads=1)
 def sender_for(table, encoding=None):
     encoding = encoding or Encoding.fit(table)
     matrix = encoding.matrix(table)
-    return Sender.of(Examples(matrix, encoding.features, None, (), 0, 1), Bounds()), matrix
+    return Perturber.of(Examples(matrix, encoding.features, None, (), 0, 1), Bounds()), matrix
 
 
 def changed(table, efforts=None):

@@ -6,8 +6,8 @@ from tests.learning.tables import connections
 from tocsin.features.encoding import Feature
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.examples import Examples
-from tocsin.learning.hybrid.fences import fences
-from tocsin.learning.hybrid.invention import anomalies, drifted
+from tocsin.learning.hybrid.outlier_fences import fences
+from tocsin.learning.hybrid.synthetic_rows import jittered_benign, synthetic_anomalies
 from tocsin.learning.training import Training, fit
 from tocsin.learning.tree_import import join
 
@@ -36,14 +36,14 @@ def test_joined_trees_add_up():
 
 
 def test_anomalies_include_values_that_no_benign_row_has():
-    rows = anomalies(benign_examples(), 1000)
+    rows = synthetic_anomalies(benign_examples(), 1000)
     assert set(rows[:, 0]) == {*range(11), 21}
     assert set(rows[:, 2]) == {0, 1, 2, 3}
 
 
 def test_drift_moves_numbers_among_real_values_and_leaves_flags_and_categories():
     examples = benign_examples()
-    rows, ordered = drifted(examples, 500), np.sort(examples.matrix, axis=0)
+    rows, ordered = jittered_benign(examples, 500), np.sort(examples.matrix, axis=0)
     assert set(rows[:, 0]) <= set(range(11))
     assert (np.sort(rows[:, 0]) != ordered[:, 0]).any()
     np.testing.assert_array_equal(np.sort(rows[:, 1:], axis=0), ordered[:, 1:])

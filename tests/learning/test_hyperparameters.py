@@ -15,7 +15,7 @@ from tocsin.learning.estimator import TocsinClassifier
 from tocsin.learning.methods import all_methods, hyperparameters, method_named
 from tocsin.learning.parameters import as_call
 from tocsin.learning.stages.linear import Logistic
-from tocsin.learning.threads import team_size
+from tocsin.learning.threads import boosting_threads
 
 
 def overlapping(seed, rows=3000):
@@ -113,7 +113,7 @@ def test_sample_weights_move_the_odds_and_a_weight_of_zero_drops_a_row():
 def test_boosting_takes_only_idle_cores_and_only_for_large_tables(load, cells, team, monkeypatch):
     monkeypatch.setattr(os, "getloadavg", lambda: (load, 0, 0), raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    assert team_size(16, cells) == team
+    assert boosting_threads(16, cells) == team
 
 
 def test_libraries_get_one_thread_while_a_method_fits(monkeypatch):

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tocsin.features.label_leakage import leak
 from tocsin.features.labels import Labelling
-from tocsin.features.leaks import leak
 
 
 def types_of(**columns):

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from tests.learning.examples import examples_of, rings
 from tocsin.learning.scorers.base import leans_to_attack
 from tocsin.learning.scorers.neighbours import NeighbourIndex
-from tocsin.learning.stages.neighbours import Neighbours, Remoteness
+from tocsin.learning.stages.neighbours import KnnDistance, Neighbours
 
 
 @given(st.integers(1, 700), st.integers(1, 11), st.integers(1, 10), st.booleans())
@@ -29,7 +29,7 @@ def test_the_vote_is_scikit_learns():
 
 
 def test_copies_of_a_row_are_kept_only_as_far_as_they_can_be_neighbours():
-    step = Remoteness(3)(examples_of([[0]] * 1000 + [[7]] * 2, np.zeros(1002)))
+    step = KnnDistance(3)(examples_of([[0]] * 1000 + [[7]] * 2, np.zeros(1002)))
     assert len(step.index.rows) == 5
     assert_allclose(step.apply(np.array([[1], [7]]))[:, 0], [1, 7 / 3])
 

@@ -8,7 +8,7 @@ from tests.learning.tables import connections
 from tocsin.learning.stages import networks
 
 torch = pytest.importorskip("torch")
-descent = pytest.importorskip("tocsin.learning.deep.descent")
+descent = pytest.importorskip("tocsin.learning.deep.training_loop")
 modules = pytest.importorskip("tocsin.learning.deep.modules")
 
 

@@ -8,7 +8,7 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.svm import SVC
 
 from tests.learning.examples import examples_of, rings
-from tocsin.learning.scorers.base import Beside, Chain, leans_to_attack
+from tocsin.learning.scorers.base import Chain, Concatenate, leans_to_attack
 from tocsin.learning.scorers.trees import LEAF
 from tocsin.learning.stages import optimisers
 from tocsin.learning.stages.forests import AdaBoost, Forest
@@ -19,7 +19,7 @@ from tocsin.learning.stages.quinlan import c45, id3
 from tocsin.learning.stages.reduction import DistanceSums, KernelPca, Pca, wavelets
 from tocsin.learning.stages.resampling import medoids, smote, without_suspects
 from tocsin.learning.stages.selection import Cfs, InformationGain, SvmElimination
-from tocsin.learning.stages.svm import OneAgainstRest, Svm, multiple_kernel_svm, usual_gamma
+from tocsin.learning.stages.svm import OneAgainstRest, Svm, default_gamma, multiple_kernel_svm
 from tocsin.learning.stages.tuning import Tuned
 
 # Quinlan's weather: outlook, temperature, humidity and wind, then whether to play.
@@ -115,7 +115,7 @@ def test_adaboost_votes_as_scikit_learn_does():
 
 def test_an_svm_gives_libsvms_margins():
     known, later = rings(), rings(seed=1).matrix
-    model = SVC(C=3, gamma=2 * usual_gamma(known.matrix)).fit(known.matrix, known.classes)
+    model = SVC(C=3, gamma=2 * default_gamma(known.matrix)).fit(known.matrix, known.classes)
     assert_allclose(Svm(3, 2)(known).apply(later)[:, 0], model.decision_function(later), atol=1e-9)
 
 
@@ -152,7 +152,7 @@ def test_an_incremental_svm_is_as_good_as_one_that_sees_all_rows(half_partition,
 
 def test_projections_are_scikit_learns_but_for_their_signs():
     known, later = rings(), rings(seed=1).matrix
-    kernel = KernelPCA(3, kernel="rbf", gamma=usual_gamma(known.matrix) / 4, eigen_solver="dense")
+    kernel = KernelPCA(3, kernel="rbf", gamma=default_gamma(known.matrix) / 4, eigen_solver="dense")
     for stage, library in ((Pca(3), PCA(3)), (KernelPca(3), kernel)):
         expected = library.fit(known.matrix).transform(later)
         assert_allclose(np.abs(stage(known).apply(later)), np.abs(expected), atol=1e-8)
@@ -222,6 +222,6 @@ def test_a_search_keeps_the_columns_that_matter_and_drops_noise():
 
 
 def test_steps_that_keep_doubling_their_columns_are_stopped():
-    doubling = Chain((Beside((Chain(()), Chain(()))),) * 60)
+    doubling = Chain((Concatenate((Chain(()), Chain(()))),) * 60)
     with pytest.raises(ValueError, match="too many columns"):
         doubling.apply(np.zeros((1, 1)))

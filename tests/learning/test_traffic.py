@@ -13,16 +13,16 @@ from tests.learning.tables import connections
 from tests.offices import DESKS, HOUR, in_pieces, judge, ordinary
 from tests.traffic import batch, port_scan, probe, talk, told
 from tocsin.cli.main import app
-from tocsin.features import each_flow
+from tocsin.features import flow_features
 from tocsin.features.flow_context import CONTEXT
 from tocsin.features.home import PRIVATE, Home
 from tocsin.features.kdd_flows import KDD
 from tocsin.features.summary_store import LocalStore
 from tocsin.features.user_data import Data
 from tocsin.learning.explanation import explain
-from tocsin.learning.flow_model import judged
+from tocsin.learning.flow_model import score_flows
 from tocsin.learning.training import Training
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.outputs.tables import plain_types
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import assemble, learned_tiers
@@ -45,7 +45,7 @@ def spam(bot, hour, count=15, label="Spam"):
 
 
 def table(flows):
-    return plain_types(presented(batch(flows).flows))
+    return plain_types(format_flows(batch(flows).flows))
 
 
 def run(*arguments):
@@ -125,14 +125,14 @@ def test_detect_flags_the_flows_that_score_calls_attacks():
     rows = features(CONTEXT, LATER)
     scored = classifier.score(rows)
     assert scored.filter(pl.col("p_value") <= 0.2, verdict="benign").height
-    assert judged(classifier, rows)["is_attack"].equals(scored["verdict"] == "attack")
+    assert score_flows(classifier, rows)["is_attack"].equals(scored["verdict"] == "attack")
 
 
 def test_scores_are_the_same_when_flows_spill_to_disk(model, monkeypatch, tmp_path):
     write_office(capture := tmp_path / "office.pcap", minutes=5)
     inputs = table(LATER), capture
     whole = [model.score(it, home="10.0.0.0/8") for it in inputs]
-    monkeypatch.setattr(each_flow, "LocalStore", partial(LocalStore, rows_in_memory=100))
+    monkeypatch.setattr(flow_features, "LocalStore", partial(LocalStore, rows_in_memory=100))
     for given, expected in zip(inputs, whole, strict=True):
         parts = list(model.score_in_parts(Data.open(given, Reading(batch_rows=50)), "10.0.0.0/8"))
         assert len(parts) > 1

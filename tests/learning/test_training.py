@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 import tocsin
 from tests.learning.tables import connections
 from tocsin import TocsinError
-from tocsin.features.leaks import leak
+from tocsin.features.label_leakage import leak
 from tocsin.outputs.evaluation import training_lines
 from tocsin.sources.format import Reading
 from tocsin.sources.plain.tables import read_table

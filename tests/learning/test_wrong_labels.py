@@ -6,7 +6,7 @@ import tocsin
 from tests.learning.tables import connections
 from tocsin.features.encoding import Feature
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.cleaning import trusted_labels
+from tocsin.learning.hardening.label_cleaning import trusted_labels
 
 ROWS = {"normal": 3000, "neptune": 1600, "satan": 400}
 

@@ -41,7 +41,7 @@ def test_no_flows_still_give_the_columns(tmp_path):
 
 
 def test_a_failure_in_the_second_thread_is_raised(tmp_path, monkeypatch):
-    monkeypatch.setattr(flows, "presented", lambda frame: 1 / 0)
+    monkeypatch.setattr(flows, "format_flows", lambda frame: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         write_flows([some_flows([1])], tmp_path / "flows.csv", threads=2)
     assert not list(tmp_path.iterdir())

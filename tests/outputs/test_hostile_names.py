@@ -13,7 +13,7 @@ import tocsin
 from benchmarks.other_tools import alerted_incidents, shown
 from tests.outputs.commands import of_kind, written
 from tocsin.api.detection import report_page
-from tocsin.api.explaining import explain
+from tocsin.api.explanation import explain
 from tocsin.api.extraction import extract
 from tocsin.api.rules import make_rules
 from tocsin.outputs.explanation import as_json, as_words

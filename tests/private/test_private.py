@@ -16,7 +16,7 @@ from tocsin import TocsinError, private
 from tocsin.cli.main import app
 from tocsin.learning import archive
 from tocsin.private import ckks
-from tocsin.private.form import Form
+from tocsin.private.client_form import Form
 from tocsin.sources.format import Reading
 
 pytest.importorskip("tenseal")

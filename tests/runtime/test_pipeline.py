@@ -11,8 +11,8 @@ import pytest
 import tocsin
 from tocsin.api.detection import plan
 from tocsin.features.summary_store import LocalStore
-from tocsin.records.batch import joined
-from tocsin.runtime.explaining import explain_host
+from tocsin.records.batch import concat_batches
+from tocsin.runtime.explanation import explain_host
 from tocsin.simulation.attacks import ATTACKS
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
@@ -24,7 +24,7 @@ def office(tmp_path_factory):
     path = tmp_path_factory.mktemp("office") / "office.pcap"
     truths = write_office(path, ATTACKS)
     batches = list(read_batches(path, Reading()))
-    whole = joined(batches)
+    whole = concat_batches(batches)
     return path, truths, whole, tocsin.detect(path).incidents
 
 

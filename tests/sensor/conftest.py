@@ -18,7 +18,7 @@ def brisk(monkeypatch):
     monkeypatch.setattr(delivery, "_LAST_RETRY_SECONDS", 0.05)
     monkeypatch.setattr(log_files, "_SCAN_SECONDS", 0)
     for source in (logs, collector):
-        monkeypatch.setattr(source, "PATIENCE", 0.02)
+        monkeypatch.setattr(source, "POLL_SECONDS", 0.02)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from benchmarks.sensor_rig import wait_until
 from tocsin.sensor.background import in_background
 from tocsin.sensor.delivery import Courier, Subscription
 from tocsin.sensor.endpoints import name_of
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -55,7 +55,7 @@ def answering(receiver):
 @contextmanager
 def delivering(destination, state, min_severity=None):
     """Yields the health, and a function that keeps the courier going until a condition holds."""
-    health, subscription = Health("a test"), Subscription(lambda incident: True, min_severity)
+    health, subscription = SensorHealth("a test"), Subscription(lambda incident: True, min_severity)
     with Courier(destination, state, health, subscription) as courier:
 
         def until(condition=lambda: not state.outbox.backlog(destination.name)):

@@ -11,8 +11,8 @@ from tests.state.samples import random_flows
 from tocsin.records.address import parse_networks
 from tocsin.records.tally import Tally
 from tocsin.sensor.endpoints import bound_socket
-from tocsin.sensor.live import collector, halves
-from tocsin.sources.netflow.limits import Allowance
+from tocsin.sensor.live import collector, unpaired_records
+from tocsin.sources.netflow.limits import DecoderLimits
 
 FIELDS = BASIC + UPTIMES
 TEMPLATE = message(9, template(9, FIELDS))
@@ -72,7 +72,7 @@ def test_records_that_never_got_a_template_are_counted_at_the_end():
 
 def test_one_exporter_cannot_crowd_out_another(monkeypatch):
     with collecting() as (listener, source, tally):
-        monkeypatch.setattr(collector, "WAITING_BYTES", Allowance(each=1000, total=10_000))
+        monkeypatch.setattr(collector, "WAITING_BYTES", DecoderLimits(each=1000, total=10_000))
         send(listener, [TEMPLATE] * 30, "127.0.0.2")
         send(listener, [TEMPLATE, message(9, data(FIELDS, *PROBES))], "127.0.0.3")
         wait_until(lambda: tally.skipped["datagram_over_share"] > 20)
@@ -82,8 +82,12 @@ def test_one_exporter_cannot_crowd_out_another(monkeypatch):
 
 @pytest.mark.parametrize("seconds", [1, 3600])
 def test_waiting_records_are_bounded_and_none_is_lost(monkeypatch, seconds):
-    monkeypatch.setattr(halves, "MAX_RECORDS", 500)
-    waiting, records, given = halves.Halves(None), random_flows(1800, seconds=seconds), []
+    monkeypatch.setattr(unpaired_records, "MAX_RECORDS", 500)
+    waiting, records, given = (
+        unpaired_records.UnpairedRecords(None),
+        random_flows(1800, seconds=seconds),
+        [],
+    )
     for part in records.iter_slices(300):
         given += waiting.add(part)
         assert waiting.held().height <= 500

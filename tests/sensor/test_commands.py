@@ -20,7 +20,7 @@ from tests.sensor.rig import MORNING, append, probes, stored
 from tests.sensor.test_collector import FIELDS, PROBES, TEMPLATE
 from tocsin import TocsinError
 from tocsin.cli.main import app
-from tocsin.sensor import thinning
+from tocsin.sensor import load_shedding
 from tocsin.sensor.endpoints import name_of
 from tocsin.sensor.live import packets
 from tocsin.simulation.scenario import write_office
@@ -108,7 +108,7 @@ def test_it_takes_the_columns_period_and_hosts_that_detect_takes(tmp_path):
 
 
 def test_a_scan_is_found_during_a_flood_that_is_thinned(tmp_path, monkeypatch):
-    monkeypatch.setattr(thinning, "ALLOWANCE", 1000)
+    monkeypatch.setattr(load_shedding, "ALLOWANCE", 1000)
     monkeypatch.setattr(packets, "MAX_OPEN_FLOWS", 1 << 14)
     (path := tmp_path / "flood.pcap").write_bytes(b"".join(sensor_rig.spoofed_flood(100_000)))
     flood, scan = sorted(watched(path).values(), key=lambda incident: incident.kind)

@@ -13,7 +13,7 @@ from tests.sensor.rig import append, probes, running
 from tests.state.samples import incident
 from tocsin import TocsinError
 from tocsin.outputs.formats import FORMATS
-from tocsin.sensor.destinations import File, Stream, Syslog
+from tocsin.sensor.destinations import File, StreamDestination, Syslog
 from tocsin.sensor.endpoints import name_of
 from tocsin.sensor.webhook import Webhook
 
@@ -47,7 +47,9 @@ def test_an_https_webhook_must_have_a_trusted_certificate(
 def test_a_dead_webhook_loses_nothing_holds_up_nothing_and_shows(state, tmp_path, hook, caplog):
     log, printed = append(tmp_path / "conn.log", probes() + probes("10.0.0.8")), StringIO()
     webhook = Webhook(f"http://me:s3cret@{name_of(hook.socket)}/in?token=s3cret")
-    with running(state, None, [webhook, Stream(printed, "jsonl")], "0", follow=log) as rig:
+    with running(
+        state, None, [webhook, StreamDestination(printed, "jsonl")], "0", follow=log
+    ) as rig:
         rig.until(lambda: printed.getvalue().count("\n") == 2)
         rig.until(lambda: rig.metric('failing{part="webhook"}'))
         address = name_of(rig.opened.metrics)
@@ -79,7 +81,7 @@ def test_a_dead_webhook_loses_nothing_holds_up_nothing_and_shows(state, tmp_path
 @pytest.mark.parametrize("written", [0, 10, 1500, 10**6])
 def test_a_file_gets_each_change_once_wherever_a_crash_falls(state, entries, tmp_path, written):
     path, whole = tmp_path / "out.jsonl", StringIO()
-    Stream(whole, "jsonl").send(entries)
+    StreamDestination(whole, "jsonl").send(entries)
     File(path, "jsonl", state.notes).send(entries[:1])
     first, rest = whole.getvalue().split("\n", 1)
     intent = {"revision": entries[-1].revision, "offset": len(first) + 1, "text": rest}
@@ -91,7 +93,7 @@ def test_a_file_gets_each_change_once_wherever_a_crash_falls(state, entries, tmp
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_gives_one_harmless_line_for_each_change(entries, form):
-    stream = Stream(printed := StringIO(), form)
+    stream = StreamDestination(printed := StringIO(), form)
     stream.send(entries[:1])
     stream.send(entries[1:])
     assert printed.getvalue().count("\n") == 3 + (form == "csv")

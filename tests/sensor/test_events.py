@@ -2,7 +2,7 @@ from tests.sensor.rig import running
 from tests.sources import eve_samples
 from tests.sources.zeek_samples import LOGS, as_json, conn, write_logs
 from tocsin import read_events
-from tocsin.records.batch import joined
+from tocsin.records.batch import concat_batches
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.smb import SMB
 from tocsin.sensor.live.logs import Logs
@@ -27,10 +27,10 @@ def test_notes_and_open_connections_outlast_a_restart(state, tmp_path):
         write_logs(logs, logs={("open_conn", "conn")[number]: [flow]})
         with Logs(logs, Reading(), state) as source:
             given += source.finish()
-            waiting.append(joined(source.cut()[1]).flows["src_bytes"].to_list())
+            waiting.append(concat_batches(source.cut()[1]).flows["src_bytes"].to_list())
             state.checkpoint.move_bookmark(source.bookmark())
-    assert joined(given)[SMB]["action", "share"].rows() == [
+    assert concat_batches(given)[SMB]["action", "share"].rows() == [
         ("connect", "ADMIN$"),
         ("write", "ADMIN$"),
     ]
-    assert (waiting, joined(given).flows["src_bytes"].to_list()) == ([[1000], []], [2000])
+    assert (waiting, concat_batches(given).flows["src_bytes"].to_list()) == ([[1000], []], [2000])

@@ -15,7 +15,7 @@ from benchmarks.sensor_rig import PCAP_HEADER, ZEEK_HEADER
 from tests.sensor.rig import MORNING, append, probes
 from tocsin import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.sensor.live import copies, log_files, logs
+from tocsin.sensor.live import duplicates, log_files, logs
 from tocsin.sensor.live.logs import Logs
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
@@ -167,7 +167,7 @@ def test_a_labelled_copy_beside_its_log_adds_nothing(follow, log):
 
 
 def test_a_copy_that_comes_much_later_adds_only_what_is_new(follow, log, tmp_path, monkeypatch):
-    monkeypatch.setattr(copies, "MAX_RECENT", 2)
+    monkeypatch.setattr(duplicates, "MAX_RECENT", 2)
     follower = follow(log.parent)
     follower.read()
     longer = append(tmp_path / "longer.log", probes(ports=range(1, 13)))
@@ -177,7 +177,7 @@ def test_a_copy_that_comes_much_later_adds_only_what_is_new(follow, log, tmp_pat
 
 @pytest.mark.parametrize("remembered", [2, 1000])
 def test_two_tools_that_log_the_same_traffic_count_once(follow, log, remembered, monkeypatch):
-    monkeypatch.setattr(copies, "MAX_RECENT", remembered)
+    monkeypatch.setattr(duplicates, "MAX_RECENT", remembered)
     follower = follow(log.parent)
     follower.read()
     rows = [f"{MORNING},10.0.0.9,40000,10.0.0.1,{port},tcp,REJ\n" for port in range(5, 12)]

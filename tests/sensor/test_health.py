@@ -13,7 +13,7 @@ from tests.sensor.test_collector import FIELDS, PROBES, TEMPLATE, send
 from tocsin.console.health import pulse
 from tocsin.records.tally import Tally
 from tocsin.sensor import input_monitor
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.sensor.input_monitor import InputMonitor
 from tocsin.sensor.metrics import METRICS, Metrics
 
@@ -94,7 +94,7 @@ def test_heavy_drops_are_a_problem_until_they_pass(monkeypatch):
 
 @pytest.fixture
 def exposition():
-    health = Health("a test")
+    health = SensorHealth("a test")
     for name in METRICS:
         health.set(name, 1, reason='odd "text"\n')
     return generate_latest(Metrics(health))

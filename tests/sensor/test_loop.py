@@ -16,7 +16,7 @@ from tocsin.features.summary import Summary
 from tocsin.records.finding import Severity
 from tocsin.runtime import history
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.sensor import chores, loop
+from tocsin.sensor import loop, maintenance
 from tocsin.sensor.running import adopt
 from tocsin.state.directory import State
 from tocsin.state.incidents import Filter
@@ -167,16 +167,16 @@ def test_it_learns_a_baseline_and_changes_over_to_it(state, log, rows, monkeypat
     append(log, rows)
     with running(state, follow=log) as rig:
         before = rig.until(lambda: stored(state))
-        chores.learn_first_baseline(state, plan())
+        maintenance.learn_first_baseline(state, plan())
         assert state.models.active is None
-        monkeypatch.setattr(chores, "LEARNING_MINUTES", 10)
-        chores.learn_first_baseline(state, plan())
+        monkeypatch.setattr(maintenance, "LEARNING_MINUTES", 10)
+        maintenance.learn_first_baseline(state, plan())
         name = rig.until(lambda: state.notes.get("health")["model"])
     assert state.models.load(name).baseline.usual
     assert stored(state).keys() >= before.keys()
 
     state.models.roll_back()
-    chores.learn_first_baseline(state, plan())
+    maintenance.learn_first_baseline(state, plan())
     assert state.models.active is None
     given = replace(state.models.load(name), provenance={"by": "hand"})
     adopt(given, state)
@@ -199,16 +199,16 @@ def test_its_own_baseline_makes_no_accusation_routine(state, log):
         append(log, [row(t, host, f"198.51.100.{t % 200}", 443, t % 5000) for t in times])
     with running(state, follow=log) as rig:
         (before,) = rig.until(lambda: state.incidents.page(Filter(host="203.0.113.9")))
-        chores.learn_first_baseline(state, plan())
+        maintenance.learn_first_baseline(state, plan())
     model = state.models.load(state.models.active)
     assert (model.baseline.habits, len(model.baseline.channels.ports)) == ((), 0)
     assert detected(log, model=model)[before.id].level == before.level >= Severity.MEDIUM
 
 
 def test_chores_run_beside_the_loop(state, log, monkeypatch):
-    monkeypatch.setattr(chores, "CHORE_SECONDS", 0.05)
+    monkeypatch.setattr(maintenance, "CHORE_SECONDS", 0.05)
     noting = {"noting": lambda state, pipeline: state.notes.put("seen", pipeline.detectors[0].name)}
-    monkeypatch.setattr(chores, "CHORES", {"dividing": lambda *given: 1 / 0} | noting)
+    monkeypatch.setattr(maintenance, "CHORES", {"dividing": lambda *given: 1 / 0} | noting)
     with running(state, scans_only, follow=log) as rig:
         assert rig.until(lambda: state.notes.get("seen")) == "scan"
         rig.until(lambda: rig.metric('failing{part="dividing"}'))

@@ -20,7 +20,7 @@ from tests.state.samples import incident
 from tocsin import TocsinError, watch
 from tocsin.cli.main import app
 from tocsin.cli.watch import DeliveryOptions
-from tocsin.outputs.messages import inert, message
+from tocsin.outputs.messages import escape_markup, message
 from tocsin.records.finding import Evidence, Severity
 from tocsin.sensor import notifier
 from tocsin.sensor.background import in_background
@@ -158,13 +158,13 @@ def test_mail(state):
 
 @given(st.lists(st.sampled_from([*"[]().:/!<>@*_`\\&#-1a ", "http", "com", "\n"])).map("".join))
 def test_inert_text_is_one_plain_paragraph_in_markdown(text):
-    _, inline, _ = MarkdownIt().enable("strikethrough").parse(f"x {inert(text)}")
+    _, inline, _ = MarkdownIt().enable("strikethrough").parse(f"x {escape_markup(text)}")
     assert {token.type for token in inline.children} == {"text"}
 
 
 def test_addresses_times_and_networks_can_still_be_copied():
     text = "10.0.0.1 and 2001:db8::1 tried 10.1.0.0/16 at 09:30:00, 1,024 ports (99.5%): no"
-    assert inert(text) == text
+    assert escape_markup(text) == text
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from tests.state.samples import incident
 from tocsin import TocsinError
 from tocsin.records.finding import Severity
 from tocsin.sensor import webhook
-from tocsin.sensor.destinations import Stream
+from tocsin.sensor.destinations import StreamDestination
 from tocsin.sensor.webhook import Webhook
 
 FIRST, *LATER = INCIDENTS = [incident(number) for number in range(3)]
@@ -112,7 +112,7 @@ def lines(state, form, changes, min_severity=None):
     """Each change is delivered by a new courier, as after a restart."""
     printed = StringIO()
     for changed, status in changes:
-        with delivering(Stream(printed, form), state, min_severity) as (_, until):
+        with delivering(StreamDestination(printed, form), state, min_severity) as (_, until):
             state.incidents.put([changed], status)
             until()
     return list(map(json.loads, printed.getvalue().splitlines()))

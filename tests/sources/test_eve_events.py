@@ -15,7 +15,7 @@ from tocsin.records.events.login import LOGIN
 from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.events.tls import TLS
-from tocsin.sources.repeats import merging
+from tocsin.sources.duplicates import merging
 from tocsin.sources.tabular import blocks
 
 

@@ -14,8 +14,8 @@ from tocsin.errors import TocsinError
 from tocsin.sources.format import Reading
 from tocsin.sources.readers import zeek
 from tocsin.sources.tabular import blocks
-from tocsin.sources.tabular.blocks import Cutter, Place
-from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.blocks import BlockSplitter, Place
+from tocsin.sources.tabular.parser import BlockParser
 from tocsin.sources.temporary import ledger
 
 ENDS = "ts uid id.orig_h id.orig_p id.resp_h id.resp_p"
@@ -168,8 +168,8 @@ def test_a_data_frame_with_zeek_s_columns():
 
 def test_lines_can_be_parsed_as_they_are_appended():
     text = zeek_log(CONN, WEB).encode()
-    cutter = Cutter(zeek.LAYOUT.start(text).header, Place("conn.log"))
-    parser = Parser(zeek.LAYOUT, Reading())
+    cutter = BlockSplitter(zeek.LAYOUT.start(text).header, Place("conn.log"))
+    parser = BlockParser(zeek.LAYOUT, Reading())
     pieces = (text, LOOKUP.replace(" ", "\t").encode() + b"\n")
     flows = [parser.parse(block).flows for piece in pieces for block in cutter.blocks(piece)]
     assert [frame["dst_port"].item() for frame in flows] == [443, 53]

@@ -13,7 +13,7 @@ from tests.state.test_runs import FLOODS, run
 from tests.traffic import guessing, port_scan
 from tocsin.console.guard import Guard
 from tocsin.console.server import application
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING
@@ -72,10 +72,10 @@ def test_a_sensor_goes_on_with_its_model(old, tmp_path):
 
 def test_a_checkpoint_goes_on_and_counts_nothing_twice(old):
     before, flows = by_kind(old), pl.concat(old.flows.frames())
-    tocsin.detect(presented(flows), state=old.path)
+    tocsin.detect(format_flows(flows), state=old.path)
     assert by_kind(old)["brute_force"].flows == before["brute_force"].flows
     later = flows.with_columns(pl.col("start") + timedelta(hours=1))
-    tocsin.detect(presented(later), state=old.path)
+    tocsin.detect(format_flows(later), state=old.path)
     after = by_kind(old)
     assert (after["brute_force"].flows, after["brute_force"].verdict) == (
         2 * before["brute_force"].flows,

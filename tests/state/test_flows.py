@@ -9,7 +9,7 @@ from tocsin.records.address import literal, to_number
 from tocsin.records.flow import end
 from tocsin.records.selector import Selector
 from tocsin.state import flows as stored
-from tocsin.state.flow_search import Search
+from tocsin.state.flow_search import FlowFilter
 
 ADDRESSES = pl.col("src_ip", "dst_ip")
 IPV4 = random_flows(3000)
@@ -60,7 +60,7 @@ def test_pages_give_each_row_once_although_starts_tie(state, monkeypatch, shallo
     monkeypatch.setattr(stored, "_SHALLOW_OFFSET", shallow)
     tied = IPV4.head(1000).with_columns(pl.col("start").dt.truncate("5m"))
     state.flows.add(tied.sample(fraction=1, shuffle=True, seed=0))
-    paged = pl.concat(state.flows.page(Search(), 70, offset) for offset in range(0, 1100, 70))
+    paged = pl.concat(state.flows.page(FlowFilter(), 70, offset) for offset in range(0, 1100, 70))
     assert_frame_equal(paged, tied, check_row_order=False)
-    assert_frame_equal(pl.concat(state.flows.pages(Search())), paged)
-    assert state.flows.count(Search(Selector(ports=(22,)))) == (tied["dst_port"] == 22).sum()
+    assert_frame_equal(pl.concat(state.flows.pages(FlowFilter())), paged)
+    assert state.flows.count(FlowFilter(Selector(ports=(22,)))) == (tied["dst_port"] == 22).sum()

@@ -8,7 +8,7 @@ from tests.state.samples import NOON, incident
 from tocsin import TocsinError
 from tocsin.records.selector import Selector
 from tocsin.records.story import Story
-from tocsin.runtime.stories import combined
+from tocsin.runtime.stories import merge_stories
 from tocsin.state.incidents import EVERYTHING, Filter
 from tocsin.triage.allow_list import Allowance
 
@@ -57,12 +57,12 @@ def test_incidents_come_back_whole_and_in_pages(incidents):
 
 def test_a_view_of_part_of_a_story_never_shrinks_it():
     whole, part = Story(incident(0, summary="whole")), Story(incident(0, flows=40))
-    assert combined(whole, part) == combined(part, whole) == whole
+    assert merge_stories(whole, part) == merge_stories(part, whole) == whole
 
 
 def test_two_views_of_a_story_keep_the_hosts_of_both():
     later = incident(60, target="10.0.1.2", port=23, id=SOME[0].id)
-    both = combined(Story(incident(0)), Story(later)).incident
+    both = merge_stories(Story(incident(0)), Story(later)).incident
     assert (sorted(both.targets), both.target_count) == (["10.0.1.1", "10.0.1.2"], 2)
     assert (both.flows, both.selector.ports) == (200, (22, 23))
 

@@ -32,7 +32,7 @@ from tocsin.records.tally import Tally
 from tocsin.runtime import history
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import detect_into
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING
 from tocsin.triage.allow_list import Allowance
@@ -157,7 +157,7 @@ def test_an_exception_takes_away_what_its_incident_corroborated_and_gives_it_bac
 def test_allowing_a_folded_row_hides_only_that_row(folder):
     *apart, folded = run(folder, FLOODS)
     state = State(folder)
-    assert [it.id for it in state.exceptions.would_hide(feedback.only(state, folded))] == [
+    assert [it.id for it in state.exceptions.would_hide(feedback.exception_for(state, folded))] == [
         folded.id
     ]
     assert tocsin.feedback(folder, folded.id, "allow").standing == ["allowed"]
@@ -235,7 +235,7 @@ def test_every_host_of_a_wide_incident_can_be_found(folder):
     assert far not in sweep.targets
     for host, count in {far: 1, near[-1]: 1, "172.16.0.0/12": 1, "10.0.1.248": 0}.items():
         assert len(tocsin.incidents(folder, host=host)) == count, host
-    assert Narrowing(hosts=(ip_network(far),)).incidents(detection) == [sweep]
+    assert TrafficFilter(hosts=(ip_network(far),)).incidents(detection) == [sweep]
     tocsin.feedback(folder, sweep.id, "allow")
     run(folder, [probe(14, CLIENT, "10.0.1.248", 22)])
     assert [it.target_count for it in tocsin.incidents(folder)] == [127]

@@ -6,18 +6,24 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.space import unlabelled
+from tocsin.adaptation.feature_space import unlabelled
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.encoding import Encoding, Feature
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration, hold_out
 from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
-from tocsin.learning.hybrid.invention import anomalies
+from tocsin.learning.hybrid.synthetic_rows import synthetic_anomalies
 from tocsin.learning.recall import hold_out_attacks, with_recall
-from tocsin.learning.scorers.corrected import MAX_MARKS, Blank, Corrected, Marks, margins
+from tocsin.learning.scorers.corrected import (
+    MAX_MARKS,
+    ConstantScorer,
+    Corrected,
+    Indicators,
+    margins,
+)
 from tocsin.learning.scorers.trees import Trees
-from tocsin.learning.threads import team_size
+from tocsin.learning.threads import boosting_threads
 from tocsin.learning.training import MAX_TYPES, MIN_BENIGN_ROWS, Training, trusted_rows
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
@@ -29,21 +35,21 @@ _ANCHOR_WEIGHT = 0.01  # Of all anchors, where the examples together weigh 1.
 _MAX_MARKS = 16  # For each feature.
 
 
-def founder_of(classifier: Classifier) -> Classifier:
+def base_classifier(classifier: Classifier) -> Classifier:
     """A provisional correction is replaced, so a model does not grow as it keeps adapting."""
     scorer = classifier.scorer
     return scorer.founder if isinstance(scorer, Corrected) and scorer.is_provisional else classifier
 
 
-def blank(table: pl.DataFrame, types: pl.Series, max_fpr: float) -> Classifier:
+def prior_classifier(table: pl.DataFrame, types: pl.Series, max_fpr: float) -> Classifier:
     """A classifier of these features that knows only how common attacks are."""
     benign = int((types == BENIGN).sum())
     odds = np.log((len(types) - benign + 1) / (benign + 1))
-    scorer, calibration = Blank(float(odds)), Calibration(np.array([odds]))
+    scorer, calibration = ConstantScorer(float(odds)), Calibration(np.array([odds]))
     return Classifier("boosted-trees", Encoding.fit(table), scorer, calibration, max_fpr, {}, {})
 
 
-def corrected(
+def fit_correction(
     start: Classifier,
     table: pl.DataFrame,
     types: pl.Series,
@@ -68,7 +74,7 @@ def corrected(
     # Made-up rows around the examples are told to stay as they are. Without them, a few false
     # alarms could be mended by calling everything benign.
     count = int(np.clip(len(matrix) // 8, *_ANCHORS))
-    anchors = marks.apply(anomalies(unlabelled(encoding, matrix, training.seed), count))
+    anchors = marks.apply(synthetic_anomalies(unlabelled(encoding, matrix, training.seed), count))
     matrix = marks.apply(matrix)
     weight = np.ones(len(matrix)) if weights is None else weights[~held_out]
     trees = _boost(
@@ -94,7 +100,7 @@ def corrected(
     return with_recall(adapted, table, types, held_out, training.threads)
 
 
-def adapted_to_table(
+def adapt_to_table(
     start: Classifier,
     table: pl.DataFrame,
     labelling: Labelling | None,
@@ -113,21 +119,21 @@ def adapted_to_table(
     else:
         types = pl.repeat(BENIGN, table.height, eager=True)
     held_out = hold_out((types == BENIGN).to_numpy(), training.max_fpr, training.seed)
-    adapted = replace(corrected(start, table, types, held_out, training), labelling=labelling)
+    adapted = replace(fit_correction(start, table, types, held_out, training), labelling=labelling)
     if adapted.promised_fpr == training.max_fpr:
         return adapted
     attacks = hold_out_attacks(types, training.seed)
-    return with_recall(at_even_odds(adapted, 0.5), table, types, attacks, training.threads)
+    return with_recall(relax_threshold(adapted, 0.5), table, types, attacks, training.threads)
 
 
-def at_even_odds(classifier: Classifier, most_fpr: float) -> Classifier:
+def relax_threshold(classifier: Classifier, fpr_limit: float) -> Classifier:
     """Promise more false alarms, within a bound, rather than pass what is more likely an attack.
 
     Among few labels, one or two benign rows that look like attacks would otherwise lift the
     threshold over all those attacks.
     """
     needed = float(classifier.calibration.p_values(np.zeros(1))[0])
-    return replace(classifier, max_fpr=max(classifier.max_fpr, min(needed, most_fpr)))
+    return replace(classifier, max_fpr=max(classifier.max_fpr, min(needed, fpr_limit)))
 
 
 def _extended(encoding: Encoding, table: pl.DataFrame) -> Encoding:
@@ -143,7 +149,7 @@ def _extended(encoding: Encoding, table: pl.DataFrame) -> Encoding:
     return Encoding(tuple(map(extend, encoding.features)))
 
 
-def _marks(encoding: Encoding, misjudged: Floats) -> Marks:
+def _marks(encoding: Encoding, misjudged: Floats) -> Indicators:
     """The ports and categories on which the mistakes were made become features of their own."""
     places: list[int] = []
     values: list[float] = []
@@ -153,7 +159,9 @@ def _marks(encoding: Encoding, misjudged: Floats) -> Marks:
             commonest = found[np.argsort(-counts, kind="stable")[:_MAX_MARKS]]
             values += commonest[~np.isnan(commonest)].tolist()
             places += [column] * (len(values) - len(places))
-    return Marks(np.array(places[:MAX_MARKS], np.int64), np.array(values[:MAX_MARKS], np.float32))
+    return Indicators(
+        np.array(places[:MAX_MARKS], np.int64), np.array(values[:MAX_MARKS], np.float32)
+    )
 
 
 def _namer(
@@ -167,7 +175,9 @@ def _namer(
     categories = tuple(dict.fromkeys([*inherited, *named.values()]))[: len(inherited) + MAX_TYPES]
     numbers = {kind: categories.index(it) + 1 for kind, it in named.items() if it in categories}
     classes = types.replace_strict(numbers, default=0).to_numpy()
-    anchors = anchors[:0] if isinstance(start.scorer, Blank) else anchors  # It has no names.
+    anchors = (
+        anchors[:0] if isinstance(start.scorer, ConstantScorer) else anchors
+    )  # It has no names.
     classes = np.append(classes, np.zeros(len(anchors), np.int64))
     # Each class has the same say, however few its examples are.
     weight = len(classes) / np.bincount(classes)[classes] / len(categories)
@@ -192,7 +202,7 @@ def _boost(
         "max_delta_step": 3,
         "feature_fraction": 0.5,
         "seed": training.seed,
-        "num_threads": team_size(training.threads, rows.size),
+        "num_threads": boosting_threads(training.threads, rows.size),
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,

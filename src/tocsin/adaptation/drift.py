@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.space import distances, scaling
+from tocsin.adaptation.feature_space import distances, scaling
 from tocsin.features.encoding import Feature
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.classifier import Classifier
@@ -30,7 +30,7 @@ _BINS = 10
 _MOVED, _MAX_MOVED = 0.15, 3
 
 
-class Move(NamedTuple):
+class FeatureShift(NamedTuple):
     """The values of a feature whose share of the rows grew most."""
 
     feature: str
@@ -59,7 +59,7 @@ class Drift:
     similarity: float  # The mean overlap of the features' histograms, from 0 to 1.
     jaccard: float  # Their mean weighted Jaccard similarity.
     cosine: float  # Their mean cosine similarity.
-    moves: tuple[Move, ...]  # The greatest first.
+    moves: tuple[FeatureShift, ...]  # The greatest first.
 
     @property
     def drifting(self) -> bool:
@@ -94,7 +94,7 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
     )
 
 
-def worst_stretch(reference: Reference, rows: pl.DataFrame) -> tuple[range, Drift] | None:
+def worst_window(reference: Reference, rows: pl.DataFrame) -> tuple[range, Drift] | None:
     """Of rows in time order. A drift of some hours would be lost in the mean of a day."""
     count = int(np.clip(rows.height // WINDOW_ROWS, 1, _MAX_WINDOWS))
     stretches = starmap(range, pairwise(np.linspace(0, rows.height, count + 1).astype(int)))
@@ -128,7 +128,7 @@ def _p_values(reference: Reference, now: Array) -> Doubles:
     return np.array([known.p_values(distances(now, rows[::2])) for rows, known in both])
 
 
-def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, Move]:
+def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, FeatureShift]:
     together = np.sort(np.append(before, now))  # NaN comes last, and so has the last bin.
     known = together[~np.isnan(together)]
     steps = 1 if feature.levels is not None else len(known) // _BINS + 1
@@ -139,7 +139,7 @@ def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, Mo
     was, are = (np.bincount(it, minlength=len(edges) + 1) / len(it) for it in bins)
     grown = np.where(are > 0, are - was, -1).argmax()
     values = _in_words(feature, now[bins[1] == grown])
-    move = Move(feature.name, values, float(was[grown]), float(are[grown]))
+    move = FeatureShift(feature.name, values, float(was[grown]), float(are[grown]))
     shared, cosine = np.minimum(was, are).sum(), was @ are / np.sqrt((was @ was) * (are @ are))
     return _Likeness(shared, shared / np.maximum(was, are).sum(), float(cosine)), move
 

@@ -9,7 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.correction import at_even_odds, blank, corrected, founder_of
+from tocsin.adaptation.correction import (
+    base_classifier,
+    fit_correction,
+    prior_classifier,
+    relax_threshold,
+)
 from tocsin.features.labels import BENIGN
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.scorers.corrected import margins
@@ -22,7 +27,7 @@ _MAX_FPR = 0.1
 _MIN_KEPT = 0.95  # Of each case of attacks: the share of what the champion finds.
 
 
-class Use(IntEnum):
+class RowUse(IntEnum):
     """What a labelled row is for. No model is tested on a row that it was fitted on."""
 
     LEARN = 0
@@ -31,7 +36,7 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True)
-class Lessons:
+class LabelledRows:
     """Labelled rows. `facts` has, for each, its `type`, `use`, `age` and `case`.
 
     Age is in half-lives, and a row is recent up to 1. In a test each case has one vote, however
@@ -41,9 +46,9 @@ class Lessons:
     rows: pl.DataFrame
     facts: pl.DataFrame
 
-    def where(self, condition: pl.Expr) -> "Lessons":
+    def where(self, condition: pl.Expr) -> "LabelledRows":
         chosen = self.marks(condition)
-        return Lessons(self.rows.filter(chosen), self.facts.filter(chosen))
+        return LabelledRows(self.rows.filter(chosen), self.facts.filter(chosen))
 
     def marks(self, condition: pl.Expr) -> Flags:
         return self.facts.select(condition).to_series().to_numpy()
@@ -73,14 +78,14 @@ class Decision:
 
 
 is_attack, is_recent = pl.col("type") != BENIGN, pl.col("age") <= 1
-calibrates = pl.col("use") == Use.CALIBRATE
-_tests = is_recent & (pl.col("use") != Use.LEARN)
+calibrates = pl.col("use") == RowUse.CALIBRATE
+_tests = is_recent & (pl.col("use") != RowUse.LEARN)
 
 
 def review(
     champion: Classifier | None,
     pool: Mapping[str, Classifier],
-    lessons: Lessons,
+    lessons: LabelledRows,
     training: Training,
 ) -> Decision:
     """Set the champion against the pool and a challenger. No champion is one that flags nothing."""
@@ -110,19 +115,23 @@ def review(
     return Decision(reason, challenger) if best is None else Decision(reason, recalled=best)
 
 
-def train(champion: Classifier | None, lessons: Lessons, training: Training) -> Classifier:
+def train(champion: Classifier | None, lessons: LabelledRows, training: Training) -> Classifier:
     used = lessons.where(calibrates | ~_tests)
     types, held_out = used.facts["type"], used.marks(calibrates)
     weights = np.maximum(0.5 ** used.facts["age"].to_numpy(), _MIN_WEIGHT)
-    founder = founder_of(champion) if champion else blank(used.rows, types, training.max_fpr)
-    challenger = corrected(founder, used.rows, types, held_out, training, weights)
-    return at_even_odds(challenger, _MAX_FPR)
+    founder = (
+        base_classifier(champion)
+        if champion
+        else prior_classifier(used.rows, types, training.max_fpr)
+    )
+    challenger = fit_correction(founder, used.rows, types, held_out, training, weights)
+    return relax_threshold(challenger, _MAX_FPR)
 
 
 class _Examination:
     """The recent rows, and all attacks."""
 
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, lessons: LabelledRows) -> None:
         examined = lessons.where(is_attack | is_recent)
         self._is_attack, self._is_recent, self._tests = map(
             examined.marks, (is_attack, is_recent, _tests)

@@ -15,12 +15,12 @@ from tocsin.records.events.known import BUILT_IN
 from tocsin.records.wording import listed
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import assemble
-from tocsin.sources.carried import carried_by
+from tocsin.sources.attached_events import attached_events
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import STANDARD_INPUT, each_input
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.triage.settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ def detect(
 
 def _warn_of_missing_events(inputs: Any, detection: Detection) -> None:
     """A table that was made from the frame of `read_flows` no longer carries the events."""
-    is_bare = [not (isinstance(it, str | PathLike) or carried_by(it)) for it in each_input(inputs)]
+    is_bare = [
+        not (isinstance(it, str | PathLike) or attached_events(it)) for it in each_input(inputs)
+    ]
     if all(is_bare) and not any(map(detection.tally.read.get, _NOUNS)):
         logging.getLogger(__name__).warning(
             "A table of flows has no events, so what only they show, such as DNS tunnels, was not "
@@ -77,7 +79,7 @@ def detect_with(
         detection = _read_and_run(pipeline, inputs, reading, state, _named(inputs))
     else:
         detection = _run_on_spark(pipeline, inputs, reading, state, spark)
-    incidents = Narrowing.of(reading).incidents(detection)
+    incidents = TrafficFilter.of(reading).incidents(detection)
     return replace(detection, incidents=incidents, tally=reading.tally)
 
 
@@ -86,7 +88,7 @@ def _read_and_run(
 ) -> Detection:
     # A host is judged against the others, so `host` narrows the incidents and not the traffic.
     of_all_hosts = read_batches(inputs, replace(reading, host=()))
-    batches = Narrowing.of(reading).insisting(of_all_hosts)
+    batches = TrafficFilter.of(reading).insisting(of_all_hosts)
     if state is None:
         return pipeline.run(batches)
     from tocsin.runtime.recording import detect_into

@@ -7,7 +7,7 @@ import polars as pl
 
 from tocsin.api.traffic import state_among, stored_events
 from tocsin.files import File
-from tocsin.outputs.events import presented
+from tocsin.outputs.events import format_events
 from tocsin.outputs.ordered import in_order
 from tocsin.outputs.tables import plain_types
 from tocsin.records.events.event_type import EventType
@@ -26,7 +26,7 @@ def read_events(
     wanted, reading = event_type(type), Reading.of(options)
     events = in_order(event_frames(inputs, wanted, reading, state), wanted)
     log_losses(reading.tally)
-    return plain_types(presented(wanted, events))
+    return plain_types(format_events(wanted, events))
 
 
 def event_frames(

@@ -19,12 +19,12 @@ from tocsin.files import refuse_to_replace, whole_file
 from tocsin.outputs.phrases import period
 from tocsin.records.incident import Incident
 from tocsin.records.selector import LAYERS
+from tocsin.sources.duplicates.files import distinct_streams
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import input_files
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.readers import captures
 from tocsin.sources.recognition import open_inputs
-from tocsin.sources.repeats.files import distinct_streams
+from tocsin.sources.traffic_filter import TrafficFilter
 
 
 def extract(incident: Incident, *inputs: Any, output: str | PathLike[str], **options: Any) -> int:
@@ -47,7 +47,7 @@ def copy_packets(
     selector, writer, copied = incident.selector, CaptureWriter(file, as_pcapng), 0
     since, until = (seconds * SECOND for seconds in incident.whole_seconds)
     addresses = (f"{layer}{side}_ip" for layer in LAYERS for side in ("src", "dst"))
-    asked = Narrowing.of(reading).keeps(pl.col("time"), pl.col("time"), *addresses)
+    asked = TrafficFilter.of(reading).keeps(pl.col("time"), pl.col("time"), *addresses)
     wanted = selector.packets() & asked
     for block in sift(_blocks(inputs, reading), selector, since, until):
         table = packet_table(block, selector.reads_dns)

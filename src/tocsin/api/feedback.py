@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from tocsin.api.host_names import network_meant
+from tocsin.api.host_names import resolve_network
 from tocsin.api.queue import kinds, one_of
 from tocsin.errors import TocsinError
 from tocsin.features.domains import with_domains
@@ -17,7 +17,7 @@ from tocsin.records.address import covering, to_number
 from tocsin.records.incident import Incident
 from tocsin.records.wording import counted
 from tocsin.state.directory import State
-from tocsin.state.exceptions import Granted
+from tocsin.state.exceptions import StoredException
 from tocsin.state.incidents import Entry
 from tocsin.triage.allow_list import Allowance, plain_domain
 from tocsin.triage.extent import Exemption, Extent
@@ -44,7 +44,7 @@ def feedback(
         before = opened.incidents[incident]
         match one_of("action", action, _ACTIONS):
             case "allow":
-                allow(opened, only(opened, before, note))
+                allow(opened, exception_for(opened, before, note))
             case "undo":
                 undo(opened, incident)
             case verdict:
@@ -63,7 +63,7 @@ def exception(
         raise TocsinError(f'"{domain}" is not a domain, such as example.com.')
     for side in ("source", "target", "address"):
         if others.get(side):
-            others[side] = network_meant(state, others[side])
+            others[side] = resolve_network(state, others[side])
     return Allowance(
         None if kind is None else one_of("kind", kind, kinds(state)),
         domain=domain and plain_domain(domain),
@@ -71,7 +71,7 @@ def exception(
     )
 
 
-def only(state: State, incident: Incident, reason: str = "") -> Exemption:
+def exception_for(state: State, incident: Incident, reason: str = "") -> Exemption:
     """The exception for an incident and its repeats: its hosts, services and severity, no more."""
     if not (stories := state.incidents.stories.told_as(incident.id)):
         raise TocsinError(f"Incident {incident.id} was withdrawn, so there is nothing to allow.")
@@ -90,7 +90,7 @@ def only(state: State, incident: Incident, reason: str = "") -> Exemption:
     return Exemption(allowance, incident.id, extents)
 
 
-def narrowest(incident: Incident) -> Allowance:
+def narrowest_conditions(incident: Incident) -> Allowance:
     """The narrowest conditions that cover an incident, for an analyst to start from."""
     source, domain = _network(incident.all_sources), _own_domain(incident)
     # A name outlasts the addresses behind it.
@@ -98,7 +98,7 @@ def narrowest(incident: Incident) -> Allowance:
     return Allowance(incident.kind, source, target, domain=domain, port=incident.port)
 
 
-def allow(state: State, exception: Allowance | Exemption) -> Granted:
+def allow(state: State, exception: Allowance | Exemption) -> StoredException:
     """A second copy is refused, since undoing one of the two would seem to do nothing."""
     with state.database.transaction():
         if isinstance(exception, Allowance):
@@ -128,7 +128,7 @@ def undo(state: State, incident: str) -> str:
         return f"Undid the verdict on {entry.id}."
 
 
-def scope(exception: Allowance | Exemption | Granted) -> str:
+def scope(exception: Allowance | Exemption | StoredException) -> str:
     """`scan incidents from 10.0.0.5 to 10.0.1.0/24 on port 22`."""
     if not isinstance(exception, Allowance):
         limit = f" that repeat {exception.incident}" if exception.incident else ""

@@ -10,7 +10,7 @@ import polars as pl
 from tocsin.api.traffic import state_among, stored_events, stored_flows
 from tocsin.errors import TocsinError
 from tocsin.files import File
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.outputs.ordered import in_order
 from tocsin.outputs.tables import plain_types
 from tocsin.records.batch import Batch
@@ -18,7 +18,7 @@ from tocsin.records.events.event_type import EventType
 from tocsin.records.events.known import event_types
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
-from tocsin.sources.carried import Carried, carry
+from tocsin.sources.attached_events import Carried, attach_events
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import log_losses, read_batches
 from tocsin.sources.recognition import open_inputs
@@ -61,8 +61,8 @@ def read_flows(
         host=host,
     )
     frames, events = _flows_and_events(inputs, reading, state)
-    flows = plain_types(presented(in_order(frames, FLOW)))
-    carry(flows, events)
+    flows = plain_types(format_flows(in_order(frames, FLOW)))
+    attach_events(flows, events)
     log_losses(reading.tally)
     return flows
 

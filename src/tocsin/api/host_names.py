@@ -11,7 +11,7 @@ from tocsin.state.directory import State
 MAX_ADDRESSES = 100
 
 
-def networks_meant(state: State, text: str | None) -> tuple[str, ...]:
+def resolve_networks(state: State, text: str | None) -> tuple[str, ...]:
     """A name stands for every address that had it. One without a dot may be a first label."""
     if not text:
         return ()
@@ -29,9 +29,9 @@ def networks_meant(state: State, text: str | None) -> tuple[str, ...]:
     return tuple(sorted(addresses))
 
 
-def network_meant(state: State, text: str | None) -> str | None:
+def resolve_network(state: State, text: str | None) -> str | None:
     """Where only one will do."""
-    first, *others = networks_meant(state, text) or [None]
+    first, *others = resolve_networks(state, text) or [None]
     if others:
         raise TocsinError(f'"{text}" has had several addresses, such as {first}. Give one of them.')
     return first

@@ -16,13 +16,13 @@ from tocsin.files import File
 from tocsin.hunting import channels, inventory
 from tocsin.hunting.owners import Owners
 from tocsin.hunting.scope import Scope
-from tocsin.hunting.views import View, view_named
-from tocsin.outputs.rankings import presented
+from tocsin.hunting.views import HuntView, view_named
+from tocsin.outputs.rankings import format_rows
 from tocsin.records.address import listed_networks
 from tocsin.runtime.recording import detect_into
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.reading import log_losses, read_batches
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import Retention, State
 
 _JUDGING = ("model", "home", "budget", "config", "intel")
@@ -75,15 +75,15 @@ def query(sql: str, *inputs: Any, state: File | None = None, **options: Any) -> 
 def hosts_in(scope: Scope, owners: Owners, measurements: bool = False) -> pl.DataFrame:
     found = scope.answer(inventory.inventory)
     found = inventory.with_measurements(found, scope) if measurements else found
-    return presented(owners.added(found, "address", scope.outside("address")))
+    return format_rows(owners.added(found, "address", scope.outside("address")))
 
 
 def view_in(
-    scope: Scope, view: View, limit: int | None, owners: Owners, measurements: bool = False
+    scope: Scope, view: HuntView, limit: int | None, owners: Owners, measurements: bool = False
 ) -> pl.DataFrame:
     rows = channels.measured_channels if measurements and view.name == "channels" else view.rows
     found = scope.answer(lambda it: rows(it, limit))
-    return presented(owners.added(found, "dst_ip", scope.outside("dst_ip")))
+    return format_rows(owners.added(found, "dst_ip", scope.outside("dst_ip")))
 
 
 def results_in(scope: Scope, sql: str) -> Iterator[pl.DataFrame]:
@@ -98,7 +98,7 @@ def scope_of(
     inputs: Any, state: File | None, reading: Reading, judging: Mapping[str, Any]
 ) -> Iterator[Scope]:
     """Inputs are judged into a temporary state directory. `judging` is the arguments of `plan`."""
-    asked, home = Narrowing.of(reading), listed_networks(judging.get("home") or ())
+    asked, home = TrafficFilter.of(reading), listed_networks(judging.get("home") or ())
     with ExitStack() as stack:
         if folder := state_among(inputs, state):
             if unused := [it for it in ("model", "config", "intel") if judging.get(it)]:

@@ -144,11 +144,11 @@ def _fitted_parts(
     keep: tuple[str, ...],
     start: Model | None,
 ) -> dict[str, Stored]:
-    from tocsin.adaptation.correction import adapted_to_table
+    from tocsin.adaptation.correction import adapt_to_table
     from tocsin.learning.training import fit_table
 
     if start:
-        classifier = adapted_to_table(start.classifier, table, labelling, training, tally)
+        classifier = adapt_to_table(start.classifier, table, labelling, training, tally)
     else:
         classifier = fit_table(table, labelling, training, tally, keep)
     parts: dict[str, Stored] = {CLASSIFIER: classifier, REFERENCE: Reference.of(table, classifier)}

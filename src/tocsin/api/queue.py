@@ -6,11 +6,11 @@ from datetime import date, datetime, timedelta
 from os import PathLike
 from typing import Any
 
-from tocsin.api.host_names import networks_meant
+from tocsin.api.host_names import resolve_networks
 from tocsin.errors import TocsinError
 from tocsin.kinds import declared
 from tocsin.records.finding import Severity
-from tocsin.sources.narrowing import parse_moment
+from tocsin.sources.traffic_filter import parse_moment
 from tocsin.state.directory import State
 from tocsin.state.incidents import EVERYTHING, ORDERS, Entry, Filter, Order
 
@@ -56,7 +56,7 @@ def wanted(
         VIEWS[one_of("view", show, VIEWS)],
         kinds=_some_of("kind", kind, kinds(state)) if kind else (),
         severities=_some_of("severity", severity, SEVERITIES),
-        host=networks_meant(state, host) or None,
+        host=resolve_networks(state, host) or None,
         since=start,
         until=end,
         text=text,

@@ -13,7 +13,7 @@ from tocsin.errors import TocsinError
 from tocsin.outputs.rules import RuleSet, rule_set
 from tocsin.records.incident import Incident
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
 from tocsin.state.incidents import Filter
 
@@ -44,7 +44,7 @@ def rules_for(
     benign: Any,
     reading: Reading,
 ) -> RuleSet:
-    narrowing, whole = Narrowing.of(reading), replace(reading, since=None, until=None, host=())
+    narrowing, whole = TrafficFilter.of(reading), replace(reading, since=None, until=None, host=())
     flows: Iterable[pl.DataFrame] = () if benign is None else flow_frames(benign, whole)
     if folder is None:
         if incidents is None:

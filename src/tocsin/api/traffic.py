@@ -13,7 +13,7 @@ from tocsin.records.events.event_type import EventType
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import each_input
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 
 
 def state_among(inputs: Any, state: File | None) -> File | None:
@@ -29,7 +29,7 @@ def state_among(inputs: Any, state: File | None) -> File | None:
 def stored_flows(folder: File, reading: Reading) -> Iterator[Batch]:
     from tocsin.state.directory import State
 
-    asked = Narrowing.of(reading)
+    asked = TrafficFilter.of(reading)
     with State(folder) as state:
         for batch in asked.narrowed(map(Batch, state.flows.frames(asked.since)), Tally()):
             reading.tally.read.update(batch.counts)
@@ -39,10 +39,10 @@ def stored_flows(folder: File, reading: Reading) -> Iterator[Batch]:
 def stored_events(folder: File, types: Iterable[EventType], reading: Reading) -> Iterator[Batch]:
     from tocsin.state.directory import State
 
-    asked = Narrowing.of(reading)
+    asked = TrafficFilter.of(reading)
     with State(folder) as state:
         for type in types:
-            part = asked if type.is_traffic else Narrowing()
+            part = asked if type.is_traffic else TrafficFilter()
             frames = state.events.frames(type, part.hosts, part.since, part.until)
             batches = (Batch(events={type: rows}) for rows in frames)
             for batch in replace(part, hosts=()).narrowed(batches, Tally()):

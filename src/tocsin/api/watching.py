@@ -20,7 +20,7 @@ from tocsin.sensor.planning import Plan
 from tocsin.sensor.remotes import Remotes
 from tocsin.sensor.running import adopt, run
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import Retention, State
 from tocsin.state.incidents import Entry
 
@@ -68,7 +68,7 @@ def watch(
         webhook, headers, syslog, [notify] if isinstance(notify, str) else notify
     )
     reading, destinations = Reading.of(options), remotes.destinations()
-    wanted = Subscription(Narrowing.of(reading).concerns, severity(min_severity))
+    wanted = Subscription(TrafficFilter.of(reading).concerns, severity(min_severity))
     planned, given = checked_plan(model, home, budget, config, intel)
     with ExitStack() as resources:
         opened = open_sockets(origin, None if metrics is None else str(metrics), resources)

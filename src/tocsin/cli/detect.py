@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say, text_output
 from tocsin.errors import TocsinError
 from tocsin.outputs.formats import format_by_name, write_incidents

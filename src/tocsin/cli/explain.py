@@ -6,7 +6,7 @@ import typer
 
 from tocsin.cli import options
 from tocsin.cli.flows import Inputs, State
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say
 
 app = typer.Typer()
@@ -25,13 +25,13 @@ def explain(
     given: options.InputOptions,
     inputs: Inputs = None,
     state: State = None,
-    layout: options.Format = options.Layout.TEXT,
+    layout: options.Format = options.OutputFormat.TEXT,
 ) -> None:
     """Show what a host did, how each detector scored it, and why nothing fired if nothing did."""
     with given.reading() as reading:
-        from tocsin.api.explaining import explain_with
+        from tocsin.api.explanation import explain_with
         from tocsin.outputs.explanation import as_json, as_words
 
         found = explain_with(judging.settings, host, inputs or [], reading, state)
     say(f"Home is {found.detection.home}.")
-    print((as_json if layout is options.Layout.JSON else as_words)(found), end="")
+    print((as_json if layout is options.OutputFormat.JSON else as_words)(found), end="")

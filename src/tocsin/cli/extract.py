@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace

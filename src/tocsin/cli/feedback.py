@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.options import IncidentFormat, StateFolder, option
-from tocsin.cli.states import open_state, print_entries
+from tocsin.cli.state_review import open_state, print_entries
 from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.outputs.formats import write_incidents
@@ -32,7 +32,7 @@ Note = Annotated[str, option("TEXT", "Why, for whoever comes next.")]
 
 
 @dataclass(frozen=True)
-class Filters:
+class FilterOptions:
     """The arguments of `api.queue.wanted`."""
 
     show: Annotated[str, option("VIEW", "unreviewed, true, false, allowed or all.")] = "unreviewed"
@@ -49,7 +49,7 @@ class Filters:
 
 
 @dataclass(frozen=True)
-class Conditions:
+class ExceptionOptions:
     """The arguments of `api.feedback.exception`."""
 
     kind: Annotated[str | None, option("NAME", "Only incidents of this kind.")] = None
@@ -64,7 +64,7 @@ class Conditions:
 @grouped()
 def list_incidents(
     folder: StateFolder,
-    filters: Filters,
+    filters: FilterOptions,
     newest: Annotated[bool, typer.Option("--newest", help="Newest first, not worst.")] = False,
     limit: Annotated[int | None, option("N", "At most this many.", min=1, max=10**9)] = None,
     form: Annotated[
@@ -111,7 +111,7 @@ def mark_false(ids: Ids, folder: StateFolder, note: Note = "") -> None:
 @grouped()
 def allow(
     folder: StateFolder,
-    conditions: Conditions,
+    conditions: ExceptionOptions,
     incident: Id = None,
     note: Note = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what it hides.")] = False,
@@ -120,13 +120,13 @@ def allow(
     from tocsin.api import feedback
     from tocsin.records.wording import counted
 
-    if (incident is None) == (conditions == Conditions()):
+    if (incident is None) == (conditions == ExceptionOptions()):
         raise TocsinError("Name either an incident's id or conditions, such as --source.")
     with open_state(folder) as state:
         allowance = (
             feedback.exception(state, **vars(conditions), reason=note)
             if incident is None
-            else feedback.only(state, state.incidents[incident], note)
+            else feedback.exception_for(state, state.incidents[incident], note)
         )
         hidden = state.exceptions.would_hide(allowance)
         granted = None if dry_run else feedback.allow(state, allowance)

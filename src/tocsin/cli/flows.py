@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace
 

@@ -9,7 +9,7 @@ import typer
 
 from tocsin.cli import options
 from tocsin.cli.flows import Inputs, Output, State, output_file
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ _LISTED_OF_HOSTS = (
 )  # fmt: skip
 
 
-class Layout(StrEnum):
+class HuntFormat(StrEnum):
     TEXT = "text"
     JSONL = "jsonl"
     CSV = "csv"
 
 
-Format = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How to print.")]
+Format = Annotated[HuntFormat, typer.Option("--format", case_sensitive=False, help="How to print.")]
 Limit = Annotated[
     int | None,
     options.option("N", f"Rows to give. The default is {LISTED_ROWS} as text, or else all.", min=1),
@@ -51,7 +51,7 @@ def hosts(
     given: options.InputOptions,
     inputs: Inputs = None,
     state: State = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = HuntFormat.TEXT,
     output: Output = None,
     limit: Limit = None,
     mmdb: options.Mmdb = None,
@@ -68,7 +68,7 @@ def hosts(
         file = output_file(output, inputs, [*judging.files, *owners.files])
         with scope_of(inputs or [], state, reading, judging.settings) as scope:
             found = hosts_in(scope, owners, measurements=bool(output))
-    if output or layout is not Layout.TEXT:
+    if output or layout is not HuntFormat.TEXT:
         return _write([found.slice(0, limit)], file, layout)
     listed = found.select(name for name in _LISTED_OF_HOSTS if name in found.columns)
     return _list(listed, limit or LISTED_ROWS, "hosts")
@@ -82,7 +82,7 @@ def hunt(
     given: options.InputOptions,
     inputs: Inputs = None,
     state: State = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = HuntFormat.TEXT,
     output: Output = None,
     limit: Limit = None,
     mmdb: options.Mmdb = None,
@@ -91,7 +91,7 @@ def hunt(
 
     With -o, the view `channels` has every measurement and signal.
     """
-    is_listed = not output and layout is Layout.TEXT
+    is_listed = not output and layout is HuntFormat.TEXT
     with given.reading() as reading:
         from tocsin.api.hunting import scope_of, view_in
         from tocsin.hunting.owners import Owners
@@ -116,7 +116,7 @@ def query(
     given: options.InputOptions,
     inputs: Inputs = None,
     state: State = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = HuntFormat.TEXT,
     output: Output = None,
 ) -> None:
     """Run read-only SQL over flows, hosts, incidents, channels and each type of event.
@@ -129,7 +129,7 @@ def query(
 
         file = output_file(output, inputs, judging.files)
         with scope_of(inputs or [], state, reading, judging.settings) as scope:
-            if output or layout is not Layout.TEXT:
+            if output or layout is not HuntFormat.TEXT:
                 return _write(results_in(scope, sql), file, layout)
             found = first_rows(results_in(scope, sql), LISTED_RESULTS + 1)
     print(*listing(found.head(LISTED_RESULTS), exact=True), sep="\n")
@@ -138,10 +138,10 @@ def query(
     return None
 
 
-def _write(frames: Iterable["pl.DataFrame"], file: Path | None, layout: Layout) -> None:
+def _write(frames: Iterable["pl.DataFrame"], file: Path | None, layout: HuntFormat) -> None:
     from tocsin.outputs.tables import table_writer
 
-    with table_writer(file, piped_as=".jsonl" if layout is Layout.JSONL else ".csv") as write:
+    with table_writer(file, piped_as=".jsonl" if layout is HuntFormat.JSONL else ".csv") as write:
         for frame in frames:
             write(frame)
 

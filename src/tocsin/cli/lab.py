@@ -7,11 +7,11 @@ import typer
 
 from tocsin.cli import lab_compare, lab_drift, lab_robustness
 from tocsin.cli.models import AsTable, Benign, Label, ModelFile
-from tocsin.cli.options import Format, Inputs, Layout, Threads
+from tocsin.cli.options import Format, Inputs, OutputFormat, Threads
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in, show
 from tocsin.cli.terminal import reading_inputs
 from tocsin.files import refuse_to_replace
-from tocsin.outputs.sheets import as_text, write_page
+from tocsin.outputs.study_report import as_text, write_page
 
 app = typer.Typer()
 lab = typer.Typer(help="Profile data, compare methods and reproduce papers.", no_args_is_help=True)
@@ -43,11 +43,11 @@ def profile(
     """Show a table's class balance, duplicates, leaks, correlations and principal components."""
     with reading_inputs(threads) as reading, claimed_page(report, inputs) as page:
         from tocsin.lab.datasets import examples
-        from tocsin.lab.profile import Profile
+        from tocsin.lab.profile import DatasetProfile
         from tocsin.outputs.provenance import Provenance
 
         table, labelling = examples(inputs, reading, label, benign or (), as_table)
-        study = Profile(table, labelling)
+        study = DatasetProfile(table, labelling)
         made = Provenance.of(inputs, [0], reading.tally).table()
         print(as_text([*study.tables(), made]))
         if page:
@@ -58,7 +58,7 @@ def profile(
 def reproduce(
     data: Annotated[Path, typer.Argument(metavar="DATA_DIR", help="Holds the public data sets.")],
     seed: Annotated[int, typer.Option(min=0, help="Of the splits and the methods.")] = 0,
-    layout: Format = Layout.TEXT,
+    layout: Format = OutputFormat.TEXT,
     report: Report = None,
     work: Work = None,
     threads: Threads = None,

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.groups import grouped
 from tocsin.cli.models import AsTable, Benign, Keep, Label, MaxFpr
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.options import Inputs, Threads, option
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in
 from tocsin.cli.terminal import reading_inputs, text_output
@@ -120,7 +120,7 @@ def compare(
 def _figures(given: list[str]) -> dict[Path, str]:
     """Each file, and the kind of figure to draw in it."""
     from tocsin.lab.comparison import FIGURE_KINDS
-    from tocsin.outputs.sheets import check_figure_name
+    from tocsin.outputs.study_report import check_figure_name
 
     figures = {}
     for text in given:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tocsin.cli.models import Benign, Label
-from tocsin.cli.options import Format, Inputs, Layout, Threads
+from tocsin.cli.options import Format, Inputs, OutputFormat, Threads
 from tocsin.cli.studies import Report, Work, claimed_page, journal_in, show
 from tocsin.cli.terminal import reading_inputs
 
@@ -46,7 +46,7 @@ def drift(
     seed: Annotated[int, typer.Option(min=0, help="Of the labels and the learners.")] = 0,
     label: Label = None,
     benign: Benign = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = OutputFormat.TEXT,
     report: Report = None,
     work: Work = None,
     threads: Threads = 1,
@@ -60,15 +60,15 @@ def drift(
         from tocsin.api.models import load
         from tocsin.lab.datasets import labelled_examples
         from tocsin.lab.streams import study
-        from tocsin.lab.streams.replay import Terms
-        from tocsin.lab.streams.stream import Stream
+        from tocsin.lab.streams.replay import LabellingTerms
+        from tocsin.lab.streams.stream import LabelledStream
         from tocsin.outputs.provenance import Provenance
-        from tocsin.outputs.sheets import write_page
+        from tocsin.outputs.study_report import write_page
 
-        terms, rivals = Terms(budget, delay, warm_up), study.chosen_rivals(learner or ())
+        terms, rivals = LabellingTerms(budget, delay, warm_up), study.chosen_rivals(learner or ())
         founder = load(start).classifier if start else None
         table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table=True)
-        stream = Stream.in_time_order(table, labelling)
+        stream = LabelledStream.in_time_order(table, labelling)
         stream = stream if order is Order.TIME else stream.arranged(order, seed)
         result = study.Study(stream, terms, seed, journal, founder).run(rivals, shuffles)
         made = Provenance.of([*inputs, *filter(None, [start])], [seed], reading.tally)

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from tocsin.cli.models import Benign, Label
-from tocsin.cli.options import Format, Inputs, Layout, Threads
+from tocsin.cli.options import Format, Inputs, OutputFormat, Threads
 from tocsin.cli.studies import Report, claimed_page
 from tocsin.cli.terminal import reading_inputs
 from tocsin.errors import TocsinError
-from tocsin.outputs.sheets import as_text, write_page
+from tocsin.outputs.study_report import as_text, write_page
 
 app = typer.Typer()
 
@@ -38,7 +38,7 @@ def robustness(
     seed: Annotated[int, typer.Option(help="Of the split, the models and the searches.")] = 0,
     label: Label = None,
     benign: Benign = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = OutputFormat.TEXT,
     report: Report = None,
     threads: Threads = None,
 ) -> None:
@@ -49,7 +49,7 @@ def robustness(
         from tocsin.lab.datasets import labelled_examples, split
         from tocsin.lab.robustness.report import tables
         from tocsin.lab.robustness.study import Robustness, Threat, chosen_defences
-        from tocsin.learning.hardening.sender import Bounds
+        from tocsin.learning.hardening.perturbation import Bounds
         from tocsin.learning.training import Training
         from tocsin.outputs.provenance import Provenance
         from tocsin.sources.plain.tables import read_table
@@ -64,6 +64,6 @@ def robustness(
         shown = [*tables(results, threat), made.table()]
         # The keys are the defences, so each carries the provenance.
         data = {name: it | {"provenance": made.to_dict()} for name, it in results.items()}
-        print(json.dumps(data) if layout is Layout.JSON else as_text(shown))
+        print(json.dumps(data) if layout is OutputFormat.JSON else as_text(shown))
         if page:
             write_page(page, f"Robustness of {method}", shown)

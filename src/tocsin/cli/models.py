@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli.groups import grouped
-from tocsin.cli.options import Format, Home, InputOptions, Inputs, Layout, option
+from tocsin.cli.option_groups import grouped
+from tocsin.cli.options import Format, Home, InputOptions, Inputs, OutputFormat, option
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace, whole_file
 
@@ -123,7 +123,7 @@ def evaluate(
     given: InputOptions,
     label: Label = None,
     benign: Benign = None,
-    layout: Format = Layout.TEXT,
+    layout: Format = OutputFormat.TEXT,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="A web page to write, with curves.")
     ] = None,
@@ -147,7 +147,7 @@ def evaluate(
             report=report,
             reading=reading,
         )
-    if layout is Layout.JSON:
+    if layout is OutputFormat.JSON:
         made = Provenance.of([model, *inputs], models.load(model).seeds, reading.tally)
         print(json.dumps(result | {"provenance": made.to_dict()}))
     else:

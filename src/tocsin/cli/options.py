@@ -19,7 +19,7 @@ IncidentFormat = StrEnum("IncidentFormat", list(FORMATS))  # type: ignore[misc]
 Level = StrEnum("Level", ["low", "medium", "high", "critical"])
 
 
-class Layout(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
 
@@ -47,7 +47,9 @@ Mmdb = Annotated[
     list[Path] | None,
     option("FILE", "An MMDB file of owners or countries. Repeatable. Default: $TOCSIN_MMDB."),
 ]
-Format = Annotated[Layout, typer.Option("--format", case_sensitive=False, help="How to print.")]
+Format = Annotated[
+    OutputFormat, typer.Option("--format", case_sensitive=False, help="How to print.")
+]
 StateFolder = Annotated[Path, option("DIR", "As given to `detect` or `watch`.", "--state")]
 StoredIncidents = Annotated[
     Path | None, option("DIR", "Take incidents from this directory.", "--state")

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tocsin.cli import adapting
+from tocsin.cli import adaptation
 from tocsin.cli.models import ModelFile
-from tocsin.cli.options import Format, Layout, StateFolder
-from tocsin.cli.states import open_state
+from tocsin.cli.options import Format, OutputFormat, StateFolder
+from tocsin.cli.state_review import open_state
 from tocsin.cli.terminal import say
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
@@ -22,7 +22,7 @@ commands = typer.Typer(
     no_args_is_help=True,
 )
 app.add_typer(commands, name="model")
-commands.add_typer(adapting.app)
+commands.add_typer(adaptation.app)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As `tocsin model list` shows it.")]
 NameOrActive = Annotated[
@@ -31,12 +31,12 @@ NameOrActive = Annotated[
 
 
 @commands.command("list")
-def list_models(folder: StateFolder, layout: Format = Layout.TEXT) -> None:
+def list_models(folder: StateFolder, layout: Format = OutputFormat.TEXT) -> None:
     """List the models in the pool, oldest first. A star marks the active one."""
     with open_state(folder) as state:
         pool, active = state.models.pool(), state.models.active
         files = [str(state.models.path(it.name)) for it in pool]
-    if layout is Layout.JSON:
+    if layout is OutputFormat.JSON:
         both = zip(pool, files, strict=True)
         print(json.dumps([vars(it) | {"active": it.name == active, "file": at} for it, at in both]))
         return

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import say, text_output
 
 if TYPE_CHECKING:

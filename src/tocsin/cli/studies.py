@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tocsin.cli.options import Layout
+from tocsin.cli.options import OutputFormat
 from tocsin.cli.terminal import say
 from tocsin.files import refuse_to_replace, whole_file
 
 if TYPE_CHECKING:
     from tocsin.lab.journal import Journal
     from tocsin.outputs.provenance import Provenance
-    from tocsin.outputs.sheets import Table
+    from tocsin.outputs.study_report import ReportTable
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="A web page to write.")]
 Work = Annotated[
@@ -49,11 +49,14 @@ def journal_in(folder: Path | None) -> Iterator["Journal"]:
 
 
 def show(
-    layout: Layout, result: Mapping[str, Any], tables: "Iterable[Table]", made: "Provenance"
+    layout: OutputFormat,
+    result: Mapping[str, Any],
+    tables: "Iterable[ReportTable]",
+    made: "Provenance",
 ) -> None:
-    from tocsin.outputs.sheets import as_text
+    from tocsin.outputs.study_report import as_text
 
-    if layout is Layout.JSON:
+    if layout is OutputFormat.JSON:
         print(json.dumps({**result, "provenance": made.to_dict()}))
     else:
         print(as_text([*tables, made.table()]))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tocsin.cli import options
-from tocsin.cli.groups import grouped
+from tocsin.cli.option_groups import grouped
 from tocsin.cli.terminal import limit_threads, say, text_output
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace
@@ -126,10 +126,12 @@ class DeliveryOptions:
         return Remotes.read(self.webhook, headers, self.syslog, self.notify or ())
 
     def local_destination(self, state: "State", read: list[Path]) -> "Destination":
-        from tocsin.sensor.destinations import File, Stream
+        from tocsin.sensor.destinations import File, StreamDestination
 
         if self.output is None or self.output == Path("-"):
-            return Stream(sys.stdout, self.format or ("text" if sys.stdout.isatty() else "jsonl"))
+            return StreamDestination(
+                sys.stdout, self.format or ("text" if sys.stdout.isatty() else "jsonl")
+            )
         refuse_to_replace(self.output, read)
         form = self.format or BY_SUFFIX.get(self.output.suffix.lower(), "jsonl")
         return File(self.output, form, state.notes)
@@ -164,10 +166,10 @@ def watch(
         from tocsin.sensor.loop import Signals
         from tocsin.sensor.running import adopt, run
         from tocsin.sources.format import Reading
-        from tocsin.sources.narrowing import Narrowing
+        from tocsin.sources.traffic_filter import TrafficFilter
 
         reading = Reading.of({"threads": given.threads, **given.settings})
-        concerns = Narrowing.of(reading).concerns
+        concerns = TrafficFilter.of(reading).concerns
         destinations = remotes.destinations()
         plan, model = checked_plan(**judging.settings)
         state, read = keeping.open(resources), [*judging.files, *filter(None, [source.follow])]

@@ -24,11 +24,11 @@ from tocsin.console.queries import (
     Preview,
     total_of,
 )
-from tocsin.outputs.flows import presented
+from tocsin.outputs.flows import format_flows
 from tocsin.outputs.tables import csv_pieces
 from tocsin.records.flow import FLOW
 from tocsin.records.intrusion import Intrusion
-from tocsin.state.exceptions import Granted
+from tocsin.state.exceptions import StoredException
 from tocsin.state.incidents import Entry
 from tocsin.state.verdicts import Verdict
 
@@ -58,7 +58,7 @@ class Hidden:
 
 
 @dataclass(frozen=True)
-class Allowed(Granted):
+class Allowed(StoredException):
     scope: str = ""  # The conditions, in words.
 
 
@@ -121,7 +121,7 @@ def allow_incident(state: Directory, entry: Named, said: Permission | None = Non
     """Hide an incident and its repeats: the same hosts and services, and no more severe."""
     said = said or Permission.model_validate({})
     with state.database.transaction():
-        exception = feedback.only(state, said.checked(state, entry), said.note)
+        exception = feedback.exception_for(state, said.checked(state, entry), said.note)
         if said.alone and any(it.id != entry.id for it in state.exceptions.would_hide(exception)):
             error = "That would hide other incidents too. Nothing was done."
             return JSONResponse({"error": error, "preview": f"./incidents/{entry.id}/allow"}, 409)
@@ -170,7 +170,7 @@ def search_flows(
     wanted = search.wanted(state)
     found = state.flows.page(wanted, search.limit, search.offset)
     response.headers[_TOTAL] = str(total_of(state, wanted, found, search.limit, search.offset))
-    return presented(found).to_dicts()
+    return format_flows(found).to_dicts()
 
 
 @router.get("/flows.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
@@ -184,7 +184,7 @@ def download_flows(state: Directory, search: Annotated[FlowDownload, Query()]) -
         "Content-Disposition": "attachment; filename=flows.csv",
         _TOTAL: str(state.flows.count(wanted)),
     }
-    return StreamingResponse(csv_pieces(map(presented, pages)), 200, headers, "text/csv")
+    return StreamingResponse(csv_pieces(map(format_flows, pages)), 200, headers, "text/csv")
 
 
 @router.get("/pulse")
@@ -205,5 +205,5 @@ def _after(pages: Iterator[pl.DataFrame], offset: int) -> Iterator[pl.DataFrame]
         offset = max(offset - page.height, 0)
 
 
-def _in_words(granted: Granted) -> Allowed:
+def _in_words(granted: StoredException) -> Allowed:
     return Allowed(**vars(granted), scope=feedback.scope(granted))

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tocsin.records.wording import lasting
+from tocsin.records.wording import duration_text
 from tocsin.state.directory import Retention, State
-from tocsin.state.models import Pooled, Promotion
+from tocsin.state.models import Promotion, StoredModel
 from tocsin.state.notes import Run
 
 SILENT_SECONDS = 120  # A running sensor reports every few seconds.
@@ -39,7 +39,7 @@ class Health:
     sensor: dict[str, Any] | None
     drift: dict[str, Any] | None
     active_model: str | None
-    models: list[Pooled]
+    models: list[StoredModel]
     promotions: list[Promotion]
     runs: list[Run]
     storage: Storage
@@ -83,5 +83,7 @@ def _condition(sensor: dict[str, Any]) -> tuple[Status, list[str]]:
     if not sensor["running"]:
         return "stopped", ["The sensor has stopped, so no new traffic is judged."]
     if quiet > SILENT_SECONDS:
-        return "silent", [f"The sensor has not reported for {lasting(quiet)}. It may have died."]
+        return "silent", [
+            f"The sensor has not reported for {duration_text(quiet)}. It may have died."
+        ]
     return "failing" if sensor["problems"] else "watching", list(sensor["problems"])

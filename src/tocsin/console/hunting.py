@@ -12,26 +12,26 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import Field
 
 from tocsin.api import queue
-from tocsin.api.host_names import networks_meant
+from tocsin.api.host_names import resolve_networks
 from tocsin.api.hunting import hosts_in, view_in
 from tocsin.console.pages import FLOWS_SHOWN, take_pulse
 from tocsin.console.queries import Asked, Directory, Search
 from tocsin.console.rendering import TEMPLATES, render
 from tocsin.errors import TocsinError
-from tocsin.hunting.accusations import MAX_INCIDENTS
+from tocsin.hunting.host_risk import MAX_INCIDENTS
 from tocsin.hunting.profile import profile
 from tocsin.hunting.scope import Scope
 from tocsin.hunting.tables import tables
-from tocsin.hunting.views import VIEWS, View
+from tocsin.hunting.views import VIEWS, HuntView
 from tocsin.outputs import events as event_tables
-from tocsin.outputs.rankings import as_texts, first_rows, in_words, presented
+from tocsin.outputs.rankings import as_texts, first_rows, format_rows, in_words
 from tocsin.records.address import Prefix, parse_networks, within
 from tocsin.records.events.event_type import EventType
 from tocsin.records.events.known import event_type, event_types
 from tocsin.records.selector import Selector
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
-from tocsin.state.flow_search import Search as FlowSearch
+from tocsin.state.flow_search import FlowFilter as FlowSearch
 from tocsin.state.flows import IDENTITY
 from tocsin.state.incidents import EVERYTHING, Entry
 
@@ -53,7 +53,7 @@ class Listing(Search):
 
     def scope(self, state: State) -> Scope:
         since, until = queue.between(self.since, self.until)
-        return Scope(state, Narrowing(since, until, _networks(state, self.host)))
+        return Scope(state, TrafficFilter(since, until, _networks(state, self.host)))
 
 
 class HostSearch(Listing):
@@ -113,11 +113,11 @@ def host(request: Request, state: Directory, text: str) -> Response:
     found, owners = scope.answer(profile), request.app.state.owners
 
     def shown(rows: pl.DataFrame, column: str = "dst_ip") -> list[dict[str, Any]]:
-        return presented(owners.added(rows, column, scope.outside(column))).to_dicts()
+        return format_rows(owners.added(rows, column, scope.outside(column))).to_dicts()
 
     known = shown(found.hosts, "address") if network.num_addresses == 1 else []
     moments: list[tuple[datetime, Entry | None, dict[str, Any]]] = [
-        (it["first_seen"], None, it) for it in presented(found.moments).to_dicts()
+        (it["first_seen"], None, it) for it in format_rows(found.moments).to_dicts()
     ]
     moments += [(it.start, it, {}) for it in entries.result()]
     sums = pl.col("sent", "received", "^flows_.*$").sum()
@@ -168,7 +168,9 @@ def events(request: Request, state: Directory, search: Annotated[EventSearch, Qu
         )
         page = found.slice(offset, limit)
         cells = [
-            event_tables.shown(it, page[it.name]) for it in type.columns if page[it.name].count()
+            event_tables.format_cells(it, page[it.name])
+            for it in type.columns
+            if page[it.name].count()
         ]
         return type, pl.DataFrame(cells).to_dicts(), found.height > last
 
@@ -200,10 +202,10 @@ def query(request: Request, state: Directory, asked: Annotated[Sql, Query()]) ->
 
 
 def _networks(state: State, text: str | None) -> tuple[Prefix, ...]:
-    return parse_networks(networks_meant(state, text))
+    return parse_networks(resolve_networks(state, text))
 
 
-def _led(row: dict[str, Any], view: View) -> dict[str, Any]:
+def _led(row: dict[str, Any], view: HuntView) -> dict[str, Any]:
     """The row, with `leads`: the addresses of the pages of its flows and of its events."""
     ends = {"host": row.get("src_ip") or row.get("address"), "peer": row.get("dst_ip")}
     ends["port"] = row.get("dst_port")

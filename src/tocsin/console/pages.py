@@ -68,7 +68,7 @@ def incident(
     """`search` is that of the queue from which it was opened."""
     preview = None
     with suppress(TocsinError):  # It was withdrawn.
-        preview = Preview.of(feedback.only(state, entry), state)
+        preview = Preview.of(feedback.exception_for(state, entry), state)
     granted = state.exceptions.history() if entry.allowed_by else []
     its_flows = state.flows.search_for(entry)
     flows = state.flows.page(its_flows, FLOWS_SHOWN)
@@ -78,7 +78,7 @@ def incident(
         "incident",
         entry=entry,
         preview=preview,
-        conditions=feedback.narrowest(entry),
+        conditions=feedback.narrowest_conditions(entry),
         exception=next((it for it in granted if it.number == entry.allowed_by), None),
         verdicts=state.verdicts.history(entry.id),
         following=state.incidents.following(entry, waiting, search.order),
@@ -102,7 +102,7 @@ def intrusion(request: Request, state: Directory, id: str) -> Response:
 
 @router.get("/incidents/{id}/allow")
 def allow_incident(request: Request, state: Directory, entry: Named) -> Response:
-    preview = Preview.of(feedback.only(state, entry), state)
+    preview = Preview.of(feedback.exception_for(state, entry), state)
     return render(request, "allow", preview=preview, entry=entry)
 
 

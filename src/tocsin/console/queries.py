@@ -10,7 +10,7 @@ from fastapi import Depends, HTTPException, Path, Request
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
 
 from tocsin.api import feedback, queue
-from tocsin.api.host_names import networks_meant
+from tocsin.api.host_names import resolve_networks
 from tocsin.errors import TocsinError
 from tocsin.records.address import parse_networks
 from tocsin.records.flow import PROTOCOLS, STATES
@@ -102,9 +102,9 @@ class FlowConditions(Search):
         "newest", description="newest first, or by size (largest first), state or service."
     )
 
-    def wanted(self, state: State) -> flow_search.Search:
+    def wanted(self, state: State) -> flow_search.FlowFilter:
         selector, (since, until) = self._selector(state), queue.between(self.since, self.until)
-        wanted = flow_search.Search(selector)
+        wanted = flow_search.FlowFilter(selector)
         if self.incident:
             wanted = state.flows.search_for(_entry(state, self.incident)).narrowed(selector.flows())
         wanted = wanted.narrowed(*self._conditions(), since=since, until=until)
@@ -130,7 +130,9 @@ class FlowConditions(Search):
         protocols = (self.protocol.lower(),) if self.protocol else ()
         if not set(protocols) <= set(PROTOCOLS):
             raise TocsinError(f'There is no protocol "{self.protocol}". Try tcp, udp or icmp.')
-        hosts, peers = (parse_networks(networks_meant(state, it)) for it in (self.host, self.peer))
+        hosts, peers = (
+            parse_networks(resolve_networks(state, it)) for it in (self.host, self.peer)
+        )
         ports = () if self.port is None else (self.port,)
         return Selector(tuple(map(str, hosts)), tuple(map(str, peers)), protocols, ports)
 
@@ -172,7 +174,7 @@ class FlowPage(FlowSearch):
 
 
 def total_of(
-    state: State, wanted: flow_search.Search, page: pl.DataFrame, limit: int, offset: int = 0
+    state: State, wanted: flow_search.FlowFilter, page: pl.DataFrame, limit: int, offset: int = 0
 ) -> int:
     """A short page saves counting."""
     if page.height < limit and (page.height or not offset):

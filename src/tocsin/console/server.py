@@ -15,12 +15,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import tocsin
-from tocsin.console import api, faults, hunting, pages
+from tocsin.console import api, hunting, pages, validation_errors
 from tocsin.console.guard import Guard
 from tocsin.console.rendering import TEMPLATES, refusal
 from tocsin.errors import TocsinError
 from tocsin.files import File
-from tocsin.hunting.accusations import accusations
+from tocsin.hunting.host_risk import host_risks
 from tocsin.hunting.owners import Owners
 from tocsin.hunting.scope import Scope
 from tocsin.sensor.endpoints import bound_socket, host_and_port, name_of
@@ -69,7 +69,7 @@ class Console:
 
     def run(self) -> None:
         # The first reading of all incidents is slow, so it is not left to the first visitor.
-        Thread(target=accusations, args=[Scope(self._state)], daemon=True).start()
+        Thread(target=host_risks, args=[Scope(self._state)], daemon=True).start()
         self._server.run([self._socket])
 
     def stop(self) -> None:
@@ -103,5 +103,5 @@ def _explained(request: Request, error: Exception) -> Response:
         return refusal(request, error.status_code, _BARE_ERRORS.get(error.detail, error.detail))
     message = str(error)
     if isinstance(error, RequestValidationError):
-        message = faults.sentence(error.errors()[0])
+        message = validation_errors.sentence(error.errors()[0])
     return refusal(request, 503 if isinstance(error, StorageError) else 400, message)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tocsin.detectors import budgeting
+from tocsin.detectors import alert_budget
 from tocsin.detectors.detector import CannotJudge, Detector, is_host
 from tocsin.detectors.tracing import Trace, trace
 from tocsin.features import profiles
@@ -16,7 +16,7 @@ from tocsin.features.profiles import QUANTITIES, Quantity
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.learning.budget import RAW
-from tocsin.learning.usual import MIN_PEERS, Comparison, Usual
+from tocsin.learning.host_baseline import MIN_PEERS, HostBaseline, ProfileComparison
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Evidence, Finding, Hosts, Severity
 
@@ -32,7 +32,7 @@ _TOO_LITTLE = (
 @dataclass(frozen=True)
 class Anomaly(Detector):
     budget: float  # False incidents a day.
-    usual: Usual | None = None  # Without it, the input itself shows what is usual.
+    usual: HostBaseline | None = None  # Without it, the input itself shows what is usual.
 
     name = "anomaly"
     reads = (CONTACTS,)
@@ -67,8 +67,8 @@ class Anomaly(Detector):
         trained = self.usual if self.usual and self.usual.can_judge(hours["host"]) else None
         usual, learned = trained or _learned_from(hours, site), trained is None
         rated = _rated(hours, usual, learned)
-        stories = budgeting.over_budget(rated, self.budget, site, pl.col("score") >= _MIN_SCORE)
-        worst = budgeting.worst_hours(stories)
+        stories = alert_budget.over_budget(rated, self.budget, site, pl.col("score") >= _MIN_SCORE)
+        worst = alert_budget.worst_hours(stories)
         traces = _traces(stories, worst, site, store)
         pasts = hours.join(worst, on="host", how="semi").partition_by("host", as_dict=True)
         for hour in worst.iter_rows(named=True):
@@ -78,20 +78,22 @@ class Anomaly(Detector):
             yield _finding(facts, comparison, pasts[hour["host"],], traces[hour["story"]])
 
 
-def _rated(hours: pl.DataFrame, usual: Usual, learned: bool) -> pl.DataFrame:
+def _rated(hours: pl.DataFrame, usual: HostBaseline, learned: bool) -> pl.DataFrame:
     """For each `row` of the profiles, its `score`, `leading` quantity and `p_value`."""
     score, leading, has_past = usual.levels.scores(hours, learned)
     scored = hours.select("host", "hour", score=score, leading=leading).with_row_index("row")
-    known = budgeting.rated(scored.filter(has_past | learned), usual.familiar)
-    new = budgeting.rated(scored.filter(~(has_past | learned)), usual.strangers or usual.familiar)
+    known = alert_budget.with_p_values(scored.filter(has_past | learned), usual.familiar)
+    new = alert_budget.with_p_values(
+        scored.filter(~(has_past | learned)), usual.strangers or usual.familiar
+    )
     return known.vstack(new)
 
 
-def _learned_from(hours: pl.DataFrame, site: Site) -> Usual:
+def _learned_from(hours: pl.DataFrame, site: Site) -> HostBaseline:
     whole = profiles.whole_hours(hours)
     if whole["host"].n_unique() < MIN_PEERS or site.observed_seconds < _MIN_SECONDS:
         raise CannotJudge(_TOO_LITTLE)
-    return Usual.fit(whole, RAW)
+    return HostBaseline.fit(whole, RAW)
 
 
 def _traces(
@@ -107,7 +109,7 @@ def _traces(
 
 
 def _finding(
-    hour: dict[str, Any], comparison: Comparison, past: pl.DataFrame, traced: Trace
+    hour: dict[str, Any], comparison: ProfileComparison, past: pl.DataFrame, traced: Trace
 ) -> Finding:
     host = to_text(hour["host"])
     own, peers, excess = comparison.own, comparison.peers, comparison.excess
@@ -123,13 +125,13 @@ def _finding(
         for i in odd[:_MAX_QUANTITIES]
     ]
     evidence.append(Evidence("on", traced.port_names()))
-    evidence.append(budgeting.rarity_evidence(hour["p_value"], hour["fitted"], hour["allowed"]))
+    evidence.append(alert_budget.rarity_evidence(hour["p_value"], hour["fitted"], hour["allowed"]))
     near = past.sort((pl.col("hour") - hour["hour"]).abs(), "hour").head(_MAX_POINTS).sort("hour")
     return traced.finding(
         kind="anomaly",
         subject=f"host {host}",
         severity=Severity.LOW,
-        strength=budgeting.rarity_strength(hour["p_value"]),
+        strength=alert_budget.rarity_strength(hour["p_value"]),
         sources=Hosts.of(host),
         targets=traced.targets if quantity.side == "src_ip" else traced.sources,
         summary=f"{host} {quantity.deed.format(quantity.amount(hour[quantity.name]))} in one hour, "

@@ -160,11 +160,11 @@ def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -
     made = messages.with_columns(day=pl.col("minute") // DAY).join(
         doubtful.drop("first", "last"), on=_CLAIM
     )
-    unasked = _unasked(made.filter(~is_request), messages.filter(is_request))
+    unasked = _unsolicited(made.filter(~is_request), messages.filter(is_request))
     return pl.concat([unasked, _repeated(made.filter(is_request), claims)])
 
 
-def _unasked(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
+def _unsolicited(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     """Replies to no request, and announcements of an address that another card claims."""
     on = ["minute", "sender_ip", "target_ip"]
     asked = requests.select("minute", sender_ip="target_ip", target_ip="sender_ip", asks=_count)

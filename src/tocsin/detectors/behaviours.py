@@ -9,7 +9,6 @@ from tocsin.detectors.detector import Detector
 from tocsin.detectors.dga import Dga
 from tocsin.detectors.dns_tunnel import DnsTunnel
 from tocsin.detectors.exfiltration import Exfiltration
-from tocsin.detectors.exhaustion import Exhaustion
 from tocsin.detectors.flood import Flood
 from tocsin.detectors.icmp_tunnel import IcmpTunnel
 from tocsin.detectors.intrusion.credential_attack import CredentialAttack
@@ -20,6 +19,7 @@ from tocsin.detectors.intrusion.name_poisoning import NamePoisoning
 from tocsin.detectors.request_flood import RequestFlood
 from tocsin.detectors.scan import Scan
 from tocsin.detectors.signatures import Signatures
+from tocsin.detectors.slow_dos import SlowDos
 from tocsin.detectors.tunnel import Tunnel
 from tocsin.detectors.watchlist import watchlist_detectors
 from tocsin.detectors.web.attack import WebAttack
@@ -28,7 +28,7 @@ from tocsin.intel.index import Intel
 from tocsin.plugins import load_plugins
 
 _BUILT_IN: tuple[Callable[[], Detector], ...] = (
-    Scan, Flood, RequestFlood, Exhaustion, BruteForce, DnsTunnel, Dga, Exfiltration, IcmpTunnel,
+    Scan, Flood, RequestFlood, SlowDos, BruteForce, DnsTunnel, Dga, Exfiltration, IcmpTunnel,
     ArpSpoofing, WebAttack, WebGuessing, Tunnel, Signatures,
 )  # fmt: skip
 _WITH_ROUTINE = (LateralMovement, CredentialAttack, Discovery, NamePoisoning)

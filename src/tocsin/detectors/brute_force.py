@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS
-from tocsin.detectors.folding import accused, folded_stories, subjects
+from tocsin.detectors.guessing_measurements import FTP, suspected_guessing, with_transfers
 from tocsin.detectors.guessing_signals import BRUTE_FORCE
 from tocsin.detectors.scored import ScoredDetector, worst
-from tocsin.detectors.sessions import FTP, suspected_guessing, with_transfers
+from tocsin.detectors.story_grouping import accused, folded_stories, subjects
 from tocsin.detectors.tracing import Trace, trace
 from tocsin.features.actions import ACTIONS
 from tocsin.features.contacts import CONTACTS, is_bulky, size_spread, typical_size
@@ -17,7 +17,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import counted, lasting, service, volume
+from tocsin.records.wording import counted, duration_text, service, volume
 
 _port = pl.col("port")
 
@@ -78,7 +78,8 @@ def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site:
         kind="brute_force",
         subject=subject,
         summary=f"{accused(traced, teller)} {deed} {traced.targets} on {traced.port_names()} in "
-        f"{lasting(traced.seconds)}, as in password {'spraying' if is_spray else 'guessing'}.",
+        f"{duration_text(traced.seconds)}, "
+        f"as in password {'spraying' if is_spray else 'guessing'}.",
         techniques=("T1110.003",) if is_spray else ("T1110.001",),
         chart=traced.timeline("dialogues", "sessions"),
         **BRUTE_FORCE.verdict(row, site.tuning, *facts),

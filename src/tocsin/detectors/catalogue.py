@@ -4,8 +4,8 @@ import sys
 from typing import TypeVar
 
 from tocsin.detectors.behaviours import behaviours
+from tocsin.verdict.feedback import VERDICT_SPREAD
 from tocsin.verdict.scorecard import Scorecard
-from tocsin.verdict.teaching import VERDICT_SPREAD
 from tocsin.verdict.tuning import Option
 
 _Named = TypeVar("_Named", Scorecard, Option)

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tocsin.detectors import budgeting
+from tocsin.detectors import alert_budget
 from tocsin.detectors.detector import Detector
-from tocsin.detectors.folding import SUBJECT, subjects, with_subject
+from tocsin.detectors.story_grouping import SUBJECT, subjects, with_subject
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS
-from tocsin.features.flow_view import ORDER, Meaning
+from tocsin.features.flow_view import ORDER, FeatureMeaning
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store, gather
-from tocsin.learning.budget import RAW, Rarity
+from tocsin.learning.budget import RAW, TailCalibrator
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.explanation import explain
-from tocsin.learning.flow_model import FlowModel, judged, meaning_of, worst_by_hour
+from tocsin.learning.flow_model import FlowModel, meaning_of, score_flows, worst_by_hour
+from tocsin.learning.host_baseline import MIN_PEERS
 from tocsin.learning.scorers.base import UNKNOWN
-from tocsin.learning.usual import MIN_PEERS
 from tocsin.records.address import ADDRESS
 from tocsin.records.finding import Evidence, Finding, Severity
 from tocsin.records.wording import counted, listed, service
@@ -56,7 +56,7 @@ class Classified(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         if suspects.is_empty():
             return
-        hours = budgeting.over_budget(self.rate(suspects), self.budget, site, _is_attack)
+        hours = alert_budget.over_budget(self.rate(suspects), self.budget, site, _is_attack)
         if hours.is_empty():
             return
         channels = self._flagged_channels(hours, site, store)
@@ -69,13 +69,15 @@ class Classified(Detector):
         """Each host's hours, with the `score` of the worst flow and its `p_value`."""
         hours = suspects.group_by(_HOUR).agg(pl.max("score", "is_attack"), pl.sum("flows"))
         if self.model.rarity:
-            return budgeting.rated(hours, self.model.rarity)
+            return alert_budget.with_p_values(hours, self.model.rarity)
         # A table has no hosts to calibrate on. Each flow is another chance of a false alarm, and
         # since such a model is far from home, the hour must also stand out among those here.
         bound = pl.col("flows") * (-pl.col("score")).exp()
         if hours["host"].n_unique() < MIN_PEERS:
             return hours.with_columns(p_value=bound, fitted=True)
-        rated = budgeting.rated(hours, Rarity.fit(hours["score"].to_numpy(), RAW))
+        rated = alert_budget.with_p_values(
+            hours, TailCalibrator.fit(hours["score"].to_numpy(), RAW)
+        )
         return rated.with_columns(p_value=pl.max_horizontal("p_value", bound))
 
     def _scored(self, shard: Shard, site: Site, hosts: pl.Series) -> pl.DataFrame:
@@ -85,7 +87,7 @@ class Classified(Detector):
         if view.summary.shard_by == "src_ip":  # Then no other host bears on the features.
             rows = rows.filter(is_theirs)
         flows = view.add_features(rows.collect(), site.home).filter(is_theirs)
-        return judged(self.classifier, flows)
+        return score_flows(self.classifier, flows)
 
     def _flagged_channels(self, hours: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         """In those hours, the worst flow of each channel with flagged ones, and their count."""
@@ -117,12 +119,12 @@ class Classified(Detector):
             kind="classified",
             subject=subject,
             severity=Severity.MEDIUM if is_firm else Severity.LOW,
-            strength=budgeting.rarity_strength(worst["p_value"].item()),
+            strength=alert_budget.rarity_strength(worst["p_value"].item()),
             summary=f"{who} opened {counted(flagged, 'connection')} to {traced.targets} on "
             f"{listed(ports, total=traced.port_count)}, like {like} in the model's training.",
             evidence=(
                 *self._reasons(row[0]),
-                budgeting.rarity_evidence(*worst["p_value", "fitted", "allowed"].row(0)),
+                alert_budget.rarity_evidence(*worst["p_value", "fitted", "allowed"].row(0)),
             ),
             techniques=(),
             chart=traced.timeline("flows", "connections"),
@@ -141,9 +143,9 @@ class Classified(Detector):
         if changes:
             yield Evidence("the worst flow would pass with", listed(changes))
 
-    def _meaning(self, column: int) -> Meaning:
+    def _meaning(self, column: int) -> FeatureMeaning:
         name = self.classifier.encoding.features[column].name
-        return meaning_of(name, self.model.view) or Meaning(name)
+        return meaning_of(name, self.model.view) or FeatureMeaning(name)
 
     def _shown(self, column: int, value: float) -> float | str:
         levels = self.classifier.encoding.features[column].levels

@@ -11,7 +11,7 @@ from tocsin.features.summary import Shard, Store, Summary
 from tocsin.records.address import literal
 from tocsin.records.finding import Evidence, Finding
 
-NO_FATES = "the input does not show which connections were answered"
+NO_CONNECTION_STATES = "the input does not show which connections were answered"
 NO_SIZES = "the input does not say how much each side sent"
 # A screen may return this as soon as it knows. If every shard's does, `judge` is not called.
 NO_SUSPECTS = pl.LazyFrame()

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
-from tocsin.detectors.lookups import (
+from tocsin.detectors.dns_queries import (
     NO_QUERIES,
     RARE_CHARACTERS,
     asked_names,
@@ -25,7 +25,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.selector import Selector
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
@@ -109,7 +109,7 @@ class Dga(ScoredDetector):
             return NO_SUSPECTS
         theirs = of_hosts(shard.derived(dns_queries), hosts)
         queries = theirs.join(shard.derived(_looks), on="name").collect().lazy()
-        fates = _fates(queries, _HOUR).collect().lazy()
+        fates = _domain_outcomes(queries, _HOUR).collect().lazy()
         hours = _tallies(fates, _HOUR)
         made_up = queries.join(fates.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
         examples = pl.col("domain").unique().sort().head(3)
@@ -117,7 +117,10 @@ class Dga(ScoredDetector):
         told = hours.join(facts, on=_HOUR).select(*_HOUR, hours=pl.struct(pl.all()))
         windows = (
             tallies.join(told.group_by(window).agg("hours"), on=window)
-            for window, tallies in ((_HOUR, hours), (_DAY, _tallies(_fates(queries, _DAY), _DAY)))
+            for window, tallies in (
+                (_HOUR, hours),
+                (_DAY, _tallies(_domain_outcomes(queries, _DAY), _DAY)),
+            )
         )
         return pl.concat(windows, how="diagonal").filter(
             _multiple(tuning) >= 0.7 * tuning.has_first_cut
@@ -183,7 +186,7 @@ def _likely_hosts(shard: Shard, tuning: Tuning) -> pl.Series:
     return hosts.collect()["src_ip"].unique()
 
 
-def _fates(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
+def _domain_outcomes(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
     """Each domain that a host asked for in a window: whether it was `missing`, or `made_up`."""
     nonexistent = pl.sum("nonexistent")
     domains = queries.group_by(*window, "domain").agg(
@@ -223,8 +226,8 @@ def _finding(row: Mapping[str, Any], hours: pl.DataFrame, tuning: Tuning) -> Fin
     return Finding(
         kind="dga",
         subject=str(source),
-        summary=f"{source} looked up {what} in {lasting(seconds)}, as malware does in search of "
-        "its server.",
+        summary=f"{source} looked up {what} in {duration_text(seconds)}, as malware does "
+        "in search of its server.",
         techniques=("T1568.002",),
         selector=Selector(
             source.addresses,

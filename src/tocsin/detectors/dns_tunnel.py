@@ -6,15 +6,7 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
-from tocsin.detectors.dns_tunnel_signals import (
-    DNS_TUNNEL,
-    MAX_REPEATS,
-    MIN_HIGH_DATA,
-    MIN_NAMES,
-    MIN_ROOMY,
-    multiple,
-)
-from tocsin.detectors.lookups import (
+from tocsin.detectors.dns_queries import (
     NO_QUERIES,
     RARE_CHARACTERS,
     asked_names,
@@ -25,6 +17,14 @@ from tocsin.detectors.lookups import (
     scored_stories,
     without_forwarders,
 )
+from tocsin.detectors.dns_tunnel_signals import (
+    DNS_TUNNEL,
+    MAX_REPEATS,
+    MIN_HIGH_DATA,
+    MIN_NAMES,
+    MIN_ROOMY,
+    multiple,
+)
 from tocsin.detectors.scored import ScoredDetector, raised_if
 from tocsin.features.contacts import CONTACTS, of_hosts
 from tocsin.features.messages import QUERIES
@@ -33,7 +33,7 @@ from tocsin.features.summary import Shard, Store, frequent, gather
 from tocsin.records.address import parse_networks, within
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.selector import Selector, under
-from tocsin.records.wording import counted, lasting, volume
+from tocsin.records.wording import counted, duration_text, volume
 from tocsin.verdict.scorecard import LOG_ODDS
 from tocsin.verdict.tuning import Tuning
 
@@ -209,7 +209,7 @@ def _finding(row: Mapping[str, Any], hours: pl.DataFrame, tuning: Tuning) -> Fin
         kind="dns_tunnel",
         subject=f"{source} {domain}",
         summary=f"{source} looked up {counted(names, 'different name')}{where} in "
-        f"{lasting(seconds)}, enough to carry {volume(characters)} out.",
+        f"{duration_text(seconds)}, enough to carry {volume(characters)} out.",
         techniques=("T1071.004", "T1048.003"),
         selector=Selector(
             source.addresses,

@@ -7,7 +7,7 @@ import polars as pl
 
 from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector, worst
-from tocsin.detectors.servers import (
+from tocsin.detectors.server_context import (
     SERVER,
     by_server,
     is_address_literal,
@@ -25,7 +25,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import lasting, service, volume
+from tocsin.records.wording import duration_text, service, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
@@ -192,7 +192,7 @@ def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
         kind="exfiltration",
         subject=f"{traced.sources} upload",
         summary=f"{traced.sources} uploaded {volume(sent)} to {traced.targets} on {port} in "
-        f"{lasting(traced.seconds)}, and got back {volume(received)}.",
+        f"{duration_text(traced.seconds)}, and got back {volume(received)}.",
         techniques=("T1048",),
         chart=spread_timeline(traced, "src_bytes", "bytes sent"),
         **EXFILTRATION.verdict(row, tuning, *facts),

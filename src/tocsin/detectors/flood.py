@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.bursts import (
+from tocsin.detectors.detector import NO_CONNECTION_STATES, NO_SUSPECTS, is_host
+from tocsin.detectors.flood_measurements import (
     SUBJECT,
-    measured_bursts,
+    candidate_minutes,
+    measure_bursts,
     packets_sent,
-    pressed_minutes,
     trace_floods,
 )
-from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS, is_host
 from tocsin.detectors.flood_signals import FLOOD, MANY_SOURCES, MIN_OUTAGE_PACKETS, MIN_OUTAGE_RATE
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
 from tocsin.detectors.timelines import spread_timeline
@@ -25,7 +25,7 @@ from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.selector import WITH_PORTS
-from tocsin.records.wording import counted, lasting, service, volume
+from tocsin.records.wording import counted, duration_text, service, volume
 from tocsin.verdict.tuning import Tuning
 
 
@@ -35,14 +35,14 @@ class Flood(ScoredDetector):
     scorecard = FLOOD
 
     def lacks(self, site: Site) -> str | None:
-        return None if site.has_fates else super().lacks(site) or NO_FATES
+        return None if site.has_connection_states else super().lacks(site) or NO_CONNECTION_STATES
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        minutes = pressed_minutes(shard, site)
+        minutes = candidate_minutes(shard, site)
         return minutes.lazy() if minutes.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return measured_bursts(suspects, site, store)
+        return measure_bursts(suspects, site, store)
 
     def describe(self, row: Mapping[str, Any]) -> str:
         what = service(row["protocol"], row["port"]) + " replies" * row["unasked"]
@@ -111,7 +111,7 @@ def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
         kind="flood",
         subject=f"{to_text(row['dst_ip'])} {row['protocol']}" + " replies" * reflected,
         summary=f"{traced.sources} sent {_what_was_sent(traced, sent, reflected)} "
-        f"in {lasting(traced.seconds)}.",
+        f"in {duration_text(traced.seconds)}.",
         techniques=("T1498.002" if reflected else direct,),
         packets=sent,
         chart=spread_timeline(traced, "src_packets", "packets"),

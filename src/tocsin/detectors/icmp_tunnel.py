@@ -20,7 +20,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import counted, lasting, volume
+from tocsin.records.wording import counted, duration_text, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, exceeding, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
@@ -133,7 +133,7 @@ def _finding(traced: Trace, row: Mapping[str, Any], site: Site) -> Finding:
         kind="tunnel" if row["stays_home"] else "exfiltration",
         subject=f"{traced.sources} icmp",
         summary=f"{traced.sources} sent {volume(changing or sent)} to {traced.targets} in "
-        f"{counted(pings, 'ping')} {oddity}, in {lasting(traced.seconds)}.",
+        f"{counted(pings, 'ping')} {oddity}, in {duration_text(traced.seconds)}.",
         techniques=("T1095", "T1048.003"),
         chart=spread_timeline(traced, "src_bytes", "bytes of pings"),
         **ICMP_TUNNEL.verdict(row, site.tuning, *facts),

@@ -15,7 +15,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import counted, lasting, service, volume
+from tocsin.records.wording import counted, duration_text, service, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, exceeding, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
@@ -188,7 +188,7 @@ def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
         subject=f"{traced.targets} tcp",  # As for the connections that fail: one incident.
         summary=f"{traced.sources} sent a flood of requests to {traced.targets} on "
         f"{traced.port_names()}: {counted(connections, 'connection')} and "
-        f"{counted(packets, 'packet')} in {lasting(traced.seconds)}.",
+        f"{counted(packets, 'packet')} in {duration_text(traced.seconds)}.",
         techniques=("T1499.002",),
         packets=packets,
         chart=traced.timeline("flows", "connections"),

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_FATES, NO_SUSPECTS
-from tocsin.detectors.folding import accused, are_outsiders, folded_stories, subjects
-from tocsin.detectors.misses import could_probe, suspected_scans
+from tocsin.detectors.detector import NO_CONNECTION_STATES, NO_SUSPECTS
+from tocsin.detectors.scan_measurements import could_probe, suspected_scans
 from tocsin.detectors.scan_signals import SCAN
 from tocsin.detectors.scored import ScoredDetector, worst
+from tocsin.detectors.story_grouping import accused, are_outsiders, folded_stories, subjects
 from tocsin.detectors.tracing import Trace, trace
 from tocsin.features.contacts import CONTACTS
 from tocsin.features.home import is_ipv4
@@ -20,7 +20,7 @@ from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Evidence, Finding
 from tocsin.records.selector import WITH_PORTS
-from tocsin.records.wording import counted, lasting, service
+from tocsin.records.wording import counted, duration_text, service
 
 # An echo or a banner makes a try no miss, but it is still a part of the scan.
 _drew_banner = is_tcp & (pl.col("dialogues") == 0) & (pl.col("midstream") == 0)
@@ -33,9 +33,9 @@ class Scan(ScoredDetector):
     scorecard = SCAN
 
     def lacks(self, site: Site) -> str | None:
-        if site.has_arp or site.has_fates:
+        if site.has_arp or site.has_connection_states:
             return None
-        return super().lacks(site) or NO_FATES
+        return super().lacks(site) or NO_CONNECTION_STATES
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         scans = suspected_scans(shard, site)
@@ -87,7 +87,8 @@ def _summary(traced: Trace, is_vertical: bool, teller: str) -> str:
         outcome = "most of those tries went unanswered"
     else:
         outcome = "no data passed where it got through"
-    return f"{accused(traced, teller)} tried {tried} in {lasting(traced.seconds)}, and {outcome}."
+    duration = duration_text(traced.seconds)
+    return f"{accused(traced, teller)} tried {tried} in {duration}, and {outcome}."
 
 
 def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:

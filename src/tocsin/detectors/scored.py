@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import Detector, is_host
-from tocsin.detectors.screening import screened
+from tocsin.detectors.screening import screen_store
 from tocsin.features.site import Site
-from tocsin.features.summary import Amended, Shard, Store, Summary
+from tocsin.features.summary import DerivedStore, Shard, Store, Summary
 from tocsin.records.address import ADDRESS, to_text
 from tocsin.records.explanation import Subject, Verdict
 from tocsin.records.finding import Finding, Severity
@@ -62,7 +62,7 @@ class ScoredDetector(Detector):
 
     def table(self, site: Site, store: Store) -> pl.DataFrame:
         """Every subject that passes the first cut, scored. It has no columns if there are none."""
-        (suspects,) = screened([self], site, store)
+        (suspects,) = screen_store([self], site, store)
         return self.scored(suspects, site, store) if suspects.height else pl.DataFrame()
 
     def closest(
@@ -72,7 +72,7 @@ class ScoredDetector(Detector):
         if judged := self._subjects(suspects, site, store, host):
             return judged
         uncut = replace(site, tuning=replace(site.tuning, has_first_cut=False))
-        (suspects,) = screened([self], uncut, _rows_of(host, store))
+        (suspects,) = screen_store([self], uncut, _rows_of(host, store))
         unjudged = self._subjects(suspects, site, store, host)
         accused = [it for it in unjudged if any((term.weight or 0) > 0 for term in it.evidence)]
         return tuple(replace(it, verdict="under the first cut") for it in accused[:1])
@@ -122,4 +122,4 @@ def _rows_of(host: int, store: Store) -> Store:
         is_by_address = rows.collect_schema()[summary.shard_by] == ADDRESS
         return rows.filter(is_host(host, summary.shard_by)) if is_by_address else rows
 
-    return Amended(store, load)
+    return DerivedStore(store, load)

@@ -9,7 +9,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 
 
-def screened(detectors: Sequence[Detector], site: Site, store: Store) -> list[pl.DataFrame]:
+def screen_store(detectors: Sequence[Detector], site: Site, store: Store) -> list[pl.DataFrame]:
     """Each detector's suspects. They have no columns if every shard gave `NO_SUSPECTS`."""
 
     def screen(shard: Shard) -> list[pl.DataFrame]:

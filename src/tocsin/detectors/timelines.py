@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tocsin.detectors.dots import MAX_POINTS
+from tocsin.detectors.scatter_sample import MAX_POINTS
 from tocsin.detectors.tracing import Trace
 from tocsin.records.finding import Chart
 

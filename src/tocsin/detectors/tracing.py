@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tocsin.detectors.dots import MAX_POINTS, as_dots, sampled
+from tocsin.detectors.scatter_sample import MAX_POINTS, as_dots, sample_dots
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
-from tocsin.features.merging import MAX, MIN, identity, merged
+from tocsin.features.merging import MAX, MIN, identity, merge_by_key
 from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
 from tocsin.records.address import covering, to_text
+from tocsin.records.address_sets import pack_column
 from tocsin.records.finding import MAX_HOSTS, MAX_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.flow import TcpFlag
-from tocsin.records.packed import pack_column
 from tocsin.records.selector import WITH_PORTS, Selector
 from tocsin.records.wording import listed, probe_style, service
 
@@ -134,7 +134,10 @@ def trace(
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
         rows = _contacts_in(spans, shard, pl.lit(True) if where is None else where)
-        minutes, sources = merged(rows, ("story", "minute"), _TOTALS), _weighed(rows, "src_ip")
+        minutes, sources = (
+            merge_by_key(rows, ("story", "minute"), _TOTALS),
+            _weighed(rows, "src_ip"),
+        )
         return {
             "minutes": minutes,
             "keys": _unless_too_many(rows, minutes).select("story", contact_key()),
@@ -143,7 +146,7 @@ def trace(
             "sources": _ranked(sources, "src_ip").collect(),
             "targets": _weighed(rows, "dst_ip"),
             "ports": _weighed(rows, "protocol", "port"),
-            "dots": sampled(as_dots((rows if dots else rows.clear()).lazy())).collect(),
+            "dots": sample_dots(as_dots((rows if dots else rows.clear()).lazy())).collect(),
         }
 
     tables = _combined(store.map(reduce, only=_sources(spans)))
@@ -198,7 +201,7 @@ def _spans(members: pl.DataFrame) -> pl.DataFrame:
     if "protocol" in members.columns:
         members = members.with_columns(family=family)
     keys = [key for key in ("story", "burst", *_MEMBER_KEYS) if key in members.columns]
-    return merged(members, keys, SPAN)
+    return merge_by_key(members, keys, SPAN)
 
 
 def _sources(spans: Sequence[pl.DataFrame]) -> pl.Series | None:
@@ -243,7 +246,7 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
             so_far = (pl.concat(shares[name]) for name in ("keys", "minutes"))
             shares["keys"] = [_unless_too_many(*so_far)]
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
-    minutes = merged(parts["minutes"], ("story", "minute"), _TOTALS)
+    minutes = merge_by_key(parts["minutes"], ("story", "minute"), _TOTALS)
     busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MAX_POINTS)
     targets = _weighed(parts["targets"], "dst_ip")
     protocols = pl.col("protocol").cast(pl.String).unique().sort()
@@ -254,10 +257,10 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
         "targets": _ranked(targets, "dst_ip"),
         "ports": _ranked(_weighed(parts["ports"], "protocol", "port"), "protocol", "port"),
         "protocols": parts["ports"].lazy().group_by("story").agg(names=protocols, arp=arp),
-        "dots": sampled(parts["dots"].lazy()).sort("second", "host", "port"),
+        "dots": sample_dots(parts["dots"].lazy()).sort("second", "host", "port"),
     }
     return dict(zip(queries, pl.collect_all(queries.values()), strict=True)) | {
-        "totals": merged(minutes, ["story"], _TOTALS),
+        "totals": merge_by_key(minutes, ["story"], _TOTALS),
         "keys": _unless_too_many(parts["keys"], minutes),
         "all_sources": _lowest(parts["all_sources"], "src_ip"),
         "all_targets": _lowest(targets, "dst_ip"),
@@ -270,7 +273,7 @@ def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
 
 
 def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    return merged(rows, ("story", *keys), merges("flows", "src_packets"))
+    return merge_by_key(rows, ("story", *keys), merges("flows", "src_packets"))
 
 
 def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.LazyFrame:

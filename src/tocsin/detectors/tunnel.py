@@ -18,7 +18,7 @@ from tocsin.features.web_requests import PAIR, WEB_REQUESTS
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding, Hosts
 from tocsin.records.selector import Selector
-from tocsin.records.wording import lasting, service, volume
+from tocsin.records.wording import duration_text, service, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp
 
 _col, _port = pl.col, pl.col("port")
@@ -193,7 +193,7 @@ def _finding(rows: pl.DataFrame, site: Site) -> Finding:
         targets=Hosts.of(target),
         flows=int(rows["flows"].sum()),
         summary=f"{source} opened what looks like {what} with {target} on "
-        f"{service('tcp', row['port'])}, for {lasting((end - start).total_seconds())}.",
+        f"{service('tcp', row['port'])}, for {duration_text((end - start).total_seconds())}.",
         techniques=(technique,),
         selector=Selector((source,), (target,), ("tcp",), tuple(rows["port"].sort())),
         **raised_if(row["shell"], TUNNEL.verdict(row, site.tuning, *facts)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS, Detector
-from tocsin.detectors.lookups import (
+from tocsin.detectors.dns_queries import (
     NO_QUERIES,
     facts_of,
     hourly_facts,
@@ -199,9 +199,11 @@ class ListedRequests(Detector):
             FINGERPRINT: f"called {targets} with the TLS fingerprint {seen}",
         }[seen_as]
         # Harmless programs share fingerprints, and a masked value may have been another.
-        is_sure = seen_as != FINGERPRINT and hits["is_exact"].any()
+        is_high_confidence = seen_as != FINGERPRINT and hits["is_exact"].any()
         is_inside = hits.select(site.home.holds("src_ip").any()).item() or not site.flows
-        severity = Severity.HIGH if is_sure else Severity.MEDIUM if is_inside else Severity.LOW
+        severity = (
+            Severity.HIGH if is_high_confidence else Severity.MEDIUM if is_inside else Severity.LOW
+        )
         masked = [] if hits["is_exact"].all() else [Evidence("not compared", "the values at ***")]
         first, last = hits.select(pl.min("first"), pl.max("last")).row(0)
         ports = tuple(hits["dst_port"].drop_nulls().unique().sort())

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.features.spellings import cicflowmeter_key
+from tocsin.features.cicflowmeter_names import cicflowmeter_key
 
 
 def key(name: str) -> str:

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tocsin.features.contacts import as_contacts
-from tocsin.features.disguises import turned
+from tocsin.features.direction_correction import reverse_flows
 from tocsin.features.outcomes import with_outcomes
 from tocsin.records.address import literal
 
@@ -60,7 +60,7 @@ def are_counted(flows: pl.DataFrame, keys: bytes) -> pl.Series:
     rows = with_outcomes(flows)
     counted = among_keys(rows)
     if rows["doubtful"].any():
-        counted |= rows["doubtful"] & among_keys(turned(rows))
+        counted |= rows["doubtful"] & among_keys(reverse_flows(rows))
     return counted
 
 

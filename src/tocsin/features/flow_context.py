@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.features.flow_view import ORDER, Meaning, View, flow_rows
+from tocsin.features.flow_view import ORDER, FeatureMeaning, FlowView, flow_rows
 from tocsin.features.home import Home
 from tocsin.features.outcomes import packets
 from tocsin.features.summary import HOUR, Summary
@@ -12,18 +12,18 @@ STEPS = 8  # Flows in a sequence: the one that is judged, and those before it.
 
 _sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
 _OWN = {
-    "protocol": Meaning("protocol"),
-    "state": Meaning("connection state"),
-    "direction": Meaning("direction"),
-    "port": Meaning("port called, or ICMP type"),
-    "duration": Meaning("duration", "s"),
-    "src_packets": Meaning("packets sent"),
-    "dst_packets": Meaning("packets received"),
-    "src_bytes": Meaning("data sent", "bytes"),
-    "dst_bytes": Meaning("data received", "bytes"),
-    "src_packet_size": Meaning("mean packet sent", "bytes"),
-    "dst_packet_size": Meaning("mean packet received", "bytes"),
-    "sent_share": Meaning("share of the data that was sent", "%"),
+    "protocol": FeatureMeaning("protocol"),
+    "state": FeatureMeaning("connection state"),
+    "direction": FeatureMeaning("direction"),
+    "port": FeatureMeaning("port called, or ICMP type"),
+    "duration": FeatureMeaning("duration", "s"),
+    "src_packets": FeatureMeaning("packets sent"),
+    "dst_packets": FeatureMeaning("packets received"),
+    "src_bytes": FeatureMeaning("data sent", "bytes"),
+    "dst_bytes": FeatureMeaning("data received", "bytes"),
+    "src_packet_size": FeatureMeaning("mean packet sent", "bytes"),
+    "dst_packet_size": FeatureMeaning("mean packet received", "bytes"),
+    "sent_share": FeatureMeaning("share of the data that was sent", "%"),
 }
 # Each scope is a group of the source's flows: its words, its keys, and what is counted in it.
 _SCOPES = {
@@ -37,27 +37,27 @@ _SCOPES = {
     ),
 }
 _COUNTS = {
-    "flows": Meaning("connections by this host"),
-    "hosts": Meaning("hosts that it called"),
-    "ports": Meaning("ports that it called"),
-    "minutes": Meaning("minutes with a connection"),
-    "failed": Meaning("share of its connections that failed", "%"),
+    "flows": FeatureMeaning("connections by this host"),
+    "hosts": FeatureMeaning("hosts that it called"),
+    "ports": FeatureMeaning("ports that it called"),
+    "minutes": FeatureMeaning("minutes with a connection"),
+    "failed": FeatureMeaning("share of its connections that failed", "%"),
 }
 _DISTINCT = {"hosts": "dst_ip", "ports": "port", "minutes": "minute"}
 _AROUND = {
-    f"{scope}_{count}": Meaning(f"{_COUNTS[count].words} {words}", _COUNTS[count].unit)
+    f"{scope}_{count}": FeatureMeaning(f"{_COUNTS[count].words} {words}", _COUNTS[count].unit)
     for scope, (words, _, counts) in _SCOPES.items()
     for count in counts
 }
 # The first is never null for a flow that exists, which is how a missing step is told.
 _STEP = {
-    "failed": Meaning("failure"),
-    "pause": Meaning("pause before it", "s"),
-    "new_server": Meaning("change of server"),
+    "failed": FeatureMeaning("failure"),
+    "pause": FeatureMeaning("pause before it", "s"),
+    "new_server": FeatureMeaning("change of server"),
     **{name: _OWN[name] for name in ("port", "duration", "src_bytes", "dst_bytes")},
 }
 _SEQUENCE = {
-    f"{name}_{back}": Meaning(f"{words}, in flow {STEPS - back} of the last {STEPS}", unit)
+    f"{name}_{back}": FeatureMeaning(f"{words}, in flow {STEPS - back} of the last {STEPS}", unit)
     for back in reversed(range(STEPS))
     for name, (words, unit) in _STEP.items()
 }
@@ -113,5 +113,5 @@ def _with_sequences(rows: pl.DataFrame, home: Home) -> pl.DataFrame:
 
 
 _FLOWS = Summary("flows", _rows, keys=("minute",), values={}, shard_by="src_ip")
-CONTEXT = View(_FLOWS, _OWN | _AROUND, _with_context)
-SEQUENCES = View(_FLOWS, _OWN | _AROUND | _SEQUENCE, _with_sequences)
+CONTEXT = FlowView(_FLOWS, _OWN | _AROUND, _with_context)
+SEQUENCES = FlowView(_FLOWS, _OWN | _AROUND | _SEQUENCE, _with_sequences)

@@ -17,15 +17,15 @@ IDENTITY = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 ORDER = (*IDENTITY, "port", "last", "state", "src_bytes", "dst_bytes")
 
 
-class Meaning(NamedTuple):
+class FeatureMeaning(NamedTuple):
     words: str
     unit: str = ""  # None is needed for a count, whose words say what is counted.
 
 
 @dataclass(frozen=True)
-class View:
+class FlowView:
     summary: Summary  # Keeps a row for each flow. Its shards hold all that a feature looks at.
-    meanings: Mapping[str, Meaning]  # For each feature.
+    meanings: Mapping[str, FeatureMeaning]  # For each feature.
     # Adds the features to whole shards of rows, which it may put in another order.
     add_features: Callable[[pl.DataFrame, Home], pl.DataFrame]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tocsin.features.flow_view import ORDER, Meaning, View, flow_rows
+from tocsin.features.flow_view import ORDER, FeatureMeaning, FlowView, flow_rows
 from tocsin.features.home import Home
 from tocsin.features.outcomes import is_icmp, is_tcp, is_udp, packets
 from tocsin.features.summary import Summary, minute_of
@@ -35,29 +35,29 @@ _ICMP_SERVICES = {0: "ecr_i", 3: "urp_i", 5: "red_i", 8: "eco_i", 11: "tim_i"}
 
 _HOST, _SERVICE = "connections to this server", "connections to this service"
 _MEANINGS = {
-    "duration": Meaning("duration", "s"),
-    "protocol_type": Meaning("protocol"),
-    "service": Meaning("service"),
-    "flag": Meaning("connection state"),
-    "src_bytes": Meaning("payload sent", "bytes"),
-    "dst_bytes": Meaning("payload received", "bytes"),
-    "land": Meaning("same address and port at both ends"),
-    "wrong_fragment": Meaning("wrong fragments"),
-    "urgent": Meaning("urgent packets"),
-    "dst_host_same_src_port_rate": Meaning(f"recent {_HOST}: share from the same port"),
+    "duration": FeatureMeaning("duration", "s"),
+    "protocol_type": FeatureMeaning("protocol"),
+    "service": FeatureMeaning("service"),
+    "flag": FeatureMeaning("connection state"),
+    "src_bytes": FeatureMeaning("payload sent", "bytes"),
+    "dst_bytes": FeatureMeaning("payload received", "bytes"),
+    "land": FeatureMeaning("same address and port at both ends"),
+    "wrong_fragment": FeatureMeaning("wrong fragments"),
+    "urgent": FeatureMeaning("urgent packets"),
+    "dst_host_same_src_port_rate": FeatureMeaning(f"recent {_HOST}: share from the same port"),
     **{
         prefix + name: meaning
         for prefix, when in (("", "in the last 2 s"), ("dst_host_", "among the last 255"))
         for name, meaning in {
-            "count": Meaning(f"{_HOST} {when}"),
-            "srv_count": Meaning(f"{_SERVICE} {when}"),
-            "serror_rate": Meaning(f"{_HOST} {when}: share left half open"),
-            "srv_serror_rate": Meaning(f"{_SERVICE} {when}: share left half open"),
-            "rerror_rate": Meaning(f"{_HOST} {when}: share refused"),
-            "srv_rerror_rate": Meaning(f"{_SERVICE} {when}: share refused"),
-            "same_srv_rate": Meaning(f"{_HOST} {when}: share for the same service"),
-            "diff_srv_rate": Meaning(f"{_HOST} {when}: share that changed service"),
-            "srv_diff_host_rate": Meaning(f"{_SERVICE} {when}: share that changed server"),
+            "count": FeatureMeaning(f"{_HOST} {when}"),
+            "srv_count": FeatureMeaning(f"{_SERVICE} {when}"),
+            "serror_rate": FeatureMeaning(f"{_HOST} {when}: share left half open"),
+            "srv_serror_rate": FeatureMeaning(f"{_SERVICE} {when}: share left half open"),
+            "rerror_rate": FeatureMeaning(f"{_HOST} {when}: share refused"),
+            "srv_rerror_rate": FeatureMeaning(f"{_SERVICE} {when}: share refused"),
+            "same_srv_rate": FeatureMeaning(f"{_HOST} {when}: share for the same service"),
+            "diff_srv_rate": FeatureMeaning(f"{_HOST} {when}: share that changed service"),
+            "srv_diff_host_rate": FeatureMeaning(f"{_SERVICE} {when}: share that changed server"),
         }.items()
     },
 }
@@ -172,7 +172,7 @@ class _Window:
         return np.asarray((running[self.ends - 1] - running[self.starts]) / self.count)
 
 
-KDD = View(
+KDD = FlowView(
     Summary("flows_by_time", _rows, keys=("minute",), values={}, shard_by="block"),
     _MEANINGS,
     _with_features,

@@ -36,7 +36,9 @@ def identity(keys: Iterable[str]) -> pl.Expr:
     return pl.struct(*keys).hash(_SEED)
 
 
-def merged(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge]) -> pl.DataFrame:
+def merge_by_key(
+    rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge]
+) -> pl.DataFrame:
     """A row for each key, in order of first appearance. Only sums of narrow types widen."""
     from tocsin.features.merge_kernels import number_groups  # Numba is slow to load.
 
@@ -45,10 +47,12 @@ def merged(rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge])
     count = number_groups(_read_only(identities(rows, keys)), slots, groups, firsts)
     columns = [_merged_column(rows[name], how, groups, count) for name, how in values.items()]
     distinct = rows[list(keys)]
-    return (distinct if count == rows.height else taken(distinct, firsts[:count])).hstack(columns)
+    return (distinct if count == rows.height else take_rows(distinct, firsts[:count])).hstack(
+        columns
+    )
 
 
-def taken(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
+def take_rows(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
     """`rows[places]`, which is three times as slow on a frame of many chunks."""
     index = pl.Series(places.astype(np.uint32, copy=False))
     return pl.DataFrame([column.rechunk().gather(index) for column in rows])

@@ -48,7 +48,7 @@ def packets(side: str) -> pl.Expr:
 
 
 # A table may say no more than who called whom, and then no flow is known to have failed.
-is_fate_known = spoke("src").is_not_null() | pl.col("state").is_not_null()
+is_state_known = spoke("src").is_not_null() | pl.col("state").is_not_null()
 # Next to nothing came back, or only replies were seen.
 is_one_way = (spoke("src") & (pl.col("dst_count") * 1_000 <= pl.col("src_count"))) | ~spoke("src")
 
@@ -111,7 +111,7 @@ def with_outcomes(flows: pl.DataFrame) -> pl.DataFrame:
         "empty": empty,  # TCP that delivered no data.
         "dialogue": pl.when(is_tcp).then(exchanged).otherwise(heard_both),
         "unasked": unasked,  # Only replies were seen.
-        "doubtful": unasked & empty & only_acknowledged,  # They may be probes: see `disguises`.
+        "doubtful": unasked & empty & only_acknowledged,  # See `direction_correction`.
     }
     return counted.with_columns(
         it.fill_null(False).alias(k) for k, it in outcomes.items()

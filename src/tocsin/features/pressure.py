@@ -35,7 +35,7 @@ _MAX_PER_SAMPLE, _LARGE_REPLY = 10, 400
 
 # `by_silence` marks flows that count only because no reply was seen.
 _KEYS = ("target", "protocol", "unasked", "by_silence", "minute")
-_unasked, _sent, _size = pl.col("unasked"), pl.col("sent"), pl.col("size")
+_unsolicited, _sent, _size = pl.col("unasked"), pl.col("sent"), pl.col("size")
 _seconds = pl.col("duration").fill_null(0)
 # In a sample every packet looks unanswered, so only those that are odd in themselves count.
 _sampled = pl.col("sampling_rate").fill_null(1) > 1
@@ -50,15 +50,15 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
     """Flows from the side that sent, which is the called side where only replies were seen."""
 
     def senders(src: pl.Expr | str, dst: pl.Expr | str) -> pl.Expr:
-        return pl.when(_unasked).then(dst).otherwise(src)
+        return pl.when(_unsolicited).then(dst).otherwise(src)
 
     port = senders("src_port", "dst_port")
-    from_service = _unasked | (port < 1024).fill_null(True)  # Without a port, it is a fragment.
+    from_service = _unsolicited | (port < 1024).fill_null(True)  # Without a port, it is a fragment.
     is_slow = pl.col("src_count") < _FASTEST_TUNNEL * _seconds.clip(1)
     is_tunnel = (has_changing_content & (is_slow | has_unlike_echoes)).fill_null(False)
     futile = pl.col("hollow") | (is_icmp & ~is_tunnel)
     # After a handshake, silence is the sensor's: it does not see the other direction.
-    was_answered = _unasked | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
+    was_answered = _unsolicited | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
     excused = futile | pl.col("empty") | is_tunnel | (is_tcp & was_answered).fill_null(False)
     return flows.with_columns(
         protocol=family,
@@ -77,7 +77,7 @@ def _weight() -> pl.Expr:
     port = pl.col("dst_port")
     is_aimed_at_service = is_udp & (port < 1024) & (port != _QUIC_PORT)
     # Fragments show no port.
-    from_amplifier = (_unasked & port.is_in(_AMPLIFIER_PORTS)) | port.is_null()
+    from_amplifier = (_unsolicited & port.is_in(_AMPLIFIER_PORTS)) | port.is_null()
     is_amplified = is_udp & from_amplifier & (_size > _LARGE_REPLY * _sent)
     # One direction of a transfer is a long run of segments with ACK set, however fast.
     acks = pl.coalesce(
@@ -97,7 +97,7 @@ def _weight() -> pl.Expr:
         .then(pl.max_horizontal(rate * _REPLY, amplified))
         .when(is_aimed_at_service & (_sent >= _MIN_STREAM))
         .then(rate * _TO_SERVICE)
-        .otherwise(rate * pl.when(_unasked | is_quic_acks).then(_REPLY).otherwise(_DATAGRAM))
+        .otherwise(rate * pl.when(_unsolicited | is_quic_acks).then(_REPLY).otherwise(_DATAGRAM))
     )
     return weight.cast(pl.Int64).clip(1)
 

@@ -52,7 +52,7 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
             flow.end,
             flows=pl.len(),
             sized=pl.col("src_bytes").count(),
-            fates=outcomes.is_fate_known.sum(),
+            fates=outcomes.is_state_known.sum(),
             sampled=(pl.col("sampling_rate") > 1).sum(),
             two_way=(talking & heard_both).sum(),
             one_way=(talking & ~heard_both.fill_null(False) & pl.col("src_data")).sum(),
@@ -92,7 +92,7 @@ class Site:
     observed_seconds: float
     flows: int
     has_sizes: bool
-    has_fates: bool  # Whether it shows which flows were answered.
+    has_connection_states: bool  # Whether it shows which flows were answered.
     has_queries: bool
     has_responses: bool
     has_arp: bool
@@ -123,7 +123,7 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
         observed_seconds=total["observed"] or 0.0,
         flows=total["flows"],
         has_sizes=total["sized"] > 0,
-        has_fates=total["fates"] > 0,
+        has_connection_states=total["fates"] > 0,
         has_queries=total["queries"] > 0,
         has_responses=total["responses"] > 0,
         has_arp=total["arp"] > 0,

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.merging import taken
+from tocsin.features.merging import take_rows
 from tocsin.features.summary import SHARDS
-from tocsin.sources.temporary.frames import Extent, FrameFile
+from tocsin.sources.temporary.frames import FrameFile, FrameLocation
 
 
 def by_shard(
@@ -17,7 +17,7 @@ def by_shard(
 ) -> tuple[pl.DataFrame, NDArray[np.int64]]:
     """The rows in order of their `shards`, and where each shard begins and the last one ends."""
     bounds = np.append(0, np.bincount(shards, minlength=SHARDS).cumsum())
-    return taken(rows, shards.argsort(kind="stable")), bounds
+    return take_rows(rows, shards.argsort(kind="stable")), bounds
 
 
 class Spill:
@@ -29,7 +29,7 @@ class Spill:
         self._schema = schema
         self._widest: list[pl.DataFrame] = []  # No rows, in types that hold all values so far.
         # Each shard's pieces, by their types, so that those alike are widened together.
-        self._pieces: dict[tuple[pl.DataType, ...], list[list[Extent]]] = defaultdict(
+        self._pieces: dict[tuple[pl.DataType, ...], list[list[FrameLocation]]] = defaultdict(
             lambda: [[] for _ in range(SHARDS)]
         )
         self.sizes = np.zeros(SHARDS, np.int64)  # The rows in each shard.

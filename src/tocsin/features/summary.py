@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 import polars as pl
 
-from tocsin.features.merging import Merge, identities, merged
+from tocsin.features.merging import Merge, identities, merge_by_key
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 
@@ -36,7 +36,7 @@ class Summary:
     shard_by: str  # Rows that agree in this integer key are judged together.
 
     def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return merged(rows, self.keys, self.values)[rows.columns] if self.values else rows
+        return merge_by_key(rows, self.keys, self.values)[rows.columns] if self.values else rows
 
 
 Summarise = Callable[[Batch], pl.LazyFrame]
@@ -103,7 +103,7 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class Amended:
+class DerivedStore:
     """A store whose rows are what `load` makes of another's."""
 
     store: Store

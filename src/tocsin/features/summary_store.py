@@ -46,18 +46,18 @@ class _Table:
     def height(self) -> int:
         return self.recent.height + (int(self.spill.sizes.sum()) if self.spill else 0)
 
-    def add(self, rows: pl.DataFrame, most_rows: int) -> None:
+    def add(self, rows: pl.DataFrame, max_rows: int) -> None:
         if rows.height > _MANY_ROWS:  # Most repeats lie within a batch, where merging is cheapest.
             rows = self._merged_if_worthwhile(rows)
         with self._lock:
             self.recent, self._bounds = self.recent.vstack(rows), None
-            if self.recent.height <= most_rows:
+            if self.recent.height <= max_rows:
                 return
             rows, self.recent = self.recent, self.recent.clear()
         # The slow steps run outside the lock, so that another thread can add rows meanwhile.
         rows = self._merged_if_worthwhile(rows)
         with self._lock:
-            if rows.height <= most_rows // 2:
+            if rows.height <= max_rows // 2:
                 self.recent, self._bounds = self.recent.vstack(rows), None
                 return
             self.spill = self.spill or Spill(rows.schema)
@@ -185,7 +185,7 @@ def schemas(summaries: Iterable[Summary]) -> dict[Summary, pl.Schema]:
 
 
 @contextmanager
-def filled(
+def store_from_rows(
     summaries: Iterable[Summary], parts: Iterable[Rows], threads: int
 ) -> Iterator[LocalStore]:
     """A store of rows that have been summarised already."""
@@ -196,7 +196,7 @@ def filled(
 
 
 @contextmanager
-def summarised(
+def summarise_batches(
     summaries: Iterable[Summary], batches: Iterable[Batch], threads: int
 ) -> Iterator[LocalStore]:
     """A store of all the batches. They are summarised while this thread reads the next."""

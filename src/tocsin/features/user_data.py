@@ -17,7 +17,7 @@ from tocsin.sources.inputs import each_input
 from tocsin.sources.opening.frames import SLICE_ROWS
 from tocsin.sources.plain.tables import read_table, refuse_narrowing, table_parts
 from tocsin.sources.reading import log_losses, read_batches
-from tocsin.sources.recognition import Opened, open_inputs
+from tocsin.sources.recognition import OpenInputs, open_inputs
 
 Names = str | int | Iterable[str | int]
 
@@ -25,7 +25,7 @@ Names = str | int | Iterable[str | int]
 @dataclass(frozen=True)
 class Data:
     reading: Reading
-    opened: Opened
+    opened: OpenInputs
     frame: pl.DataFrame | None  # If all that was given is one table in memory.
 
     @classmethod

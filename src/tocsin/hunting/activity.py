@@ -6,7 +6,7 @@ from tocsin.hunting import rollups
 from tocsin.hunting.rollups import BYTES, DOWNLOADS, ENDS, SPAN, total
 from tocsin.hunting.scope import Scope
 from tocsin.records.selector import Selector
-from tocsin.state.flow_search import Search
+from tocsin.state.flow_search import FlowFilter
 from tocsin.verdict.tuning import Tuning
 
 _TIMES = ("first_seen", "last_seen")
@@ -24,7 +24,7 @@ def best(rows: pl.LazyFrame, limit: int | None, *order: pl.Expr) -> pl.LazyFrame
 def long_connections(scope: Scope, limit: int | None) -> pl.DataFrame:
     """The pieces of a connection that an active timeout cut are added up."""
     if asked := scope.asked.hosts:  # A host's longest need not be among a segment's.
-        search = Search(Selector(tuple(map(str, asked))), scope.asked.since, scope.asked.until)
+        search = FlowFilter(Selector(tuple(map(str, asked))), scope.asked.since, scope.asked.until)
         rows = rollups.LONG.make(scope.state.flows.matching(search))
     else:
         rows = scope.rows(rollups.LONG)

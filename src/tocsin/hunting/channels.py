@@ -31,7 +31,7 @@ _RHYTHM = pl.Schema({"period": pl.Float64(), "jitter": pl.Float64(), "calls": pl
 
 def measurements(scope: Scope) -> pl.LazyFrame:
     """Every measurement and signal. Each signal's level is named as its weight is."""
-    if (rows := overview.kept(scope.state, overview.CHANNELS)) is None:
+    if (rows := overview.stored_table(scope.state, overview.CHANNELS)) is None:
         return pl.LazyFrame(schema={**_SHOWN, **_RHYTHM})
     rows = scope.of_hosts(rows).filter(scope.is_in_period)
     return rows.select(*_SHOWN, pl.exclude(*_SHOWN, "stored"))

@@ -3,15 +3,15 @@
 import polars as pl
 
 from tocsin.hunting import channels, overview
-from tocsin.hunting.accusations import accusations
 from tocsin.hunting.activity import host_totals
+from tocsin.hunting.host_risk import host_risks
 from tocsin.hunting.identities import identities
 from tocsin.hunting.rollups import SPAN
 from tocsin.hunting.scope import Scope
 from tocsin.records.address import ADDRESS
 from tocsin.records.events.known import BUILT_IN
 from tocsin.records.flow import TIME
-from tocsin.state.places import place
+from tocsin.state.host_order import place
 from tocsin.state.rollups import Rollup
 from tocsin.verdict.scorecard import LOG_ODDS
 
@@ -38,7 +38,7 @@ _address = pl.col("address")
 
 def inventory(scope: Scope) -> pl.DataFrame:
     """Home hosts that were heard from, outsiders that are accused, and any host asked for."""
-    accused = accusations(scope)
+    accused = host_risks(scope)
     wanted = scope.at_home("address") | _address.is_in(accused.filter("grave")["address"].implode())
     wanted |= bool(scope.asked.hosts)
     # In terms that let the row groups of all other outsiders be skipped.
@@ -104,6 +104,6 @@ def _clients(scope: Scope, wanted: pl.Expr) -> list[pl.DataFrame]:
 
 
 def _roles(scope: Scope) -> pl.DataFrame:
-    if (rows := overview.kept(scope.state, overview.ROLES)) is None:
+    if (rows := overview.stored_table(scope.state, overview.ROLES)) is None:
         return pl.DataFrame(schema={"address": ADDRESS, "role": pl.String()})
     return rows.group_by("address").agg(pl.col("role").unique().sort().str.join(", ")).collect()

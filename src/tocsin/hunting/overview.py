@@ -62,7 +62,7 @@ class Overview:
         for name, rows in self._tables.items():
             dated = rows if name == CHANNELS else rows.with_columns(**period)
             parts = [dated.with_columns(stored=time.time())] if rows.height else []
-            if (earlier := kept(state, name)) is not None:
+            if (earlier := stored_table(state, name)) is not None:
                 parts.append(earlier.filter(is_apart).collect())
             if parts:
                 table = pl.concat(parts, how="diagonal_relaxed")
@@ -77,7 +77,7 @@ class Overview:
         return channels.filter(pl.min_horizontal(ranks) <= self._max_channels)
 
 
-def kept(state: State, name: str) -> pl.LazyFrame | None:
+def stored_table(state: State, name: str) -> pl.LazyFrame | None:
     if not (path := _path(state, name)).exists():
         return None
     # Read at once, since a sensor may replace the file.
@@ -87,7 +87,7 @@ def kept(state: State, name: str) -> pl.LazyFrame | None:
 
 def given_home(state: State) -> tuple[Prefix, ...]:
     """The home networks that the latest judgement was told of, if it did not guess them."""
-    if (rows := kept(state, HOME)) is None:
+    if (rows := stored_table(state, HOME)) is None:
         return ()
     latest = rows.filter("is_given", pl.col("stored") == pl.max("stored"))
     return parse_networks(latest.collect()["network"])

@@ -17,7 +17,7 @@ _beside = ThreadPoolExecutor(thread_name_prefix="tocsin-profile")
 
 
 @dataclass(frozen=True)
-class Profile:
+class HostProfile:
     hosts: pl.DataFrame  # Rows of the inventory.
     peers: int
     by_bytes: pl.DataFrame
@@ -29,7 +29,7 @@ class Profile:
     moments: pl.DataFrame  # The newest notable events, in order of time.
 
 
-def profile(scope: Scope) -> Profile:
+def profile(scope: Scope) -> HostProfile:
     hosts = _beside.submit(inventory, scope)
     downloads = _beside.submit(activity.downloads, scope, MAX_MOMENTS)
     logins = _beside.submit(activity.logins, scope, None)
@@ -50,7 +50,7 @@ def profile(scope: Scope) -> Profile:
         by = [-first, *map(pl.col, keys)]
         return rows.bottom_k(MAX_ROWS, by=by).sort(by)
 
-    return Profile(
+    return HostProfile(
         hosts.result(),
         every.height,
         top(every, _bytes, "peer"),

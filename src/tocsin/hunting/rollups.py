@@ -20,7 +20,7 @@ from tocsin.records.events.login import LOGIN
 from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.events.tls import TLS
-from tocsin.state.places import place
+from tocsin.state.host_order import place
 from tocsin.state.rollups import Rollup
 
 MAX_CLIENTS = 4  # Of one destination, fingerprint or service: the earliest are told apart.

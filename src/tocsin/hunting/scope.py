@@ -11,10 +11,10 @@ import polars as pl
 from tocsin.features.home import is_group
 from tocsin.hunting import overview
 from tocsin.records.address import PRIVATE, Prefix, parse_networks, within
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.database import StorageError
 from tocsin.state.directory import State
-from tocsin.state.places import near
+from tocsin.state.host_order import near
 from tocsin.state.rollups import Rollup
 
 Result = TypeVar("Result")
@@ -23,13 +23,13 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Scope:
     state: State
-    asked: Narrowing = field(default_factory=Narrowing)
+    asked: TrafficFilter = field(default_factory=TrafficFilter)
     given_home: tuple[Prefix, ...] = ()
 
     @cached_property
     def home(self) -> tuple[Prefix, ...]:
         """As given, or else as the directory's judgements took it."""
-        if self.given_home or (kept := overview.kept(self.state, overview.HOME)) is None:
+        if self.given_home or (kept := overview.stored_table(self.state, overview.HOME)) is None:
             return self.given_home or PRIVATE
         return parse_networks(kept.collect()["network"].unique().sort()) or PRIVATE
 

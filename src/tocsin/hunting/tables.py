@@ -10,7 +10,7 @@ import polars as pl
 from tocsin.hunting import channels, inventory
 from tocsin.hunting.scope import Scope
 from tocsin.outputs import events, flows
-from tocsin.outputs.rankings import presented
+from tocsin.outputs.rankings import format_rows
 from tocsin.outputs.tables import plain_types
 from tocsin.records import flow, incident_table
 from tocsin.records.events.event_type import EventType
@@ -19,8 +19,8 @@ from tocsin.records.flow import FLOW
 from tocsin.state.incidents import EVERYTHING
 from tocsin.state.rollups import AnySegment
 
-_FATE = {"status": pl.String(), "verdict": pl.Boolean(), "allowed_by": pl.Int64()}
-_INCIDENTS = pl.Schema({**incident_table.SCHEMA, **_FATE})
+_REVIEW_COLUMNS = {"status": pl.String(), "verdict": pl.Boolean(), "allowed_by": pl.Int64()}
+_INCIDENTS = pl.Schema({**incident_table.SCHEMA, **_REVIEW_COLUMNS})
 _INCIDENTS_AT_ONCE = 5_000
 
 
@@ -35,8 +35,8 @@ def tables(scope: Scope) -> dict[str, Table]:
     own = {
         "flows": _traffic(scope, None),
         "hosts": Table(
-            presented(pl.DataFrame(schema=inventory.SCHEMA)).schema,
-            lambda _: iter([presented(scope.answer(inventory.inventory))]),
+            format_rows(pl.DataFrame(schema=inventory.SCHEMA)).schema,
+            lambda _: iter([format_rows(scope.answer(inventory.inventory))]),
         ),
         "incidents": Table(_INCIDENTS, lambda _: _incidents(scope)),
         "channels": _channels(scope),
@@ -52,7 +52,7 @@ def _traffic(scope: Scope, type: EventType | None) -> Table:
 
 
 def _shown(type: EventType | None, rows: pl.DataFrame) -> pl.DataFrame:
-    return plain_types(events.presented(type, rows) if type else flows.presented(rows))
+    return plain_types(events.format_events(type, rows) if type else flows.format_flows(rows))
 
 
 def _stored(scope: Scope, type: EventType | None, names: list[str]) -> Iterator[pl.DataFrame]:
@@ -66,7 +66,9 @@ def _stored(scope: Scope, type: EventType | None, names: list[str]) -> Iterator[
         if "community_id" in names:  # It is worked out from other columns.
             return _shown(type, rows.collect())
         stored = rows.select(it.name for it in columns).collect()
-        return plain_types(pl.DataFrame([events.shown(it, stored[it.name]) for it in columns]))
+        return plain_types(
+            pl.DataFrame([events.format_cells(it, stored[it.name]) for it in columns])
+        )
 
     def begin(_: Scope) -> tuple[pl.DataFrame, list[AnySegment]]:
         # Only small segments are merged away, so they are read first.
@@ -81,8 +83,8 @@ def _stored(scope: Scope, type: EventType | None, names: list[str]) -> Iterator[
 
 def _channels(scope: Scope) -> Table:
     rows = channels.measurements(scope)
-    schema = presented(rows.clear().collect()).schema
-    return Table(schema, lambda _: iter([presented(rows.collect())]))
+    schema = format_rows(rows.clear().collect()).schema
+    return Table(schema, lambda _: iter([format_rows(rows.collect())]))
 
 
 def _incidents(scope: Scope) -> Iterator[pl.DataFrame]:

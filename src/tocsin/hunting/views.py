@@ -11,7 +11,7 @@ from tocsin.hunting.scope import Scope
 
 
 @dataclass(frozen=True)
-class View:
+class HuntView:
     name: str
     meaning: str
     rows: Callable[[Scope, int | None], pl.DataFrame]  # The first so many, or all.
@@ -23,71 +23,75 @@ class View:
 VIEWS = {
     view.name: view
     for view in (
-        View("channels", "What each host calls, most like malware first.", channels.channels),
-        View("beacons", "Calls on a timer, steadiest and least trusted first.", channels.beacons),
-        View(
+        HuntView("channels", "What each host calls, most like malware first.", channels.channels),
+        HuntView(
+            "beacons", "Calls on a timer, steadiest and least trusted first.", channels.beacons
+        ),
+        HuntView(
             "long-connections",
             "The longest connections, those with the outside first.",
             activity.long_connections,
         ),
-        View(
+        HuntView(
             "rare-destinations",
             "Domains and addresses outside that few hosts call, busiest first.",
             rarity.rare_destinations,
             is_by_name=True,
         ),
-        View(
+        HuntView(
             "rare-tls-clients",
             "TLS fingerprints that few hosts have.",
             rarity.rare_tls_clients,
             "tls",
             "fingerprint",
         ),
-        View(
+        HuntView(
             "rare-user-agents",
             "User agents that few hosts send.",
             rarity.rare_user_agents,
             "http",
             "user_agent",
         ),
-        View(
+        HuntView(
             "first-seen",
             "Domains and addresses outside, newest first.",
             rarity.first_seen,
             is_by_name=True,
         ),
-        View("new-services", "Ports that answer on home hosts, newest first.", rarity.new_services),
-        View(
+        HuntView(
+            "new-services", "Ports that answer on home hosts, newest first.", rarity.new_services
+        ),
+        HuntView(
             "uploads",
             "Bytes that left, in flows that sent more than they got. Largest first.",
             activity.uploads,
             is_by_name=True,
         ),
-        View(
+        HuntView(
             "downloads",
             "Programs, scripts, archives and documents fetched over HTTP, in that order.",
             activity.downloads,
             "http",
             "uri",
         ),
-        View(
+        HuntView(
             "logins",
             "Who logged in where. Success among failures is first, then failures.",
             activity.logins,
             "login",
             "user",
         ),
-        View(
+        HuntView(
             "lateral",
             "Remote access between home hosts, with what was written or run there.",
             activity.lateral,
         ),
-        View("top-talkers", "Home hosts by bytes sent and received.", activity.top_talkers),
+        HuntView("top-talkers", "Home hosts by bytes sent and received.", activity.top_talkers),
     )
 }
 
 
-def view_named(name: str) -> View:
+def view_named(name: str) -> HuntView:
     if view := VIEWS.get(name.strip().lower().replace("_", "-")):
         return view
     raise TocsinError(f'There is no view "{name}". Choose from {", ".join(VIEWS)}.')

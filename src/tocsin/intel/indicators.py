@@ -32,7 +32,7 @@ _RESERVED_BLOCKS = (
 )  # fmt: skip
 
 
-def refanged(texts: pl.Series) -> pl.Series:
+def refang(texts: pl.Series) -> pl.Series:
     """`hxxp://bad[.]example` becomes `http://bad.example`."""
 
     def refang(some: pl.Series) -> pl.Series:
@@ -48,7 +48,7 @@ def indicators(entries: pl.DataFrame, is_own: bool = False) -> pl.DataFrame:
 
     An entry of no use gets a reason in `skipped`. The user's own may be a whole suffix or block.
     """
-    texts = refanged(entries["text"].str.strip_chars(" \t\"'<>"))
+    texts = refang(entries["text"].str.strip_chars(" \t\"'<>"))
     parts = texts.str.replace(_SCHEME, "").str.splitn("/", 2).struct.unnest()
     hosts, paths = _hosts(parts.to_series(0)), parts.to_series(1)
     is_numeric = hosts.str.contains(r"^[0-9.]+$|:").fill_null(False)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.intel.entries import changed_where, entries
-from tocsin.intel.indicators import refanged
+from tocsin.intel.indicators import refang
 
 COMMENT = r"^(?:[#!]|;\s|;[^;]*$|;+$|//|\[Adblock)"
 # A hosts file sends each bad name to an address that leads nowhere.
@@ -16,7 +16,7 @@ def read_list(lines: pl.DataFrame) -> pl.DataFrame:
     has_more = lines["text"].str.contains(r"\s")
     rest = lines.filter(has_more).remove(pl.col("text").str.contains(_STOCK_HOSTS))
     texts = changed_where(
-        refanged(rest["text"]), r"[^\S ]", lambda it: it.str.replace_all(r"\s", " ")
+        refang(rest["text"]), r"[^\S ]", lambda it: it.str.replace_all(r"\s", " ")
     )
     rest, text = rest.with_columns(texts), pl.col("text")
     is_hosts = texts.str.contains(HOSTS_LINE)

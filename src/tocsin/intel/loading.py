@@ -21,7 +21,7 @@ from tocsin.intel.tables import read_table
 from tocsin.records.wording import counted
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.inputs import files_named
-from tocsin.sources.opening.streams import Opening
+from tocsin.sources.opening.streams import StreamOpener
 
 MAX_FEED_BYTES = 1 << 30  # Of one file, unpacked.
 _MIN_CACHED_BYTES = 1 << 19
@@ -91,7 +91,7 @@ def _read_path(path: Path, current: Version) -> Intel:
 def _parsed(path: Path) -> tuple[Index, list[str]]:
     reading, parts = Reading(), []
     for file in _files(path):
-        for stream in Opening(reading).streams(file):
+        for stream in StreamOpener(reading).streams(file):
             feed = stream.name.removeprefix(f"{path if path.is_dir() else file.parent}/")
             parts.append(_entries(stream).with_columns(feed=pl.lit(feed)))
     none = entries(pl.DataFrame({"text": []})).with_columns(feed=pl.lit(""))

@@ -11,10 +11,10 @@ from tocsin.features.user_data import Names, reading_by, several
 from tocsin.files import File
 from tocsin.lab import splits
 from tocsin.lab.comparison import Comparison, Findings
-from tocsin.lab.datasets import Labelled, Selection
+from tocsin.lab.datasets import ColumnSelection, LabelledTable
 from tocsin.lab.experiment import Experiment
+from tocsin.lab.external_estimators import ExternalEstimator, installed_estimators
 from tocsin.lab.journal import Journal
-from tocsin.lab.outside import Outside, installed
 from tocsin.learning.methods import all_methods, require_libraries
 from tocsin.learning.parameters import parse_call
 from tocsin.learning.training import Training
@@ -56,7 +56,7 @@ def compare(
     if test is not None and several(split):
         raise TocsinError("--test gives the test rows, so leave out --split.")
     journal = work if isinstance(work, Journal) else Journal(None if work is None else Path(work))
-    selection = Selection(label, several(benign), several(keep), as_table)
+    selection = ColumnSelection(label, several(benign), several(keep), as_table)
     with reading_by(reading, options) as reading:
         chosen = _trainings(methods, Training(max_fpr=max_fpr, threads=reading.threads))
         sets = each_input(data) if each else [data]
@@ -71,8 +71,8 @@ def compare(
 
 
 def _tests(
-    sets: list[Any], test: Any, names: Iterable[str], selection: Selection, reading: Reading
-) -> Iterator[tuple[Labelled, splits.Split]]:
+    sets: list[Any], test: Any, names: Iterable[str], selection: ColumnSelection, reading: Reading
+) -> Iterator[tuple[LabelledTable, splits.Split]]:
     taken: list[str] = []
     for inputs in sets:
         if test is None:
@@ -117,9 +117,9 @@ def _named(method: Any) -> Iterable[tuple[str, Any]]:
 
 def _training(name: str, method: Any, usual: Training) -> Training:
     if not isinstance(method, str):
-        return replace(usual, method=name, outside=Outside(name, method))
+        return replace(usual, method=name, outside=ExternalEstimator(name, method))
     path = parse_call(method)[0]
-    if ":" in path or (path not in all_methods() and path in installed()):
-        return replace(usual, method=method, outside=Outside.named(method))
+    if ":" in path or (path not in all_methods() and path in installed_estimators()):
+        return replace(usual, method=method, outside=ExternalEstimator.named(method))
     require_libraries([method])
     return replace(usual, method=method)

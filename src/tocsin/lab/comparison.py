@@ -15,10 +15,10 @@ from tocsin.lab.experiment import Experiment
 from tocsin.lab.journal import Result
 from tocsin.learning.intervals import Bootstrap, Difference, holm
 from tocsin.outputs import evaluation_plots as plots
-from tocsin.outputs.evaluation_report import FIGURES, Measured, Results, details, figure_tables
+from tocsin.outputs.evaluation_report import FIGURES, MethodResult, Results, details, figure_tables
 from tocsin.outputs.latex import as_latex
 from tocsin.outputs.provenance import Provenance
-from tocsin.outputs.sheets import Plot, Table, as_text, write_figure, write_page
+from tocsin.outputs.study_report import ReportPlot, ReportTable, as_text, write_figure, write_page
 from tocsin.records.cell_text import protect
 from tocsin.records.wording import counted
 
@@ -61,7 +61,7 @@ class Findings:
             runs[method] = [run for folds in trials for run, _ in folds]
             outcomes[method] = [[rows for _, rows in folds] for folds in trials]
         bootstrap, names = Bootstrap(outcomes), list(runs)
-        results = {name: Measured(runs[name], bootstrap.estimates(name)) for name in names}
+        results = {name: MethodResult(runs[name], bootstrap.estimates(name)) for name in names}
         every = combinations(names, 2)
         pairs = [Pair(*it, {}) for it in every if len(names) <= _MAX_ALL_PAIRS or names[0] in it]
         for figure in FIGURES:
@@ -98,19 +98,19 @@ class Findings:
             found[method] = dict(sorted(means.row(0, named=True).items(), key=lambda it: -it[1]))
         return found
 
-    def tables(self) -> Iterator[Table]:
-        yield Table(self.experiment.title, (), (), self.account)
+    def tables(self) -> Iterator[ReportTable]:
+        yield ReportTable(self.experiment.title, (), (), self.account)
         yield from figure_tables(self.results, _intervals_note(self.experiment.seeds))
         if shown := [it for it in _PAIRED if any(it in pair.tests for pair in self.pairs)]:
             rows = [[it.first, it.second, *map(it.cell, shown)] for it in self.pairs]
-            yield Table(
+            yield ReportTable(
                 "Paired tests", ["Method", "Against", *_names(shown)], rows, _PAIRED_NOTE, 2
             )
         if self.experiment.with_importance:
             yield _importance_table(self.importances)
         yield _costs_table(self.results)
 
-    def plots(self, kind: str) -> Iterator[Plot]:
+    def plots(self, kind: str) -> Iterator[ReportPlot]:
         firsts = {method: measured.runs[0] for method, measured in self.results.items()}
         if kind == "curves":
             yield from plots.curve_plots(firsts)
@@ -200,8 +200,10 @@ class Comparison:
             f"{_intervals_note(seeds)} The last figures are at a false-positive rate (FPR) of 1%."
         )
         tables = [
-            Table("Detection of attacks", [*header, *_names(figures)], rows, note, 3),
-            Table("Paired tests", [*header, "Against", *_names(paired)], tests, _PAIRED_NOTE, 4),
+            ReportTable("Detection of attacks", [*header, *_names(figures)], rows, note, 3),
+            ReportTable(
+                "Paired tests", [*header, "Against", *_names(paired)], tests, _PAIRED_NOTE, 4
+            ),
         ]
         return as_latex([it for it in tables if it.rows], [*self._facts(), *accounts])
 
@@ -225,7 +227,7 @@ class Comparison:
         write_figure(Path(path), panels, "; ".join(self._facts()))
 
     def write_report(self, path: File) -> None:
-        parts: list[Table | Plot] = []
+        parts: list[ReportTable | ReportPlot] = []
         for findings in self.findings:
             parts += (
                 *findings.tables(),
@@ -247,16 +249,16 @@ def _intervals_note(seeds: int) -> str:
     return f"Means, with 95% intervals over test rows and {counted(seeds, 'seed')}."
 
 
-def _importance_table(importances: dict[str, dict[str, float]]) -> Table:
+def _importance_table(importances: dict[str, dict[str, float]]) -> ReportTable:
     each = importances.values()
     highest = {name: max(it.get(name, 0) for it in each) for its in each for name in its}
     names = sorted(highest, key=lambda name: -highest[name])[:_MAX_FEATURES]
     rows = [[name, *(f"{its.get(name, 0):.4f}" for its in each)] for name in names]
     note = "The fall in balanced accuracy when that column of the test rows is shuffled."
-    return Table("Feature importance", ["Feature", *importances], rows, note)
+    return ReportTable("Feature importance", ["Feature", *importances], rows, note)
 
 
-def _costs_table(results: Results) -> Table:
+def _costs_table(results: Results) -> ReportTable:
     rows = [
         [
             method,
@@ -267,4 +269,4 @@ def _costs_table(results: Results) -> Table:
         for method, (runs, _) in results.items()
     ]
     header = ["Method", "Training, s", "Rows scored a second", "Model, kB"]
-    return Table("Costs", header, rows, "Times are the best of the runs.")
+    return ReportTable("Costs", header, rows, "Times are the best of the runs.")

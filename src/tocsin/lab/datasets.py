@@ -12,12 +12,12 @@ import polars as pl
 
 from tocsin.errors import TocsinError
 from tocsin.features import columns
-from tocsin.features.each_flow import flow_features
 from tocsin.features.encoding import Encoding
 from tocsin.features.flow_context import CONTEXT
+from tocsin.features.flow_features import flow_features
 from tocsin.features.flow_view import ORDER
+from tocsin.features.label_leakage import unfit_columns
 from tocsin.features.labels import Labelling, check_benign
-from tocsin.features.leaks import unfit_columns
 from tocsin.features.user_data import Data
 from tocsin.learning.training import check_classes
 from tocsin.sources.format import Reading
@@ -95,7 +95,7 @@ def _required(labelling: Labelling | None, what: str = "input") -> Labelling:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledTable:
     """The rows of a table that have labels."""
 
     name: str
@@ -123,7 +123,7 @@ class Labelled:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnSelection:
     """Which columns of an input are labels and features."""
 
     label: str | None
@@ -131,12 +131,12 @@ class Selection:
     keep: tuple[str, ...]
     as_table: bool
 
-    def read(self, inputs: Inputs, reading: Reading) -> Labelled:
+    def read(self, inputs: Inputs, reading: Reading) -> LabelledTable:
         return self._rows(inputs, Data.open(inputs, reading, self.label), self.as_table)
 
     def read_with_test(
         self, inputs: Inputs, test: Inputs, reading: Reading
-    ) -> tuple[Labelled, int]:
+    ) -> tuple[LabelledTable, int]:
         """Both as one table of the features that they share, and its number of training rows."""
         source, other = Data.open(inputs, reading, self.label), Data.open(test, reading)
         as_table = self.as_table or not (source.is_traffic and other.is_traffic)
@@ -170,15 +170,17 @@ class Selection:
         table = table.with_columns(pl.concat([known.types, types]).alias(label))
         keep = tuple(name for name in self.keep if columns.find(table, name))
         name = f"{known.name} to {_name_of(test)}"
-        return Labelled(name, table, Labelling(label), keep, skipped), len(known.types)
+        return LabelledTable(name, table, Labelling(label), keep, skipped), len(known.types)
 
-    def _rows(self, inputs: Inputs, source: Data, as_table: bool) -> Labelled:
+    def _rows(self, inputs: Inputs, source: Data, as_table: bool) -> LabelledTable:
         as_table = as_table or bool(self.keep)
         table, found = _examples(source, self.label, self.benign, as_table, *_TO_SPLIT_TRAFFIC_ON)
         types = (labelling := _required(found)).types(table)
         source.reading.tally.skip("unlabelled_row", types.null_count())
         check_classes(types.drop_nulls(), labelling)
-        return Labelled(_name_of(inputs), table.filter(types.is_not_null()), labelling, self.keep)
+        return LabelledTable(
+            _name_of(inputs), table.filter(types.is_not_null()), labelling, self.keep
+        )
 
 
 def _plain(table: pl.DataFrame) -> pl.DataFrame:

@@ -15,7 +15,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.labels import BENIGN
-from tocsin.lab.datasets import Labelled
+from tocsin.lab.datasets import LabelledTable
 from tocsin.lab.importance import importance
 from tocsin.lab.journal import Journal, Result, fingerprint
 from tocsin.lab.splits import Fold, Split
@@ -35,7 +35,7 @@ _KEPT = ("is_attack", "is_unseen", "scores", "flagged", "own_flagged", "categori
 
 @dataclass(frozen=True)
 class Experiment:
-    rows: Labelled
+    rows: LabelledTable
     split: Split
     methods: Mapping[str, Training]  # By the name to show. The seed is set for each run.
     seeds: int

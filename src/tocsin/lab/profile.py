@@ -10,14 +10,14 @@ from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.attack_types import category_of
 from tocsin.features.encoding import Encoding, is_encodable
+from tocsin.features.label_leakage import unfit_columns
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
-from tocsin.features.leaks import unfit_columns
 from tocsin.lab.datasets import random_fifth
 from tocsin.learning.examples import Examples
 from tocsin.learning.stages.information import contingency, interval_edges, intervals
 from tocsin.learning.stages.reduction import Pca
 from tocsin.learning.stages.scaling import standardise
-from tocsin.outputs.sheets import Chart, Table
+from tocsin.outputs.study_report import ReportChart, ReportTable
 from tocsin.stored import Array
 
 _SAMPLE_ROWS = 50_000  # For all but the counts.
@@ -25,7 +25,7 @@ _PLOTTED_ROWS, _PLOTTED_COLUMNS = 4000, 80
 _LISTED, _MAX_CLASSES = 10, 50
 
 
-class Profile:
+class DatasetProfile:
     def __init__(self, table: pl.DataFrame, labelling: Labelling | None) -> None:
         self.types = labelling.types(table) if labelling else None
         if labelling:
@@ -42,7 +42,7 @@ class Profile:
         self.numbers, self.correlations = _correlated(names, self.scaled.matrix[:, : len(names)])
         self.components = Pca(self.scaled.matrix.shape[1])(self.scaled).apply(self.scaled.matrix)
 
-    def tables(self) -> Iterator[Table]:
+    def tables(self) -> Iterator[ReportTable]:
         if self.types is not None:
             yield _balance(self.types)
         yield self._duplicates()
@@ -50,7 +50,7 @@ class Profile:
         yield self._correlations()
         yield self._variance()
 
-    def report(self) -> Iterator[Table | Chart]:
+    def report(self) -> Iterator[ReportTable | ReportChart]:
         yield from self.tables()
         yield self._chart()
 
@@ -63,7 +63,7 @@ class Profile:
         matrix = encoding.matrix(table[self.sampled])
         return Examples(matrix, encoding.features, classes, (BENIGN, ATTACK), seed=0, threads=1)
 
-    def _duplicates(self) -> Table:
+    def _duplicates(self) -> ReportTable:
         rows = self.features.hash_rows().to_frame("row")
         fifth = random_fifth(rows.height, 0)
         seen = rows["row"].filter(fifth).is_in(rows["row"].filter(~fifth).implode()).sum()
@@ -78,9 +78,9 @@ class Profile:
         lines = [[name, f"{n:,}", f"{n / total:.1%}"] for name, (n, total) in counts.items()]
         constant = [c.name for c in self.features.iter_columns() if c.n_unique() == 1]
         note = f"Columns with one value only: {columns.listed(constant)}." if constant else ""
-        return Table("Duplicates", ["", "Rows", "Share"], lines, note)
+        return ReportTable("Duplicates", ["", "Rows", "Share"], lines, note)
 
-    def _leaks(self) -> Table:
+    def _leaks(self) -> ReportTable:
         accuracies = _alone(self._examples(self.table))
         telling = sorted(accuracies.keys() - self.leaks, key=lambda name: (-accuracies[name], name))
         rows = [
@@ -93,11 +93,11 @@ class Profile:
         )
         header = ["Column", "Left out as", "Accuracy alone"]
         heading = "Leaks, and the columns that tell most"
-        return Table(
+        return ReportTable(
             heading, header, rows, note if accuracies else "" if rows else "None.", words=2
         )
 
-    def _correlations(self) -> Table:
+    def _correlations(self) -> ReportTable:
         first, second = np.triu_indices(len(self.numbers), 1)
         values = self.correlations[first, second]
         rows = [
@@ -105,16 +105,20 @@ class Profile:
             for pair in np.argsort(-np.abs(values), kind="stable")[:_LISTED]
         ]
         note = "Pearson's, between numbers on a logarithmic scale."
-        return Table("Strongest correlations", ["Column", "Column", "Correlation"], rows, note, 2)
+        return ReportTable(
+            "Strongest correlations", ["Column", "Column", "Correlation"], rows, note, 2
+        )
 
-    def _variance(self) -> Table:
+    def _variance(self) -> ReportTable:
         variances = self.components.var(axis=0)
         explained = variances.cumsum() / (variances.sum() or 1)
         counts = sorted({*(n for n in (1, 2, 5, 10, 20, 40) if n < len(explained)), len(explained)})
         rows = [[str(count), f"{explained[count - 1]:.1%}"] for count in counts]
-        return Table("Principal components", ["Components", "Variance explained"], rows, words=0)
+        return ReportTable(
+            "Principal components", ["Components", "Variance explained"], rows, words=0
+        )
 
-    def _chart(self) -> Chart:
+    def _chart(self) -> ReportChart:
         from tocsin.outputs import charts
 
         with charts.figure(11.5, 6) as figure:
@@ -132,7 +136,7 @@ class Profile:
                     plane.scatter(*rows.T[:2], 4, colour, alpha=0.4, label=name, rasterized=True)
             plane.set(title="Rows", xlabel="Component 1", ylabel="Component 2")
             plane.legend(markerscale=3)
-            return Chart("At a glance", charts.svg(figure))
+            return ReportChart("At a glance", charts.svg(figure))
 
 
 def _correlated(names: list[str], centred: Array) -> tuple[list[str], Array]:
@@ -142,7 +146,7 @@ def _correlated(names: list[str], centred: Array) -> tuple[list[str], Array]:
     return list(compress(names, varies)), directions.T @ directions
 
 
-def _balance(types: pl.Series) -> Table:
+def _balance(types: pl.Series) -> ReportTable:
     counts = types.fill_null("unlabelled").rename("type").value_counts()
     counts = counts.sort("count", "type", descending=[True, False])
     rows = [
@@ -150,7 +154,7 @@ def _balance(types: pl.Series) -> Table:
         for name, count in counts.head(_MAX_CLASSES).rows()
     ]
     note = f"And {counts.height - len(rows):,} rarer types." if counts.height > len(rows) else ""
-    return Table("Class balance", ["Type", "Category", "Rows", "Share"], rows, note, words=2)
+    return ReportTable("Class balance", ["Type", "Category", "Rows", "Share"], rows, note, words=2)
 
 
 def _alone(examples: Examples) -> dict[str, float]:

@@ -29,7 +29,7 @@ from tocsin.learning.metrics import rates, true_types
 from tocsin.learning.scorers.base import Chain, Columns, Direct, Step
 from tocsin.learning.scorers.neighbours import NeighbourVotes
 from tocsin.learning.training import Training, fit_table
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
 from tocsin.sources.plain.tables import read_table
@@ -127,7 +127,7 @@ class Reproduction:
         return {"queries": len(queries), "same": same, "seconds": seconds}
 
 
-def tables(result: Result) -> Iterator[Table]:
+def tables(result: Result) -> Iterator[ReportTable]:
     for data in OFFICIAL_TESTS:
         if claims := [claim for claim in result["claims"] if claim["data"] == data]:
             yield _claims_table(data, claims)
@@ -136,7 +136,9 @@ def tables(result: Result) -> Iterator[Table]:
     if "cfs" in result:
         rows = [[name, str(len(kept))] for name, kept in result["cfs"].items()]
         note = f"Published: {CFS_FEATURES}."
-        yield Table("Columns of KDDTrain+ that CFS keeps", ["Telling apart", "Ours"], rows, note)
+        yield ReportTable(
+            "Columns of KDDTrain+ that CFS keeps", ["Telling apart", "Ours"], rows, note
+        )
         yield _search_table(result["search"])
 
 
@@ -152,7 +154,7 @@ def _theses(claims: list[Result]) -> Iterator[Result]:
             yield thesis._asdict() | {"published": published, "ours": ours, "outcome": outcome}
 
 
-def _theses_table(theses: list[Result]) -> Table:
+def _theses_table(theses: list[Result]) -> ReportTable:
     rows = [
         [
             f"{it['better']} has a fraction of the false positives of {it['worse']}",
@@ -162,17 +164,21 @@ def _theses_table(theses: list[Result]) -> Table:
         for it in theses
     ]
     note = "Beating both of a source's figures does not bear out its comparison of them."
-    return Table("The sources' theses", ["Thesis", "Outcome", "Published", "Ours"], rows, note, 2)
+    return ReportTable(
+        "The sources' theses", ["Thesis", "Outcome", "Published", "Ours"], rows, note, 2
+    )
 
 
-def _search_table(search: Result) -> Table:
+def _search_table(search: Result) -> ReportTable:
     queries, seconds = search["queries"], search["seconds"]
     rows = [[name, f"{queries / spent:,.0f}"] for name, spent in seconds.items()]
     note = f"Both find the same neighbours for {search['same']:,} of {queries:,} rows."
-    return Table("Neighbours in KDDTrain+", ["Search", "Rows a second, on one core"], rows, note)
+    return ReportTable(
+        "Neighbours in KDDTrain+", ["Search", "Rows a second, on one core"], rows, note
+    )
 
 
-def _claims_table(data: str, claims: list[Result]) -> Table:
+def _claims_table(data: str, claims: list[Result]) -> ReportTable:
     """A line for each published figure, and for those that must stand beside an accuracy."""
     splits = list(claims[0]["ours"])
     rows = []
@@ -182,7 +188,7 @@ def _claims_table(data: str, claims: list[Result]) -> Table:
             first = ("", "") if line else (claim["method"], claim["outcome"])
             rows.append([*first, name, *("" if v is None else f"{v:.4f}" for v in values)])
     header = ["Method", "Outcome", "Figure", "Published", f"Ours, {RANDOM_SPLIT}", *splits[1:]]
-    return Table(f"Trained on {data}", header, rows, words=3)
+    return ReportTable(f"Trained on {data}", header, rows, words=3)
 
 
 def _steps(classifier: Classifier) -> tuple[Step, ...]:

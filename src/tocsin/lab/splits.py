@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.chronology import sortable, time_column
+from tocsin.adaptation.time_order import sortable, time_column
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.encoding import is_encodable
 from tocsin.features.labels import ATTACK, BENIGN
-from tocsin.lab.datasets import Labelled, random_fifth
+from tocsin.lab.datasets import LabelledTable, random_fifth
 from tocsin.records.wording import counted
 from tocsin.stored import Flags, Integers
 
@@ -38,7 +38,7 @@ class Split:
     skipped: str = ""  # A sentence on the rows that it leaves out.
 
 
-def split_named(name: str, rows: Labelled) -> Split:
+def split_named(name: str, rows: LabelledTable) -> Split:
     kind, _, argument = name.partition(":")
     kind, splitter = kind.strip().lower().replace("kfold", "k-fold"), _Splitter(name, rows)
     plain = {"dedup": splitter.dedup, "random": splitter.random, "attack-type": splitter.by_type}
@@ -63,7 +63,7 @@ def given_split(training_rows: int, all_rows: int) -> Split:
 @dataclass(frozen=True)
 class _Splitter:
     name: str
-    rows: Labelled
+    rows: LabelledTable
 
     def random(self) -> Split:
         def folds(seed: int) -> list[Fold]:

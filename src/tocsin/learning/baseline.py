@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from tocsin.learning.usual import Usual
+from tocsin.learning.host_baseline import HostBaseline
 from tocsin.stored import Doubles, Integers, Stored, Words, require
 
 
 @dataclass(frozen=True)
-class Habit(Stored, kind="habit"):
+class RoutineFinding(Stored, kind="habit"):
     """A finding that ran through most of the training period. An empty list means any."""
 
     finding_kind: str
@@ -49,7 +49,7 @@ class Channels(Stored, kind="channels"):
 
 
 @dataclass(frozen=True)
-class Familiar(Stored, kind="familiar"):
+class KnownServers(Stored, kind="familiar"):
     """The servers and programs that were in use, and how suspect the worst channels looked."""
 
     servers: str  # Domains, and addresses as numbers, one on each line.
@@ -59,11 +59,11 @@ class Familiar(Stored, kind="familiar"):
 
 @dataclass(frozen=True)
 class Baseline(Stored, kind="baseline"):
-    usual: Usual | None  # None after too little traffic.
-    habits: tuple[Habit, ...]
+    usual: HostBaseline | None  # None after too little traffic.
+    habits: tuple[RoutineFinding, ...]
     channels: Channels
     observed_seconds: float
     left_out: int  # Findings whose traffic was kept out of it.
     routine: tuple[str, ...] | None = None  # Which host and account does which administrative act.
     administration: tuple[str, ...] = ()  # The summaries of the findings that this explains.
-    familiar: Familiar | None = None
+    familiar: KnownServers | None = None

@@ -22,7 +22,7 @@ def allowed_share(budget: float, observed_seconds: float, host_hours: int) -> fl
 
 
 @dataclass(frozen=True)
-class Rarity(Stored, kind="rarity"):
+class TailCalibrator(Stored, kind="rarity"):
     """Conformal p-values for hours of hosts, with a generalised Pareto tail.
 
     A budget asks for smaller p-values than there are hours to calibrate on, so the highest scores
@@ -32,7 +32,9 @@ class Rarity(Stored, kind="rarity"):
     calibration: Calibration
 
     @classmethod
-    def fit(cls, scores: Doubles, doubt: float, is_benign: Flags | bool = False) -> "Rarity":
+    def fit(
+        cls, scores: Doubles, doubt: float, is_benign: Flags | bool = False
+    ) -> "TailCalibrator":
         """There may be attacks among the scores, so stop at one that those below cannot explain."""
         ordered = np.sort(scores)
         for first in np.flatnonzero(np.diff(ordered) > _MIN_GAP) + 1:

@@ -27,7 +27,7 @@ class Calibration(Stored, kind="calibration"):
         return cls(np.sort(benign_scores))
 
     @property
-    def least_p_value(self) -> float:
+    def min_p_value(self) -> float:
         return 1 / (len(self.scores) + 1)
 
     def p_values(self, scores: Doubles) -> Doubles:

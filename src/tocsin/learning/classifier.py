@@ -47,7 +47,7 @@ class Classifier(Stored, kind="classifier"):
     @property
     def promised_fpr(self) -> float:
         """`max_fpr`, unless there were too few benign rows to promise that."""
-        return max(self.max_fpr, self.calibration.least_p_value)
+        return max(self.max_fpr, self.calibration.min_p_value)
 
     @cached_property
     def threshold(self) -> float:

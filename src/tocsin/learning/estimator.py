@@ -16,8 +16,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from tocsin.errors import TocsinError
 from tocsin.features.labels import BENIGN, Labelling
 from tocsin.features.tables import as_frame
+from tocsin.learning.attack_type import AttackTypeClassifier
 from tocsin.learning.methods import method_named
-from tocsin.learning.naming import Namer
 from tocsin.learning.parameters import as_call, parse_call
 from tocsin.learning.recall import hold_out_attacks
 from tocsin.learning.training import Training, fit
@@ -71,9 +71,11 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             table, weights = table.filter(weights > 0), weights[weights > 0]
         training = Training(self._call(), self.max_fpr, self.seed)
         self.classifier_ = fit(table, types, training, weights=weights)
-        self.namer_, self.platt_ = Namer(("1",)), None
+        self.namer_, self.platt_ = AttackTypeClassifier(("1",)), None
         if types is not None and (types != BENIGN).any():
-            self.namer_ = Namer.fit(self.classifier_, table, types, training, weights)
+            self.namer_ = AttackTypeClassifier.fit(
+                self.classifier_, table, types, training, weights
+            )
             self.platt_ = self._platt_scaling(table, types, weights)
         return self
 

@@ -11,7 +11,7 @@ _MAX_DECIDING = 3
 
 
 @dataclass(frozen=True)
-class Explanation:
+class RowExplanation:
     """Features are known by their position, and values are as the encoding has them."""
 
     deciding: list[int]  # The weightiest first.
@@ -19,7 +19,7 @@ class Explanation:
     nearest_change: dict[int, float]  # Makes the row benign. Empty if none was found.
 
 
-def explain(classifier: Classifier, row: Floats, benign: Floats) -> Explanation:
+def explain(classifier: Classifier, row: Floats, benign: Floats) -> RowExplanation:
     """`benign` holds quantiles of each feature, from the least to the greatest."""
     is_category = [feature.levels is not None for feature in classifier.encoding.features]
     typical = np.where(is_category, benign[0], benign[len(benign) // 2])
@@ -34,7 +34,7 @@ def explain(classifier: Classifier, row: Floats, benign: Floats) -> Explanation:
     change = _single_change(classifier, row, benign) or _joint_change(
         classifier, row, typical, by_weight
     )
-    return Explanation(deciding, typical, change)
+    return RowExplanation(deciding, typical, change)
 
 
 def _is_benign(classifier: Classifier, rows: Array) -> Array:

@@ -7,10 +7,10 @@ import polars as pl
 
 from tocsin.features.columns import key
 from tocsin.features.flow_context import CONTEXT, SEQUENCES
-from tocsin.features.flow_view import Meaning, View
+from tocsin.features.flow_view import FeatureMeaning, FlowView
 from tocsin.features.kdd_flows import KDD
 from tocsin.features.summary import HOUR
-from tocsin.learning.budget import Rarity
+from tocsin.learning.budget import TailCalibrator
 from tocsin.learning.classifier import Classifier, in_chunks
 from tocsin.stored import Floats, Stored, require
 
@@ -22,7 +22,7 @@ QUANTILES = 33
 class FlowModel(Stored, kind="flow-model"):
     view_name: str
     benign: Floats  # Quantiles of each feature among the benign rows, to explain verdicts by.
-    rarity: Rarity | None  # Of the worst flow in a host's hour. None if trained on a table.
+    rarity: TailCalibrator | None  # Of the worst flow in a host's hour. None if trained on a table.
     raises_incidents: bool = True
 
     def __post_init__(self) -> None:
@@ -30,11 +30,11 @@ class FlowModel(Stored, kind="flow-model"):
         require(self.benign.ndim == 2 and len(self.benign) == QUANTILES, "bad quantiles")
 
     @property
-    def view(self) -> View:
+    def view(self) -> FlowView:
         return VIEWS[self.view_name]
 
 
-def meaning_of(feature: str, view: View) -> Meaning | None:
+def meaning_of(feature: str, view: FlowView) -> FeatureMeaning | None:
     """None for a feature that the view does not give."""
     return next((it for name, it in view.meanings.items() if key(name) == key(feature)), None)
 
@@ -46,7 +46,7 @@ def benign_quantiles(classifier: Classifier, benign: pl.DataFrame) -> Floats:
     return np.take_along_axis(ordered, ranks, axis=0)
 
 
-def judged(classifier: Classifier, rows: pl.DataFrame) -> pl.DataFrame:
+def score_flows(classifier: Classifier, rows: pl.DataFrame) -> pl.DataFrame:
     """The rows with their verdict, `is_attack`, and their negative log p-value as `score`."""
     matrix = classifier.encoding.matrix(rows)
     scores = in_chunks(classifier.scorer.score, matrix, pl.thread_pool_size())
@@ -58,7 +58,7 @@ def judged(classifier: Classifier, rows: pl.DataFrame) -> pl.DataFrame:
 def worst_by_hour(classifier: Classifier, rows: pl.DataFrame) -> pl.DataFrame:
     """For each `host` and `hour`, its `flows`, and the `score` and `is_attack` of the worst."""
     return (
-        judged(classifier, rows)
+        score_flows(classifier, rows)
         .group_by(host="src_ip", hour=pl.col("minute") // HOUR)
         .agg(pl.max("score", "is_attack"), flows=pl.len())
     )

@@ -13,8 +13,8 @@ from tocsin import __version__
 from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.columns import key
-from tocsin.features.each_flow import flow_features, in_order
-from tocsin.features.flow_view import IDENTITY, View
+from tocsin.features.flow_features import flow_features, in_order
+from tocsin.features.flow_view import IDENTITY, FlowView
 from tocsin.features.kdd_flows import KDD
 from tocsin.features.user_data import Data, Names, reading_by
 from tocsin.learning import archive
@@ -129,7 +129,7 @@ class Model(Stored, kind="model"):
         )
 
     def _scored_flows(
-        self, view: View, source: Data, home: Names, *kept: str
+        self, view: FlowView, source: Data, home: Names, *kept: str
     ) -> Iterator[pl.DataFrame]:
         for part in flow_features(view, source.flows(), listed_networks(home)):
             yield part[kept].hstack(self.classifier.score(part, source.reading.threads))

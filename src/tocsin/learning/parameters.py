@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 from tocsin.errors import TocsinError
 
 
-class Allowed(NamedTuple):
+class AllowedValues(NamedTuple):
     words: str
     holds: Callable[[Any], bool]
 
@@ -29,25 +29,28 @@ def _is_widths(value: Any) -> bool:
     return type(value) is tuple and bool(value) and all(map(_is_count, value))
 
 
-def choice(*names: str) -> Allowed:
-    return Allowed(" or ".join(map(repr, names)), lambda value: value in names)
+def choice(*names: str) -> AllowedValues:
+    return AllowedValues(" or ".join(map(repr, names)), lambda value: value in names)
 
 
-Count = Annotated[int, Allowed("1 to 100,000", _is_count)]
-Leaves = Annotated[int, Allowed("2 to 100,000", lambda it: _is_count(it) and it > 1)]
+Count = Annotated[int, AllowedValues("1 to 100,000", _is_count)]
+Leaves = Annotated[int, AllowedValues("2 to 100,000", lambda it: _is_count(it) and it > 1)]
 Limit = Annotated[
-    int | None, Allowed("1 or more, or None", lambda it: it is None or _is_count(it, 2**31 - 1))
+    int | None,
+    AllowedValues("1 or more, or None", lambda it: it is None or _is_count(it, 2**31 - 1)),
 ]
-Positive = Annotated[float, Allowed("a number above 0", lambda it: _is_number(it) and it > 0)]
-Share = Annotated[float, Allowed("0 to 1", lambda it: _is_number(it) and it <= 1)]
-Fraction = Annotated[float, Allowed("between 0 and 1", lambda it: _is_number(it) and 0 < it < 1)]
-Switch = Annotated[bool, Allowed("True or False", lambda it: type(it) is bool)]
-Widths = Annotated[tuple[int, ...], Allowed("widths, such as (64, 32)", _is_widths)]
+Positive = Annotated[float, AllowedValues("a number above 0", lambda it: _is_number(it) and it > 0)]
+Share = Annotated[float, AllowedValues("0 to 1", lambda it: _is_number(it) and it <= 1)]
+Fraction = Annotated[
+    float, AllowedValues("between 0 and 1", lambda it: _is_number(it) and 0 < it < 1)
+]
+Switch = Annotated[bool, AllowedValues("True or False", lambda it: type(it) is bool)]
+Widths = Annotated[tuple[int, ...], AllowedValues("widths, such as (64, 32)", _is_widths)]
 
 
 class Parameter(NamedTuple):
     value: Any
-    allowed: Allowed
+    allowed: AllowedValues
 
 
 def parse_call(text: str) -> tuple[str, dict[str, Any]]:
@@ -98,6 +101,6 @@ def _parameters(part: Any) -> Iterator[tuple[str, Parameter]]:
             yield name, Parameter(getattr(part, name), allowed)
 
 
-def _own(part: Any) -> dict[str, Allowed]:
+def _own(part: Any) -> dict[str, AllowedValues]:
     hints = get_type_hints(type(part), include_extras=True)
     return {name: it.__metadata__[0] for name, it in hints.items() if hasattr(it, "__metadata__")}

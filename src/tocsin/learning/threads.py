@@ -11,7 +11,7 @@ from typing import Any
 _CELLS_PER_THREAD = 4_000_000  # With less work than this, a team gains little even when idle.
 
 
-def team_size(threads: int, cells: int) -> int:
+def boosting_threads(threads: int, cells: int) -> int:
     """For boosting on a matrix of so many cells: no more threads than there are idle cores."""
     load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -19,7 +19,7 @@ def team_size(threads: int, cells: int) -> int:
     return max(min(threads, cells // _CELLS_PER_THREAD, idle), 1)
 
 
-def without_teams() -> AbstractContextManager[Any]:
+def single_threaded() -> AbstractContextManager[Any]:
     """Hold BLAS and scikit-learn's OpenMP to one thread. LightGBM is told its number itself."""
     import sklearn.cluster  # noqa: F401  A limit reaches only the libraries that are loaded.
     from threadpoolctl import threadpool_limits

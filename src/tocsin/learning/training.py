@@ -14,17 +14,17 @@ from tocsin.errors import TocsinError
 from tocsin.features import columns
 from tocsin.features.attack_types import category_of
 from tocsin.features.encoding import Encoding
+from tocsin.features.label_leakage import unfit_columns
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
-from tocsin.features.leaks import unfit_columns
 from tocsin.learning.calibration import Calibration, hold_out
 from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.cleaning import trusted_labels
-from tocsin.learning.hardening.defences import CLEAN_LABELS, hardened
+from tocsin.learning.hardening.defences import CLEAN_LABELS, with_defences
+from tocsin.learning.hardening.label_cleaning import trusted_labels
 from tocsin.learning.methods import WITH_LABELS, WITHOUT_LABELS, method_named
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.recipe import Method
-from tocsin.learning.threads import without_teams
+from tocsin.learning.threads import single_threaded
 from tocsin.records.tally import Tally
 from tocsin.stored import Doubles, Flags, Floats, Integers
 
@@ -54,7 +54,7 @@ class Training:
 
     @property
     def chosen(self) -> Method:
-        return self.outside or hardened(self.method or WITH_LABELS, self.harden)
+        return self.outside or with_defences(self.method or WITH_LABELS, self.harden)
 
 
 def fit_table(
@@ -108,14 +108,14 @@ def fit(
     examples = Examples(
         matrix[fitted], encoding.features, classes, categories, training.seed, training.threads
     )
-    with nullcontext() if training.outside else without_teams():
+    with nullcontext() if training.outside else single_threaded():
         scorer = method.fit(examples if weights is None else examples.repeated(weights[fitted]))
     threads = 1 if training.outside else training.threads  # Outside code may not be thread-safe.
     calibration = Calibration.fit(in_chunks(scorer.score, matrix[calibrating], threads))
-    if calibration.least_p_value > training.max_fpr:
+    if calibration.min_p_value > training.max_fpr:
         logging.getLogger(__name__).warning(
             f"Warning: {benign.sum():,} benign rows can promise a false-positive rate of "
-            f"{calibration.least_p_value:.2g}, not {training.max_fpr:g}, which takes about "
+            f"{calibration.min_p_value:.2g}, not {training.max_fpr:g}, which takes about "
             f"{np.ceil(2 / training.max_fpr):,.0f}."
         )
     if training.harden:
@@ -130,7 +130,7 @@ def trusted_rows(matrix: Floats, encoding: Encoding, types: pl.Series, training:
     """False for the rows that are labelled benign and seem to be attacks."""
     classes, names = _classes(types, _counts(types), categorise=str)
     examples = Examples(matrix, encoding.features, classes, names, training.seed, threads=1)
-    with without_teams():
+    with single_threaded():
         return trusted_labels(examples, training.max_fpr, strict=CLEAN_LABELS in training.harden)
 
 

@@ -38,10 +38,10 @@ def figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def svg(drawn: Figure) -> bytes:
-    return rendered(drawn, "svg")
+    return render(drawn, "svg")
 
 
-def rendered(drawn: Figure, kind: str, description: str | None = None) -> bytes:
+def render(drawn: Figure, kind: str, description: str | None = None) -> bytes:
     """As `svg` or `pdf`, without a date, so that the same figure gives the same bytes."""
     for axis in (axis for plot in drawn.axes for axis in (plot.xaxis, plot.yaxis)):
         if isinstance(axis.get_major_formatter(), LogFormatter):  # It writes math, which is off.

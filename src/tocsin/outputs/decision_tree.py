@@ -35,7 +35,7 @@ class _Range(NamedTuple):
     missing: bool = True
 
 
-class Node(NamedTuple):
+class TreeNode(NamedTuple):
     parent: int | None
     depth: int
     step: str  # The condition that leads here from the parent.
@@ -46,19 +46,19 @@ class Node(NamedTuple):
     is_leaf: bool
 
 
-def nodes_of(classifier: Classifier) -> list[Node]:
+def nodes_of(classifier: Classifier) -> list[TreeNode]:
     """In preorder."""
     columns, tree = _single_tree(classifier)
     scores = attack_score(tree.value)
     flagged = classifier.calibration.p_values(scores) <= classifier.promised_fpr
     ways: dict[int, tuple[int | None, str, dict[int, _Range]]] = {0: (None, "all rows", {})}
-    nodes: list[Node] = []
+    nodes: list[TreeNode] = []
     for at, column in enumerate(tree.feature.tolist()):
         parent, step, ranges = ways.get(at, ways[0])
         rule = " and ".join(_condition(columns[c], span) for c, span in ranges.items()) or step
         depth = 0 if parent is None else nodes[parent].depth + 1
         verdict, rows = ATTACK if flagged[at] else BENIGN, int(tree.cover[at])
-        nodes.append(Node(parent, depth, step, rule, verdict, scores[at], rows, column == LEAF))
+        nodes.append(TreeNode(parent, depth, step, rule, verdict, scores[at], rows, column == LEAF))
         if column != LEAF:
             (low, high, missing), edge = ranges.get(column, _Range()), float(tree.threshold[at])
             left = _Range(low, min(edge, high), missing and tree.missing_left[at])
@@ -68,7 +68,7 @@ def nodes_of(classifier: Classifier) -> list[Node]:
     return nodes
 
 
-def rule_lines(nodes: list[Node]) -> Iterator[str]:
+def rule_lines(nodes: list[TreeNode]) -> Iterator[str]:
     """One for each leaf, the fullest first."""
     leaves = sorted((node for node in nodes if node.is_leaf), key=lambda node: -node.rows)
     for leaf in leaves:
@@ -78,7 +78,7 @@ def rule_lines(nodes: list[Node]) -> Iterator[str]:
         yield "* or the value is missing"
 
 
-def draw(nodes: list[Node], path: Path) -> None:
+def draw(nodes: list[TreeNode], path: Path) -> None:
     """From left to right, with benign leaves in green and attacks in red."""
     from tocsin.outputs import charts
 
@@ -111,7 +111,7 @@ def draw(nodes: list[Node], path: Path) -> None:
             figure.savefig(draft, format=path.suffix[1:].lower())
 
 
-def _heights(nodes: list[Node]) -> list[float]:
+def _heights(nodes: list[TreeNode]) -> list[float]:
     """Leaves take a line each, and a split lies midway between its two children."""
     lines = np.cumsum([node.is_leaf for node in nodes]) - 1
     heights = [float(line) * node.is_leaf for node, line in zip(nodes, lines, strict=True)]
@@ -121,7 +121,7 @@ def _heights(nodes: list[Node]) -> list[float]:
     return heights
 
 
-def _contents(node: Node) -> str:
+def _contents(node: TreeNode) -> str:
     return f"{node.rows:,} row{'s' * (node.rows != 1)}, {node.attacks:.0%} attacks"
 
 

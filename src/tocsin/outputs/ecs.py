@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 import tocsin
-from tocsin.outputs.ends import ends, protocol
+from tocsin.outputs.endpoints import main_endpoints, protocol
 from tocsin.outputs.guidance import title
 from tocsin.outputs.json_lines import write_events
-from tocsin.outputs.phrases import described
+from tocsin.outputs.phrases import describe_evidence
 from tocsin.records.flow import PROTOCOLS
 from tocsin.records.incident import Incident
 
@@ -21,7 +21,9 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 def _event(incident: Incident) -> dict[str, Any]:
     plain = incident.to_dict()
-    source, target = ({"ip": e.address, "port": e.port, "domain": e.name} for e in ends(incident))
+    source, target = (
+        {"ip": e.address, "port": e.port, "domain": e.name} for e in main_endpoints(incident)
+    )
     own = ("severity", "source_count", "target_count", "flows", "filter")
     return {
         "@timestamp": plain["start"],
@@ -50,7 +52,7 @@ def _event(incident: Incident) -> dict[str, Any]:
         "threat": _threat(incident.techniques),
         # Evidence goes as text: an index refuses a field that holds both numbers and words.
         "tocsin": {key: plain[key] for key in own}
-        | {"evidence": list(map(described, incident.evidence))},
+        | {"evidence": list(map(describe_evidence, incident.evidence))},
     }
 
 

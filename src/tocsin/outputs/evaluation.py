@@ -9,7 +9,7 @@ from tocsin.learning.flow_model import FlowModel
 from tocsin.learning.metrics import Evaluation
 from tocsin.learning.model import CLASSIFIER, Model
 from tocsin.outputs.text import printable
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 
 _MAX_CLASSES = 50
 
@@ -28,7 +28,7 @@ def training_lines(model: Model) -> Iterator[str]:
 
 
 def _baseline_lines(baseline: Baseline) -> Iterator[str]:
-    period = lasting(baseline.observed_seconds)
+    period = duration_text(baseline.observed_seconds)
     if baseline.usual:
         hosts = counted(len(baseline.usual.levels.hours), "host")
         yield f"Learned what is usual for {hosts}, from {period} of traffic."

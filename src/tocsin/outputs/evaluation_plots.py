@@ -6,14 +6,14 @@ from textwrap import fill
 from typing import Any
 
 from tocsin.learning.metrics import Evaluation
-from tocsin.outputs.sheets import Plot
+from tocsin.outputs.study_report import ReportPlot
 from tocsin.outputs.text import printable
 
 _MAX_BARS = 15
 _LEGEND_POINTS = 420  # Divided by the size of the font, the letters that fit on a line.
 
 
-def curve_plots(runs: Mapping[str, Evaluation]) -> Iterator[Plot]:
+def curve_plots(runs: Mapping[str, Evaluation]) -> Iterator[ReportPlot]:
     def roc(axes: Any) -> None:
         for run in runs.values():
             (line,) = axes.plot([0, *run["curves"]["fpr"]], [0, *run["curves"]["recall"]])
@@ -29,11 +29,11 @@ def curve_plots(runs: Mapping[str, Evaluation]) -> Iterator[Plot]:
         _legend(axes, list(runs))
 
     if all(run["curves"] for run in runs.values()):
-        yield Plot("ROC", roc, "A dot marks the calibrated threshold.")
-        yield Plot("Precision and recall", precision)
+        yield ReportPlot("ROC", roc, "A dot marks the calibrated threshold.")
+        yield ReportPlot("Precision and recall", precision)
 
 
-def loss_plots(runs: Mapping[str, Evaluation]) -> Iterator[Plot]:
+def loss_plots(runs: Mapping[str, Evaluation]) -> Iterator[ReportPlot]:
     def draw(losses: Mapping[str, Sequence[float]], axes: Any) -> None:
         for values in losses.values():
             axes.plot(range(1, len(values) + 1), values, marker=".")
@@ -43,10 +43,10 @@ def loss_plots(runs: Mapping[str, Evaluation]) -> Iterator[Plot]:
 
     for method, run in runs.items():
         if run["losses"]:
-            yield Plot(f"Loss of {method}", partial(draw, run["losses"]))
+            yield ReportPlot(f"Loss of {method}", partial(draw, run["losses"]))
 
 
-def importance_plots(importances: Mapping[str, Mapping[str, float]]) -> Iterator[Plot]:
+def importance_plots(importances: Mapping[str, Mapping[str, float]]) -> Iterator[ReportPlot]:
     """Each method's features come in order, the most important first."""
 
     def draw(importance: Mapping[str, float], axes: Any) -> None:
@@ -59,10 +59,10 @@ def importance_plots(importances: Mapping[str, Mapping[str, float]]) -> Iterator
         axes.set(xlabel="Fall in balanced accuracy when shuffled")
 
     for method, importance in importances.items():
-        yield Plot(f"Feature importance for {method}", partial(draw, importance))
+        yield ReportPlot(f"Feature importance for {method}", partial(draw, importance))
 
 
-def learning_plot(runs: Mapping[str, Sequence[Evaluation]]) -> Plot:
+def learning_plot(runs: Mapping[str, Sequence[Evaluation]]) -> ReportPlot:
     def draw(axes: Any) -> None:
         for sizes in runs.values():
             rows = [run["training_rows"] for run in sizes]
@@ -72,7 +72,7 @@ def learning_plot(runs: Mapping[str, Sequence[Evaluation]]) -> Plot:
         axes.minorticks_off()
         _legend(axes, list(runs))
 
-    return Plot("Learning curves", draw)
+    return ReportPlot("Learning curves", draw)
 
 
 def _legend(axes: Any, names: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from tocsin.learning.intervals import Bootstrap, Estimate
 from tocsin.learning.metrics import Evaluation, evaluation, outcomes_of
 from tocsin.outputs.evaluation_plots import curve_plots, loss_plots
 from tocsin.outputs.provenance import Provenance
-from tocsin.outputs.sheets import Cell, Plot, Table, write_page
+from tocsin.outputs.study_report import ReportCell, ReportPlot, ReportTable, write_page
 from tocsin.stored import Array, Flags
 
 FIGURES = {
@@ -47,7 +47,7 @@ _CURVE_POINTS = 150
 _MAX_TYPES, _MAX_CATEGORIES = 64, 12
 
 
-class Measured(NamedTuple):
+class MethodResult(NamedTuple):
     """One method on one test."""
 
     runs: Sequence[Evaluation]  # With curves. One for each seed and fold.
@@ -58,7 +58,7 @@ class Measured(NamedTuple):
         return f"{found.mean:.4f} [{found.low:.4f}, {found.high:.4f}]" if found else "-"
 
 
-Results = Mapping[str, Measured]
+Results = Mapping[str, MethodResult]
 
 
 def write_evaluation_report(
@@ -66,7 +66,7 @@ def write_evaluation_report(
 ) -> None:
     name, run = classifier.method, with_curves(classifier, scored, types)
     bootstrap = Bootstrap({name: [[outcomes_of(classifier, scored, types)]]})
-    results = {name: Measured([run], bootstrap.estimates(name))}
+    results = {name: MethodResult([run], bootstrap.estimates(name))}
     note = f"On {run['rows']:,} labelled rows, with 95% intervals."
     parts = (*figure_tables(results, note), *details(results), made.table())
     write_page(path, f"Evaluation of {name}", parts)
@@ -83,7 +83,7 @@ def with_curves(classifier: Classifier, scored: pl.DataFrame, types: pl.Series) 
     }
 
 
-def figure_tables(results: Results, note: str = "") -> Iterator[Table]:
+def figure_tables(results: Results, note: str = "") -> Iterator[ReportTable]:
     first = next(iter(results.values()))
     note += (
         f" One answer for all rows gets an accuracy of "
@@ -93,11 +93,13 @@ def figure_tables(results: Results, note: str = "") -> Iterator[Table]:
     for heading, figures in _GROUPS.items():
         if shown := [it for it in figures if any(it in its.estimates for its in results.values())]:
             rows = [[method, *map(its.cell, shown)] for method, its in results.items()]
-            yield Table(heading, ["Method", *map(FIGURES.__getitem__, shown)], rows, note.strip())
+            yield ReportTable(
+                heading, ["Method", *map(FIGURES.__getitem__, shown)], rows, note.strip()
+            )
             note = ""
 
 
-def details(results: Results) -> Iterator[Table | Plot]:
+def details(results: Results) -> Iterator[ReportTable | ReportPlot]:
     """Those of each method's first run."""
     firsts = {method: measured.runs[0] for method, measured in results.items()}
     yield from curve_plots(firsts)
@@ -124,29 +126,29 @@ def _curves(is_attack: Flags, scores: Array) -> dict[str, list[float]] | None:
     }
 
 
-def _recall_table(firsts: Mapping[str, Evaluation]) -> Table:
+def _recall_table(firsts: Mapping[str, Evaluation]) -> ReportTable:
     types = next(iter(firsts.values()))["per_class"]
-    rows: list[list[str | Cell]] = []
+    rows: list[list[str | ReportCell]] = []
     for name, entry in list(types.items())[:_MAX_TYPES]:
         recalls = (run["per_class"][name]["recall"] for run in firsts.values())
         unseen = all(run["per_class"][name]["unseen"] for run in firsts.values())
         shown = f"{name} (unseen)" if unseen else name
-        rows.append([shown, f"{entry['rows']:,}", *(Cell(f"{r:.1%}", r) for r in recalls)])
+        rows.append([shown, f"{entry['rows']:,}", *(ReportCell(f"{r:.1%}", r) for r in recalls)])
     note = "For benign rows, the share that was passed."
     if len(types) > _MAX_TYPES:
         note += f" {len(types) - _MAX_TYPES:,} rarer types are not shown."
-    return Table("Recall by type", ["Type", "Rows", *firsts], rows, note)
+    return ReportTable("Recall by type", ["Type", "Rows", *firsts], rows, note)
 
 
-def _confusion_table(method: str, confusion: Mapping[str, Mapping[str, int]]) -> Table:
+def _confusion_table(method: str, confusion: Mapping[str, Mapping[str, int]]) -> ReportTable:
     def order(name: str) -> tuple[bool, int, str]:
         return name != BENIGN, -sum(confusion.get(name, {}).values()), name
 
     given = sorted({name for answers in confusion.values() for name in answers}, key=order)
-    rows: list[list[str | Cell]] = []
+    rows: list[list[str | ReportCell]] = []
     for true in sorted(confusion, key=order)[:_MAX_CATEGORIES]:
         counts = [confusion[true].get(name, 0) for name in given]
-        rows.append([true, *(Cell(f"{count:,}", count / sum(counts)) for count in counts)])
+        rows.append([true, *(ReportCell(f"{count:,}", count / sum(counts)) for count in counts)])
     hidden = len(confusion) - len(rows)
     note = f"{hidden:,} rarer categories are not shown." if hidden else ""
-    return Table(f"Confusion of {method}", ["True, then given", *given], rows, note)
+    return ReportTable(f"Confusion of {method}", ["True, then given", *given], rows, note)

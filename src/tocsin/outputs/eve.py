@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, TextIO
 from zlib import crc32
 
-from tocsin.outputs.ends import ends, protocol
+from tocsin.outputs.endpoints import main_endpoints, protocol
 from tocsin.outputs.guidance import title
 from tocsin.outputs.json_lines import write_events
-from tocsin.outputs.phrases import described
+from tocsin.outputs.phrases import describe_evidence
 from tocsin.records.incident import Incident
 
 PRIORITIES = {"critical": 1, "high": 1, "medium": 2, "low": 3}
@@ -21,7 +21,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def _event(incident: Incident) -> dict[str, Any]:
-    (source, target), name = ends(incident), protocol(incident)
+    (source, target), name = main_endpoints(incident), protocol(incident)
     # The one place where the schema takes keys of our own. Its values are lists of text.
     metadata = {
         "signature_severity": [_SEVERITIES[incident.severity]],
@@ -30,7 +30,7 @@ def _event(incident: Incident) -> dict[str, Any]:
         "tocsin_kind": [incident.kind],
         "tocsin_severity": [incident.severity],
         "tocsin_summary": [incident.summary],
-        "tocsin_evidence": list(map(described, incident.evidence)),
+        "tocsin_evidence": list(map(describe_evidence, incident.evidence)),
         "tocsin_end": [_time(incident.end)],
         "tocsin_sources": incident.sources,
         "tocsin_targets": incident.targets,

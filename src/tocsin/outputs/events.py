@@ -25,8 +25,8 @@ def meanings(type: EventType) -> dict[str, str]:
     return {column.shown_as or column.name: column.meaning for column in columns}
 
 
-def presented(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
-    columns = [shown(column, events[column.name]) for column in type.columns]
+def format_events(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
+    columns = [format_cells(column, events[column.name]) for column in type.columns]
     if type.has_connection:
         columns.insert(len(CONNECTION), _community_ids(events))
     return pl.DataFrame(columns)
@@ -35,7 +35,7 @@ def presented(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
 def write_events(
     type: EventType, frames: Iterable[pl.DataFrame], path: Path | None, threads: int
 ) -> None:
-    write_in_order(frames, type, partial(presented, type), meanings(type), path, threads)
+    write_in_order(frames, type, partial(format_events, type), meanings(type), path, threads)
 
 
 def listing(type: EventType, events: pl.DataFrame) -> Iterator[str]:
@@ -44,12 +44,14 @@ def listing(type: EventType, events: pl.DataFrame) -> Iterator[str]:
     if type.has_connection:
         cells += [endpoint(events, "src").alias("client"), endpoint(events, "dst").alias("server")]
     own = type.columns[len(CONNECTION) if type.has_connection else 1 :]
-    filled = [shown(column, events[column.name]) for column in own if events[column.name].count()]
+    filled = [
+        format_cells(column, events[column.name]) for column in own if events[column.name].count()
+    ]
     cells += [it.cast(pl.String).str.head(_LISTED_CHARACTERS) for it in filled[:_LISTED_COLUMNS]]
     return aligned(pl.DataFrame(cells))
 
 
-def shown(column: Column, values: pl.Series) -> pl.Series:
+def format_cells(column: Column, values: pl.Series) -> pl.Series:
     if column.dtype == ADDRESS:
         values = format_addresses(values)
     elif column.words:

@@ -6,8 +6,8 @@ from datetime import datetime
 from textwrap import fill
 
 from tocsin.outputs.guidance import title
-from tocsin.outputs.phrases import described, period, quantity
-from tocsin.outputs.sheets import Table, as_text
+from tocsin.outputs.phrases import describe_evidence, period, quantity
+from tocsin.outputs.study_report import ReportTable, as_text
 from tocsin.outputs.text import printable
 from tocsin.records.explanation import Explanation, Opinion, Service, Subject
 from tocsin.records.finding import Evidence
@@ -69,7 +69,7 @@ def _incidents(found: Explanation) -> list[str]:
     return lines
 
 
-def _table(heading: str, services: list[Service]) -> Table:
+def _table(heading: str, services: list[Service]) -> ReportTable:
     rows = [
         [
             it.name,
@@ -80,7 +80,7 @@ def _table(heading: str, services: list[Service]) -> Table:
         for it in services
     ]
     header = ("service", "busiest peer", "peers", "flows", "failed", "sent", "received")
-    return Table(heading, header, rows, words=2)
+    return ReportTable(heading, header, rows, words=2)
 
 
 def _opinion(opinion: Opinion) -> str:
@@ -92,7 +92,7 @@ def _opinion(opinion: Opinion) -> str:
 
 def _subject(it: Subject) -> str:
     heading = f"{it.about}: {it.log_odds:+.1f}, {it.verdict}"
-    terms = [f"{it.bias:+.1f} before any signal", *map(described, it.evidence)]
+    terms = [f"{it.bias:+.1f} before any signal", *map(describe_evidence, it.evidence)]
     return "\n".join([_paragraph(heading, 6), *(_paragraph(term, 10) for term in terms)])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from tocsin.features.outcomes import packets
-from tocsin.outputs.signatures import Signature
+from tocsin.outputs.signatures import RuleSignature
 from tocsin.records.flow import PROTOCOLS, end
 from tocsin.records.incident import Incident
 from tocsin.records.selector import among, under
@@ -16,7 +16,7 @@ Hosts = Sequence[str]
 
 
 def false_alerts(
-    signatures: Sequence[Signature], flows: Iterable[pl.DataFrame], attacks: Sequence[Incident]
+    signatures: Sequence[RuleSignature], flows: Iterable[pl.DataFrame], attacks: Sequence[Incident]
 ) -> tuple[list[int], int]:
     """The alerts of each signature, and the number of flows that were of none of the attacks."""
     if not signatures:
@@ -84,7 +84,7 @@ def _each_way(flows: pl.DataFrame) -> pl.LazyFrame:
     ).lazy()
 
 
-def _condition(signature: Signature) -> pl.Expr:
+def _condition(signature: RuleSignature) -> pl.Expr:
     terms = [among(["src"], signature.senders), among(["dst"], signature.receivers)]
     if signature.protocol in PROTOCOLS:
         terms.append(pl.col("protocol") == signature.protocol)
@@ -95,7 +95,7 @@ def _condition(signature: Signature) -> pl.Expr:
     return pl.all_horizontal(*terms, signature.match.times > 0)
 
 
-def _by_window(signature: Signature, sent: pl.LazyFrame) -> pl.LazyFrame:
+def _by_window(signature: RuleSignature, sent: pl.LazyFrame) -> pl.LazyFrame:
     """Matches for each tracked host and window. A long flow is taken to be spread evenly."""
     spanned = (pl.col("duration").fill_null(0) / signature.seconds).clip(1)
     window = pl.col("start").dt.epoch("s") // signature.seconds
@@ -103,7 +103,7 @@ def _by_window(signature: Signature, sent: pl.LazyFrame) -> pl.LazyFrame:
     return sent.group_by(host=signature.track, window=window).agg(matches=matches)
 
 
-def _alerts(windows: list[pl.DataFrame], signature: Signature) -> int:
+def _alerts(windows: list[pl.DataFrame], signature: RuleSignature) -> int:
     if not windows:
         return 0
     merged = pl.concat(windows).group_by("host", "window").sum()

@@ -11,7 +11,7 @@ from tocsin.records.address_text import format_addresses
 from tocsin.records.flow import FLOW
 
 
-def presented(flows: pl.DataFrame) -> pl.DataFrame:
+def format_flows(flows: pl.DataFrame) -> pl.DataFrame:
     return with_community_ids(flows).with_columns(
         format_addresses(flows["src_ip"]), format_addresses(flows["dst_ip"])
     )
@@ -20,7 +20,7 @@ def presented(flows: pl.DataFrame) -> pl.DataFrame:
 def write_flows(frames: Iterable[pl.DataFrame], path: Path | None, threads: int) -> None:
     """Write flows to a file or standard output."""
     meanings = {column.name: column.meaning for column in FLOW.columns}
-    write_in_order(frames, FLOW, presented, meanings, path, threads)
+    write_in_order(frames, FLOW, format_flows, meanings, path, threads)
 
 
 def listing(flows: pl.DataFrame) -> Iterator[str]:

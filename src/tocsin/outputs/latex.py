@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.outputs.text import printable
 
 _ESCAPES = str.maketrans(
@@ -13,12 +13,12 @@ _ESCAPES = str.maketrans(
 )
 
 
-def as_latex(tables: Iterable[Table], comments: Iterable[str]) -> str:
+def as_latex(tables: Iterable[ReportTable], comments: Iterable[str]) -> str:
     head = [f"% {printable(line)}" for line in (*comments, r"Needs \usepackage{booktabs,graphicx}")]
     return "\n\n".join(["\n".join(head), *("\n".join(_lines(table)) for table in tables)])
 
 
-def _lines(table: Table) -> Iterator[str]:
+def _lines(table: ReportTable) -> Iterator[str]:
     header, *rows = (
         " & ".join(_cell(cell.text, at >= table.words) for at, cell in enumerate(row)) + r" \\"
         for row in table.cells()

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tocsin.outputs.guidance import next_steps, title
-from tocsin.outputs.phrases import described, period
+from tocsin.outputs.phrases import describe_evidence, period
 from tocsin.outputs.text import printable
 from tocsin.records.incident import Incident
 
@@ -30,18 +30,20 @@ def message(incident: Incident, is_worse: bool = False) -> Message:
     """The lines are in order of importance, and those that do not fit are left out."""
     level = f"{'now ' * is_worse}{incident.severity.upper()}"
     lines = [
-        _cut(inert(incident.summary), _MAX_SUMMARY_LENGTH),
+        _cut(escape_markup(incident.summary), _MAX_SUMMARY_LENGTH),
         f"Incident {incident.id}, {period(incident.start, incident.end)}.",
     ]
-    more = [inert(described(it)) for it in incident.evidence[:_MAX_EVIDENCE]]
+    more = [escape_markup(describe_evidence(it)) for it in incident.evidence[:_MAX_EVIDENCE]]
     more = [f"Evidence: {_cut(line, _MAX_LINE_LENGTH)}" for line in more]
-    for line in (*more, *(f"Next: {inert(step)}" for step in next_steps(incident)[:1])):
+    for line in (*more, *(f"Next: {escape_markup(step)}" for step in next_steps(incident)[:1])):
         if len("\n".join([*lines, line])) <= MAX_BODY_LENGTH:
             lines.append(line)
-    return Message(f"Tocsin: {level} {inert(title(incident.kind).lower())}", "\n".join(lines))
+    return Message(
+        f"Tocsin: {level} {escape_markup(title(incident.kind).lower())}", "\n".join(lines)
+    )
 
 
-def inert(text: str) -> str:
+def escape_markup(text: str) -> str:
     """Text that mentions nobody, links nowhere and formats nothing, whatever markup reads it.
 
     No escape is common to the chats, and all of them link a bare name. So the characters that any

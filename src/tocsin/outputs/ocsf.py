@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import tocsin
 from tocsin.kinds import kind_of
-from tocsin.outputs.ends import ends, protocol, sides
+from tocsin.outputs.endpoints import main_endpoints, protocol, sides
 from tocsin.outputs.guidance import next_steps, technique_name, title
 from tocsin.outputs.json_lines import write_events
 from tocsin.records.incident import Incident
@@ -87,7 +87,7 @@ def _finding(incident: Incident, activity: str = "Create") -> dict[str, Any]:
 def _evidence(incident: Incident) -> dict[str, Any]:
     endpoints = {
         f"{side}_endpoint": {"ip": end.address, "port": end.port, "name": end.name}
-        for side, end in zip(("src", "dst"), ends(incident), strict=True)
+        for side, end in zip(("src", "dst"), main_endpoints(incident), strict=True)
         if end.address
     }
     return endpoints | {

@@ -9,7 +9,7 @@ from tocsin.outputs.guidance import noun
 from tocsin.records.detection import Detection
 from tocsin.records.finding import Evidence, Severity
 from tocsin.records.incident import Incident
-from tocsin.records.intrusion import Intrusion, Step
+from tocsin.records.intrusion import Intrusion, IntrusionStep
 from tocsin.records.wording import counted, listed
 
 
@@ -46,7 +46,7 @@ def blind_spots(detection: Detection) -> list[str]:
     return [f"Could not judge {listed(names, most=12)}: {why}." for why, names in by_reason.items()]
 
 
-def described(evidence: Evidence) -> str:
+def describe_evidence(evidence: Evidence) -> str:
     """`ports tried: 1,021 (usual: 1 to 3)`, or for a signal `+2.1 no look-up led to it`."""
     if evidence.weight is not None:
         return f"{evidence.weight:+.1f} {evidence.value}"
@@ -65,7 +65,7 @@ def known_hosts(incident: Incident) -> list[str]:
     return known
 
 
-def route(step: Step) -> str:
+def route(step: IntrusionStep) -> str:
     """`10.0.0.5 to 10.0.0.6 as alice`."""
     target = f" to {step.target}" if step.target else ""
     return f"{step.source}{target}" + (f" as {listed(step.accounts)}" if step.accounts else "")

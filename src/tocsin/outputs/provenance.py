@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tocsin
-from tocsin.outputs.sheets import Table
+from tocsin.outputs.study_report import ReportTable
 from tocsin.records.tally import Tally
 from tocsin.sources.inputs import STANDARD_INPUT, Inputs, each_input, files_named
 
@@ -41,8 +41,8 @@ class Provenance:
             ("Rows", self.rows),
         ]
 
-    def table(self) -> Table:
-        return Table("How this was made", (), self.facts(), words=2)
+    def table(self) -> ReportTable:
+        return ReportTable("How this was made", (), self.facts(), words=2)
 
 
 def _command() -> str:

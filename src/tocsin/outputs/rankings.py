@@ -6,22 +6,22 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.outputs.events import shown
-from tocsin.outputs.tables import flattened, plain_types
+from tocsin.outputs.events import format_cells
+from tocsin.outputs.tables import flatten_lists, plain_types
 from tocsin.outputs.text import printable
 from tocsin.records.address import ADDRESS
 from tocsin.records.schema import Column
-from tocsin.records.wording import lasting, listed, volume
+from tocsin.records.wording import duration_text, listed, volume
 
 _VOLUMES = ("bytes", "src_bytes", "dst_bytes", "sent", "received")
 _MAX_CELL = 120
 
 
-def presented(rows: pl.DataFrame) -> pl.DataFrame:
+def format_rows(rows: pl.DataFrame) -> pl.DataFrame:
     """With addresses and codes as text."""
     columns = (Column(name, dtype, "") for name, dtype in rows.schema.items())
     coded = (it for it in columns if it.dtype == ADDRESS or it.is_mac)
-    return plain_types(rows.with_columns(shown(it, rows[it.name]) for it in coded))
+    return plain_types(rows.with_columns(format_cells(it, rows[it.name]) for it in coded))
 
 
 def first_rows(frames: Iterable[pl.DataFrame], count: int) -> pl.DataFrame:
@@ -43,7 +43,7 @@ def in_words(column: str, value: Any) -> str:
     if column in _VOLUMES:
         return volume(value)
     if column in ("duration", "period"):
-        return lasting(value)
+        return duration_text(value)
     if isinstance(value, datetime):
         return f"{value:%F %T}"
     return (
@@ -55,7 +55,7 @@ def in_words(column: str, value: Any) -> str:
 
 def as_texts(rows: pl.DataFrame) -> pl.DataFrame:
     """Whatever a query gave, as text. Python could not hold all of it, such as the year 10,000."""
-    return flattened(rows).cast(pl.String)
+    return flatten_lists(rows).cast(pl.String)
 
 
 def listing(rows: pl.DataFrame, exact: bool = False) -> Iterator[str]:

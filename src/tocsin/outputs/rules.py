@@ -13,7 +13,7 @@ from tocsin.kinds import kind_of
 from tocsin.outputs.eve import PRIORITIES
 from tocsin.outputs.false_alerts import false_alerts
 from tocsin.outputs.guidance import title
-from tocsin.outputs.signatures import Signature, signatures
+from tocsin.outputs.signatures import RuleSignature, signatures
 from tocsin.outputs.text import printable
 from tocsin.records.address import covering, to_number
 from tocsin.records.flow import PROTOCOLS
@@ -61,7 +61,7 @@ def rule_set(
     incidents: Sequence[Incident], flows: Iterable[pl.DataFrame], attacks: Sequence[Incident]
 ) -> RuleSet:
     """`flows` count as benign, but for those of the `attacks`."""
-    drafts: dict[str, tuple[Signature, Incident]] = {}
+    drafts: dict[str, tuple[RuleSignature, Incident]] = {}
     for incident in incidents:
         for signature in signatures(incident):
             drafts.setdefault(_detection(signature), (signature, incident))
@@ -70,7 +70,7 @@ def rule_set(
     return RuleSet(rules, [it for it in incidents if not signatures(it)], checked)
 
 
-def _rule(signature: Signature, incident: Incident, alerts: int) -> Rule:
+def _rule(signature: RuleSignature, incident: Incident, alerts: int) -> Rule:
     identity = f"{incident.id} {signature.protocol} {signature.domain}"
     sid = _SIDS[int.from_bytes(sha256(ascii(identity).encode()).digest()) % len(_SIDS)]
     message = " ".join(["TOCSIN", title(incident.kind), signature.domain]).strip()
@@ -85,7 +85,7 @@ def _rule(signature: Signature, incident: Incident, alerts: int) -> Rule:
     return Rule(sid, text, incident, alerts)
 
 
-def _detection(signature: Signature) -> str:
+def _detection(signature: RuleSignature) -> str:
     """A rule's start, which says when it fires."""
     protocol, options = signature.protocol, signature.match.options
     if protocol in ("icmp", "icmp6", "other"):

@@ -9,7 +9,7 @@ import polars as pl
 
 from tocsin.features.home import PRIVATE
 from tocsin.kinds import kind_of
-from tocsin.outputs.ends import REFLECTION
+from tocsin.outputs.endpoints import REFLECTION
 from tocsin.records.flow import TcpFlag
 from tocsin.records.incident import Incident
 from tocsin.records.selector import name_pattern, under
@@ -40,7 +40,7 @@ _NO_SUCH_NAME = Match("byte_test:1,=,3,3,bitmask 0x0f;", _packets)
 
 
 @dataclass(frozen=True)
-class Signature:
+class RuleSignature:
     """Alerts once in a window, on the `count`th match. An empty tuple stands for any."""
 
     protocol: str
@@ -55,7 +55,7 @@ class Signature:
     seconds: int = 3_600
 
 
-def signatures(incident: Incident) -> list[Signature]:
+def signatures(incident: Incident) -> list[RuleSignature]:
     """One for each protocol or name. None for ARP, which Suricata's rules do not see."""
     selector, template = incident.selector, kind_of(incident.kind).rule
     if domains := [name for name in selector.domains if not re.fullmatch(r"[\d.:]+", name)]:
@@ -64,13 +64,13 @@ def signatures(incident: Incident) -> list[Signature]:
         plain = filter(_PLAIN_NAME.fullmatch, domains if template.match == "tunnel" else ())
         return named + list(map(_joined_late, plain))
     if template.match == "nxdomain":
-        answers = Signature("udp", _NO_SUCH_NAME, (), (53,), selector.sources, track="dst")
+        answers = RuleSignature("udp", _NO_SUCH_NAME, (), (53,), selector.sources, track="dst")
         return [_with_threshold(answers, incident, incident.packets or incident.flows)]
     protocols = list(selector.protocols or ("tcp", "udp", "icmp"))
     return [_by_behaviour(incident, name, len(protocols)) for name in protocols if name != "arp"]
 
 
-def _by_name(protocol: str, domain: str) -> Signature:
+def _by_name(protocol: str, domain: str) -> RuleSignature:
     """From any host, to any server."""
     any_case = protocol != "http"  # Its host is put in lower case.
     if _PLAIN_NAME.fullmatch(domain):
@@ -81,10 +81,10 @@ def _by_name(protocol: str, domain: str) -> Signature:
         (pl.col("receiver_port") == 53) == (protocol == "dns")
     )
     match = Match(f"{_NAME_BUFFERS[protocol]}; {test}", _opened * named)
-    return Signature(protocol, match, domain=domain)
+    return RuleSignature(protocol, match, domain=domain)
 
 
-def _joined_late(domain: str) -> Signature:
+def _joined_late(domain: str) -> RuleSignature:
     """If Suricata first sees a flow at a response, it reads none of its queries as DNS.
 
     A tunnel may keep one flow for good, so this looks for the name's bytes in such flows.
@@ -92,13 +92,13 @@ def _joined_late(domain: str) -> Signature:
     labels = "".join(f"|{len(label):02x}|{label}" for label in domain.split("."))
     options = f'flow:to_client; content:"{labels}|00|"; nocase; offset:12;'
     match = _by_name("dns", domain).match._replace(options=options)
-    return Signature("udp", match, receiver_ports=(53,), domain=domain)
+    return RuleSignature("udp", match, receiver_ports=(53,), domain=domain)
 
 
-def _by_behaviour(incident: Incident, protocol: str, protocols: int) -> Signature:
+def _by_behaviour(incident: Incident, protocol: str, protocols: int) -> RuleSignature:
     selector, template = incident.selector, kind_of(incident.kind).rule
     opening = _SYN if protocol == "tcp" else _ANY
-    seen = Signature(protocol, opening, selector.sources, (), selector.targets, selector.ports)
+    seen = RuleSignature(protocol, opening, selector.sources, (), selector.targets, selector.ports)
     events = incident.flows
     if template.match == "server":
         return replace(seen, senders=()) if _is_outside(selector.targets) else seen
@@ -122,13 +122,13 @@ def _by_behaviour(incident: Incident, protocol: str, protocols: int) -> Signatur
     return _with_threshold(seen, incident, events / protocols / max(hosts, 1))
 
 
-def _flood(seen: Signature, incident: Incident) -> Signature:
+def _flood(seen: RuleSignature, incident: Incident) -> RuleSignature:
     if REFLECTION in incident.techniques:
         return replace(seen, match=_ANY, sender_ports=seen.receiver_ports, receiver_ports=())
     return seen if _SYN_FLOODS & set(incident.techniques) else replace(seen, match=_ANY)
 
 
-def _with_threshold(seen: Signature, incident: Incident, events: float) -> Signature:
+def _with_threshold(seen: RuleSignature, incident: Incident, events: float) -> RuleSignature:
     """Half of what the incident's busiest window must have held, in the shortest that serves."""
     least, most = kind_of(incident.kind).rule.counts
     lasted = (incident.end - incident.start).total_seconds()

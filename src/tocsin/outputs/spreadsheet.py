@@ -6,7 +6,7 @@ from typing import TextIO
 
 import polars as pl
 
-from tocsin.outputs.phrases import described
+from tocsin.outputs.phrases import describe_evidence
 from tocsin.records.cell_text import protect
 from tocsin.records.incident import Incident
 
@@ -24,6 +24,6 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def _cells(incident: Incident) -> list[str]:
-    plain = incident.to_dict() | {"evidence": " | ".join(map(described, incident.evidence))}
+    plain = incident.to_dict() | {"evidence": " | ".join(map(describe_evidence, incident.evidence))}
     values = (plain[column] for column in COLUMNS)
     return [" ".join(value) if isinstance(value, list) else str(value) for value in values]

@@ -62,12 +62,12 @@ def csv_pieces(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
 
 
 def _csv(frame: pl.DataFrame, out: io.BytesIO, first: bool) -> None:
-    frame = plain_types(flattened(frame))
+    frame = plain_types(flatten_lists(frame))
     frame = frame.with_columns(map(protect, frame.select(pl.col(pl.String))))
     frame.write_csv(out, include_header=first, datetime_format=_TIME_FORMAT)
 
 
-def flattened(frame: pl.DataFrame) -> pl.DataFrame:
+def flatten_lists(frame: pl.DataFrame) -> pl.DataFrame:
     """With each list as one text, parted by spaces."""
     return frame.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
 

@@ -9,7 +9,7 @@ from typing import TextIO
 from tocsin.outputs.guidance import noun
 from tocsin.outputs.phrases import (
     blind_spots,
-    described,
+    describe_evidence,
     intrusions_of,
     known_hosts,
     period,
@@ -20,7 +20,7 @@ from tocsin.outputs.text import printable
 from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 
 # Rich lays out text thirty times more slowly, which shows with thousands of incidents.
 _BOLD, _DIM = "1", "2"
@@ -45,7 +45,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
         file.write("\n" + "\n".join(lines) + "\n")
     for rank, incident in enumerate(incidents, 1):
         lines = [_heading(rank, incident, paint), paragraph(printable(incident.summary))]
-        reasons = [described(item) for item in incident.evidence if item.weight is not None]
+        reasons = [describe_evidence(item) for item in incident.evidence if item.weight is not None]
         lines += [listing(printable(reason)) for reason in reasons]
         if details := _details(incident):
             lines.append(paint(paragraph(printable(details)), _DIM))
@@ -54,7 +54,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 def remarks(detection: Detection) -> list[str]:
     """What the incidents must be read with: the period, the home network and the blind spots."""
-    lines = [f"Observed {lasting(detection.observed_seconds)}. Home is {detection.home}."]
+    lines = [f"Observed {duration_text(detection.observed_seconds)}. Home is {detection.home}."]
     lines += blind_spots(detection)
     if detection.allowed:
         lines.append(f"The allow-list hid {counted(detection.allowed, 'incident')}.")
@@ -94,7 +94,7 @@ def _timeline(intrusion: Intrusion, ranks: dict[str, int]) -> list[str]:
 
 
 def _details(incident: Incident) -> str:
-    facts = (described(item) for item in incident.evidence if item.weight is None)
+    facts = (describe_evidence(item) for item in incident.evidence if item.weight is None)
     details = [*known_hosts(incident), *facts]
     if incident.techniques:
         details.append(f"ATT&CK {', '.join(incident.techniques)}")

@@ -12,9 +12,9 @@ from tocsin.errors import TocsinError
 from tocsin.features.user_data import Data
 from tocsin.files import File, refuse_to_replace, whole_file
 from tocsin.learning import archive
-from tocsin.private import parcel
+from tocsin.private import message_file
 from tocsin.private.ckks import LARGEST_RESULT, ROWS, KeyHolder, Scheme, new_secret_key
-from tocsin.private.form import Form
+from tocsin.private.client_form import Form
 from tocsin.sources.format import Reading
 from tocsin.stored import require
 
@@ -41,9 +41,9 @@ def encrypt(form: File, data: Any, key: File, output: File, reading: Reading | N
     matrix = blank.encoding.matrix(Data.open(data, reading).table(), reading.tally)
     if not len(matrix):
         raise TocsinError("The table has no rows to encrypt.")
-    label = parcel.Label(parcel.REQUEST, blank.fingerprint, fingerprint, len(matrix))
+    label = message_file.Manifest(message_file.REQUEST, blank.fingerprint, fingerprint, len(matrix))
     cut = 0
-    with whole_file(Path(output)) as draft, parcel.writing(draft, label) as add:
+    with whole_file(Path(output)) as draft, message_file.writing(draft, label) as add:
         if blank.depth > 1:
             add(holder.relinearisation_keys())
         for start in range(0, len(matrix), ROWS):
@@ -62,7 +62,7 @@ def decrypt(form: File, reply: File, key: File) -> pl.DataFrame:
     holder, fingerprint = _open_key(scheme, Path(key))
     blank = _open_form(Path(form))
     names = [feature.name for feature in blank.conclusion.encoding.features]
-    with parcel.reading(Path(reply), parcel.REPLY, blank.fingerprint) as (label, take):
+    with message_file.reading(Path(reply), message_file.REPLY, blank.fingerprint) as (label, take):
         if label.key != fingerprint:
             raise TocsinError(f"{reply} answers a request that was made with another key.")
         batches = [

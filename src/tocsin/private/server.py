@@ -6,25 +6,28 @@ from pathlib import Path
 from tocsin.files import File, refuse_to_replace, whole_file
 from tocsin.learning import archive
 from tocsin.learning.model import Model
-from tocsin.private import parcel
+from tocsin.private import message_file
 from tocsin.private.ckks import Scheme
-from tocsin.private.form import divide
+from tocsin.private.client_form import split_model
 
 
 def write_form(model: Model, output: File) -> None:
     """Write what a client needs to use the model: its features, scaling and threshold."""
-    archive.write(divide(model)[0], Path(output))
+    archive.write(split_model(model)[0], Path(output))
 
 
 def score(model: Model, request: File, output: File) -> int:
     """Write the encrypted reply to a request, and return its number of rows."""
     refuse_to_replace(Path(output), [Path(request)])
     scheme = Scheme()
-    form, (first, *later) = divide(model)
+    form, (first, *later) = split_model(model)
     with (
         whole_file(Path(output)) as draft,
-        parcel.reading(Path(request), parcel.REQUEST, form.fingerprint) as (label, take),
-        parcel.writing(draft, replace(label, role=parcel.REPLY)) as add,
+        message_file.reading(Path(request), message_file.REQUEST, form.fingerprint) as (
+            label,
+            take,
+        ),
+        message_file.writing(draft, replace(label, role=message_file.REPLY)) as add,
     ):
         keys = scheme.load("RelinKeys", take()) if later else None
         for _ in range(label.batches):

@@ -75,7 +75,7 @@ class Batch:
         return Batch(change(self.flows), {type: change(it) for type, it in self.events.items()})
 
 
-def joined(batches: Iterable[Batch]) -> Batch:
+def concat_batches(batches: Iterable[Batch]) -> Batch:
     """All their records in one batch, without copying."""
     parts = list(batches)
     types = dict.fromkeys(type for batch in parts for type in batch.events)
@@ -89,7 +89,7 @@ def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([frame for frame in frames if frame.height] or frames[:1])
 
 
-def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+def resize_batches(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     """Join small batches and cut large ones, without copying. Leave out empty ones."""
     waiting: list[Batch] = []
     height = 0
@@ -97,9 +97,9 @@ def resized(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
         waiting.append(batch)
         height += _height(batch)
         if 2 * height > rows:
-            yield from _cut(joined(waiting), rows)
+            yield from _cut(concat_batches(waiting), rows)
             waiting, height = [], 0
-    yield from _cut(joined(waiting), rows)
+    yield from _cut(concat_batches(waiting), rows)
 
 
 def _cut(batch: Batch, rows: int) -> Iterator[Batch]:

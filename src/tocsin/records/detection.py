@@ -11,7 +11,7 @@ from tocsin.records.incident import Incident
 from tocsin.records.incident_table import as_frame, as_html
 from tocsin.records.story import Story
 from tocsin.records.tally import Tally
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Detection(Sequence[Incident]):
 
     def _repr_html_(self) -> str:
         count = counted(len(self), "incident")
-        remarks = [f"{count} in {lasting(self.observed_seconds)} of traffic. Home is {self.home}."]
+        remarks = [
+            f"{count} in {duration_text(self.observed_seconds)} of traffic. Home is {self.home}."
+        ]
         remarks += [f"Warning: {warning}" for warning in self.tally.warnings]
         remarks += [f"Could not judge {name}: {why}." for name, why in self.unjudged.items()]
         return as_html(self.incidents, remarks)

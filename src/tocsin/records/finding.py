@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Literal
 
-from tocsin.records import packed
+from tocsin.records import address_sets
 from tocsin.records.address import Prefix
 from tocsin.records.selector import Selector
 
@@ -59,25 +59,25 @@ class Hosts:
 
     @classmethod
     def of(cls, *addresses: str) -> "Hosts":
-        whole = packed.pack(addresses) if len(addresses) > MAX_HOSTS_LISTED else b""
+        whole = address_sets.pack(addresses) if len(addresses) > MAX_HOSTS_LISTED else b""
         return cls(addresses[:MAX_HOSTS_LISTED], len(addresses), whole)
 
     @classmethod
     def joined(cls, sides: "Sequence[Hosts]") -> "Hosts":
         """Where some are not known, the count is the least that it can be."""
         listed = tuple(dict.fromkeys(host for side in sides for host in side.addresses))
-        known = packed.union(side.packed for side in sides)
-        count = max(packed.size(known), *(side.count for side in sides))
-        whole = known[: packed.ADDRESS_BYTES * MAX_HOSTS] if count > MAX_HOSTS_LISTED else b""
+        known = address_sets.union(side.packed for side in sides)
+        count = max(address_sets.size(known), *(side.count for side in sides))
+        whole = known[: address_sets.ADDRESS_BYTES * MAX_HOSTS] if count > MAX_HOSTS_LISTED else b""
         return cls(listed[:MAX_HOSTS_LISTED], count, whole)
 
     @property
     def packed(self) -> bytes:
         """All that are known."""
-        return self.whole or packed.pack(self.addresses)
+        return self.whole or address_sets.pack(self.addresses)
 
     def has_any_in(self, network: Prefix) -> bool:
-        return packed.has_any_between(self.packed, *packed.bounds(network))
+        return address_sets.has_any_between(self.packed, *address_sets.bounds(network))
 
     def __str__(self) -> str:
         """`10.0.0.5`, or `254 hosts`."""

@@ -21,7 +21,7 @@ class Party:
 
 
 @dataclass(frozen=True)
-class Step:
+class IntrusionStep:
     """One incident of an intrusion, or as a hop its part that concerns one target."""
 
     time: datetime
@@ -43,9 +43,9 @@ class Intrusion:
     first: str  # The address of the host that made the first hop.
     hosts: list[Party]
     host_count: int
-    hops: list[Step]
-    exfiltration: list[Step]
-    timeline: list[Step]
+    hops: list[IntrusionStep]
+    exfiltration: list[IntrusionStep]
+    timeline: list[IntrusionStep]
     incident_count: int
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,7 +57,10 @@ class Intrusion:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         parts: dict[str, Any] = {
-            name: [Step(**it | {"time": datetime.fromisoformat(it["time"])}) for it in stored[name]]
+            name: [
+                IntrusionStep(**it | {"time": datetime.fromisoformat(it["time"])})
+                for it in stored[name]
+            ]
             for name in _STEPS
         }
         parts["hosts"] = [Party(**it) for it in stored["hosts"]]

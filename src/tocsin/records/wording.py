@@ -23,7 +23,7 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {stem}s"
 
 
-def lasting(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"

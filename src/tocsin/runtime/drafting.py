@@ -11,13 +11,13 @@ import polars as pl
 
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import Rows, Summary
-from tocsin.features.summary_store import MAX_THREADS, filled, schemas
+from tocsin.features.summary_store import MAX_THREADS, schemas, store_from_rows
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
 from tocsin.records.tally import Tally
 from tocsin.runtime.duplicates import Duplicates, fingerprints, scheme
-from tocsin.runtime.history import View, fits, new_minutes, past_horizon
+from tocsin.runtime.history import HistorySnapshot, fits, new_minutes, past_horizon
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.state.checkpoint import Piece, Tables
 from tocsin.state.directory import State
@@ -54,13 +54,15 @@ class Draft:
                 if prints.height:
                     self._add_piece(tables, prints)
                 yield from ((by_name[name], rows) for name, rows in tables.items())
-        yield from View(self._state.checkpoint, self._adjoining()).rows(self._pipeline.summaries)
+        yield from HistorySnapshot(self._state.checkpoint, self._adjoining()).rows(
+            self._pipeline.summaries
+        )
 
     @cached_property
     def site(self) -> Site:
         """That of this input alone, with the records that earlier runs had too."""
         settings = self._pipeline.settings
-        with filled(SITE_SUMMARIES, self._site_rows, threads=1) as store:
+        with store_from_rows(SITE_SUMMARIES, self._site_rows, threads=1) as store:
             return survey(store, settings.home, settings.tuning)
 
     def commit(self) -> list[int]:

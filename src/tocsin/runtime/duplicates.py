@@ -64,10 +64,10 @@ class Duplicates:
         newest = max((segment.newest for segment in self._segments), default=None)
         if newest is None:
             return flows
-        may_repeat = pl.col("start").dt.epoch("s") <= newest
-        if (suspects := flows.filter(may_repeat)).is_empty():
+        may_be_duplicate = pl.col("start").dt.epoch("s") <= newest
+        if (suspects := flows.filter(may_be_duplicate)).is_empty():
             return flows
-        return flows.remove(may_repeat).vstack(
+        return flows.remove(may_be_duplicate).vstack(
             self._flows.absent_from(self._flows.segments(), suspects)
         )
 

@@ -23,7 +23,7 @@ _PIECE_MINUTES, _PIECE_ROWS = HOUR, 100_000
 
 
 @dataclass(frozen=True)
-class View:
+class HistorySnapshot:
     """Some of the history as it stood at one moment. Any thread may read it."""
 
     checkpoint: Checkpoint
@@ -50,9 +50,9 @@ class View:
                 ):
                     yield summary, _conformed(rows, summary, schema)
 
-    def recent(self) -> "View":
+    def recent(self) -> "HistorySnapshot":
         count = max(_newest_within(self.pieces, _RECENT_MINUTES, _RECENT_ROWS), 1)
-        return View(self.checkpoint, self.pieces[-count:], self.loose)
+        return HistorySnapshot(self.checkpoint, self.pieces[-count:], self.loose)
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def stored_summaries(state: State, summaries: Sequence[Summary]) -> Iterator[Sto
     """The whole horizon, for a thread or process that reads it while the sensor goes on."""
     with ExitStack() as reading:
         with state.database.snapshot():
-            view = View(state.checkpoint, state.checkpoint.pieces())
+            view = HistorySnapshot(state.checkpoint, state.checkpoint.pieces())
             store = reading.enter_context(view.store(summaries))
         yield store
 
@@ -71,8 +71,10 @@ class History:
         self.unsaved: list[Tables] = []
         self.unsaved_fingerprints: list[pl.DataFrame] = []
 
-    def view(self, provisional: Iterable[Tables] = ()) -> View:
-        return View(self._checkpoint, self._checkpoint.pieces(), [*self.unsaved, *provisional])
+    def view(self, provisional: Iterable[Tables] = ()) -> HistorySnapshot:
+        return HistorySnapshot(
+            self._checkpoint, self._checkpoint.pieces(), [*self.unsaved, *provisional]
+        )
 
     @property
     def is_overfull(self) -> bool:

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from tocsin.detectors.counting import with_flows_counted
 from tocsin.detectors.detector import CannotJudge, Detector
+from tocsin.detectors.flow_counts import with_flows_counted
 from tocsin.detectors.scored import ScoredDetector
-from tocsin.detectors.screening import screened
+from tocsin.detectors.screening import screen_store
 from tocsin.features.actions import ACTIONS
-from tocsin.features.disguises import DISGUISES, with_probes_turned
+from tocsin.features.direction_correction import DISGUISES, with_corrected_direction
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import Rows, Store, Summary
-from tocsin.features.summary_store import LocalStore, filled, summarised
+from tocsin.features.summary_store import LocalStore, store_from_rows, summarise_batches
 from tocsin.features.users import users_of
 from tocsin.parallel import all_in_parallel
 from tocsin.records.batch import Batch
@@ -23,9 +23,9 @@ from tocsin.records.detection import Detection
 from tocsin.records.finding import Finding
 from tocsin.triage.extent import Exemption
 from tocsin.triage.intrusions import with_intrusions
+from tocsin.triage.ranking import rank_incidents
 from tocsin.triage.settings import Settings
 from tocsin.triage.stories import as_story, without_side_alerts
-from tocsin.triage.telling import told
 
 
 def _unchanged(findings: list[Finding]) -> list[Finding]:
@@ -48,11 +48,11 @@ class Pipeline:
         return list(dict.fromkeys([*SITE_SUMMARIES, *DISGUISES, HOST_NAMES, *read]))
 
     def run(self, batches: Iterable[Batch]) -> Detection:
-        with summarised(self.summaries, batches, self.threads) as store:
+        with summarise_batches(self.summaries, batches, self.threads) as store:
             return self.judge(store)
 
     def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
-        with filled(self.summaries, parts, self.threads) as store:
+        with store_from_rows(self.summaries, parts, self.threads) as store:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:
@@ -74,7 +74,7 @@ class Pipeline:
         kept = self.discount_routine(without_side_alerts(findings))
         stories = [as_story(it, names, users) for it in with_flows_counted(kept, store)]
         allowed = [*map(Exemption, self.settings.allow), *self.exceptions]
-        queue = told(stories, dict(enumerate(allowed)))
+        queue = rank_incidents(stories, dict(enumerate(allowed)))
         hidden = [it.incident for it in queue if it.allowed_by is not None]
         return Detection(
             incidents=with_intrusions([it.incident for it in queue if it.allowed_by is None]),
@@ -102,8 +102,8 @@ def find(
     unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
     able = [detector for detector in detectors if detector.name not in unjudged]
     threads = store.threads if isinstance(store, LocalStore) else 1
-    store = with_probes_turned(store)
-    suspects = screened(able, site, store)
+    store = with_corrected_direction(store)
+    suspects = screen_store(able, site, store)
 
     def judged(place: int) -> list[Finding] | CannotJudge:
         detector, rows = able[place], suspects[place]

@@ -25,9 +25,9 @@ from tocsin.runtime.rematching import is_matched, rematch
 from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.state.directory import State
 from tocsin.triage.allow_list import is_allowed
+from tocsin.triage.ranking import rank
 from tocsin.triage.settings import Settings
-from tocsin.triage.telling import rank
-from tocsin.verdict.teaching import taught
+from tocsin.verdict.feedback import tuning_from_verdicts
 
 if TYPE_CHECKING:
     from tocsin.learning.model import Model
@@ -104,7 +104,7 @@ def with_verdicts(pipeline: Pipeline, state: State) -> Pipeline:
     """With the weights that the analysts' verdicts in the directory have taught."""
     judged = state.incidents.where("verdict_number IS NOT NULL")
     verdicts = [(entry.incident, bool(entry.verdict)) for entry in judged]
-    tuning = taught(pipeline.settings.tuning, SCORECARD, verdicts)
+    tuning = tuning_from_verdicts(pipeline.settings.tuning, SCORECARD, verdicts)
     return replace(pipeline, settings=replace(pipeline.settings, tuning=tuning))
 
 

@@ -9,8 +9,8 @@ from io import StringIO
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.policy import Lessons, Use
-from tocsin.features.flow_view import IDENTITY, ORDER, View
+from tocsin.adaptation.policy import LabelledRows, RowUse
+from tocsin.features.flow_view import IDENTITY, ORDER, FlowView
 from tocsin.features.home import BLOCKS, Home, find_home
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.features.summary import HOUR
@@ -48,13 +48,15 @@ def home_of(flows: pl.DataFrame, given: Sequence[Prefix]) -> Home:
         return find_home(store, given)
 
 
-def with_features(flows: pl.DataFrame, view: View, home: Home) -> pl.DataFrame:
+def with_features(flows: pl.DataFrame, view: FlowView, home: Home) -> pl.DataFrame:
     """In time order, with each flow's `label` and `server_name`."""
     rows = view.summary.rows(Batch(flows)).collect().hstack(flows["label", "server_name"])
     return view.add_features(rows, home).sort(ORDER)
 
 
-def evenly(rows: pl.DataFrame, most: int = _MAX_OF_A_HOST, by: str = "src_ip") -> pl.DataFrame:
+def stratified_sample(
+    rows: pl.DataFrame, most: int = _MAX_OF_A_HOST, by: str = "src_ip"
+) -> pl.DataFrame:
     """A sample of at most `most` rows for each value of `by`, in their order."""
     return rows.filter(pl.struct(IDENTITY).hash().rank("ordinal").over(by) <= most)
 
@@ -76,7 +78,7 @@ class StoredTraffic:
     given_home: Sequence[Prefix]
 
     @property
-    def view(self) -> View:
+    def view(self) -> FlowView:
         return VIEWS[self.view_name]
 
     @cached_property
@@ -104,9 +106,9 @@ class StoredTraffic:
     def unflagged(self) -> pl.DataFrame:
         return self.attributed.filter(pl.col("incident").is_null())
 
-    def lessons(self, champion: Classifier | None) -> Lessons:
+    def lessons(self, champion: Classifier | None) -> LabelledRows:
         """Flows with a verdict, and a sample of those in no incident, which are taken as benign."""
-        usual = evenly(self.unflagged)
+        usual = stratified_sample(self.unflagged)
         usual = usual.sample(min(usual.height, _MAX_UNFLAGGED), seed=0)
         if champion:  # Its own alarms may calibrate the next model, but never teach it.
             usual = usual.filter(is_held_out | (champion.score(usual)["verdict"] == BENIGN))
@@ -115,10 +117,10 @@ class StoredTraffic:
             type=pl.lit(BENIGN),
             case=pl.lit(BENIGN),
             age=0.0,
-            use=pl.when(is_held_out).then(Use.CALIBRATE).otherwise(Use.LEARN),
+            use=pl.when(is_held_out).then(RowUse.CALIBRATE).otherwise(RowUse.LEARN),
         )
         rows = pl.concat([usual, *self.judged()], how="vertical_relaxed")
-        return Lessons(rows.select(*self.view.meanings), rows["type", "case", "age", "use"])
+        return LabelledRows(rows.select(*self.view.meanings), rows["type", "case", "age", "use"])
 
     def judged(self) -> Iterable[pl.DataFrame]:
         """For each verdict, oldest first, the flows that it is about."""
@@ -133,7 +135,7 @@ class StoredTraffic:
                 type=pl.repeat(_type_of(verdict), pl.len()),
                 case=pl.repeat(verdict.incident, pl.len()),
                 age=pl.repeat((verdicts[-1].made - verdict.made) / _HALF_LIFE_SECONDS, pl.len()),
-                use=pl.when(tests).then(Use.TEST).otherwise(Use.LEARN),
+                use=pl.when(tests).then(RowUse.TEST).otherwise(RowUse.LEARN),
             )
 
     @cached_property
@@ -179,7 +181,7 @@ class StoredTraffic:
     def _flows_of(self, incident: Incident) -> pl.DataFrame:
         """Their features look at all that their sources did in those hours."""
         own = self.state.flows.of_incident(incident, _MAX_FLOWS)
-        own = evenly(own, _MAX_OF_AN_INCIDENT, by="protocol")
+        own = stratified_sample(own, _MAX_OF_AN_INCIDENT, by="protocol")
         if own.is_empty():
             return self.recent.clear()
         hosts = Selector(sources=tuple(format_addresses(own["src_ip"].unique())))

@@ -53,7 +53,7 @@ class Stories:
                 elif (id := stored.incident.id) in revisable and id not in stale:
                     story = replace(story, incident=replace(story.incident, id=id))
                 elif stored.status != "withdrawn":
-                    story = combined(stored.story, story)
+                    story = merge_stories(stored.story, story)
                 else:
                     continue
                 seen.add(id)
@@ -144,7 +144,7 @@ class Stories:
         return any(not verdict.undone for verdict in self._state.verdicts.history(id))
 
 
-def combined(stored: Story, found: Story) -> Story:
+def merge_stories(stored: Story, found: Story) -> Story:
     """One story from two views of it, each of which may lack a part of it. No host is lost."""
     old, new = stored.incident, found.incident
     sources = Hosts.joined([found.sources, stored.sources])

@@ -7,16 +7,16 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.correction import corrected
+from tocsin.adaptation.correction import fit_correction
 from tocsin.detectors.behaviours import behaviours
 from tocsin.errors import TocsinError, require_extra
 from tocsin.features import columns
-from tocsin.features.flow_view import IDENTITY, ORDER, View
+from tocsin.features.flow_view import IDENTITY, ORDER, FlowView
 from tocsin.features.labels import BENIGN, Labelling
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
 from tocsin.features.summary import HOUR, Shard, Store, gather
 from tocsin.features.summary_store import LocalStore
-from tocsin.learning.budget import CLEANED, Rarity
+from tocsin.learning.budget import CLEANED, TailCalibrator
 from tocsin.learning.calibration import hold_out
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.flow_model import VIEWS, FlowModel, benign_quantiles, worst_by_hour
@@ -24,7 +24,7 @@ from tocsin.learning.model import BASELINE, CLASSIFIER, FLOWS, Model
 from tocsin.learning.scorers.reference import REFERENCE, Reference
 from tocsin.learning.training import MIN_BENIGN_ROWS, Training, fit
 from tocsin.records.batch import Batch
-from tocsin.runtime.baselining import learn
+from tocsin.runtime.baseline_learning import learn
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.stored import Flags, Stored
 from tocsin.triage.settings import Settings
@@ -83,7 +83,7 @@ def train_on_traffic(batches: Iterable[Batch], how: TrafficTraining) -> dict[str
 class _Labelled:
     """A view's rows, with the `type` of each flow."""
 
-    view: View
+    view: FlowView
     labelling: Labelling
 
     def __call__(self, batch: Batch) -> pl.LazyFrame:
@@ -109,7 +109,7 @@ def _check_labels(found: set[str], site: Site, how: TrafficTraining) -> None:
 @dataclass(frozen=True)
 class _Flows:
     store: Store
-    view: View
+    view: FlowView
     site: Site
     has_attacks: bool  # Labelled ones. Without them, no label is used.
     flagged: pl.Expr  # True for the flows that a behaviour flags.
@@ -172,18 +172,20 @@ def _classifier_parts(flows: _Flows, how: TrafficTraining) -> dict[str, Stored]:
     held_out = _held_out(rows, how.training)
     features = rows.select(*VIEWS["context"].meanings)
     if how.start:
-        classifier = corrected(how.start.classifier, rows, rows["type"], held_out, how.training)
+        classifier = fit_correction(
+            how.start.classifier, rows, rows["type"], held_out, how.training
+        )
     else:
         classifier = fit(features, rows["type"] if has_attacks else None, how.training, held_out)
     if how.sequences:
-        from tocsin.learning.second_look import with_second_look
+        from tocsin.learning.lstm_cascade import with_lstm_cascade
 
-        classifier = with_second_look(classifier, rows, held_out, how.training)
+        classifier = with_lstm_cascade(classifier, rows, held_out, how.training)
     worst = flows.worst_hours(classifier, rows.filter(held_out))
     model = FlowModel(
         how.view_name,
         benign_quantiles(classifier, rows.filter(_type == BENIGN)),
-        Rarity.fit(worst["score"].to_numpy(), CLEANED, worst["is_benign"].to_numpy()),
+        TailCalibrator.fit(worst["score"].to_numpy(), CLEANED, worst["is_benign"].to_numpy()),
         # A flow that is merely unusual is no incident: hours of hosts are judged for that.
         raises_incidents=has_attacks
         or how.training.method is not None

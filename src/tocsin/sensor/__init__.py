@@ -4,5 +4,5 @@
 `loop`, a source in `live` gives batches to the `intake`, which adds their summaries to the
 `history`. `judging` finds incidents there, `stories` stores what has changed, and `delivery` sends
 it to the `destinations`, the `webhook` and each `notifier`. The `input_monitor` notices blindness.
-Beside the loop run the `chores`, which learn, `rematching` and the `health_server`.
+Beside the loop run `maintenance`, which learns, `rematching` and the `health_server`.
 """

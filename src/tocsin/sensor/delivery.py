@@ -13,7 +13,7 @@ from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
 from tocsin.sensor.background import in_background
 from tocsin.sensor.destinations import Destination, Refused
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.state.directory import State
 from tocsin.state.incidents import Entry
 
@@ -65,7 +65,11 @@ class _Backoff:
 
 class Courier:
     def __init__(
-        self, destination: Destination, state: State, health: Health, subscription: Subscription
+        self,
+        destination: Destination,
+        state: State,
+        health: SensorHealth,
+        subscription: Subscription,
     ) -> None:
         self.name, self._subscription = destination.name, subscription
         self._destination, self._state, self._health = destination, state, health

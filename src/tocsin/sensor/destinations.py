@@ -81,7 +81,7 @@ def as_text(entries: Sequence[Entry], known: Collection[str], form: str, is_firs
     return text.getvalue().partition("\n")[2] if form == "csv" and not is_first else text.getvalue()
 
 
-class Stream:
+class StreamDestination:
     name, at_once, is_for_people = "standard output", 100, False
 
     def __init__(self, file: TextIO, form: str) -> None:

@@ -29,7 +29,7 @@ class Series(NamedTuple):
         return f"{self.name}{{{pairs}}}" if pairs else self.name
 
 
-class Health:
+class SensorHealth:
     """Any thread may report. Each metric and each part belongs to one of them."""
 
     def __init__(self, source: str) -> None:

@@ -12,15 +12,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from tocsin.sensor.background import in_background
 from tocsin.sensor.endpoints import name_of
-from tocsin.sensor.health import Health
-from tocsin.sensor.live.source import PATIENCE
+from tocsin.sensor.health import SensorHealth
+from tocsin.sensor.live.source import POLL_SECONDS
 from tocsin.sensor.metrics import Metrics
 
 _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serving(health: Health, listener: socket.socket) -> Iterator[None]:
+def serving(health: SensorHealth, listener: socket.socket) -> Iterator[None]:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -49,7 +49,7 @@ def serving(health: Health, listener: socket.socket) -> Iterator[None]:
         server.socket.close()
         server.socket = listener
         listener.listen()
-        in_background("metrics", lambda: server.serve_forever(PATIENCE))
+        in_background("metrics", lambda: server.serve_forever(POLL_SECONDS))
         _log.info(f"Metrics are at http://{name_of(listener)}/metrics, health at /health.")
         try:
             yield

@@ -9,18 +9,18 @@ import polars as pl
 
 from tocsin.features.merging import SUM
 from tocsin.features.summary import Summary
-from tocsin.records.batch import Batch, joined
+from tocsin.records.batch import Batch, concat_batches
 from tocsin.records.flow import end
 from tocsin.records.tally import Tally
 from tocsin.runtime.duplicates import Duplicates, fingerprints
 from tocsin.runtime.history import History
 from tocsin.sensor.clock import TrafficClock
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.sensor.live.source import Source, rows_in
-from tocsin.sensor.thinning import Thinned, Thinner
+from tocsin.sensor.load_shedding import LoadShedder, ShedCounts
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.sampling import at_rate
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.checkpoint import Piece, Tables
 from tocsin.state.directory import State
 from tocsin.state.events import EventDraft
@@ -30,16 +30,20 @@ _RESERVE_BYTES, _RESERVE_SHARE = 500e6, 0.1  # Of the disk, the lesser: kept fre
 
 
 class Intake:
-    def __init__(self, state: State, source: Source, health: Health, reading: Reading) -> None:
+    def __init__(
+        self, state: State, source: Source, health: SensorHealth, reading: Reading
+    ) -> None:
         self._state, self._source, self._health, self._tally = state, source, health, reading.tally
-        self._period = Narrowing.of(replace(reading, host=()))  # A host is judged among the others.
+        self._period = TrafficFilter.of(
+            replace(reading, host=())
+        )  # A host is judged among the others.
         self._sampling_rate = reading.sampling_rate
         self.history = History(state.checkpoint)
         stopped_at = state.notes.get("clock")
         self.clock = TrafficClock(0.99, stopped_at and datetime.fromisoformat(stopped_at))
         self.summaries: Sequence[Summary] = ()
         self.broken: set[Summary] = set()  # Those that raised an error on the latest batch.
-        self.thinner = Thinner(state.notes.get("thinned hours", ()))
+        self.thinner = LoadShedder(state.notes.get("thinned hours", ()))
         self._duplicates = Duplicates(state)
         self._gathered: list[Batch] = []
         self._flows: list[pl.DataFrame] = []
@@ -59,7 +63,7 @@ class Intake:
         """Catch up with the source, and summarise what it has not finished."""
         finished, unfinished = self._source.cut()
         self.add(finished)
-        batch = self._wanted(joined(unfinished), Tally())
+        batch = self._wanted(concat_batches(unfinished), Tally())
         self._absorb()
         if not batch.rows:
             return []
@@ -99,7 +103,7 @@ class Intake:
     def _absorb(self) -> None:
         gathered, self._gathered = self._gathered, []
         if rows_in(gathered):
-            batch = joined(gathered)
+            batch = concat_batches(gathered)
             self._tally.read.update(batch.counts)
             batch = self._wanted(batch, self._tally)
             times = (rows["time"] for type, rows in batch.traffic.items() if type.has_connection)
@@ -118,7 +122,7 @@ class Intake:
             (batch,) = self._period.narrowed([batch], tally)
         return self._duplicates.unsummarised(batch, tally)
 
-    def _summarised(self, batch: Batch, thinned: Thinned) -> list[Tables]:
+    def _summarised(self, batch: Batch, thinned: ShedCounts) -> list[Tables]:
         whole = self.summarise(replace(batch, flows=thinned.whole))
         if thinned.sample.is_empty():
             return [whole]

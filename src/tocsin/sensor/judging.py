@@ -6,12 +6,12 @@ from tocsin.features.site import survey
 from tocsin.features.summary import Store
 from tocsin.kinds import kind_of
 from tocsin.records.detection import Detection
-from tocsin.runtime.history import View
+from tocsin.runtime.history import HistorySnapshot
 from tocsin.runtime.pipeline import Pipeline, find
 
 
 @dataclass(frozen=True)
-class Judgement:
+class DetectionRound:
     detection: Detection
     failures: dict[str, str]  # Detectors that raised an error, each with the error.
 
@@ -22,18 +22,18 @@ def urgent_part(pipeline: Pipeline) -> Pipeline:
     return replace(pipeline, detectors=urgent)
 
 
-def judge(pipeline: Pipeline, view: View) -> Judgement:
+def judge(pipeline: Pipeline, view: HistorySnapshot) -> DetectionRound:
     """A detector that fails is named, and the others go on without it."""
     with view.store(pipeline.summaries) as store:
         try:
-            return Judgement(pipeline.judge(store), {})
+            return DetectionRound(pipeline.judge(store), {})
         except Exception:
             if not (failures := _failures(pipeline, store)):
                 raise
         sound = [detector for detector in pipeline.detectors if detector.name not in failures]
         detection = replace(pipeline, detectors=sound).judge(store)
     failed = {name: f"it failed with {error}" for name, error in failures.items()}
-    return Judgement(replace(detection, unjudged=detection.unjudged | failed), failures)
+    return DetectionRound(replace(detection, unjudged=detection.unjudged | failed), failures)
 
 
 def _failures(pipeline: Pipeline, store: Store) -> dict[str, str]:

@@ -23,16 +23,16 @@ from tocsin.hunting.overview import Overview
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.tally import Tally
-from tocsin.runtime.history import View
+from tocsin.runtime.history import HistorySnapshot
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import to_store
 from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.sensor.background import in_background
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.sensor.input_monitor import InputMonitor
 from tocsin.sensor.intake import Intake
-from tocsin.sensor.judging import Judgement, judge, urgent_part
-from tocsin.sensor.live.source import PATIENCE, Source
+from tocsin.sensor.judging import DetectionRound, judge, urgent_part
+from tocsin.sensor.live.source import POLL_SECONDS, Source
 from tocsin.sensor.planning import Plan, Planner
 from tocsin.sensor.rematching import Rematcher
 from tocsin.sources.format import Reading
@@ -58,15 +58,15 @@ class Signals:
 class _Review:
     """A judgement of the whole horizon, and what it began from."""
 
-    outcome: Future[tuple[Judgement, float]]
+    outcome: Future[tuple[DetectionRound, float]]
     pipeline: Pipeline
-    view: View
+    view: HistorySnapshot
     changes: int
 
 
 class Sensor:
     def __init__(
-        self, source: Source, plan: Plan, state: State, health: Health, reading: Reading
+        self, source: Source, plan: Plan, state: State, health: SensorHealth, reading: Reading
     ) -> None:
         self._source, self._state, self._health, self._tally = source, state, health, reading.tally
         self.name = source.name
@@ -119,7 +119,7 @@ class Sensor:
             if self._intake.is_full:
                 self._save()
                 if self._intake.is_full or self._intake.history.is_overfull:
-                    time.sleep(PATIENCE)
+                    time.sleep(POLL_SECONDS)
                     return
             self._intake.add(self._source.take())
 
@@ -156,7 +156,7 @@ class Sensor:
     def _pieces_in_use(self) -> list[Piece]:
         return self._review.view.pieces if self._review else []
 
-    def _judge(self, view: View, is_busy: bool) -> None:
+    def _judge(self, view: HistorySnapshot, is_busy: bool) -> None:
         is_overfull = self._intake.history.is_overfull
         is_due = self._needs_review and time.monotonic() >= self._next_review
         is_current = not self._review and (is_due or is_overfull)
@@ -177,14 +177,14 @@ class Sensor:
             pipeline, detectors=[d for d in pipeline.detectors if broken.isdisjoint(d.reads)]
         )
 
-    def _begin_review(self, view: View, is_last: bool = False) -> None:
+    def _begin_review(self, view: HistorySnapshot, is_last: bool = False) -> None:
         pipeline, began = self._sound_pipeline(), time.monotonic()
         self._owes_overview = not is_last and began < self._next_overview
         if not self._owes_overview:
             self._next_overview = began + _OVERVIEW_SECONDS
             pipeline = replace(pipeline, observer=partial(self._keep_overview, pipeline))
 
-        def timed() -> tuple[Judgement, float]:
+        def timed() -> tuple[DetectionRound, float]:
             with closing(self._state.database):
                 return judge(pipeline, view), time.monotonic() - began
 
@@ -224,7 +224,9 @@ class Sensor:
             self._run = self._state.runs.record("watch", self.detection, self._run, self.name)
         self._needs_review = needed or self._stories.is_holding_back
 
-    def _store(self, judgement: Judgement, now: datetime, as_of: int | None, patient: bool) -> None:
+    def _store(
+        self, judgement: DetectionRound, now: datetime, as_of: int | None, patient: bool
+    ) -> None:
         found, thinner = to_store(judgement.detection, self.pipeline), self._intake.thinner
         stories = (replace(it, incident=thinner.qualified(it.incident)) for it in found)
         self._stories.update(stories, now, as_of, patient)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 
 METRICS = {
     "healthy": "1 if the sensor has no problem.",
@@ -31,7 +31,7 @@ METRICS = {
 
 
 class Metrics(Collector):
-    def __init__(self, health: Health) -> None:
+    def __init__(self, health: SensorHealth) -> None:
         self._health = health
 
     def collect(self) -> Iterator[Metric]:

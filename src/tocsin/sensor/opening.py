@@ -31,14 +31,14 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenSockets:
     origin: Origin
     tap: Tap | None
     collector: socket.socket | None
     metrics: socket.socket | None
 
 
-def open_sockets(origin: Origin, metrics: str | None, resources: ExitStack) -> Opened:
+def open_sockets(origin: Origin, metrics: str | None, resources: ExitStack) -> OpenSockets:
     """Metrics are on loopback unless a host is named."""
     tap = collector = listener = None
     if origin.interface is not None:
@@ -49,4 +49,4 @@ def open_sockets(origin: Origin, metrics: str | None, resources: ExitStack) -> O
         port = metrics.removeprefix(":")
         endpoint = f"127.0.0.1:{port}" if port.isdigit() else metrics
         listener = resources.enter_context(bound_socket(endpoint, socket.SOCK_STREAM))
-    return Opened(origin, tap, collector, listener)
+    return OpenSockets(origin, tap, collector, listener)

@@ -8,7 +8,7 @@ from tocsin.intel.loading import is_outdated
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.recording import judged_by, with_exceptions, with_verdicts
 from tocsin.runtime.stories import Stories
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.state.directory import State
 from tocsin.triage.extent import Exemption
 from tocsin.triage.settings import Settings
@@ -23,7 +23,7 @@ _FEED_SECONDS = 15  # Between looks at the files of the feeds.
 class Planner:
     """Settings or a model that cannot be used are reported, and the earlier ones stay in force."""
 
-    def __init__(self, plan: Plan, state: State, stories: Stories, health: Health) -> None:
+    def __init__(self, plan: Plan, state: State, stories: Stories, health: SensorHealth) -> None:
         self._plan, self._state, self._stories, self._health = plan, state, stories, health
         self._planned = self.pipeline = plan(None)
         self._next_look = 0.0

@@ -8,14 +8,14 @@ from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.rematching import Rematch, is_matched, rematch
 from tocsin.runtime.stories import Stories
 from tocsin.sensor.background import in_background
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.state.directory import State
 
 
 class Rematcher:
     """A search that is under way when the sensor stops is begun again at its next start."""
 
-    def __init__(self, state: State, stories: Stories, health: Health) -> None:
+    def __init__(self, state: State, stories: Stories, health: SensorHealth) -> None:
         self._state, self._stories, self._health = state, stories, health
         self._search: Future[Rematch] | None = None
         self._begun_for: str | None = None  # So that one which fails is not tried every round.

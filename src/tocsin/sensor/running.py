@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 from tocsin.records.address import parse_networks
 from tocsin.records.finding import Severity
-from tocsin.sensor.chores import doing_chores
 from tocsin.sensor.delivery import Courier, Subscription
 from tocsin.sensor.destinations import Destination
-from tocsin.sensor.health import Health
+from tocsin.sensor.health import SensorHealth
 from tocsin.sensor.health_server import serving
 from tocsin.sensor.live.source import Source
 from tocsin.sensor.loop import Sensor, Signals
-from tocsin.sensor.opening import Opened
+from tocsin.sensor.maintenance import run_maintenance
+from tocsin.sensor.opening import OpenSockets
 from tocsin.sensor.planning import Plan
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
+from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    opened: Opened,
+    opened: OpenSockets,
     reading: Reading,
     plan: Plan,
     state: State,
@@ -34,18 +34,18 @@ def run(
     min_severity: Severity | None = None,
 ) -> Generator[Sensor, None, None]:
     """Yield the sensor after each of its rounds."""
-    wanted = Subscription(Narrowing.of(reading).concerns, min_severity)
+    wanted = Subscription(TrafficFilter.of(reading).concerns, min_severity)
     with ExitStack() as running:
         if not (source := _source(opened, reading, state, signals.stop, running)):
             return
-        health = Health(source.name)
+        health = SensorHealth(source.name)
         if opened.metrics:
             running.enter_context(serving(health, opened.metrics))
         couriers = [
             running.enter_context(Courier(it, state, health, wanted)) for it in destinations
         ]
         sensor = Sensor(source, plan, state, health, reading)
-        running.enter_context(doing_chores(state, lambda: sensor.pipeline, health))
+        running.enter_context(run_maintenance(state, lambda: sensor.pipeline, health))
         for _ in running.enter_context(closing(sensor.rounds(signals))):
             for courier in couriers:
                 backlog = state.outbox.backlog(courier.name)
@@ -64,7 +64,7 @@ def adopt(model: "Model", state: State) -> None:
 
 
 def _source(
-    opened: Opened, reading: Reading, state: State, stop: Event, resources: ExitStack
+    opened: OpenSockets, reading: Reading, state: State, stop: Event, resources: ExitStack
 ) -> Source | None:
     """Each kind is imported only when it is used, since packets need Numba and logs do not."""
     origin, tally = opened.origin, reading.tally
@@ -81,8 +81,8 @@ def _source(
         from tocsin.sensor.live.packets import Interface
 
         return Interface(opened.tap, reading)
-    from tocsin.sensor.live.inlet import Inlet
+    from tocsin.sensor.live.pipe_reader import PipeReader
     from tocsin.sensor.live.piped import piped_source
 
-    inlet = resources.enter_context(closing(Inlet(origin.pipe or 0, tally)))
+    inlet = resources.enter_context(closing(PipeReader(origin.pipe or 0, tally)))
     return piped_source(inlet, reading, stop)

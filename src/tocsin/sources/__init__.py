@@ -4,5 +4,5 @@
 2. `recognition` tells each stream's format by its content.
 3. The format's module in `readers` makes batches. Logs are parsed by `tabular` and exports by
    `netflow`, and their one-way records go through `stitching`.
-4. `repeats` leaves out traffic that an earlier input had, and `narrowing` what was not asked for.
+4. `duplicates` drops what an earlier input had, and `traffic_filter` what was not asked for.
 """

@@ -8,29 +8,29 @@ from dataclasses import replace
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.records.batch import Batch, resized
+from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.tally import Tally
+from tocsin.sources.duplicates.files import distinct_streams
+from tocsin.sources.duplicates.labels import Labels
+from tocsin.sources.duplicates.merging import EventMerger
+from tocsin.sources.duplicates.rows import OTHER_TOOL_SLACK, Deduplicator
 from tocsin.sources.format import Format, Reading, Stream
 from tocsin.sources.inputs import Inputs
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.readers.known import rank
-from tocsin.sources.recognition import Opened, count_strays, open_inputs
-from tocsin.sources.repeats.files import distinct_streams
-from tocsin.sources.repeats.labels import Labels
-from tocsin.sources.repeats.merging import EventMerger
-from tocsin.sources.repeats.rows import OTHER_TOOL_SLACK, Repeats
+from tocsin.sources.recognition import OpenInputs, count_strays, open_inputs
 from tocsin.sources.sampling import at_rate
 from tocsin.sources.tabular.layout import Layout
 from tocsin.sources.tabular.logs import NoRows, read_tables
-from tocsin.sources.tabular.table import Table
+from tocsin.sources.tabular.table import LogTable
+from tocsin.sources.traffic_filter import TrafficFilter
 
 
-def read_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
+def read_batches(inputs: Inputs | OpenInputs, reading: Reading) -> Iterator[Batch]:
     """All the traffic in the inputs, format by format. A log's flows come in its own order."""
-    return Narrowing.of(reading).apply(_all_batches(inputs, reading), reading.tally)
+    return TrafficFilter.of(reading).apply(_all_batches(inputs, reading), reading.tally)
 
 
-def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
+def _all_batches(inputs: Inputs | OpenInputs, reading: Reading) -> Iterator[Batch]:
     opened = open_inputs(inputs, reading)
     count_strays(opened, reading.tally)
     found = False
@@ -46,7 +46,7 @@ def _all_batches(inputs: Inputs | Opened, reading: Reading) -> Iterator[Batch]:
 
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
     """The batches in the size and at the sampling rate asked for, each added to the tally."""
-    for batch in resized(batches, reading.batch_rows):
+    for batch in resize_batches(batches, reading.batch_rows):
         reading.tally.read.update(batch.counts)
         yield at_rate(batch, reading.sampling_rate)
 
@@ -57,14 +57,14 @@ def log_losses(tally: Tally) -> None:
         logging.getLogger(__name__).warning(sentence)
 
 
-def _each_format(opened: Opened, reading: Reading) -> Iterator[Batch]:
+def _each_format(opened: OpenInputs, reading: Reading) -> Iterator[Batch]:
     """The richest format comes first, and gets the labels that poorer ones have for its flows."""
     formats: list[Format | Layout] = sorted([*opened.streams, *opened.tables], key=rank)
     tables, labels = dict(opened.tables), Labels()
     for layout in formats[1:]:
         if isinstance(layout, Layout):
             tables[layout] = _gather_labels(tables[layout], labels, reading)
-    repeats, merger = Repeats(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
+    repeats, merger = Deduplicator(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
     carried = [] if reading.flows_only else opened.carried
     for origin, known in enumerate(formats):
         if isinstance(known, Layout):
@@ -89,7 +89,7 @@ def _read_streams(format_: Format, streams: list[Stream], reading: Reading) -> I
     return format_.read(distinct, reading)
 
 
-def _read_tables(tables: list[Table], opened: Opened, reading: Reading) -> Iterator[Batch]:
+def _read_tables(tables: list[LogTable], opened: OpenInputs, reading: Reading) -> Iterator[Batch]:
     """Unreadable logs are an error, unless their folder holds other traffic too."""
     reading.tally.formats[tables[0].layout.name] += len(tables)
     try:
@@ -101,7 +101,7 @@ def _read_tables(tables: list[Table], opened: Opened, reading: Reading) -> Itera
         reading.tally.warn(str(error))
 
 
-def _gather_labels(tables: list[Table], labels: Labels, reading: Reading) -> list[Table]:
+def _gather_labels(tables: list[LogTable], labels: Labels, reading: Reading) -> list[LogTable]:
     """Read the labelled tables ahead of their turn. Return all, ready to be read again."""
     tables = [table.reopenable() if "label" in table.fields else table for table in tables]
     if labelled := [table for table in tables if "label" in table.fields]:

@@ -5,15 +5,15 @@ from functools import cache
 
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
-from tocsin.sources.carried import Carried, carried_by
+from tocsin.sources.attached_events import Carried, attached_events
 from tocsin.sources.format import SHORT_HEAD_BYTES, Format, Reading, Stream
 from tocsin.sources.inputs import Inputs, each_input
-from tocsin.sources.opening.streams import Opening
+from tocsin.sources.opening.streams import StreamOpener
 from tocsin.sources.readers import argus, flow_tables, nfdump
 from tocsin.sources.readers.known import FORMATS, LAYOUTS, plugged_in
 from tocsin.sources.tabular.header import plain
 from tocsin.sources.tabular.layout import Layout
-from tocsin.sources.tabular.table import Table, find_table, possible_headers
+from tocsin.sources.tabular.table import LogTable, find_table, possible_headers
 from tocsin.sources.tabular.times import check_zone
 
 Known = tuple[tuple[Format, ...], tuple[Layout, ...]]
@@ -30,7 +30,7 @@ _ADVICE = {
 
 
 @dataclass
-class Given:
+class InputStreams:
     """The streams of one input, such as a folder."""
 
     streams: list[Stream] = field(default_factory=list)
@@ -43,12 +43,12 @@ class Given:
 
 
 @dataclass
-class Opened:
+class OpenInputs:
     """Inputs whose formats are known. It can be read in their place, once."""
 
-    inputs: list[Given] = field(default_factory=list)
+    inputs: list[InputStreams] = field(default_factory=list)
     streams: dict[Format, list[Stream]] = field(default_factory=dict)
-    tables: dict[Layout, list[Table]] = field(default_factory=dict)
+    tables: dict[Layout, list[LogTable]] = field(default_factory=dict)
     carried: list[Carried] = field(default_factory=list)  # Events that go with frames of flows.
     _kept_bytes: int = 0
 
@@ -91,8 +91,8 @@ class Opened:
         return replace(stream, head=stream.head[:SHORT_HEAD_BYTES], is_small=False)
 
 
-def open_inputs(inputs: Inputs | Opened, reading: Reading) -> Opened:
-    if isinstance(inputs, Opened):
+def open_inputs(inputs: Inputs | OpenInputs, reading: Reading) -> OpenInputs:
+    if isinstance(inputs, OpenInputs):
         return inputs
     check_zone(reading.timezone)
     ours = FORMATS, flow_tables.with_mapping(LAYOUTS, reading.columns)
@@ -102,10 +102,10 @@ def open_inputs(inputs: Inputs | Opened, reading: Reading) -> Opened:
         formats, layouts = plugged_in()
         return formats, flow_tables.with_mapping(layouts, reading.columns)
 
-    opening, opened = Opening(reading), Opened()
+    opening, opened = StreamOpener(reading), OpenInputs()
     for item in each_input(inputs):
-        opened.inputs.append(Given())
-        opened.carried += filter(None, [carried_by(item)])
+        opened.inputs.append(InputStreams())
+        opened.carried += filter(None, [attached_events(item)])
         for stream in opening.streams(item):
             if not (opened.add(stream, ours, reading) or opened.add(stream, others(), reading)):
                 opened.add_stray(stream)
@@ -118,7 +118,7 @@ def open_inputs(inputs: Inputs | Opened, reading: Reading) -> Opened:
     return opened
 
 
-def _check_mapping(opened: Opened, reading: Reading) -> None:
+def _check_mapping(opened: OpenInputs, reading: Reading) -> None:
     """A column that no input has is a mistake, and must not pass for unknown values."""
     streams = (stream for given in opened.inputs for stream in given.streams)
     headers = {header for stream in streams for header in possible_headers(stream)}
@@ -127,7 +127,7 @@ def _check_mapping(opened: Opened, reading: Reading) -> None:
             raise TocsinError(f'{opened.name} has no column "{column}".')
 
 
-def count_strays(opened: Opened, tally: Tally) -> None:
+def count_strays(opened: OpenInputs, tally: Tally) -> None:
     for given in opened.inputs:
         if len(given.strays) == len(given.streams):
             raise TocsinError(refusal(given.strays))

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tocsin.errors import TocsinError
-from tocsin.records.packed import has_any_between
+from tocsin.records.address_sets import has_any_between
 
 LISTED = "(SELECT value FROM json_each(?))"  # Of a JSON array, which may have any length.
-_PATIENCE = 60  # Seconds to wait for another process's transaction.
+_BUSY_TIMEOUT = 60  # Seconds to wait for another process's transaction.
 
 
 class StorageError(TocsinError):
@@ -81,7 +81,7 @@ class Database:
 
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._threads, "connection"):
-            opened = sqlite3.connect(self.path, timeout=_PATIENCE, isolation_level=None)
+            opened = sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT, isolation_level=None)
             opened.row_factory = sqlite3.Row
             opened.execute("PRAGMA foreign_keys = ON")
             opened.execute("PRAGMA synchronous = FULL")

@@ -19,8 +19,8 @@ import polars as pl
 from tocsin.records.address import Prefix, within
 from tocsin.records.events.event_type import EventType
 from tocsin.state.database import Database
-from tocsin.state.places import near, place
-from tocsin.state.shelf import Shelf
+from tocsin.state.file_store import FileStore
+from tocsin.state.host_order import near, place
 
 SEGMENT_EVENTS = 250_000
 _ROW_GROUP = 8_192
@@ -46,7 +46,7 @@ class EventSegment:
 class Events:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
-        self._shelf = Shelf(folder, ".parquet")
+        self._shelf = FileStore(folder, ".parquet")
 
     def find(
         self,
@@ -238,9 +238,9 @@ class EventDraft:
     def _unstored(self, type: EventType, events: pl.DataFrame) -> pl.DataFrame:
         if type.name not in self._newest:
             return events
-        may_repeat = pl.col("time").dt.epoch("s") <= self._newest[type.name]
-        new = self._events.absent(type, events.filter(may_repeat))
-        return events.remove(may_repeat).vstack(new)
+        may_be_duplicate = pl.col("time").dt.epoch("s") <= self._newest[type.name]
+        new = self._events.absent(type, events.filter(may_be_duplicate))
+        return events.remove(may_be_duplicate).vstack(new)
 
 
 def _listed(type: EventType, events: pl.DataFrame) -> pl.DataFrame:

@@ -8,15 +8,15 @@ from itertools import islice
 
 from tocsin.errors import TocsinError
 from tocsin.state.database import Database, count_change
+from tocsin.state.exception_columns import covered_by
+from tocsin.state.incident_sync import standing_exceptions, write_extents
 from tocsin.state.incidents import Entry, Incidents
-from tocsin.state.reach import covered_by
-from tocsin.state.telling import standing_exceptions, write_extents
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption
 
 
 @dataclass(frozen=True)
-class Granted:
+class StoredException:
     number: int
     allowance: Allowance
     made: float  # Seconds since 1970, as is `undone`.
@@ -30,7 +30,7 @@ class Exceptions:
         self._database = database
         self._incidents = incidents
 
-    def add(self, exception: Allowance | Exemption) -> Granted:
+    def add(self, exception: Allowance | Exemption) -> StoredException:
         exemption = _as_exemption(exception)
         with self._database.transaction():
             covered = [id for id, _ in self._covered(exemption)]
@@ -58,7 +58,7 @@ class Exceptions:
     def in_force(self) -> dict[int, Exemption]:
         return standing_exceptions(self._database)
 
-    def history(self) -> list[Granted]:
+    def history(self) -> list[StoredException]:
         """Oldest first, with those that were undone."""
         hidden = "SELECT allowed_by, count(*) FROM incidents WHERE allowed_by GROUP BY allowed_by"
         hides = dict(self._database.rows(hidden))
@@ -66,7 +66,9 @@ class Exceptions:
             "SELECT number, allowance, made, undone, incident FROM exceptions ORDER BY number"
         )
         return [
-            Granted(number, Allowance(**json.loads(rule)), made, undone, hides.get(number, 0), id)
+            StoredException(
+                number, Allowance(**json.loads(rule)), made, undone, hides.get(number, 0), id
+            )
             for number, rule, made, undone, id in rows
         ]
 

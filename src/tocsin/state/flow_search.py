@@ -24,7 +24,7 @@ SORT_KEYS = {
 
 
 @dataclass(frozen=True)
-class Search:
+class FlowFilter:
     """The flows that were under way in a period, are selected, and meet every other condition."""
 
     selector: Selector = field(default_factory=Selector)

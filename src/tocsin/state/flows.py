@@ -23,9 +23,9 @@ from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
 from tocsin.records.story import Story
 from tocsin.state.database import Database, StorageError
-from tocsin.state.flow_search import SORT_KEYS, Search
-from tocsin.state.places import near, place
-from tocsin.state.shelf import Shelf
+from tocsin.state.file_store import FileStore
+from tocsin.state.flow_search import SORT_KEYS, FlowFilter
+from tocsin.state.host_order import near, place
 from tocsin.state.stories import StoryTable
 
 SEGMENT_FLOWS = 250_000
@@ -58,7 +58,7 @@ class Segment:
 class Flows:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
-        self._shelf = Shelf(folder, ".parquet")
+        self._shelf = FileStore(folder, ".parquet")
 
     def of_host(self, host: str, limit: int = 1000) -> pl.DataFrame:
         """The newest flows from or to an address or network."""
@@ -67,9 +67,9 @@ class Flows:
     def of_incident(self, incident: Incident, limit: int = 1000) -> pl.DataFrame:
         return self.page(self.search_for(incident), limit)
 
-    def search_for(self, incident: Incident) -> Search:
+    def search_for(self, incident: Incident) -> FlowFilter:
         stories = StoryTable(self._database).told_as(incident.id, contacts=True)
-        return Search.of_stories(stories or [Story(incident)])
+        return FlowFilter.of_stories(stories or [Story(incident)])
 
     def find(
         self,
@@ -80,10 +80,12 @@ class Flows:
         limit: int = 1000,
     ) -> pl.DataFrame:
         """The newest Flow rows, newest first, that were under way in a period and are selected."""
-        return self.page(Search(selector, since, until, () if where is None else (where,)), limit)
+        return self.page(
+            FlowFilter(selector, since, until, () if where is None else (where,)), limit
+        )
 
     def page(
-        self, search: Search, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
+        self, search: FlowFilter, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
     ) -> pl.DataFrame:
         """In an order without ties, so that pages neither skip nor repeat a row.
 
@@ -99,7 +101,7 @@ class Flows:
             offset -= int((starts > starts[offset]).sum())
         return self._newest(search, offset + limit, columns).slice(offset, limit)
 
-    def pages(self, search: Search) -> Iterator[pl.DataFrame]:
+    def pages(self, search: FlowFilter) -> Iterator[pl.DataFrame]:
         """All the rows, in that order. There is always a first page."""
         for offset in count(0, SEGMENT_FLOWS):
             if search.order == "newest":
@@ -112,9 +114,9 @@ class Flows:
             if search.order == "newest":
                 search = search.narrowed(until=rows["start"][-1] - timedelta(microseconds=1))
 
-    def count(self, search: Search) -> int:
+    def count(self, search: FlowFilter) -> int:
         def add_up(segments: list[Segment]) -> int:
-            if not search.where and search == Search(order=search.order):
+            if not search.where and search == FlowFilter(order=search.order):
                 return sum(segment.flows for segment in segments)
             steps = range(0, len(segments), _SEARCHED_AT_ONCE)
             parts = (self._matching(segments[n : n + _SEARCHED_AT_ONCE], search) for n in steps)
@@ -139,7 +141,7 @@ class Flows:
         """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
         return self._read(list(segments), _is_original) if segments else FLOW.empty().lazy()
 
-    def matching(self, search: Search) -> pl.LazyFrame:
+    def matching(self, search: FlowFilter) -> pl.LazyFrame:
         """Likewise, of the flows that a search finds."""
         segments = self.segments(search.since, search.until)
         return self._matching(segments, search) if segments else FLOW.empty().lazy()
@@ -225,13 +227,13 @@ class Flows:
         )
         return rows.filter(wanted).drop("place", "under_source")
 
-    def _on_segments(self, search: Search, work: Callable[[list[Segment]], Result]) -> Result:
+    def _on_segments(self, search: FlowFilter, work: Callable[[list[Segment]], Result]) -> Result:
         for _ in range(3):
             with suppress(FileNotFoundError):  # The writer merged segments during the search.
                 return work(self.segments(search.since, search.until))
         raise StorageError(f"A file is missing from {self._shelf.folder}.")
 
-    def _matching(self, segments: list[Segment], search: Search) -> pl.LazyFrame:
+    def _matching(self, segments: list[Segment], search: FlowFilter) -> pl.LazyFrame:
         exact = search.selector.flows()
         if networks := _narrower_side(search.selector):  # A flow within them is listed there twice.
             exact &= _is_original == within(pl.col("src_ip"), networks)
@@ -240,7 +242,7 @@ class Flows:
         parts = (self._read([it], *_rough(search), exact).collect() for it in segments)
         return pl.concat(it.filter(search.keeps(it)) if it.height else it for it in parts).lazy()
 
-    def _newest(self, search: Search, limit: int, columns: Sequence[str]) -> pl.DataFrame:
+    def _newest(self, search: FlowFilter, limit: int, columns: Sequence[str]) -> pl.DataFrame:
         """So many rows, and all that tie with the last of them in their start."""
 
         def read(segments: list[Segment]) -> pl.DataFrame:
@@ -265,7 +267,7 @@ class Flows:
         return found.sort([name for name in IDENTITY if name in columns] + rest, descending=True)
 
     def _sorted(
-        self, search: Search, limit: int, offset: int, columns: Sequence[str]
+        self, search: FlowFilter, limit: int, offset: int, columns: Sequence[str]
     ) -> pl.DataFrame:
         """The keys alone are read first, to find where the page begins and ends."""
         key, start = SORT_KEYS[search.order].alias("key"), pl.col("start")
@@ -304,7 +306,7 @@ def _with_ties(flows: pl.DataFrame, limit: int) -> pl.DataFrame:
     return flows.filter(start >= start.top_k(limit).min())
 
 
-def _rough(search: Search) -> list[pl.Expr]:
+def _rough(search: FlowFilter) -> list[pl.Expr]:
     hostless = replace(search.selector, sources=(), targets=())
     listed = near(networks) if (networks := _narrower_side(search.selector)) else _is_original
     return [listed, hostless.flows(), *_during(search.since, search.until), *search.where]

@@ -7,14 +7,14 @@ from datetime import datetime
 from typing import Any, Literal
 from zlib import crc32
 
-from tocsin.records import packed
+from tocsin.records import address_sets
 from tocsin.records.address import parse_networks
 from tocsin.records.incident import Incident, with_id
 from tocsin.records.story import Story
 from tocsin.state.database import LISTED, Database, count_change
+from tocsin.state.incident_sync import IncidentSync
 from tocsin.state.intrusions import Intrusions, read_intrusion
 from tocsin.state.stories import Status, StoryTable
-from tocsin.state.telling import Teller
 
 Order = Literal["worst", "newest"]
 ORDERS = {"worst": "score DESC, start, id", "newest": '"end" DESC, id'}
@@ -36,7 +36,7 @@ _HAS_TEXT = """(
         SELECT number FROM exceptions WHERE instr(casefold(json_extract(allowance, '$.reason')), ?)
     )
 )"""
-_FATE = ("status", "verdict", "allowed_by", "revision", "verdict_number")
+_REVIEW_COLUMNS = ("status", "verdict", "allowed_by", "revision", "verdict_number")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Filter:
                 terms[f"+{column} IN ({', '.join('?' * len(wanted))})"] = wanted
         if self.host:
             networks = parse_networks([self.host] if isinstance(self.host, str) else self.host)
-            bounds = [bound for network in networks for bound in 3 * packed.bounds(network)]
+            bounds = [bound for network in networks for bound in 3 * address_sets.bounds(network)]
             terms[f"({' OR '.join([_NAMES_HOST] * len(networks))})"] = bounds
         if self.since:
             terms['+"end" >= ?'] = [self.since.timestamp()]
@@ -119,7 +119,7 @@ class Incidents:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.stories = StoryTable(database)
-        self.teller = Teller(database, self.stories)
+        self.teller = IncidentSync(database, self.stories)
 
     def get(self, id: str) -> Entry | None:
         return next(iter(self.where("id = ?", id)), None)
@@ -209,7 +209,7 @@ class Incidents:
         self.put_stories(((story, status) for story in stories), leave_trace=True)
 
     def put_stories(self, stories: Iterable[tuple[Story, Status]], leave_trace: bool) -> None:
-        """One that is no different is left. `leave_trace` is that of `Teller.retell`."""
+        """One that is no different is left. `leave_trace` is that of `IncidentSync.retell`."""
         with self._database.transaction():
             changed = {}
             for story, status in stories:
@@ -240,7 +240,7 @@ class Incidents:
             self._database.rows("DELETE FROM stories WHERE told_as IS NULL AND stored < ?", before)
 
     def _entries(self, document: str, condition: str, *values: Any) -> Iterator[Entry]:
-        columns = ", ".join([document, _INTRUSION, *_FATE])
+        columns = ", ".join([document, _INTRUSION, *_REVIEW_COLUMNS])
         query = f"SELECT {columns} FROM incidents JOIN documents USING (number) WHERE {condition}"
         return (_entry(*row) for row in self._database.each(query, *values))
 
@@ -255,6 +255,6 @@ def _paged(wanted: Filter, order: Order, offset: int, limit: int | None) -> tupl
 
 
 def _entry(document: str, intrusion: str | None, *values: Any) -> Entry:
-    fate = dict(zip(_FATE, values, strict=True))
+    fate = dict(zip(_REVIEW_COLUMNS, values, strict=True))
     fate["verdict"] = None if fate["verdict"] is None else bool(fate["verdict"])
     return Entry.from_dict(json.loads(document) | fate | {"intrusion": read_intrusion(intrusion)})

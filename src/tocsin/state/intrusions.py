@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from tocsin.kinds import declared
-from tocsin.records import packed
+from tocsin.records import address_sets
 from tocsin.records.address import to_text
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
 from tocsin.state.database import LISTED, Database, count_change
 from tocsin.triage.intrusions import MAX_LISTED, intrusions, is_hop_kind
-from tocsin.triage.telling import SAME_ATTACK
+from tocsin.triage.ranking import SAME_ATTACK
 
 _COUNTS = (
     "status != 'withdrawn' AND incidents.allowed_by IS NULL "
@@ -77,7 +77,7 @@ class Intrusions:
         linked, queue = [], list(seeds)
         for host in queue:
             made = database.rows(_HOPS_FROM, kinds, host)
-            met = database.rows(_HOPS_TO, kinds, packed.pack([host]), host)
+            met = database.rows(_HOPS_TO, kinds, address_sets.pack([host]), host)
             aims = [(to_text(int.from_bytes(address)), *window) for address, *window in made]
             targets = {it[0] for it in aims if it[0] != host and database.value(_IS_ACCUSED, *it)}
             origins = {it for it, *window in met if database.value(_IS_ACCUSED, host, *window)}

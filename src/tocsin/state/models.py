@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tocsin.errors import TocsinError
 from tocsin.state.database import Database
-from tocsin.state.shelf import Shelf
+from tocsin.state.file_store import FileStore
 
 if TYPE_CHECKING:
     from tocsin.learning.model import Model
@@ -23,7 +23,7 @@ _STANDING = "FROM promotions WHERE undone IS NULL ORDER BY number DESC LIMIT 1"
 
 
 @dataclass(frozen=True)
-class Pooled:
+class StoredModel:
     name: str  # From its content.
     note: str
     made: float  # Seconds since 1970.
@@ -41,7 +41,7 @@ class Promotion:
 class Models:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
-        self._shelf = Shelf(folder, _SUFFIX)
+        self._shelf = FileStore(folder, _SUFFIX)
 
     def add(self, model: "Model", note: str = "") -> str:
         """Put a model in the pool, without making it active, and return its name."""
@@ -55,9 +55,11 @@ class Models:
                 self._shelf.put(content, name)
         return name
 
-    def pool(self) -> list[Pooled]:
+    def pool(self) -> list[StoredModel]:
         """Oldest first."""
-        return [Pooled(*row) for row in self._database.rows("SELECT * FROM models ORDER BY made")]
+        return [
+            StoredModel(*row) for row in self._database.rows("SELECT * FROM models ORDER BY made")
+        ]
 
     def path(self, name: str) -> Path:
         if not self._database.value("SELECT 1 FROM models WHERE name = ?", name):

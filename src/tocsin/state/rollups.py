@@ -19,8 +19,8 @@ from tocsin.records import flow
 from tocsin.records.events.event_type import EventType
 from tocsin.state.database import StorageError
 from tocsin.state.events import Events, EventSegment
+from tocsin.state.file_store import FileStore
 from tocsin.state.flows import Flows, Segment
-from tocsin.state.shelf import Shelf
 
 MIN_ROWS = 10_000  # Smaller segments are read as they are.
 _ROW_GROUP = 8_192
@@ -41,7 +41,7 @@ class Rollup:
 class Rollups:
     def __init__(self, flows: Flows, events: Events, folder: Path) -> None:
         self._flows, self._events, self.folder = flows, events, folder
-        self._drafts = Shelf(folder, ".draft")
+        self._drafts = FileStore(folder, ".draft")
 
     def scan(
         self, rollup: Rollup, since: datetime | None = None, until: datetime | None = None

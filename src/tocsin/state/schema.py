@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from tocsin.errors import TocsinError
 from tocsin.records.incident import Incident
 from tocsin.state.database import Database
+from tocsin.state.incident_sync import derived_columns, write_extents
 from tocsin.state.intrusions import Intrusions
 from tocsin.state.stories import StoryTable
-from tocsin.state.telling import derived_columns, write_extents
 from tocsin.triage.extent import Extent
-from tocsin.triage.telling import fold_pool
+from tocsin.triage.ranking import fold_pool
 
 # Times are seconds since 1970. `stored` and `made` are by the machine's clock, not the traffic's.
 _FIRST_TABLES = """
@@ -84,7 +84,7 @@ INSERT INTO deliveries (incident, destination, level)
     FROM incidents JOIN outbox ON revision <= delivered
 """
 
-# The incidents are made from the stories: see `state.telling`. `extents` are `triage.extent`'s.
+# `state.incident_sync` makes the incidents from the stories. For `extents` see `triage.extent`.
 _STORIES = """
 CREATE TABLE stories (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, subject TEXT NOT NULL,

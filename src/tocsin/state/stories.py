@@ -1,4 +1,4 @@
-"""Stored stories: what the detectors found, from which `state.telling` makes the incidents."""
+"""Stored stories: the detectors' findings, from which `incident_sync` makes the incidents."""
 
 import json
 import time
@@ -8,8 +8,8 @@ from typing import Any, Literal
 from tocsin.records.incident import Incident
 from tocsin.records.story import Story
 from tocsin.state.database import Database
-from tocsin.state.reach import reach
-from tocsin.triage.telling import fold_pool, lone_source
+from tocsin.state.exception_columns import reach
+from tocsin.triage.ranking import fold_pool, lone_source
 
 # A story is withdrawn when later traffic explains it, or shows it to be part of another.
 Status = Literal["open", "closed", "withdrawn"]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from tocsin.errors import TocsinError
 from tocsin.records.finding import Severity
 from tocsin.state.database import Database, count_change
+from tocsin.state.incident_sync import write_extents
 from tocsin.state.incidents import Incidents
-from tocsin.state.telling import write_extents
 
 
 @dataclass(frozen=True)

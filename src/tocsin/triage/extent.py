@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from tocsin.records import packed
+from tocsin.records import address_sets
 from tocsin.records.finding import MAX_HOSTS_LISTED, Hosts
 from tocsin.records.story import Story
 from tocsin.triage.allow_list import Allowance
@@ -24,9 +24,11 @@ class Side:
         return cls(hosts.packed, hosts.count)
 
     def holds(self, other: "Side") -> bool:
-        if packed.size(self.known) < self.count:  # Then only the very same crowd is recognised.
-            return other.count == self.count and packed.is_subset(self.known, other.known)
-        return other.count <= self.count and packed.is_subset(other.known, self.known)
+        if (
+            address_sets.size(self.known) < self.count
+        ):  # Then only the very same crowd is recognised.
+            return other.count == self.count and address_sets.is_subset(self.known, other.known)
+        return other.count <= self.count and address_sets.is_subset(other.known, self.known)
 
 
 @dataclass(frozen=True)

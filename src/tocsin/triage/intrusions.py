@@ -12,10 +12,10 @@ from datetime import datetime
 from tocsin.kinds import kind_of
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
-from tocsin.records.intrusion import Intrusion, Party, Step
+from tocsin.records.intrusion import Intrusion, IntrusionStep, Party
 from tocsin.records.wording import counted, listed
-from tocsin.triage.stories import identified
-from tocsin.triage.telling import SAME_ATTACK, lone_source
+from tocsin.triage.ranking import SAME_ATTACK, lone_source
+from tocsin.triage.stories import story_id
 
 MAX_LISTED = 100
 MAX_AIMED_TARGETS = 5  # An attempt on more is a hop only to those that are accused afterwards.
@@ -117,10 +117,10 @@ def _is_lateral(incident: Incident) -> bool:
     return kind_of(incident.kind).tactic == _LATERAL
 
 
-def _hops(members: Sequence[Incident]) -> list[Step]:
+def _hops(members: Sequence[Incident]) -> list[IntrusionStep]:
     """The first of each kind between two hosts."""
     accused = {it.sources[0] for it in members}
-    hops: dict[tuple[str, str, str], Step] = {}
+    hops: dict[tuple[str, str, str], IntrusionStep] = {}
     for it in members:
         is_aimed = it.target_count <= MAX_AIMED_TARGETS or _is_lateral(it)
         for target in _reached(it):
@@ -129,7 +129,7 @@ def _hops(members: Sequence[Incident]) -> list[Step]:
     return list(hops.values())
 
 
-def _step(incident: Incident, target: str = "") -> Step:
+def _step(incident: Incident, target: str = "") -> IntrusionStep:
     domains = incident.selector.domains
     if not target and len(domains) == 1:
         target = domains[0]
@@ -137,10 +137,10 @@ def _step(incident: Incident, target: str = "") -> Step:
         count = incident.target_count
         target = incident.targets[0] if count == 1 else counted(count, "host") if count else ""
     it = incident
-    return Step(it.start, it.id, it.kind, it.severity, it.sources[0], target, it.accounts)
+    return IntrusionStep(it.start, it.id, it.kind, it.severity, it.sources[0], target, it.accounts)
 
 
-def _intrusion(members: Sequence[Incident], hops: Sequence[Step]) -> Intrusion:
+def _intrusion(members: Sequence[Incident], hops: Sequence[IntrusionStep]) -> Intrusion:
     names = {host: name for it in members for host, name in it.names.items()}
     users = {host: some for it in members for host, some in it.users.items()}
     addresses = [host for hop in hops for host in (hop.source, hop.target)]
@@ -149,7 +149,7 @@ def _intrusion(members: Sequence[Incident], hops: Sequence[Step]) -> Intrusion:
     timeline = list(map(_step, members))
     exfiltration = [it for it in timeline if kind_of(it.kind).tactic == _EXFILTRATION]
     return Intrusion(
-        id=identified("intrusion", hops[0].incident, hops[0].time),
+        id=story_id("intrusion", hops[0].incident, hops[0].time),
         severity=str(max(it.level for it in members)),
         summary=_summary(hosts, timeline, hops, exfiltration),
         first=hops[0].source,
@@ -163,7 +163,10 @@ def _intrusion(members: Sequence[Incident], hops: Sequence[Step]) -> Intrusion:
 
 
 def _summary(
-    hosts: dict[str, Party], timeline: list[Step], hops: Sequence[Step], exfiltration: list[Step]
+    hosts: dict[str, Party],
+    timeline: list[IntrusionStep],
+    hops: Sequence[IntrusionStep],
+    exfiltration: list[IntrusionStep],
 ) -> str:
     first = hops[0].source
     opening = next(step for step in timeline if step.source == first)
@@ -175,7 +178,7 @@ def _summary(
         introduced.add(address)
         return str(hosts[address]) if is_new else address
 
-    def at(step: Step) -> str:
+    def at(step: IntrusionStep) -> str:
         is_same_day = step.time.date() == opening.time.date()
         return f"at {step.time:%H:%M}" if is_same_day else f"on {step.time:%Y-%m-%d at %H:%M}"
 

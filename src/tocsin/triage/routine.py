@@ -13,7 +13,7 @@ from tocsin.features.profiles import is_call
 from tocsin.features.site import COVERAGE, Site
 from tocsin.features.summary import HOUR, Shard, Store, gather
 from tocsin.kinds import kind_of
-from tocsin.learning.baseline import Baseline, Channels, Habit
+from tocsin.learning.baseline import Baseline, Channels, RoutineFinding
 from tocsin.records.address import to_number
 from tocsin.records.address_text import to_words
 from tocsin.records.finding import Evidence, Finding, Hosts, Severity
@@ -43,7 +43,9 @@ def as_flows(contacts: pl.LazyFrame) -> pl.LazyFrame:
     return contacts.with_columns(src_port="port", dst_port="port", server_name="name")
 
 
-def find_habits(findings: Sequence[Finding], store: Store, site: Site) -> dict[Finding, Habit]:
+def find_habits(
+    findings: Sequence[Finding], store: Store, site: Site
+) -> dict[Finding, RoutineFinding]:
     """The findings of a long training period that are the site's routine, not an attack on it."""
     # One connection that was open for days does not make the period days long.
     minutes = gather(store, lambda shard: shard[COVERAGE].select("minute"))["minute"]
@@ -141,9 +143,9 @@ def _active_hours(findings: Sequence[Finding], store: Store, site: Site) -> list
     return active
 
 
-def _habit(finding: Finding, hours: int) -> Habit:
+def _habit(finding: Finding, hours: int) -> RoutineFinding:
     selector = finding.selector
-    return Habit(
+    return RoutineFinding(
         finding.kind,
         selector.sources or finding.sources.addresses,
         selector.targets,
@@ -164,7 +166,7 @@ def _routine_hours(finding: Finding, baseline: Baseline) -> int:
     return _channel_hours(finding, baseline.channels) if kind_of(finding.kind).is_channel else 0
 
 
-def _continues(finding: Finding, habit: Habit) -> bool:
+def _continues(finding: Finding, habit: RoutineFinding) -> bool:
     ports, domains = finding.selector.ports, finding.selector.domains
     # A beacon grows surer merely by going on. Anything else that is worse than it was has changed.
     has_risen = finding.severity > Severity.LOW and not habit.was_medium

@@ -16,7 +16,7 @@ _REFLECTION = "T1498.002"
 _SAME_TIME = timedelta(minutes=2)
 
 
-def identified(kind: str, subject: str, start: datetime) -> str:
+def story_id(kind: str, subject: str, start: datetime) -> str:
     return hashlib.sha256(f"{kind}|{subject}|{start.date()}".encode()).hexdigest()[:12]
 
 
@@ -37,7 +37,7 @@ def as_story(
 def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
     hosts = finding.sources.addresses + finding.targets.addresses
     return Incident(
-        id=identified(finding.kind, finding.subject, finding.start),
+        id=story_id(finding.kind, finding.subject, finding.start),
         kind=finding.kind,
         severity=str(finding.severity),
         start=finding.start,

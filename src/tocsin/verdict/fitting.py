@@ -22,7 +22,7 @@ class Bags:
     margins: Doubles | float = 0.0  # Taken off its log-odds, so that it is fitted to clear them.
 
 
-def fitted(start: Doubles, spread: Doubles, priors: Doubles, bags: Bags) -> Doubles:
+def fit_weights(start: Doubles, spread: Doubles, priors: Doubles, bags: Bags) -> Doubles:
     """The most probable weights, given the bags and a normal prior around `start`.
 
     This is logistic regression on each bag's highest log-odds. A weight keeps the sign of its

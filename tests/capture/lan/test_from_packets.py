@@ -10,7 +10,7 @@ from tests.capture import frames
 from tests.capture.lan.dialogues import DIALOGUES
 from tests.capture.lan.test_parsers import LONE, holds_secret, same, values
 from tocsin.capture.meter import Meter
-from tocsin.records.batch import joined
+from tocsin.records.batch import concat_batches
 from tocsin.records.tally import Tally
 
 
@@ -47,7 +47,7 @@ def events_of(content, block_bytes=1 << 22, threads=1):
     tally = Tally()
     with Meter(tally, threads) as meter:
         batches = [b for block in frames.blocks(content, block_bytes) for b in meter.feed(block)]
-        events = joined([*batches, *meter.finish()]).events
+        events = concat_batches([*batches, *meter.finish()]).events
     wanted = {"login", "smb", "rpc", "ldap", "announcement"}
     return {t.name: rows.sort(pl.all()) for t, rows in events.items() if t.name in wanted}, tally
 

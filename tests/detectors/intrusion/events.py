@@ -6,7 +6,7 @@ from datetime import timedelta
 from tests.traffic import CLIENT, SERVER, START, batch, talk
 from tocsin.detectors.behaviours import behaviours
 from tocsin.records.address import to_number
-from tocsin.records.batch import resized
+from tocsin.records.batch import resize_batches
 from tocsin.records.events.announcement import ANNOUNCEMENT
 from tocsin.records.events.ldap import LDAP
 from tocsin.records.events.login import LOGIN
@@ -75,7 +75,7 @@ def pipeline(settings=None, routine=None):
 
 
 def found(things, settings=None, routine=None, batch_rows=1 << 20):
-    return list(pipeline(settings, routine).run(resized([as_batch(things)], batch_rows)))
+    return list(pipeline(settings, routine).run(resize_batches([as_batch(things)], batch_rows)))
 
 
 def told(things, **options):

@@ -27,10 +27,10 @@ from tests.detectors.intrusion.events import (
 from tests.traffic import CLIENT, OUTSIDE, SERVER
 from tocsin.detectors.intrusion.detector import ActDetector
 from tocsin.features.site import survey
-from tocsin.features.summary_store import summarised
+from tocsin.features.summary_store import summarise_batches
 from tocsin.kinds.techniques import TECHNIQUES
 from tocsin.records.address import to_number
-from tocsin.runtime.explaining import explain_host
+from tocsin.runtime.explanation import explain_host
 
 OTHER = "10.0.0.77"
 SERVICE, SHARE = call("svcctl.CreateServiceW"), smb("connect", "C$")
@@ -212,7 +212,7 @@ def everything():
 def best_rows():
     """By detector and host, with nothing left out by the first cut."""
     rows = defaultdict(dict)
-    with summarised(pipeline().summaries, [as_batch(everything())], 1) as store:
+    with summarise_batches(pipeline().summaries, [as_batch(everything())], 1) as store:
         site = survey(store)
         site = replace(site, tuning=replace(site.tuning, has_first_cut=False))
         for detector in DETECTORS:

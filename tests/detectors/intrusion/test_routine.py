@@ -21,10 +21,10 @@ from tocsin.detectors.behaviours import behaviours
 from tocsin.errors import TocsinError
 from tocsin.features.roles import ROLE_SUMMARIES, roles_of
 from tocsin.features.site import SITE_SUMMARIES, survey
-from tocsin.features.summary_store import summarised
+from tocsin.features.summary_store import summarise_batches
 from tocsin.learning.model import BASELINE, Model
 from tocsin.records.address import ADDRESS, to_number, to_text
-from tocsin.runtime.baselining import learn
+from tocsin.runtime.baseline_learning import learn
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.triage.settings import Settings, read_settings
 
@@ -54,7 +54,7 @@ def baseline(hours=8):
         router("fe80::1"),
         *ALIASES,
     ]
-    with summarised(Pipeline(behaviours()).summaries, [as_batch(day)], 1) as store:
+    with summarise_batches(Pipeline(behaviours()).summaries, [as_batch(day)], 1) as store:
         return learn(store, survey(store), Settings())[0]
 
 
@@ -144,7 +144,7 @@ def test_roles_are_inferred_from_what_hosts_serve_and_do(tmp_path):
     ]
     everyone = [SERVER, files, proxy, web, ADMIN, WORM, DESK, JUMP, *desks]
     tuning = settings(tmp_path, f'[roles]\nfile_server = ["{JUMP}"]').tuning
-    with summarised([*SITE_SUMMARIES, *ROLE_SUMMARIES], [as_batch(things)], 1) as store:
+    with summarise_batches([*SITE_SUMMARIES, *ROLE_SUMMARIES], [as_batch(things)], 1) as store:
         addresses = pl.Series(list(map(to_number, everyone)), dtype=ADDRESS)
         roles = roles_of(store, survey(store, tuning=tuning), addresses)
     assert [(to_text(address), *rest) for address, *rest in roles.rows()] == [

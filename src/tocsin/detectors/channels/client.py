@@ -80,9 +80,9 @@ def _lookups(channels: pl.LazyFrame, clients: pl.Series, shard: Shard, site: Sit
     echoes = pl.concat(echoes.with_columns(pl.col("minute") + later) for later in (0, HOUR))
     resolvers = asked.group_by("src_ip", "dst_ip").agg(answers=_name.hash().n_unique())
     is_own = site.home.holds("dst_ip") | is_group(_server)
-    is_obscure = ~is_own & ~within(_server, parse_networks(known("public_resolvers")))
+    is_low_prevalence = ~is_own & ~within(_server, parse_networks(known("public_resolvers")))
     used = asked.select("src_ip", "minute", "dst_ip").unique()
-    counts = used.with_columns(own=is_own, obscure=is_obscure).group_by("src_ip", "minute")
+    counts = used.with_columns(own=is_own, obscure=is_low_prevalence).group_by("src_ip", "minute")
     # A resolver of the site's asks a great many others.
     has_both = pl.col("own").any() & pl.sum("obscure").is_between(1, _MAX_RESOLVERS)
     return [

@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors import servers, signatures
-from tocsin.detectors.channels import client, history, payload, server, sieve, tls, traffic, web
+from tocsin.detectors import server_context, signatures
+from tocsin.detectors.channels import client, history, payload, prefilter, server, tls, traffic, web
 from tocsin.detectors.channels.wording import finding, server_of
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector
@@ -108,12 +108,12 @@ class ChannelDetector(ScoredDetector):
         is_more_mail = pl.col("mail_port") & ~pl.struct("src_ip", "port").is_first_distinct()
         told = scored.sort(-_log_odds, *_ORDER).filter(~is_more_mail).filter(is_told)
         told = told.filter((_log_odds < 0).cum_sum() <= _MAX_LOW_IN_ALL).with_columns(
-            servers.server,
+            server_context.server,
             host=pl.when(pl.col("callers") <= _MAX_CALLERS).then("src_ip"),
             timer=traffic.timer.fill_null(0),
         )
-        stories = into_stories(told, ("host", *servers.SERVER))
-        traces = trace(store, servers.by_server(stories))
+        stories = into_stories(told, ("host", *server_context.SERVER))
+        traces = trace(store, server_context.by_server(stories))
         worst = stories.sort(-_log_odds, *_ORDER).unique("story", keep="first", maintain_order=True)
         for row in worst.iter_rows(named=True):
             yield finding(traces[row["story"]], row, SCORECARD.verdict(row, site.tuning))
@@ -123,8 +123,8 @@ def measured_in(shard: Shard, site: Site) -> pl.DataFrame | None:
     """The channels of a shard's clients, with all that the shard itself shows of them."""
     if (calls := traffic.calls_of(shard, site)).is_empty():
         return None
-    every = traffic.totalled(calls, site)
-    if (kept := sieve.worth_measuring(every, shard, site.tuning)).is_empty():
+    every = traffic.channel_totals(calls, site)
+    if (kept := prefilter.worth_measuring(every, shard, site.tuning)).is_empty():
         return None
     timed = traffic.with_timing(kept, calls, shard).collect()
     channels = client.with_client(timed, every, shard, site)

@@ -12,7 +12,7 @@ from tocsin.features.domains import with_domains
 from tocsin.features.names import given_names
 from tocsin.features.summary import Store, gather
 from tocsin.kinds import kind_of
-from tocsin.learning.baseline import Baseline, Familiar
+from tocsin.learning.baseline import Baseline, KnownServers
 from tocsin.records.finding import Finding
 from tocsin.verdict.scorecard import Signal, log_ramp
 
@@ -20,7 +20,7 @@ DEFAULT_BUDGET = 5  # False incidents a day. The shipped weights put the thresho
 _MAX_REMEMBERED = 500_000  # Of servers, and of programs. The most used are kept.
 
 
-def learn(store: Store, findings: Iterable[Finding]) -> Familiar:
+def learn(store: Store, findings: Iterable[Finding]) -> KnownServers:
     """From a store without attacks, and the findings that were left out of it."""
     called = gather(
         store,
@@ -51,7 +51,7 @@ def learn(store: Store, findings: Iterable[Finding]) -> Familiar:
     scores = sorted(
         (it.log_odds or 0 for it in findings if kind_of(it.kind).is_channel), reverse=True
     )
-    return Familiar(_most_used(servers), _most_used(programs), np.array(scores, np.float64))
+    return KnownServers(_most_used(servers), _most_used(programs), np.array(scores, np.float64))
 
 
 def _most_used(rows: pl.DataFrame) -> str:

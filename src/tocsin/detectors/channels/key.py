@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.servers import is_address_literal
+from tocsin.detectors.server_context import is_address_literal
 from tocsin.features.summary import Shard, Summary
 
 _name = pl.col("name")
@@ -22,7 +22,7 @@ def with_channel(rows: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def said_on(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
+def rows_on_channels(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
     """The rows of a summary of conversations that belong to the channels."""
     rows = with_channel(shard.unmerged(summary))
     return rows.filter(pl.col("channel").is_in(channels["way"].implode())).collect().lazy()

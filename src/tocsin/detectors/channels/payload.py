@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import said_on, share
+from tocsin.detectors.channels.key import rows_on_channels, share
 from tocsin.features.conversations import FTP_LOGINS, PAYLOADS
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.summary import Shard
@@ -14,9 +14,9 @@ _ROOMY = ("http", "ssl", "socks", "irc", "stratum", "smtp", "ftp", "shell", "mux
 
 
 def measure(channels: pl.DataFrame, shard: Shard) -> pl.LazyFrame:
-    anonymous = said_on(channels, shard, FTP_LOGINS)
+    anonymous = rows_on_channels(channels, shard, FTP_LOGINS)
     return (
-        said_on(channels, shard, PAYLOADS)
+        rows_on_channels(channels, shard, PAYLOADS)
         .group_by("channel")
         .agg(
             pl.max("service", "entropy", "printable", "timed_bursts", "burst_period"),

@@ -3,8 +3,8 @@
 import polars as pl
 
 from tocsin.detectors.channels import payload, traffic
-from tocsin.detectors.lookups import RARE_CHARACTERS
-from tocsin.detectors.servers import with_server_facts
+from tocsin.detectors.dns_queries import RARE_CHARACTERS
+from tocsin.detectors.server_context import with_server_facts
 from tocsin.features.domains import is_rented
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import relays

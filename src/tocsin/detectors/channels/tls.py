@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import said_on, share
+from tocsin.detectors.channels.key import rows_on_channels, share
 from tocsin.features.conversations import HANDSHAKES
 from tocsin.features.summary import Shard
 from tocsin.verdict.scorecard import Signal, ramp
@@ -23,7 +23,7 @@ def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFram
         "names_company": ~_is_self_signed & _subject.str.contains(r"(^|,) ?O="),
     }
     return (
-        said_on(channels, shard, HANDSHAKES)
+        rows_on_channels(channels, shard, HANDSHAKES)
         .with_columns(**traits, no_alpn=no_alpn)
         .group_by("channel")
         .agg(

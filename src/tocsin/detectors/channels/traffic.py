@@ -3,13 +3,13 @@
 import polars as pl
 
 from tocsin.detectors.channels.key import with_channel
-from tocsin.detectors.servers import is_by_proxy
+from tocsin.detectors.server_context import is_by_proxy
 from tocsin.features.contacts import CONTACTS, is_retried, size_spread, totals, typical_size
 from tocsin.features.conversations import WINDOWS
 from tocsin.features.home import is_group, is_ipv4
 from tocsin.features.merging import identity
 from tocsin.features.outcomes import is_tcp, is_udp
-from tocsin.features.rhythm import rhythms
+from tocsin.features.periodicity import periodicity
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, may_be_frequent, minute_of
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
@@ -58,7 +58,7 @@ def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
     return calls.sort("minute").with_columns(pl.col("channel") + is_new.cum_sum().over("way"))
 
 
-def totalled(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
+def channel_totals(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
     known = site.tuning.known
     by_proxy = is_by_proxy(site)
     return (
@@ -110,7 +110,7 @@ def with_timing(channels: pl.DataFrame, calls: pl.DataFrame, shard: Shard) -> pl
         .agg(same_size=talks.filter(is_near, size_spread() <= _SAME_SIZE).sum() / talks.sum())
         .with_columns(pl.col("same_size").fill_nan(None))
     )
-    timing = sizes.join(rhythms(repeated, MIN_CALLS), on="channel", how="left")
+    timing = sizes.join(periodicity(repeated, MIN_CALLS), on="channel", how="left")
     return channels.lazy().join(timing, on="channel", how="left").join(windows, "src_ip", "left")
 
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import said_on, share
+from tocsin.detectors.channels.key import rows_on_channels, share
 from tocsin.features.conversations import REQUESTS
 from tocsin.features.summary import Shard
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
@@ -110,7 +110,7 @@ _ANY = (
 def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFrame:
     """For each channel, the share of its requests with each trait, or for downloads whether any."""
     traits = _traits(tuning)
-    rows = said_on(channels, shard, REQUESTS).with_columns(
+    rows = rows_on_channels(channels, shard, REQUESTS).with_columns(
         hosts_with_path=pl.when(~pl.col("path").is_in(tuning.known("common_paths"))).then(
             pl.col("channel").filter(~pl.col("referred")).n_unique().over("src_ip", "path")
         ),

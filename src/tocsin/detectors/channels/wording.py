@@ -6,7 +6,7 @@ from typing import Any
 from tocsin.detectors.tracing import Trace
 from tocsin.records.address import to_text
 from tocsin.records.finding import Chart, Finding
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 
 _MIN_TIMER = 0.6  # The level of the timer signal from which a channel is a beacon.
 # ATT&CK techniques, by the signal that shows them.
@@ -53,13 +53,13 @@ def _summary(traced: Trace, channel: Row, verdict: dict[str, Any]) -> str:
         server = f"{server} ({channel['known_as']})"
     way = f"through the proxy {traced.targets}" if channel["by_proxy"] else None
     flows = traced.totals["flows"]
-    often = "once" if flows == 1 else f"{counted(flows, 'time')} in {lasting(traced.seconds)}"
+    often = "once" if flows == 1 else f"{counted(flows, 'time')} in {duration_text(traced.seconds)}"
     deed = f"called {server} {often}"
     if channel["timer"] >= _MIN_TIMER:
-        period = "second" if round(channel["period"]) == 1 else lasting(channel["period"])
+        period = "second" if round(channel["period"]) == 1 else duration_text(channel["period"])
         deed = f"called {server} about every {period}, {often}"
     elif channel["channel.stays_open"]:
-        deed = f"stayed connected to {server} for {lasting(channel['longest'])}"
+        deed = f"stayed connected to {server} for {duration_text(channel['longest'])}"
     told = ("timer", "many calls", "for hours", "stays open")
     reasons = (it.value for it in verdict["evidence"] if it.weight > 0 and it.name not in told)
     reason = f": {why}" if (why := next(reasons, None)) else ""

@@ -8,9 +8,9 @@ import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.intrusion.acts import Act
-from tocsin.detectors.intrusion.remembering import Remembering, entry
+from tocsin.detectors.intrusion.baselined import BaselinedDetector, entry
+from tocsin.detectors.intrusion.finding_parts import accounts_of, episodes, ranked, selector_of
 from tocsin.detectors.intrusion.rows import PAIR, with_accounts
-from tocsin.detectors.intrusion.telling import accounts_of, episodes, ranked, selector_of
 from tocsin.detectors.scored import worst
 from tocsin.detectors.tracing import into_stories
 from tocsin.features import roles
@@ -33,7 +33,7 @@ _AS = pl.lit("as")
 _act, _count = pl.col("act"), pl.col("count")
 
 
-class ActDetector(Remembering):
+class ActDetector(BaselinedDetector):
     reads = (ACTIONS, CONTACTS)
     acts: tuple[Act, ...]
     subject: tuple[str, ...] = ("src_ip",)

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
-from tocsin.detectors.folding import are_outsiders, folded_stories, subjects
 from tocsin.detectors.intrusion.detector import NO_ACTIONS
+from tocsin.detectors.intrusion.finding_parts import accounts_of, episodes, ranked, selector_of
 from tocsin.detectors.intrusion.rows import is_machine
-from tocsin.detectors.intrusion.telling import accounts_of, episodes, ranked, selector_of
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
+from tocsin.detectors.story_grouping import are_outsiders, folded_stories, subjects
 from tocsin.detectors.tracing import active_minutes
 from tocsin.features.actions import ACTIONS, account, action, detail
 from tocsin.features.contacts import of_hosts
@@ -19,7 +19,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
-from tocsin.records.wording import counted, lasting, listed, service
+from tocsin.records.wording import counted, duration_text, listed, service
 from tocsin.verdict.scorecard import LOG_ODDS, Scorecard, Signal, exceeding, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
@@ -231,7 +231,7 @@ def _finding(
         targets=targets,
         flows=tries.height,  # Counted again later, by the selector.
         summary=f"{who} failed {counted(int(tries['count'].sum()), 'login')}{whom} on {targets}, "
-        f"{listed(ports)}, in {lasting((end - start).total_seconds())}, as in password "
+        f"{listed(ports)}, in {duration_text((end - start).total_seconds())}, as in password "
         f"{'spraying' if is_spray else 'guessing'}. {outcome}",
         techniques=("T1110.003" if is_spray else "T1110.001", *["T1078"] * bool(fallen.height)),
         selector=selector_of(tries, sources, targets),

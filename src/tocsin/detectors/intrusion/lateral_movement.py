@@ -10,8 +10,8 @@ from tocsin.detectors.intrusion.acts import (
     on_admin_share,
     scorecard,
 )
+from tocsin.detectors.intrusion.baselined import entry
 from tocsin.detectors.intrusion.detector import ActDetector
-from tocsin.detectors.intrusion.remembering import entry
 from tocsin.detectors.intrusion.rows import PAIR, actions, may_show_acts, with_flows
 from tocsin.features import roles
 from tocsin.features.actions import STARTUP_FOLDER, action, detail, name

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
-from tocsin.detectors.intrusion.remembering import Remembering, entry
-from tocsin.detectors.intrusion.telling import accounts_of, ranked
+from tocsin.detectors.intrusion.baselined import BaselinedDetector, entry
+from tocsin.detectors.intrusion.finding_parts import accounts_of, ranked
 from tocsin.detectors.scored import worst
 from tocsin.features.actions import ACTIONS, action, detail, name
 from tocsin.features.announcements import ANNOUNCEMENTS
@@ -110,7 +110,7 @@ def _names_in_the_hour(where: pl.Expr) -> pl.Expr:
     return _label.filter(where).n_unique().over(_source, pl.col("minute") // HOUR)
 
 
-class NamePoisoning(Remembering):
+class NamePoisoning(BaselinedDetector):
     name = "name_poisoning"
     reads = (ANNOUNCEMENTS, ACTIONS)
     scorecard = NAME_POISONING

@@ -19,7 +19,7 @@ _MIN_HOURS = 6  # With traffic. A shorter period has not seen who usually logs i
 def learn_routine(
     store: Store, site: Site, findings: Sequence[Finding]
 ) -> tuple[tuple[str, ...] | None, list[Finding]]:
-    """The entries that `Remembering` detectors read, and the findings that they explain.
+    """The entries that each `BaselinedDetector` reads, and the findings that they explain.
 
     Nothing is learned of a host that also did what only attackers do.
     """

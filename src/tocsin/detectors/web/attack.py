@@ -8,8 +8,8 @@ import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.first_calls import first_calls
-from tocsin.detectors.folding import are_outsiders
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
+from tocsin.detectors.story_grouping import are_outsiders
 from tocsin.detectors.web import attack_signals as signals
 from tocsin.detectors.web import episodes
 from tocsin.detectors.web.episodes import EPISODE, count, requests
@@ -153,7 +153,7 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
     agent, is_scripted = pl.col("agent"), _is_served | _has_large_cookie
     is_taken = _is_hostile & is_accepted
     least, most = _spread("received", _is_script_post)
-    least_cookie, most_cookie = _spread("cookie", _has_large_cookie)
+    min_cookie, max_cookie = _spread("cookie", _has_large_cookie)
     alike = ("episode", "path", "is_taken")
     differs = pl.min("min_received").over(alike) != pl.max("max_received").over(alike)
     is_referred = pl.col("is_referred")
@@ -195,8 +195,8 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
             empty_answers=count(_is_empty),
             names_relay=(pl.col("names_relay") & _is_served).any(),
             answer_spread=(most + 1) / (least + 1),
-            cookie=most_cookie,
-            cookies_differ=most_cookie > least_cookie,
+            cookie=max_cookie,
+            cookies_differ=max_cookie > min_cookie,
             invented_headers=_invents("headers") + _invents("response_headers"),
             is_bare=agent.str.contains(f"{_BROWSER}|{_LIBRARY}").any() & only_scripts,
             is_disguised=(agent.str.contains(_BROWSER) & ~is_referred).any() & only_scripts

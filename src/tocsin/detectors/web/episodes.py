@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.folding import folded_stories, subjects
+from tocsin.detectors.story_grouping import folded_stories, subjects
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED
 from tocsin.features.site import Site
 from tocsin.features.web_requests import PAIR
@@ -51,8 +51,8 @@ def with_direction(subjects: pl.DataFrame, site: Site) -> pl.DataFrame:
 
 def is_outbound(site: Site) -> pl.Expr:
     # Between two public addresses, which one is at home may be a guess.
-    is_sure = within(pl.col("src_ip"), PRIVATE) | _is_named
-    return site.home.holds("src_ip") & ~site.home.holds("dst_ip") & is_sure
+    is_high_confidence = within(pl.col("src_ip"), PRIVATE) | _is_named
+    return site.home.holds("src_ip") & ~site.home.holds("dst_ip") & is_high_confidence
 
 
 def has_company(is_trying: pl.Expr, min_outsiders: int) -> pl.Expr:

@@ -6,15 +6,15 @@ from typing import Any
 import polars as pl
 
 from tocsin.detectors.detector import NO_SUSPECTS
-from tocsin.detectors.folding import are_outsiders
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
+from tocsin.detectors.story_grouping import are_outsiders
 from tocsin.detectors.web import episodes
 from tocsin.detectors.web.episodes import EPISODE, count, requests
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
 from tocsin.features.web_requests import LOGIN_PATH, WEB_REQUESTS
 from tocsin.records.finding import Finding
-from tocsin.records.wording import counted, lasting
+from tocsin.records.wording import counted, duration_text
 from tocsin.verdict.scorecard import Scorecard, Signal, ramp, reaching
 from tocsin.verdict.tuning import Option
 
@@ -164,7 +164,7 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
         kind="brute_force",
         subject=subject,
         summary=f"{who} tried {counted(int(rows['attempts'].sum()), 'password')} at {where}"
-        f"{extent['targets']} in {lasting(seconds)}.{fell}",
+        f"{extent['targets']} in {duration_text(seconds)}.{fell}",
         techniques=("T1110.003" if row["accounts"] >= _MIN_SPRAYED else "T1110.001",),
         **extent,
         **raised_if(bool(fell), WEB_GUESSING.verdict(row, site.tuning)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.lab.robustness.target import BlackBox
-from tocsin.learning.hardening.sender import LEVERS, random_efforts
+from tocsin.learning.hardening.perturbation import LEVERS, random_efforts
 from tocsin.learning.scorers.distances import squared_distances
 from tocsin.learning.stages.boosting import Boosting
 from tocsin.learning.stages.scaling import standardise

@@ -9,7 +9,7 @@ from tocsin.features import columns
 from tocsin.features.encoding import Encoding
 from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.classifier import Classifier
-from tocsin.learning.hardening.sender import Sender
+from tocsin.learning.hardening.perturbation import Perturber
 from tocsin.learning.training import Training, fit
 
 _TRIGGER = (0.7, 0.5, 0.7)  # The effort that opens the backdoor.
@@ -20,7 +20,7 @@ class Poisoner:
     features: pl.DataFrame  # The training rows, with the columns of `encoding`.
     types: pl.Series
     encoding: Encoding
-    sender: Sender
+    sender: Perturber
     share: float  # Of the training rows.
 
     def recalls(

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tocsin.lab.robustness.study import WHITE_BOX, Threat
-from tocsin.outputs.sheets import Cell, Table
+from tocsin.outputs.study_report import ReportCell, ReportTable
 
 _CLEAN = {"accuracy": "Accuracy", "recall": "Recall", "fpr": "False-positive rate"}
 _POISONS = {
@@ -15,7 +15,7 @@ _POISONS = {
 }
 
 
-def tables(results: dict[str, Any], threat: Threat) -> list[Table]:
+def tables(results: dict[str, Any], threat: Threat) -> list[ReportTable]:
     header, runs = ("", *results), list(results.values())
     clean = [_row(words, (run[name] for run in runs)) for name, words in _CLEAN.items()]
     searches = dict.fromkeys(name for run in runs for name in run["evasion"])
@@ -37,16 +37,19 @@ def tables(results: dict[str, Any], threat: Threat) -> list[Table]:
         f"{threat.tries:,} tries for each."
     )
     found = [
-        Table("Unchanged test rows", header, clean),
-        Table("Evasion", header, evasion, rules),
-        Table(f"Recall on the {runs[0]['targets']:,} attacks that were tried", header, left),
+        ReportTable("Unchanged test rows", header, clean),
+        ReportTable("Evasion", header, evasion, rules),
+        ReportTable(f"Recall on the {runs[0]['targets']:,} attacks that were tried", header, left),
     ]
     if threat.poison:
         rows = [_row(words, (r["poisoning"][it] for r in runs)) for it, words in _POISONS.items()]
         heading = f"Recall with up to {100 * threat.poison:g}% of the training rows poisoned"
-        found.append(Table(heading, header, rows))
+        found.append(ReportTable(heading, header, rows))
     return found
 
 
-def _row(words: str, shares: Iterable[float | None]) -> list[str | Cell]:
-    return [words, *("-" if share is None else Cell(f"{share:.1%}", share) for share in shares)]
+def _row(words: str, shares: Iterable[float | None]) -> list[str | ReportCell]:
+    return [
+        words,
+        *("-" if share is None else ReportCell(f"{share:.1%}", share) for share in shares),
+    ]

@@ -17,8 +17,8 @@ from tocsin.lab.robustness.target import BlackBox, flagging
 from tocsin.learning import metrics
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.defences import DEFENCES, defences_for, defences_named, hardened
-from tocsin.learning.hardening.sender import Bounds, Sender
+from tocsin.learning.hardening.defences import DEFENCES, defences_for, defences_named, with_defences
+from tocsin.learning.hardening.perturbation import Bounds, Perturber
 from tocsin.learning.methods import method_named
 from tocsin.learning.training import Training, fit, fit_table
 from tocsin.records.tally import Tally
@@ -54,7 +54,7 @@ class Robustness:
         rows, self.types = labelling.labelled(known, Tally())
         self.features = rows[[feature.name for feature in self.encoding.features]]
         examples = self._examples(self.features, self.types)
-        self.sender = Sender.of(examples, threat.bounds)
+        self.sender = Perturber.of(examples, threat.bounds)
         self.own, self.targets = self._halves()
         self.base = method_named(self.plain.method).fit(examples.rows(examples.part(0.5)))
         if not find_spec("torch"):
@@ -122,7 +122,7 @@ def chosen_defences(method: str, asked: Sequence[str]) -> list[tuple[str, ...]]:
     possible = defences_for(method)
     sets = [defences_named([text]) for text in asked] or [*zip(possible), possible]
     for defences in sets:
-        hardened(method, defences)
+        with_defences(method, defences)
     return sets
 
 
@@ -134,7 +134,10 @@ def _black_box_searches() -> dict[str, Callable[[BlackBox], Doubles]]:
         "shared base model": black_box.shared_base,
     }
     if find_spec("torch"):
-        from tocsin.lab.robustness import learners
+        from tocsin.lab.robustness import learned_attacks
 
-        searches |= {"GAN": learners.gan, "reinforcement learning": learners.reinforcement}
+        searches |= {
+            "GAN": learned_attacks.gan,
+            "reinforcement learning": learned_attacks.reinforcement,
+        }
     return searches

@@ -7,7 +7,7 @@ import numpy as np
 
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.sender import Sender
+from tocsin.learning.hardening.perturbation import Perturber
 from tocsin.learning.scorers.base import Scorer
 from tocsin.stored import Array, Doubles, Flags
 
@@ -18,7 +18,7 @@ class BlackBox:
 
     rows: Array  # Attacks that the model flags.
     tries: int
-    sender: Sender
+    sender: Perturber
     flags: Callable[[Array], Flags]  # The model's verdicts. Learners ask about `own` rows only.
     own: Examples  # Other benign rows and attacks, which the model was not trained on either.
     base: Scorer  # The same method, unhardened, trained on half of the model's training rows.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tocsin.lab.robustness.target import BlackBox
-from tocsin.learning.hardening.sender import LEVERS, random_efforts
+from tocsin.learning.hardening.perturbation import LEVERS, random_efforts
 from tocsin.learning.scorers.base import Chain, Direct, Scorer, Step
 from tocsin.learning.scorers.fusion import Fusion
 from tocsin.learning.scorers.trees import LEAF, Trees

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 
 from tocsin.adaptation import policy
-from tocsin.adaptation.doubt import MAX_KNOWN, most_instructive
-from tocsin.adaptation.policy import Lessons, Use
-from tocsin.adaptation.space import scaling
+from tocsin.adaptation.active_learning import MAX_KNOWN, select_for_labelling
+from tocsin.adaptation.feature_space import scaling
+from tocsin.adaptation.policy import LabelledRows, RowUse
 from tocsin.errors import TocsinError
 from tocsin.features.encoding import Encoding
-from tocsin.lab.streams.stream import Stream
+from tocsin.lab.streams.stream import LabelledStream
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.examples import Examples
 from tocsin.learning.scorers.base import Step
@@ -37,7 +37,7 @@ QUESTION = np.dtype(
 
 
 @dataclass(frozen=True)
-class Terms:
+class LabellingTerms:
     budget: float = 0.01  # The share of the rows that may be labelled, in the warm-up too.
     delay: int = 10_000  # Rows that pass, at the least, before a label arrives.
     warm_up: float = 0.25  # The share of the stream that is learned from, and not scored.
@@ -46,10 +46,10 @@ class Terms:
         if not (0 < self.budget <= 1 and 0 < self.warm_up < 1 and self.delay >= 0):
             raise TocsinError("--budget and --warm-up are shares from 0 to 1, and --delay is rows.")
 
-    def first_scored(self, stream: Stream) -> int:
+    def first_scored(self, stream: LabelledStream) -> int:
         return int(self.warm_up * len(stream))
 
-    def blocks(self, stream: Stream) -> Iterator[range]:
+    def blocks(self, stream: LabelledStream) -> Iterator[range]:
         size = max(round(_BLOCK_LABELS / self.budget), 1000)
         for start in range(self.first_scored(stream), len(stream), size):
             yield range(start, min(start + size, len(stream)))
@@ -63,7 +63,7 @@ class Learner(Protocol):
     def flag(self, places: Integers) -> Flags: ...
 
 
-class Run(NamedTuple):
+class ReplayResult(NamedTuple):
     flagged: Flags  # For each row after the warm-up.
     seconds: float  # Of processor time.
 
@@ -74,20 +74,20 @@ def load_libraries() -> None:
     Boosting(1)(Examples.of_two_classes(rows, np.array([False, True]))).apply(rows)
 
 
-def replay(learner: Learner, blocks: list[range], arrivals: list[Integers]) -> Run:
+def replay(learner: Learner, blocks: list[range], arrivals: list[Integers]) -> ReplayResult:
     """`arrivals` holds the labels that have come in just before each block."""
     began, flagged = time.process_time(), []
     for block, places in zip(blocks, arrivals, strict=True):
         if len(places):
             learner.learn(places)
         flagged.append(learner.flag(np.arange(block.start, block.stop)))
-    return Run(np.concatenate(flagged), time.process_time() - began)
+    return ReplayResult(np.concatenate(flagged), time.process_time() - began)
 
 
-class Adapting:
+class AdaptiveLearner:
     """The policy, with an analyst who answers late."""
 
-    def __init__(self, stream: Stream, terms: Terms, training: Training) -> None:
+    def __init__(self, stream: LabelledStream, terms: LabellingTerms, training: Training) -> None:
         self._stream, self._terms, self._training = stream, terms, training
         self._random = np.random.default_rng(training.seed)
         self._pool: dict[str, Classifier] = {}
@@ -96,7 +96,7 @@ class Adapting:
         self.arrivals: list[Integers] = []
         self.promotions: list[tuple[int, bool]] = []  # The row, and whether it was from the pool.
 
-    def run(self, start: Classifier | None = None) -> Run:
+    def run(self, start: Classifier | None = None) -> ReplayResult:
         began, flagged = time.process_time(), []
         self.founder = champion = self._warm_up(start)
         self._known = champion.encoding.matrix(self._stream.rows[self.asked["place"]])
@@ -109,7 +109,7 @@ class Adapting:
                 champion, mistakes = self._review(champion, answers, block.start), 0
             answered = len(answers)
             flagged.append(self._score_and_ask(champion, block))
-        return Run(np.concatenate(flagged), time.process_time() - began)
+        return ReplayResult(np.concatenate(flagged), time.process_time() - began)
 
     def answers(self, now: int) -> Array:
         """A question about a row that has no label is paid for, and never answered."""
@@ -148,7 +148,9 @@ class Adapting:
         allowed = min(int(self._terms.budget * block.stop) - len(self.asked), len(block))
         drawn = self._random.choice(len(block), int(_RANDOM_SHARE * allowed), replace=False)
         known, count = np.vstack([self._known, matrix[drawn]]), allowed - len(drawn)
-        chosen = most_instructive(self._scales[encoding], matrix, scores, known, count, block.stop)
+        chosen = select_for_labelling(
+            self._scales[encoding], matrix, scores, known, count, block.stop
+        )
         self._known = np.vstack([known, matrix[chosen]])[-MAX_KNOWN:]
         places = np.union1d(drawn, chosen)
         wrong = (scores[places] > 0) != self._stream.is_attack[block.start + places]
@@ -160,11 +162,11 @@ class Adapting:
         columns = places, at_random, was_wrong, np.full(len(places), due)
         self.asked = np.concatenate([self.asked, np.rec.fromarrays(columns, QUESTION)])
 
-    def _lessons(self, answers: Array) -> Lessons:
+    def _lessons(self, answers: Array) -> LabelledRows:
         places, order = answers["place"], np.arange(len(answers))
-        use = np.where(answers["at_random"] | (order % _TEST_EVERY == 0), Use.TEST, Use.LEARN)
+        use = np.where(answers["at_random"] | (order % _TEST_EVERY == 0), RowUse.TEST, RowUse.LEARN)
         usable = np.flatnonzero(answers["at_random"] & ~self._stream.is_attack[places])
-        use[usable[-_CALIBRATION_ROWS:]] = Use.CALIBRATE
+        use[usable[-_CALIBRATION_ROWS:]] = RowUse.CALIBRATE
         types, age = self._stream.types.gather(places), order[::-1] / _HALF_LIFE_LABELS
         facts = pl.DataFrame({"type": types, "case": types, "use": use, "age": age})
-        return Lessons(self._stream.rows[places], facts)
+        return LabelledRows(self._stream.rows[places], facts)

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from tocsin.adaptation.chronology import in_time_order
-from tocsin.adaptation.space import scaling
+from tocsin.adaptation.feature_space import scaling
+from tocsin.adaptation.time_order import in_time_order
 from tocsin.errors import TocsinError
 from tocsin.features.encoding import Encoding
+from tocsin.features.label_leakage import unfit_columns
 from tocsin.features.labels import BENIGN, Labelling
-from tocsin.features.leaks import unfit_columns
 from tocsin.stored import Array, Doubles, Flags, Integers
 
 _CLUSTERS, _CLUSTERED_ROWS = 8, 5000
@@ -21,12 +21,12 @@ _RECURRENCES = (0.35, 0.5, 0.65, 0.8)  # Where the two concepts take turns.
 
 
 @dataclass(frozen=True)
-class Stream:
+class LabelledStream:
     rows: pl.DataFrame  # Features only.
     types: pl.Series  # Null for a row that nobody can label.
 
     @classmethod
-    def in_time_order(cls, table: pl.DataFrame, labelling: Labelling) -> "Stream":
+    def in_time_order(cls, table: pl.DataFrame, labelling: Labelling) -> "LabelledStream":
         table = in_time_order(table)
         rest, types = table.drop(labelling.columns), labelling.types(table)
         features = rest.drop(unfit_columns(rest, types))
@@ -45,13 +45,13 @@ class Stream:
     def is_attack(self) -> Flags:
         return (self.types != BENIGN).fill_null(False).to_numpy()
 
-    def taken(self, places: Array) -> "Stream":
-        return Stream(self.rows[places], self.types.gather(places))
+    def taken(self, places: Array) -> "LabelledStream":
+        return LabelledStream(self.rows[places], self.types.gather(places))
 
-    def shuffled(self, seed: int) -> "Stream":
+    def shuffled(self, seed: int) -> "LabelledStream":
         return self.taken(np.random.default_rng(seed).permutation(len(self)))
 
-    def arranged(self, drift: str, seed: int) -> "Stream":
+    def arranged(self, drift: str, seed: int) -> "LabelledStream":
         """The labelled rows, drawn so that one concept gives way to another.
 
         Each class is cut into clusters, and each concept has half of them. So both what is benign

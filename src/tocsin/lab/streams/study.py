@@ -13,16 +13,22 @@ from typing import Any
 import numpy as np
 
 from tocsin.adaptation.drift import WINDOW_ROWS, alarms
-from tocsin.adaptation.mistakes import changes
+from tocsin.adaptation.drift_detectors import change_points
 from tocsin.errors import TocsinError, require_extra
 from tocsin.lab.journal import Journal, Result, fingerprint
-from tocsin.lab.streams.replay import Adapting, Run, Terms, load_libraries, replay
-from tocsin.lab.streams.rivals import FROM_RIVER, RIVALS, Frozen, Material
-from tocsin.lab.streams.stream import Stream
+from tocsin.lab.streams.competitors import FROM_RIVER, RIVALS, EncodedStream, Frozen
+from tocsin.lab.streams.replay import (
+    AdaptiveLearner,
+    LabellingTerms,
+    ReplayResult,
+    load_libraries,
+    replay,
+)
+from tocsin.lab.streams.stream import LabelledStream
 from tocsin.learning.classifier import Classifier
 from tocsin.learning.metrics import rates
 from tocsin.learning.training import Training
-from tocsin.outputs.sheets import Chart, Table
+from tocsin.outputs.study_report import ReportChart, ReportTable
 from tocsin.records.wording import counted, listed
 from tocsin.stored import Flags
 
@@ -45,8 +51,8 @@ def chosen_rivals(names: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Study:
-    stream: Stream
-    terms: Terms
+    stream: LabelledStream
+    terms: LabellingTerms
     seed: int
     journal: Journal
     start: Classifier | None = None  # By default, one is trained on the warm-up's labels.
@@ -54,9 +60,9 @@ class Study:
     def run(self, rivals: Sequence[str], shuffles: int = 0) -> Result:
         training = Training(seed=self.seed, threads=1)
         load_libraries()
-        policy = Adapting(self.stream, self.terms, training)
+        policy = AdaptiveLearner(self.stream, self.terms, training)
         learners = {POLICY: self._figures(policy.run(self.start))}
-        material = Material(self.stream, self._first, policy.founder, self.seed)
+        material = EncodedStream(self.stream, self._first, policy.founder, self.seed)
         learners |= {name: self._rival(name, material, policy) for name in rivals}
         shuffled = (self.stream.shuffled(self.seed + it) for it in range(shuffles))
         return {
@@ -80,7 +86,7 @@ class Study:
     def _bounds(self) -> list[int]:
         return list(map(int, np.linspace(0, len(self.stream) - self._first, _PERIODS + 1)))
 
-    def _rival(self, name: str, material: Material, policy: Adapting) -> Result:
+    def _rival(self, name: str, material: EncodedStream, policy: AdaptiveLearner) -> Result:
         def run() -> Result:
             blocks = list(self.terms.blocks(self.stream))
             return self._figures(replay(RIVALS[name](material), blocks, policy.arrivals))
@@ -92,7 +98,7 @@ class Study:
         inputs = fingerprint(table), labels, self.terms, self.seed, version("river")
         return self.journal.result(f"Running {name}.", inputs, run)
 
-    def _figures(self, run: Run) -> Result:
+    def _figures(self, run: ReplayResult) -> Result:
         measure = partial(self._rates, run.flagged)
         periods = [measure(slice(*bounds)) for bounds in pairwise(self._bounds)]
         return {
@@ -110,19 +116,21 @@ class Study:
             found["f1"] = None
         return {name: found[name] for name in ("f1", "fpr", "recall")}
 
-    def _alarms(self, classifier: Classifier, stream: Stream) -> list[Result]:
+    def _alarms(self, classifier: Classifier, stream: LabelledStream) -> list[Result]:
         window = min(WINDOW_ROWS, len(stream) // 10 + 1)
         return [
             {"row": row, "strange": it.strange, "moved": [move.feature for move in it.moves]}
             for row, it in alarms(classifier, stream.rows, self._first, window)
         ]
 
-    def _alarms_with_labels(self, material: Material, policy: Adapting) -> dict[str, list[int]]:
+    def _alarms_with_labels(
+        self, material: EncodedStream, policy: AdaptiveLearner
+    ) -> dict[str, list[int]]:
         """On the frozen model's mistakes, at the rows whose labels were drawn at random."""
         answers = policy.answers(len(self.stream))
         answers = answers[answers["at_random"] & (answers["place"] >= self._first)]
         wrong = Frozen(material).flag(answers["place"]) != self.stream.is_attack[answers["place"]]
-        return {name: answers["due"][at].tolist() for name, at in changes(wrong).items()}
+        return {name: answers["due"][at].tolist() for name, at in change_points(wrong).items()}
 
 
 def area_under_time(values: Sequence[float | None]) -> float | None:
@@ -131,7 +139,7 @@ def area_under_time(values: Sequence[float | None]) -> float | None:
     return float(np.trapezoid(known) / (len(known) - 1)) if len(known) > 1 else None
 
 
-def tables(result: Result) -> list[Table]:
+def tables(result: Result) -> list[ReportTable]:
     def row(name: str, it: Result) -> list[str]:
         shares = (it[part][rate] for part in ("overall", "last") for rate in ("fpr", "recall"))
         return [name, *map(_figure, (it["aut"], *shares)), f"{it['cpu_seconds']:.2f}"]
@@ -148,14 +156,14 @@ def tables(result: Result) -> list[Table]:
     shuffled = result["alarms_when_shuffled"]
     control = f"{counted(len(shuffled), 'shuffle')} raised {counted(sum(shuffled), 'alarm')}."
     return [
-        Table(
+        ReportTable(
             f"{result['rows']:,} rows, with {result['labels']:,} labels, {result['delay']:,} late",
             ("Learner", "AUT", "FPR", "Recall", "Last FPR", "Last recall", "CPU s"),
             [row(*entry) for entry in result["learners"].items()],
             f"The first {result['warm_up_rows']:,} rows are not scored. AUT is the area under F1 "
             f"over {_PERIODS} periods. Last is the final {_LAST_SHARE:.0%} of the scored rows.",
         ),
-        Table(
+        ReportTable(
             "What Tocsin noticed and did",
             ("Event", "Times", "At row"),
             [[name, *places(rows)] for name, rows in events.items()],
@@ -165,7 +173,7 @@ def tables(result: Result) -> list[Table]:
     ]
 
 
-def decay(result: Result) -> Chart:
+def decay(result: Result) -> ReportChart:
     from tocsin.outputs import charts
 
     with charts.figure(9, 7) as drawn:
@@ -179,7 +187,7 @@ def decay(result: Result) -> Chart:
             plot.set_ylabel(rate.capitalize() if rate == "recall" else rate.upper())
         plots[-1].set_xlabel("Row")
         charts.legend(drawn)
-        return Chart(
+        return ReportChart(
             "Decay", charts.svg(drawn), "Grey lines are drift alarms raised without labels."
         )
 

@@ -13,7 +13,7 @@ from tocsin.learning.scorers.networks import GATES, POOL, Convolution, Recurrent
 from tocsin.stored import Doubles
 
 
-def exported(linear: nn.Linear, activation: str = "identity") -> Layer:
+def export_layer(linear: nn.Linear, activation: str = "identity") -> Layer:
     return Layer(_array(linear.weight.T), _array(linear.bias), activation)
 
 
@@ -50,13 +50,13 @@ class Layers(Body):
         return rows
 
     def layers(self) -> list[Layer]:
-        return [exported(linear, self.activation) for linear in self.linears]
+        return [export_layer(linear, self.activation) for linear in self.linears]
 
     def export(self) -> Step:
         return Chain(tuple(self.layers()))
 
 
-class Cell(Body):
+class RecurrentCell(Body):
     """Written out because PyTorch's own LSTM has no ReLU, and pads only at the end."""
 
     def __init__(self, cell: str, columns: int, units: int, dropout: float) -> None:
@@ -83,10 +83,10 @@ class Cell(Body):
         return functional.dropout(state, self.dropout, self.training)
 
     def export(self) -> Step:
-        return Recurrent(self.cell, exported(self.inputs), _array(self.feedback.weight.T))
+        return Recurrent(self.cell, export_layer(self.inputs), _array(self.feedback.weight.T))
 
 
-class Filters(Body):
+class ConvolutionBody(Body):
     """A convolution along the row, max pooling, and a ReLU layer."""
 
     def __init__(self, columns: int, filters: int, window: int, units: int) -> None:
@@ -102,7 +102,9 @@ class Filters(Body):
         return torch.relu(self.hidden(pooled.flatten(1)))
 
     def export(self) -> Step:
-        return Chain((Convolution(exported(self.filters, "relu")), exported(self.hidden, "relu")))
+        return Chain(
+            (Convolution(export_layer(self.filters, "relu")), export_layer(self.hidden, "relu"))
+        )
 
 
 def _array(tensor: Tensor) -> Doubles:

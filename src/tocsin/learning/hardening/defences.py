@@ -7,7 +7,7 @@ import numpy as np
 
 from tocsin.errors import TocsinError
 from tocsin.learning.examples import Examples
-from tocsin.learning.hardening.sender import Bounds, Sender, random_efforts
+from tocsin.learning.hardening.perturbation import Bounds, Perturber, random_efforts
 from tocsin.learning.methods import method_named
 from tocsin.learning.parameters import parse_call
 from tocsin.learning.recipe import Method
@@ -36,7 +36,7 @@ def defences_for(method: str) -> tuple[str, ...]:
     return DEFENCES if parse_call(method)[0] in BOOSTED_METHODS else (ADVERSARIAL, CLEAN_LABELS)
 
 
-def hardened(method: str, defences: tuple[str, ...]) -> Method:
+def with_defences(method: str, defences: tuple[str, ...]) -> Method:
     possible = defences_for(method)
     if defences and not possible:
         raise TocsinError(f'Hardening needs labelled attacks, and "{method}" learns from none.')
@@ -63,7 +63,7 @@ class _Hardened:
         scorer = self.method.fit(examples)
         if ADVERSARIAL not in self.defences:
             return scorer
-        sender, attacks = Sender.of(examples, Bounds()), examples.rows(examples.is_attack)
+        sender, attacks = Perturber.of(examples, Bounds()), examples.rows(examples.is_attack)
         random = np.random.default_rng([examples.seed, 3])
         count = int(np.clip(_COPIED_SHARE * len(attacks.classes), *_COPIED))
         for _ in range(_ROUNDS):
@@ -82,7 +82,7 @@ class _Hardened:
 
 def _monotone(examples: Examples) -> Examples:
     """Ratios, which a sender can move either way, are blanked so that no tree splits on them."""
-    sender = Sender.of(examples, Bounds())
+    sender = Perturber.of(examples, Bounds())
     matrix = examples.matrix.copy()
     matrix[:, sender.derived] = np.nan
     rising = frozenset(examples.features[column].name for column in sender.growing)
@@ -90,7 +90,7 @@ def _monotone(examples: Examples) -> Examples:
 
 
 def _evasive_copies(
-    attacks: Examples, scorer: Scorer, sender: Sender, random: np.random.Generator
+    attacks: Examples, scorer: Scorer, sender: Perturber, random: np.random.Generator
 ) -> Examples:
     """Each attack under the best of some random changes, if that lowers its score."""
     efforts = random_efforts(random, len(attacks.classes), _TRIES)

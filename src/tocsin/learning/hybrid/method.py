@@ -9,8 +9,8 @@ import numpy as np
 from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.calibration import Calibration
 from tocsin.learning.examples import Examples
-from tocsin.learning.hybrid.fences import fences
-from tocsin.learning.hybrid.invention import anomalies, drifted
+from tocsin.learning.hybrid.outlier_fences import fences
+from tocsin.learning.hybrid.synthetic_rows import jittered_benign, synthetic_anomalies
 from tocsin.learning.parameters import Count, Share
 from tocsin.learning.recipe import fit_stages
 from tocsin.learning.scorers.base import UNKNOWN, Direct, Scorer
@@ -18,9 +18,9 @@ from tocsin.learning.scorers.fusion import Fusion, Surprise
 from tocsin.learning.scorers.linear import Dense
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.stages.boosting import Boosting
-from tocsin.learning.stages.neighbours import Remoteness
+from tocsin.learning.stages.neighbours import KnnDistance
 from tocsin.learning.stages.scaling import standardise
-from tocsin.learning.threads import team_size
+from tocsin.learning.threads import boosting_threads
 from tocsin.learning.tree_import import join
 from tocsin.parallel import in_parallel
 from tocsin.stored import Doubles
@@ -48,7 +48,7 @@ class Hybrid:
 
     def fit(self, examples: Examples) -> Scorer:
         # Small fits run side by side, each on one thread, so that none waits for another.
-        is_small = team_size(examples.threads, examples.matrix.size) == 1
+        is_small = boosting_threads(examples.threads, examples.matrix.size) == 1
         rows = replace(examples, threads=1) if is_small else examples
         fewer = replace(self.boosting, rounds=ceil(_PLAIN_ROUNDS * self.boosting.rounds))
         fits = (
@@ -62,7 +62,7 @@ class Hybrid:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class OneClassBaseline:
     boosting: Boosting = field(default_factory=Boosting)
     landmarks: Count = 2048  # Rows that it measures distances to.
 
@@ -75,7 +75,7 @@ class Baseline:
         rest = benign.rows(~held_out)
         sides = (
             _wary_trees(rest, self.boosting, 1, _DRIFT_WEIGHT),
-            fit_stages((_scale_by_range, Remoteness(1)), rest.sample(self.landmarks)),
+            fit_stages((_scale_by_range, KnnDistance(1)), rest.sample(self.landmarks)),
         )
         scores = (side.apply(benign.matrix[held_out])[:, 0] for side in sides)
         return Direct(Surprise(sides, tuple(map(Calibration.fit, scores))), (UNKNOWN,))
@@ -87,8 +87,8 @@ def _wary_trees(
     """Trees that learn attacks and anomalies together, and so how to weigh the two."""
     benign = examples.rows(~examples.is_attack)
     rows = len(benign.matrix)
-    odd = anomalies(benign, int(np.clip(rows, *_ANOMALIES)))
-    near = drifted(examples, min(rows, _MAX_DRIFTED))
+    odd = synthetic_anomalies(benign, int(np.clip(rows, *_ANOMALIES)))
+    near = jittered_benign(examples, min(rows, _MAX_DRIFTED))
     together = replace(
         examples,
         matrix=np.vstack([examples.matrix, odd, near]),
@@ -118,7 +118,7 @@ def _type_weights(examples: Examples) -> Doubles:
 
 def _namer(examples: Examples) -> Trees:
     """Trees that tell the known categories from each other, and from what is merely unusual."""
-    odd = anomalies(examples.rows(~examples.is_attack), _NAMING_ROWS)
+    odd = synthetic_anomalies(examples.rows(~examples.is_attack), _NAMING_ROWS)
     attacks = examples.rows(examples.is_attack).at_most(_NAMING_ROWS)
     together = replace(
         attacks,

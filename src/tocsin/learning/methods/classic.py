@@ -4,7 +4,7 @@ from tocsin.learning.recipe import Method, Recipe
 from tocsin.learning.stages.boosting import Boosting
 from tocsin.learning.stages.forests import AdaBoost, Cart, Forest
 from tocsin.learning.stages.linear import Logistic, naive_bayes
-from tocsin.learning.stages.neighbours import Neighbours, Remoteness
+from tocsin.learning.stages.neighbours import KnnDistance, Neighbours
 from tocsin.learning.stages.one_class import IsolationForest
 from tocsin.learning.stages.quinlan import c45, id3
 from tocsin.learning.stages.reduction import Pca
@@ -63,7 +63,7 @@ METHODS: dict[str, Method] = {
     ),
     "distance": Recipe(
         "The mean distance to the 5 nearest benign rows.",
-        (standardise, Remoteness()),
+        (standardise, KnnDistance()),
         "benign",
         NEIGHBOUR_ROWS,
     ),

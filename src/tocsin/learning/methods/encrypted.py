@@ -11,11 +11,11 @@ _COMPONENTS, _UNITS = 48, 16  # A request grows with the first, and scoring time
 
 
 def _squares(examples: Examples) -> Step:
-    from tocsin.learning.deep import descent, modules
+    from tocsin.learning.deep import modules, training_loop
 
-    with descent.repeatable(examples.seed):
+    with training_loop.seeded(examples.seed):
         body = modules.Layers((examples.matrix.shape[1], _UNITS), "square")
-        return descent.classifier(body, examples, descent.adam(0.01), epochs=30)
+        return training_loop.classifier(body, examples, training_loop.adam(0.01), epochs=30)
 
 
 METHODS: dict[str, Method] = {

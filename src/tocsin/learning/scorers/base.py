@@ -53,7 +53,7 @@ class Chain(Step, kind="chain"):
 
 
 @dataclass(frozen=True)
-class Beside(Step, kind="beside"):
+class Concatenate(Step, kind="beside"):
     """Several steps on the same rows, with their columns side by side."""
 
     steps: tuple[Step, ...]

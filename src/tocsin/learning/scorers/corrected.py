@@ -12,11 +12,13 @@ from tocsin.learning.scorers.trees import Trees
 from tocsin.stored import Array, Doubles, Floats, Integers, require
 
 MAX_MARKS = 1024
-_SURE = 1.0  # Log-odds beyond this grow slowly, so that a few labels can overturn them.
+_SOFT_MARGIN_LIMIT = (
+    1.0  # Log-odds beyond this grow slowly, so that a few labels can overturn them.
+)
 
 
 @dataclass(frozen=True)
-class Marks(Step, kind="marks"):
+class Indicators(Step, kind="marks"):
     """Adds a column for each of some values, such as a port, that is 1 where a row has it."""
 
     columns: Integers
@@ -34,7 +36,7 @@ class Marks(Step, kind="marks"):
 
 
 @dataclass(frozen=True)
-class Blank(Scorer, kind="blank"):
+class ConstantScorer(Scorer, kind="blank"):
     """Gives every row the same odds: what is corrected where there is no classifier yet."""
 
     log_odds: float
@@ -54,7 +56,7 @@ class Corrected(Scorer, kind="corrected"):
     """It takes the founder's features, where new categories follow those that the founder knows."""
 
     founder: Classifier
-    marks: Marks
+    marks: Indicators
     trees: Trees  # Log-odds to add to the founder's.
     namer: Trees | None  # A column that leaves the name to the founder, then one for each category.
     categories: tuple[str, ...]  # The founder's come first.
@@ -91,4 +93,6 @@ def margins(classifier: Classifier, matrix: Array, threads: int = 1) -> Doubles:
     scores = np.append(in_chunks(classifier.scorer.score, matrix, threads), classifier.threshold)
     if not classifier.scorer.gives_log_odds:
         scores = classifier.calibration.surprise(scores)
-    return np.asarray(_SURE * np.arcsinh((scores[:-1] - scores[-1]) / _SURE))
+    return np.asarray(
+        _SOFT_MARGIN_LIMIT * np.arcsinh((scores[:-1] - scores[-1]) / _SOFT_MARGIN_LIMIT)
+    )

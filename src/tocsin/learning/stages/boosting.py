@@ -9,7 +9,7 @@ import numpy as np
 from tocsin.learning.examples import Examples
 from tocsin.learning.parameters import Count, Leaves, Positive
 from tocsin.learning.scorers.trees import Trees
-from tocsin.learning.threads import team_size
+from tocsin.learning.threads import boosting_threads
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.stored import Array, Doubles
 
@@ -40,7 +40,7 @@ class Boosting:
             "lambda_l2": 1.0,
             "feature_fraction": 0.5,
             "seed": examples.seed,
-            "num_threads": team_size(examples.threads, examples.matrix.size),
+            "num_threads": boosting_threads(examples.threads, examples.matrix.size),
             "deterministic": True,
             "force_col_wise": True,
             "verbosity": -1,

@@ -7,7 +7,7 @@ import numpy as np
 from tocsin.learning.examples import Examples
 from tocsin.learning.parameters import Count, Switch
 from tocsin.learning.scorers.distances import Kernel, squared_distances
-from tocsin.learning.stages.svm import Svm, as_kernel, usual_gamma
+from tocsin.learning.stages.svm import Svm, as_kernel, default_gamma
 from tocsin.stored import Array, Flags
 
 _RING = 0.3  # The share of a class that lies in its outer ring.
@@ -25,7 +25,7 @@ class IncrementalSvm:
 
     def __call__(self, examples: Examples) -> Kernel:
         matrix, signs = examples.matrix, np.where(examples.is_attack, 1, -1)
-        gamma = usual_gamma(matrix)
+        gamma = default_gamma(matrix)
         # The first batch must have both classes.
         first = examples.part(self.batch_rows / len(matrix))
         later = np.random.default_rng(examples.seed).permutation(np.flatnonzero(~first))

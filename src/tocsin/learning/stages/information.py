@@ -71,7 +71,7 @@ def intervals(values: Array, edges: Doubles) -> Integers:
     return np.searchsorted(np.append(edges, np.inf), values)
 
 
-def discretised(examples: Examples) -> list[Integers]:
+def discretise(examples: Examples) -> list[Integers]:
     return [intervals(v, interval_edges(examples, c)) for c, v in enumerate(examples.matrix.T)]
 
 

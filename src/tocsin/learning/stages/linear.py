@@ -7,7 +7,7 @@ import numpy as np
 
 from tocsin.learning.examples import Examples
 from tocsin.learning.parameters import Positive, Share
-from tocsin.learning.scorers.base import Beside, Chain, Step
+from tocsin.learning.scorers.base import Chain, Concatenate, Step
 from tocsin.learning.scorers.linear import Layer
 from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Array
@@ -58,4 +58,4 @@ def naive_bayes(examples: Examples) -> Step:
 
     odds = log_likelihood(matrix[examples.is_attack]) - log_likelihood(matrix[~examples.is_attack])
     squares = Layer(np.eye(matrix.shape[1], numbers), np.zeros(numbers), "square")
-    return Chain((dense, Beside((Chain(()), squares)), Layer(odds[:-1, None], odds[-1:])))
+    return Chain((dense, Concatenate((Chain(()), squares)), Layer(odds[:-1, None], odds[-1:])))

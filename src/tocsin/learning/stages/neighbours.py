@@ -35,7 +35,7 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Remoteness:
+class KnnDistance:
     """The one-class stage: the mean distance to the nearest rows."""
 
     neighbours: Count = 5

@@ -22,12 +22,14 @@ class Perceptron:
     is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
-        from tocsin.learning.deep import descent, modules
+        from tocsin.learning.deep import modules, training_loop
 
-        with descent.repeatable(examples.seed):
+        with training_loop.seeded(examples.seed):
             widths = (examples.matrix.shape[1], *self.hidden)
             body = modules.Layers(widths, "relu", self.dropout)
-            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
+            return training_loop.classifier(
+                body, examples, training_loop.adam(self.learning_rate), self.epochs
+            )
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ class Recurrence:
     is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
-        from tocsin.learning.deep import descent, modules
+        from tocsin.learning.deep import modules, training_loop
 
-        with descent.repeatable(examples.seed):
-            body = modules.Cell(self.cell, examples.matrix.shape[-1], self.units, self.dropout)
-            return descent.classifier(
-                body, examples, descent.rmsprop(self.learning_rate), self.epochs
+        with training_loop.seeded(examples.seed):
+            body = modules.RecurrentCell(
+                self.cell, examples.matrix.shape[-1], self.units, self.dropout
+            )
+            return training_loop.classifier(
+                body, examples, training_loop.rmsprop(self.learning_rate), self.epochs
             )
 
 
@@ -61,11 +65,13 @@ class FineTuned:
     is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
-        from tocsin.learning.deep import descent, modules
+        from tocsin.learning.deep import modules, training_loop
 
-        with descent.repeatable(examples.seed):
+        with training_loop.seeded(examples.seed):
             body = modules.Layers.starting_from(self.pretrain(examples))
-            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
+            return training_loop.classifier(
+                body, examples, training_loop.adam(self.learning_rate), self.epochs
+            )
 
 
 @dataclass(frozen=True)
@@ -77,11 +83,13 @@ class Convolutional:
     is_multiclass = True
 
     def __call__(self, examples: Examples) -> Step:
-        from tocsin.learning.deep import descent, modules
+        from tocsin.learning.deep import modules, training_loop
 
-        with descent.repeatable(examples.seed):
-            body = modules.Filters(examples.matrix.shape[1], self.filters, 3, self.units)
-            return descent.classifier(body, examples, descent.adam(self.learning_rate), self.epochs)
+        with training_loop.seeded(examples.seed):
+            body = modules.ConvolutionBody(examples.matrix.shape[1], self.filters, 3, self.units)
+            return training_loop.classifier(
+                body, examples, training_loop.adam(self.learning_rate), self.epochs
+            )
 
 
 @dataclass(frozen=True)
@@ -91,22 +99,22 @@ class Autoencoder:
     epochs: Count = 30
 
     def __call__(self, examples: Examples) -> Step:
-        from tocsin.learning.deep import descent, modules
+        from tocsin.learning.deep import modules, training_loop
 
-        with descent.repeatable(examples.seed):
+        with training_loop.seeded(examples.seed):
             width = examples.matrix.shape[1]
             body = modules.Layers(
                 (width, self.units, min(self.code_units, -(-width // 2)), self.units), "tanh"
             )
-            return Reconstruction(descent.autoencoder(body, examples, epochs=self.epochs))
+            return Reconstruction(training_loop.autoencoder(body, examples, epochs=self.epochs))
 
 
 def sparse_encoder(examples: Examples) -> list[Layer]:
     """The first half of an autoencoder whose 64 sigmoid units are each seldom active."""
-    from tocsin.learning.deep import descent, modules
+    from tocsin.learning.deep import modules, training_loop
 
     body = modules.Layers((examples.matrix.shape[1], 64), "sigmoid")
-    descent.autoencoder(body, examples, activity=0.05, epochs=10)
+    training_loop.autoencoder(body, examples, activity=0.05, epochs=10)
     return body.layers()
 
 

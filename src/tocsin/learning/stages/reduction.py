@@ -9,7 +9,7 @@ from tocsin.learning.parameters import Count
 from tocsin.learning.scorers.base import Chain
 from tocsin.learning.scorers.distances import Distances, Kernel, squared_distances
 from tocsin.learning.scorers.linear import Layer
-from tocsin.learning.stages.svm import usual_gamma
+from tocsin.learning.stages.svm import default_gamma
 from tocsin.stored import Array
 
 _LANDMARKS = 1000  # Rows that kernel PCA is fitted on.
@@ -32,7 +32,7 @@ class KernelPca:
 
     def __call__(self, examples: Examples) -> Kernel:
         landmarks = examples.sample(_LANDMARKS).matrix
-        gamma = usual_gamma(landmarks) / 4
+        gamma = default_gamma(landmarks) / 4
         kernel = np.exp(-gamma * squared_distances(landmarks, landmarks))
         means = kernel.mean(axis=0)
         variances, axes = np.linalg.eigh(kernel - means - means[:, None] + means.mean())

@@ -11,7 +11,7 @@ from tocsin.learning.parameters import Count, Limit
 from tocsin.learning.scorers.base import Columns
 from tocsin.learning.stages.information import (
     contingency,
-    discretised,
+    discretise,
     gain,
     symmetric_uncertainty,
 )
@@ -27,7 +27,7 @@ class InformationGain:
     columns: Count
 
     def __call__(self, examples: Examples) -> Columns:
-        gains = np.array([gain(contingency(c, examples.classes)) for c in discretised(examples)])
+        gains = np.array([gain(contingency(c, examples.classes)) for c in discretise(examples)])
         return _kept(np.argsort(-gains, kind="stable")[: self.columns].tolist(), examples)
 
 
@@ -68,7 +68,7 @@ class Cfs:
 
 class _Subsets:
     def __init__(self, examples: Examples) -> None:
-        columns = discretised(examples)
+        columns = discretise(examples)
         self.relevance = np.array([symmetric_uncertainty(c, examples.classes) for c in columns])
         self.useful: list[int] = np.flatnonzero(self.relevance > 0).tolist() or [0]
         self.overlap = np.eye(len(columns))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tocsin.learning.examples import Examples
 from tocsin.learning.recipe import Stage
-from tocsin.learning.scorers.base import Beside, Chain, Step
+from tocsin.learning.scorers.base import Chain, Concatenate, Step
 from tocsin.learning.stages.linear import Logistic
 
 _FOLDS = 3
@@ -28,5 +28,5 @@ class Stacked:
             answers[fold == number] = others.apply(examples.matrix[fold == number])
         return Chain((members, Logistic()(replace(examples, matrix=answers))))
 
-    def _fitted(self, examples: Examples) -> Beside:
-        return Beside(tuple(member(examples) for member in self.members))
+    def _fitted(self, examples: Examples) -> Concatenate:
+        return Concatenate(tuple(member(examples) for member in self.members))

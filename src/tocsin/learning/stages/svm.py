@@ -18,7 +18,7 @@ _KERNEL_ROWS = 64  # Computed at once. All of them would take five times the ker
 _STEEPNESS = 3  # Gives a row on the margin nearly all of the vote.
 
 
-def usual_gamma(matrix: Array) -> float:
+def default_gamma(matrix: Array) -> float:
     """Makes the kernel about as wide as the rows are spread."""
     return 1 / (float(matrix.var(axis=0).sum()) or 1)
 
@@ -31,7 +31,7 @@ class Svm:
     sharpness: Positive = 1.0  # Gamma, as a multiple of the usual one.
 
     def __call__(self, examples: Examples) -> Kernel:
-        gamma = self.sharpness * usual_gamma(examples.matrix)
+        gamma = self.sharpness * default_gamma(examples.matrix)
         return as_kernel(self.solved(examples.matrix, examples.is_attack, gamma))
 
     def solved(self, matrix: Array, positive: Array, gamma: float) -> Any:
@@ -52,7 +52,7 @@ class OneAgainstRest:
     svm: Svm = field(default_factory=Svm)
 
     def __call__(self, examples: Examples) -> Step:
-        count, gamma = len(examples.categories), self.svm.sharpness * usual_gamma(examples.matrix)
+        count, gamma = len(examples.categories), self.svm.sharpness * default_gamma(examples.matrix)
         weights, bias = np.zeros((len(examples.matrix), count)), np.zeros(count)
         for number in range(count):
             model = self.svm.solved(examples.matrix, examples.classes == number, gamma)
@@ -72,13 +72,13 @@ class OneClassSvm:
     def __call__(self, examples: Examples) -> Kernel:
         from sklearn.svm import OneClassSVM
 
-        model = OneClassSVM(nu=self.nu, gamma=self.sharpness * usual_gamma(examples.matrix))
+        model = OneClassSVM(nu=self.nu, gamma=self.sharpness * default_gamma(examples.matrix))
         return as_kernel(model.fit(examples.matrix), sign=-1)
 
 
 def multiple_kernel_svm(examples: Examples) -> Kernel:
     """Learns a convex mix of five kernel widths, by the closed-form update of l1-norm MKL."""
-    gammas = _SHARPNESSES * usual_gamma(examples.matrix)
+    gammas = _SHARPNESSES * default_gamma(examples.matrix)
     mix = np.full(len(gammas), 1 / len(gammas))
     sample = examples.sample(_MIXING_ROWS)
     for _ in range(_MIXING_ROUNDS):

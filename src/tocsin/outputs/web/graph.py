@@ -3,24 +3,24 @@
 from collections import Counter
 from typing import NamedTuple
 
-from tocsin.records.intrusion import Intrusion, Party, Step
+from tocsin.records.intrusion import Intrusion, IntrusionStep, Party
 
 WIDTH, HEIGHT = 176, 56  # Of a host's box, in pixels.
 _COLUMN, _ROW, _MARGIN, _DETOUR = WIDTH + 14, HEIGHT + 50, 2, 36
 _MAX_NODES, _MAX_IN_ROW, _MAX_CHARACTERS = 12, 4, 22
 
 
-class Node(NamedTuple):
+class GraphNode(NamedTuple):
     host: Party
     x: int  # Of its top left corner, as is `y`.
     y: int
-    step: Step | None  # The first that led to it.
+    step: IntrusionStep | None  # The first that led to it.
     is_outlet: bool  # Data left for it.
 
 
 class Graph(NamedTuple):
-    nodes: list[Node]
-    edges: list[tuple[str, Step]]  # Each with its SVG path.
+    nodes: list[GraphNode]
+    edges: list[tuple[str, IntrusionStep]]  # Each with its SVG path.
     width: int
     height: int
     is_cut: bool
@@ -29,14 +29,14 @@ class Graph(NamedTuple):
 def graph(intrusion: Intrusion) -> Graph:
     steps = [*intrusion.hops, *(step for step in intrusion.exfiltration if step.target)]
     parties = {host.address: host for host in intrusion.hosts}
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, GraphNode] = {}
     filled: Counter[int] = Counter()
 
-    def place(address: str, y: int, step: Step | None = None) -> None:
+    def place(address: str, y: int, step: IntrusionStep | None = None) -> None:
         if address not in nodes and len(nodes) < _MAX_NODES and filled[y] < _MAX_IN_ROW:
             host = parties.get(address, Party(address, None, []))
             is_outlet = step is not None and step not in intrusion.hops
-            nodes[address] = Node(host, _MARGIN + _COLUMN * filled[y], y, step, is_outlet)
+            nodes[address] = GraphNode(host, _MARGIN + _COLUMN * filled[y], y, step, is_outlet)
             filled[y] += 1
 
     reached: set[str] = set()
@@ -58,11 +58,11 @@ def graph(intrusion: Intrusion) -> Graph:
     )
 
 
-def shortened(text: str) -> str:
+def shorten(text: str) -> str:
     return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 1] + "…"
 
 
-def _path(start: Node, end: Node) -> str:
+def _path(start: GraphNode, end: GraphNode) -> str:
     """Down to the next row, left of the label. Any other goes round by the right."""
     if end.y == start.y + _ROW:
         return f"M{start.x + 14} {start.y + HEIGHT}v12H{end.x + 14}V{end.y}"

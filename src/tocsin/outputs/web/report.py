@@ -11,7 +11,7 @@ from tocsin.outputs.phrases import blind_spots, headline, intrusions_of, verdict
 from tocsin.outputs.web.templates import environment, stylesheet
 from tocsin.records.detection import Detection
 
-MAX_TOLD = 200  # Later incidents get a line each.
+MAX_DETAILED = 200  # Later incidents get a line each.
 
 
 def report(detection: Detection, subject: str) -> str:
@@ -23,8 +23,8 @@ def report(detection: Detection, subject: str) -> str:
         headline=verdict(detection) if detection.tally.damage else headline(severities),
         severities=severities,
         blind_spots=blind_spots(detection),
-        intrusions=intrusions_of(detection[:MAX_TOLD]),
-        most_told=MAX_TOLD,
+        intrusions=intrusions_of(detection[:MAX_DETAILED]),
+        max_detailed=MAX_DETAILED,
         style=Markup(style),
         style_hash=b64encode(sha256(style.encode()).digest()).decode(),
         version=tocsin.__version__,

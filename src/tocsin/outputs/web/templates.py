@@ -11,7 +11,7 @@ from tocsin.outputs import guidance
 from tocsin.outputs.phrases import known_hosts, period, quantity, route
 from tocsin.outputs.text import printable
 from tocsin.outputs.web import drawings, graph
-from tocsin.records.wording import counted, lasting, volume
+from tocsin.records.wording import counted, duration_text, volume
 
 
 def environment(*packages: str) -> Environment:
@@ -27,7 +27,7 @@ def environment(*packages: str) -> Environment:
     )
     pages.filters |= {
         "counted": counted,
-        "lasting": lasting,
+        "lasting": duration_text,
         "volume": volume,
         "quantity": quantity,
         "kind_title": guidance.title,

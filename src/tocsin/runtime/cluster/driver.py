@@ -17,15 +17,15 @@ from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.events.event_type import EventType
 from tocsin.runtime.cluster import files, frames
-from tocsin.runtime.cluster.accounts import Accounts, Reader
-from tocsin.runtime.cluster.parcels import bundled, pack, unpack
-from tocsin.runtime.cluster.session import InputRefused, explained
+from tocsin.runtime.cluster.arrow_chunks import in_bundles, pack, unpack
+from tocsin.runtime.cluster.session import InputRefused, spark_errors
 from tocsin.runtime.cluster.store import Sharding, SparkStore, Summarised
+from tocsin.runtime.cluster.tallies import Reader, TaskTallies
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.sources.format import Reading
-from tocsin.sources.narrowing import Narrowing
-from tocsin.sources.recognition import Opened, count_strays
+from tocsin.sources.recognition import OpenInputs, count_strays
 from tocsin.sources.tabular.times import check_zone
+from tocsin.sources.traffic_filter import TrafficFilter
 
 _Shipment = list[tuple[bytes, dict[EventType, bytes]]]  # Each batch's flows and events.
 
@@ -48,7 +48,7 @@ class SparkPipeline(Pipeline):
         """Ship the batches as broadcasts, which Spark moves to disk when memory is short."""
         with ExitStack() as stack:
             shipments, flows = [], 0
-            for some in bundled(batches, attrgetter("rows"), self.sizes.rows_in_memory):
+            for some in in_bundles(batches, attrgetter("rows"), self.sizes.rows_in_memory):
                 packed = [
                     (pack(batch.flows), {type: pack(rows) for type, rows in batch.events.items()})
                     for batch in some
@@ -64,7 +64,7 @@ class SparkPipeline(Pipeline):
     def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
         with ExitStack() as stack:
             shipments, total = [], 0
-            for some in bundled(parts, lambda part: len(part[1]), self.sizes.rows_in_memory):
+            for some in in_bundles(parts, lambda part: len(part[1]), self.sizes.rows_in_memory):
                 shipments.append(
                     self.context.broadcast([(it.name, pack(rows)) for it, rows in some])
                 )
@@ -75,15 +75,15 @@ class SparkPipeline(Pipeline):
             tasks = [one_task.flatMap(partial(_shipped_rows, sharding, it)) for it in shipments]
             return self._judged(self.context.union(tasks), sharding)
 
-    def run_on_files(self, opened: Opened, reading: Reading) -> Detection | None:
+    def run_on_files(self, opened: OpenInputs, reading: Reading) -> Detection | None:
         """None if the executors cannot read the input, or find nothing in it."""
-        if not (pieces := files.pieces_of(opened, self.sizes.flows_read)):
+        if not (pieces := files.file_splits(opened, self.sizes.flows_read)):
             return None
         if any(len(given.strays) == len(given.streams) for given in opened.inputs):
             return None
-        narrowing, accounts = Narrowing.of(reading), Accounts(self.context, reading)
+        narrowing, accounts = TrafficFilter.of(reading), TaskTallies(self.context, reading)
         try:
-            with explained():
+            with spark_errors():
                 detection = self._judged_pieces(pieces, accounts)
         except InputRefused as reason:
             reading.tally.warn(f"The driver read the input, since an executor could not: {reason}")
@@ -99,7 +99,7 @@ class SparkPipeline(Pipeline):
 
     def run_on_frame(self, flows: DataFrame, reading: Reading) -> Detection:
         check_zone(reading.timezone)
-        accounts, sharding = Accounts(self.context, reading), self._sharding(flows.count())
+        accounts, sharding = TaskTallies(self.context, reading), self._sharding(flows.count())
         summarise = partial(_summarised, sharding, accounts, frames.read_arrow)
         detection = self._judged(frames.summarise_frame(flows, summarise), sharding)
         accounts.add_to(reading.tally)
@@ -107,7 +107,7 @@ class SparkPipeline(Pipeline):
             raise TocsinError(f"The DataFrame holds no flows. {reading.tally.sentence()}")
         return detection
 
-    def _judged_pieces(self, pieces: list[files.Piece], accounts: Accounts) -> Detection:
+    def _judged_pieces(self, pieces: list[files.FileSplit], accounts: TaskTallies) -> Detection:
         flows = sum(piece.flows for piece in pieces)
         sharding = self._sharding(flows)
         tasks = min(len(pieces), self._tasks(flows, self.sizes.flows_read))
@@ -151,6 +151,6 @@ def _shipped_rows(
 
 
 def _summarised(
-    sharding: Sharding, accounts: Accounts, read: Reader[Batch], partition: Iterable[Any]
+    sharding: Sharding, accounts: TaskTallies, read: Reader[Batch], partition: Iterable[Any]
 ) -> Iterator[Summarised]:
     return sharding.summarise(accounts.batches(read, partition))

@@ -16,19 +16,19 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
-from tocsin.runtime.cluster.accounts import task_number
-from tocsin.runtime.cluster.parcels import bundled, low_bits, pack, split, unpack
+from tocsin.runtime.cluster.arrow_chunks import in_bundles, low_bits, pack, split, unpack
 from tocsin.runtime.cluster.store import Sharding
+from tocsin.runtime.cluster.tallies import task_number
 from tocsin.sources.format import Reading
 from tocsin.sources.opening.frames import table_errors
 from tocsin.sources.readers import flow_tables, zeek
-from tocsin.sources.recognition import Opened, open_inputs
+from tocsin.sources.recognition import OpenInputs, open_inputs
 from tocsin.sources.tabular.assembly import Assembler
-from tocsin.sources.tabular.blocks import gathered
+from tocsin.sources.tabular.blocks import coalesce_blocks
 from tocsin.sources.tabular.layout import Part, Records, joined_records
-from tocsin.sources.tabular.logs import turn, with_joined_logs
-from tocsin.sources.tabular.parser import Parser
-from tocsin.sources.tabular.table import Table, table_blocks
+from tocsin.sources.tabular.logs import reading_order, with_joined_logs
+from tocsin.sources.tabular.parser import BlockParser
+from tocsin.sources.tabular.table import LogTable, table_blocks
 
 # The others may hold one-way records, or DNS messages that are paired in the order of the file.
 _SEPARABLE = (flow_tables.LAYOUT, zeek.LAYOUT)
@@ -39,7 +39,7 @@ Parsed = tuple[tuple[int, int, int], tuple[Part, bytes]]
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileSplit:
     """A file, or some rows of a Parquet file."""
 
     name: str
@@ -57,11 +57,11 @@ class Piece:
             raise TocsinError(f"{self.path} is missing or has another size there.")
         ((table,),) = open_inputs(self.path, reading).tables.values()
         table = replace(table, stream=replace(table.stream, name=self.name))
-        blocks = gathered(table_blocks(table, self.origin, self.rows))
-        return Parser(table.layout, reading).parse_all(blocks)
+        blocks = coalesce_blocks(table_blocks(table, self.origin, self.rows))
+        return BlockParser(table.layout, reading).parse_all(blocks)
 
 
-def pieces_of(opened: Opened, most_rows: int) -> list[Piece]:
+def file_splits(opened: OpenInputs, max_rows: int) -> list[FileSplit]:
     """None at all if the input must be read in one place."""
     if opened.streams or len(opened.tables) != 1:
         return []
@@ -70,28 +70,28 @@ def pieces_of(opened: Opened, most_rows: int) -> list[Piece]:
         return []
     if with_joined_logs(tables)[1]:
         return []
-    in_turn = enumerate(sorted(tables, key=turn))
-    return [piece for origin, table in in_turn for piece in _pieces(table, origin, most_rows)]
+    in_turn = enumerate(sorted(tables, key=reading_order))
+    return [piece for origin, table in in_turn for piece in _pieces(table, origin, max_rows)]
 
 
-def _pieces(table: Table, origin: int, most_rows: int) -> list[Piece]:
+def _pieces(table: LogTable, origin: int, max_rows: int) -> list[FileSplit]:
     name, path = table.stream.name, Path(table.stream.name).absolute()
-    whole = Piece(name, path, path.stat().st_size, origin)
+    whole = FileSplit(name, path, path.stat().st_size, origin)
     if table.stream.table is None or table.layout is not flow_tables.LAYOUT:
         return [whole]
     with table_errors(name):
         rows = range(table.stream.table.select(pl.len()).collect().item())
-    return [replace(whole, rows=rows[first : first + most_rows]) for first in rows[::most_rows]]
+    return [replace(whole, rows=rows[first : first + max_rows]) for first in rows[::max_rows]]
 
 
-def read_alone(pieces: Iterable[Piece], reading: Reading) -> Iterator[Batch]:
+def read_alone(pieces: Iterable[FileSplit], reading: Reading) -> Iterator[Batch]:
     """For the pieces of a single file, which cannot repeat each other."""
     for piece in pieces:
         yield from Assembler(reading).all(piece.records(reading))
 
 
 def split_by_pair(
-    sharding: Sharding, pieces: Iterable[Piece], reading: Reading
+    sharding: Sharding, pieces: Iterable[FileSplit], reading: Reading
 ) -> Iterator[Parsed]:
     """Each task must have a run of the pieces, and the tasks be numbered in their order."""
     records = (records for piece in pieces for records in piece.records(reading))
@@ -114,9 +114,9 @@ def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Ba
         Records.of({part: unpack(parcel).collect() for _, (part, parcel) in parcels})
         for _, parcels in groupby(partition, itemgetter(0))
     )
-    return Assembler(reading, may_repeat=True).all(_joined(records, reading.batch_rows))
+    return Assembler(reading, may_be_duplicate=True).all(_joined(records, reading.batch_rows))
 
 
-def _joined(records: Iterable[Records], least_rows: int) -> Iterator[Records]:
-    bundles = bundled(records, lambda it: sum(map(len, it.tables().values())), least_rows)
+def _joined(records: Iterable[Records], min_rows: int) -> Iterator[Records]:
+    bundles = in_bundles(records, lambda it: sum(map(len, it.tables().values())), min_rows)
     return map(joined_records, bundles)

@@ -9,15 +9,15 @@ from pyspark.sql import DataFrame
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.runtime.cluster.accounts import task_number
-from tocsin.runtime.cluster.parcels import bundled
+from tocsin.runtime.cluster.arrow_chunks import in_bundles
 from tocsin.runtime.cluster.store import Summarised
+from tocsin.runtime.cluster.tallies import task_number
 from tocsin.sources.format import Reading
 from tocsin.sources.readers.flow_tables import LAYOUT
 from tocsin.sources.tabular.assembly import Assembler
-from tocsin.sources.tabular.blocks import Block, Place
+from tocsin.sources.tabular.blocks import Place, TextBlock
 from tocsin.sources.tabular.header import Header
-from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.parser import BlockParser
 
 _PARCELS = pa.schema({"partition": pa.int32(), "name": pa.string(), "parcel": pa.binary()})
 _NEVER_READ = ("community_id", "label")  # By detection. Spark is slow to hand over text.
@@ -39,14 +39,14 @@ def summarise_frame(
 
 
 def read_arrow(batches: Iterable[pa.RecordBatch], reading: Reading) -> Iterator[Batch]:
-    blocks = _blocks(bundled(map(pl.DataFrame, batches), len, reading.batch_rows))
-    return map(Assembler(reading).batch, Parser(LAYOUT, reading).parse_all(blocks))
+    blocks = _blocks(in_bundles(map(pl.DataFrame, batches), len, reading.batch_rows))
+    return map(Assembler(reading).batch, BlockParser(LAYOUT, reading).parse_all(blocks))
 
 
-def _blocks(bundles: Iterable[list[pl.DataFrame]]) -> Iterator[Block]:
+def _blocks(bundles: Iterable[list[pl.DataFrame]]) -> Iterator[TextBlock]:
     name, row = f"partition {task_number()}", 1
     for bundle in bundles:
         frame = pl.concat(bundle, rechunk=True)
         header = Header("frame", tuple(frame.columns))
-        yield Block(header, b"", frame.height, (Place(name, row),), frame)
+        yield TextBlock(header, b"", frame.height, (Place(name, row),), frame)
         row += frame.height

@@ -63,7 +63,7 @@ def _for_detection(context: "SparkContext") -> Iterator[None]:
     as_given = context.environment
     context.environment = {"POLARS_MAX_THREADS": "1"} | as_given
     try:
-        with explained():
+        with spark_errors():
             yield
     finally:
         context.environment = as_given
@@ -83,7 +83,7 @@ def start_session(master: str) -> "SparkSession":
         os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
         builder.config("spark.ui.enabled", False)
     try:
-        with explained():
+        with spark_errors():
             return builder.getOrCreate()
     except PySparkRuntimeError as error:
         raise TocsinError(
@@ -92,7 +92,7 @@ def start_session(master: str) -> "SparkSession":
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def spark_errors() -> Iterator[None]:
     from py4j.protocol import Py4JJavaError
     from pyspark.errors.exceptions.captured import CapturedException
 

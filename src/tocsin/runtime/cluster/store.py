@@ -17,7 +17,7 @@ from pyspark import RDD, StorageLevel
 from tocsin.features.summary import Result, Shard, Summary
 from tocsin.features.summary_store import LocalStore
 from tocsin.records.batch import Batch
-from tocsin.runtime.cluster.parcels import bundled, low_bits, pack, split, unpack
+from tocsin.runtime.cluster.arrow_chunks import in_bundles, low_bits, pack, split, unpack
 
 Summarised = tuple[int, tuple[str, bytes]]  # A partition, and a summary's name and rows.
 _Group = dict[str, bytes]  # All the merged rows of some shards, by summary.
@@ -34,7 +34,7 @@ class Sharding:
     def summarise(self, batches: Iterable[Batch]) -> Iterator[Summarised]:
         """Many batches are merged at a time, since a small parcel costs as much as many rows."""
         merged = ([it.merge(it.rows(b).collect()) for it in self.summaries] for b in batches)
-        for bundle in bundled(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
+        for bundle in in_bundles(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
             for summary, parts in zip(self.summaries, zip(*bundle, strict=True), strict=True):
                 yield from self.deal(summary, summary.merge(pl.concat(parts)))
 

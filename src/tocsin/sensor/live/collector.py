@@ -22,10 +22,10 @@ from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sensor.background import in_background
 from tocsin.sensor.endpoints import name_of
-from tocsin.sensor.live.halves import Halves
-from tocsin.sensor.live.source import PATIENCE, Source
+from tocsin.sensor.live.source import POLL_SECONDS, Source
+from tocsin.sensor.live.unpaired_records import UnpairedRecords
 from tocsin.sources.netflow.datagrams import Datagrams
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.netflow.limits import ENTRY_BYTES, WAITING_BYTES
 from tocsin.state.checkpoint import Tables
 
@@ -47,10 +47,10 @@ class Collector(Source):
     ) -> None:
         self.name = f"flow exports on {name_of(listener)}"
         self._listener, self._exporters, self._tally = listener, exporters, tally
-        self._decoder = Decoder(
+        self._decoder = ExportDecoder(
             {k.removeprefix(_DECODER): v for k, v in bookmark.items() if k.startswith(_DECODER)}
         )
-        self._halves = Halves(bookmark.get(_HALVES))
+        self._halves = UnpairedRecords(bookmark.get(_HALVES))
         self._arrivals: list[_Arrival] = []
         self._waiting_bytes: Counter[int | None] = Counter()  # By exporter, and under None in all.
         self._lock, self._stopping = Lock(), Event()
@@ -68,7 +68,7 @@ class Collector(Source):
         self._receiving.result()
 
     def take(self) -> list[Batch]:
-        self._stopping.wait(PATIENCE)
+        self._stopping.wait(POLL_SECONDS)
         self.ended = self._receiving.done()
         with self._lock:
             arrivals, self._arrivals, self._waiting_bytes = self._arrivals, [], Counter()
@@ -85,7 +85,7 @@ class Collector(Source):
         wait([self._receiving])
         yield from self.take()
         # A copy counts the data that still lacks a template, which may yet come after a restart.
-        Decoder(self._decoder.checkpoint()).finish(self._tally)
+        ExportDecoder(self._decoder.checkpoint()).finish(self._tally)
 
     def bookmark(self) -> Tables:
         decoder = {_DECODER + name: table for name, table in self._decoder.checkpoint().items()}
@@ -113,7 +113,7 @@ class Collector(Source):
             except BlockingIOError:
                 if last_call < float("inf"):
                     return
-                select.select([self._listener], [], [], PATIENCE)
+                select.select([self._listener], [], [], POLL_SECONDS)
                 continue
             position += 1
             if (exporter := self._allowed(host)) is None:

@@ -5,15 +5,15 @@ from typing import Self
 from tocsin.capture.packets import Block
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
-from tocsin.sensor.live.halves import Halves
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sensor.live.unpaired_records import UnpairedRecords
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.netflow.stored import datagrams_in
 
 
 class ExportMeter:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._decoder, self._halves = Decoder(), Halves(None)
+        self._decoder, self._halves = ExportDecoder(), UnpairedRecords(None)
 
     def __enter__(self) -> Self:
         return self

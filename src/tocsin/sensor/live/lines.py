@@ -8,10 +8,16 @@ from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.readers.flow_tables import with_mapping
 from tocsin.sources.readers.known import LAYOUTS, plugged_in
-from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block, Cutter, Place, occurrences
+from tocsin.sources.tabular.blocks import (
+    MAX_LINE_BYTES,
+    BlockSplitter,
+    Place,
+    TextBlock,
+    occurrences,
+)
 from tocsin.sources.tabular.header import LABEL_GAP, Header, cells
 from tocsin.sources.tabular.layout import Layout
-from tocsin.sources.tabular.table import Table, find_table
+from tocsin.sources.tabular.table import LogTable, find_table
 
 
 @dataclass
@@ -30,7 +36,7 @@ def log_layouts(reading: Reading) -> tuple[Layout, ...]:
     return with_mapping((*LAYOUTS, *of_other_packages), reading.columns)
 
 
-def log_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+def log_table(stream: Stream, layouts: Sequence[Layout]) -> LogTable | None:
     """The stream as a log with a record on each line, if its whole lines so far show one."""
     head = stream.head[: stream.head.rfind(b"\n") + 1]
     if not head or stream.table is not None:
@@ -53,17 +59,19 @@ def is_whole_record(line: bytes, header: Header) -> bool:
 
 
 class Lines:
-    def __init__(self, table: Table, mark: Mark, origin: int = 1) -> None:
+    def __init__(self, table: LogTable, mark: Mark, origin: int = 1) -> None:
         """`origin` marks its records, and tells them from those of other logs."""
         self.table, self.mark, self.origin = table, mark, origin
-        self._cutter = Cutter(table.start.header, Place(table.stream.name, mark.line, origin))
+        self._cutter = BlockSplitter(
+            table.start.header, Place(table.stream.name, mark.line, origin)
+        )
         self.rest = b""  # What has come since the last line feed.
 
     @property
     def where(self) -> str:
         return f"{self.table.stream.name}, line {self.mark.line:,}"
 
-    def blocks(self, chunk: bytes, tally: Tally) -> list[Block]:
+    def blocks(self, chunk: bytes, tally: Tally) -> list[TextBlock]:
         """The lines that these next bytes complete."""
         text = self.rest + chunk
         end = text.rfind(b"\n") + 1
@@ -79,12 +87,12 @@ class Lines:
     def rest_looks_whole(self) -> bool:
         return is_whole_record(self.rest, self.table.start.header)
 
-    def preview(self) -> Block:
+    def preview(self) -> TextBlock:
         """The rest as a line, though more of it may come."""
         place = Place(self.table.stream.name, self.mark.line, self.origin)
-        return Block(self.table.start.header, self.rest + b"\n", 1, (place,))
+        return TextBlock(self.table.start.header, self.rest + b"\n", 1, (place,))
 
-    def last_block(self) -> list[Block]:
+    def last_block(self) -> list[TextBlock]:
         """Take the rest as a line."""
         rest, self.rest = self.rest, b""
         self.mark.offset += len(rest)

@@ -23,9 +23,9 @@ from tocsin.sensor.live.log_paths import LogPaths
 from tocsin.sensor.live.log_starts import LogStarts
 from tocsin.sensor.live.open_log import OpenLog, is_quiet
 from tocsin.sources.format import Reading
-from tocsin.sources.opening.streams import Opening
+from tocsin.sources.opening.streams import StreamOpener
 from tocsin.sources.readers import captures
-from tocsin.sources.tabular.blocks import Block
+from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.state.checkpoint import Tables
 
 _MAX_OPEN = 64
@@ -80,7 +80,7 @@ class LogFiles:
     def are_of_several_tools(self) -> bool:
         return len(self._formats_of_flows) > 1
 
-    def read(self, size: int) -> Iterator[tuple[OpenLog, list[Block]]]:
+    def read(self, size: int) -> Iterator[tuple[OpenLog, list[TextBlock]]]:
         """About so many bytes. Names must be known before their flows, so those logs go first."""
         self.close_finished()
         if not self._changed and time.monotonic() >= self._next_scan:
@@ -212,7 +212,7 @@ class LogFiles:
                 log.path = path
                 return _Look(version, identity)
         # A file that is being compressed looks damaged, and is looked at again when it has grown.
-        stream = next(Opening(Reading()).streams(path), None)
+        stream = next(StreamOpener(Reading()).streams(path), None)
         if stream and captures.recognises(stream.head, self._reading):
             raise TocsinError("it is a capture. Pass its packets on standard input, as -.")
         if stream is None:

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.sensor.live.halves import Halves
 from tocsin.sensor.live.source import Source
+from tocsin.sensor.live.unpaired_records import UnpairedRecords
+from tocsin.sources.duplicates.rows import without_origins
 from tocsin.sources.format import Reading
-from tocsin.sources.repeats.rows import without_origins
-from tocsin.sources.tabular.blocks import Block
+from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.linking import Linker
-from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.parser import BlockParser
 from tocsin.sources.tabular.times import check_zone
 from tocsin.state.checkpoint import Tables
 
@@ -25,8 +25,8 @@ class LogSource(Source):
     def __init__(self, reading: Reading, bookmark: Tables) -> None:
         check_zone(reading.timezone)
         self._reading = reading
-        self._parsers: dict[Layout, Parser] = {}
-        self._halves = Halves(bookmark.get(_HALVES))
+        self._parsers: dict[Layout, BlockParser] = {}
+        self._halves = UnpairedRecords(bookmark.get(_HALVES))
         self._linker = Linker(reading.tally, bookmark)
         self._with_whole_flows: set[Layout] = set()
 
@@ -45,11 +45,11 @@ class LogSource(Source):
     def _give_up_waiting(self) -> list[Batch]:
         return [*self._halves.drain(), without_origins(self._linker.give_up())]
 
-    def _parsed(self, runs: Iterable[tuple[Layout, Iterable[Block]]]) -> list[Batch]:
+    def _parsed(self, runs: Iterable[tuple[Layout, Iterable[TextBlock]]]) -> list[Batch]:
         """The flows and events have an `origin`. Those of one call get each other's notes."""
         parsed, tally = [], self._reading.tally
         for layout, blocks in runs:
-            parser = self._parsers.setdefault(layout, Parser(layout, self._reading))
+            parser = self._parsers.setdefault(layout, BlockParser(layout, self._reading))
             for block in blocks:
                 tally.read["lines"] += block.lines
                 try:
@@ -70,6 +70,6 @@ class LogSource(Source):
         if layout in self._with_whole_flows:  # Suricata can log each flow both ways.
             self._reading.tally.skip("repeated_flow", records.one_way.height)
             if len(self._parsers) == 1:  # Then all that are held are its own.
-                self._halves = Halves(None)
+                self._halves = UnpairedRecords(None)
             return batches
         return batches + self._halves.add(records.one_way)

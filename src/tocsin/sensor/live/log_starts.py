@@ -15,7 +15,7 @@ from tocsin.sensor.live.lines import is_whole_record, log_table
 from tocsin.sources.format import HEAD_BYTES, Stream
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Layout
-from tocsin.sources.tabular.table import Table
+from tocsin.sources.tabular.table import LogTable
 
 FIRST_ROW = re.compile(rb"(?m)^[^#\s].*\n")
 _ROTATION = re.compile(r"[._-]\d.*|\..*")
@@ -25,7 +25,7 @@ _HEADERS = {"log": pl.String, "header": pl.Binary}
 
 @dataclass(frozen=True)
 class LogStart:
-    table: Table
+    table: LogTable
     opening: bytes  # The text up to the end of its first row, by which the log is known.
     opening_offset: int
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
-from tocsin.sensor.live.copies import Copies
+from tocsin.sensor.live.duplicates import LiveDeduplicator
 from tocsin.sensor.live.log_files import LogFiles
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
-from tocsin.sensor.live.source import PATIENCE
+from tocsin.sensor.live.source import POLL_SECONDS
 from tocsin.sources.format import Reading
-from tocsin.sources.tabular.blocks import Block, gathered
+from tocsin.sources.tabular.blocks import TextBlock, coalesce_blocks
 from tocsin.sources.tabular.layout import Layout
-from tocsin.sources.tabular.parser import Parser
+from tocsin.sources.tabular.parser import BlockParser
 from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
 
@@ -31,7 +31,7 @@ class Logs(LogSource):
         super().__init__(reading, bookmark := state.checkpoint.bookmark())
         self.name = f"the logs at {path}"
         self._files = LogFiles(path, reading, bookmark)
-        self._copies = Copies(self._files, state.flows, reading.tally)
+        self._copies = LiveDeduplicator(self._files, state.flows, reading.tally)
 
     def __exit__(self, *error: object) -> None:
         self._files.close()
@@ -39,7 +39,7 @@ class Logs(LogSource):
     def take(self) -> list[Batch]:
         batches = self._read()
         if not self._files.is_behind:
-            time.sleep(PATIENCE)
+            time.sleep(POLL_SECONDS)
         return batches
 
     def cut(self) -> tuple[list[Batch], list[Batch]]:
@@ -65,22 +65,24 @@ class Logs(LogSource):
 
     def _last_lines(self) -> Iterator[Batch]:
         """Without a line feed they are judged as they stand, and read again when more has come."""
-        runs: defaultdict[Layout, list[Block]] = defaultdict(list)
+        runs: defaultdict[Layout, list[TextBlock]] = defaultdict(list)
         for log in self._files.unended():
             runs[log.table.layout].append(log.preview())
         for layout, blocks in runs.items():
-            parser = Parser(layout, replace(self._reading, tally=Tally()))
-            for block in gathered(blocks):
+            parser = BlockParser(layout, replace(self._reading, tally=Tally()))
+            for block in coalesce_blocks(blocks):
                 with suppress(TocsinError):
                     yield self._linker.preview(parser.parse(block))
 
     def _read(self) -> list[Batch]:
         """New logs that are written alike are parsed together, since a call to Polars is dear."""
-        runs: defaultdict[tuple[Layout, object], list[Block]] = defaultdict(list)
+        runs: defaultdict[tuple[Layout, object], list[TextBlock]] = defaultdict(list)
         for log, blocks in self._files.read(BLOCK_BYTES):
             is_new = bool(blocks) and blocks[0].places[0].line == log.table.start.line
             runs[log.table.layout, log.table.start.header if is_new else log.origin] += blocks
-        parsed = self._parsed((layout, gathered(blocks)) for (layout, _), blocks in runs.items())
+        parsed = self._parsed(
+            (layout, coalesce_blocks(blocks)) for (layout, _), blocks in runs.items()
+        )
         batches = list(map(self._copies.new, parsed))
         self._files.close_finished()
         return batches

@@ -10,7 +10,7 @@ from zlib import crc32
 from tocsin.records.tally import Tally
 from tocsin.sensor.live.lines import Lines, Mark
 from tocsin.sensor.live.log_starts import LogStart
-from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, Block
+from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, TextBlock
 
 _QUIET_SECONDS = 3600
 
@@ -23,7 +23,7 @@ def is_quiet(status: os.stat_result) -> bool:
 class OpenLog(Lines):
     def __init__(self, path: Path, start: LogStart, mark: Mark) -> None:
         table, opening, self._opening_offset = start.table, start.opening, start.opening_offset
-        super().__init__(table, mark, origin=crc32(opening) | 1)  # `Copies` has the even ones.
+        super().__init__(table, mark, origin=crc32(opening) | 1)  # Even ones are in `duplicates`.
         self.path, self._opening = path, opening.removesuffix(b"\n")
         self.at_end = False
         self.grew = time.monotonic()
@@ -59,7 +59,7 @@ class OpenLog(Lines):
         is_still = is_quiet(os.fstat(self._file.fileno())) if self.is_plain else self._was_quiet
         return self.at_end and is_still
 
-    def read(self, size: int, tally: Tally) -> list[Block]:
+    def read(self, size: int, tally: Tally) -> list[TextBlock]:
         """The whole lines among the next bytes, and a last one that needs no line feed."""
         chunk = self._file.read(size)
         self.at_end = len(chunk) < size

@@ -18,9 +18,9 @@ from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sensor.background import in_background
 from tocsin.sensor.live.export_meter import ExportMeter
-from tocsin.sensor.live.inlet import Inlet
+from tocsin.sensor.live.pipe_reader import PipeReader
 from tocsin.sensor.live.ring import ring_blocks
-from tocsin.sensor.live.source import PATIENCE, Source, rows_in
+from tocsin.sensor.live.source import POLL_SECONDS, Source, rows_in
 from tocsin.sensor.live.tap import Tap
 from tocsin.sources.format import Reading
 
@@ -57,7 +57,7 @@ class _Packets(Source):
 
     def take(self) -> list[Batch]:
         with self._turn:
-            self._turn.wait_for(lambda: self._finished or self.ended, PATIENCE)
+            self._turn.wait_for(lambda: self._finished or self.ended, POLL_SECONDS)
             return self._hand_over()
 
     def cut(self) -> tuple[list[Batch], list[Batch]]:
@@ -122,7 +122,7 @@ class Interface(_Packets):
 class PipedCapture(_Packets):
     """A capture may be replayed at any pace, so only its own timestamps end its flows."""
 
-    def __init__(self, inlet: Inlet, reading: Reading) -> None:
+    def __init__(self, inlet: PipeReader, reading: Reading) -> None:
         super().__init__(reading)
         self.name, self._inlet = inlet.name, inlet
 

@@ -6,18 +6,18 @@ from threading import Event
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.sensor.live.inlet import Inlet
 from tocsin.sensor.live.lines import Lines, Mark, log_layouts, log_table
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
+from tocsin.sensor.live.pipe_reader import PipeReader
 from tocsin.sensor.live.source import Source
+from tocsin.sources.duplicates.rows import without_origins
 from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.readers import captures
-from tocsin.sources.repeats.rows import without_origins
-from tocsin.sources.tabular.blocks import Block
-from tocsin.sources.tabular.table import Table
+from tocsin.sources.tabular.blocks import TextBlock
+from tocsin.sources.tabular.table import LogTable
 
 
-def piped_source(inlet: Inlet, reading: Reading, stop: Event) -> Source | None:
+def piped_source(inlet: PipeReader, reading: Reading, stop: Event) -> Source | None:
     """Wait until enough has come to tell. There is none if the sensor is stopped before that."""
     head, layouts = b"", log_layouts(reading)
     while not stop.is_set():
@@ -39,7 +39,7 @@ def piped_source(inlet: Inlet, reading: Reading, stop: Event) -> Source | None:
 
 
 class PipedLog(LogSource):
-    def __init__(self, inlet: Inlet, table: Table, reading: Reading) -> None:
+    def __init__(self, inlet: PipeReader, table: LogTable, reading: Reading) -> None:
         super().__init__(reading, {})
         self.name, self._inlet = inlet.name, inlet
         self._lines = Lines(table, Mark(table.start.offset, table.start.line))
@@ -63,5 +63,5 @@ class PipedLog(LogSource):
             yield from self._batches(self._lines.last_block())
         yield from self._give_up_waiting()
 
-    def _batches(self, blocks: list[Block]) -> list[Batch]:
+    def _batches(self, blocks: list[TextBlock]) -> list[Batch]:
         return list(map(without_origins, self._parsed([(self._lines.table.layout, blocks)])))

@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.capture.packets import PACKET, Block
 from tocsin.capture.wire import SECOND, Rows
 from tocsin.compilation import kernel
-from tocsin.sensor.live.source import PATIENCE
+from tocsin.sensor.live.source import POLL_SECONDS
 from tocsin.sensor.live.tap import BLOCK_BYTES, BLOCKS, Tap
 
 _MAX_BLOCKS = 8
@@ -27,7 +27,7 @@ def ring_blocks(tap: Tap, stopping: Event) -> Iterator[Block]:
         is_ready = blocks[first : first + _MAX_BLOCKS, _STATUS] & _WITH_US
         if not (count := int(is_ready.cumprod().sum())):
             was_stopping = stopping.is_set()
-            if not tap.wait(2 * PATIENCE) and was_stopping:
+            if not tap.wait(2 * POLL_SECONDS) and was_stopping:
                 return
             continue
         ready = blocks[first : first + count]

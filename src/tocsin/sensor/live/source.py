@@ -7,7 +7,7 @@ from typing import Self
 from tocsin.records.batch import Batch
 from tocsin.state.checkpoint import Tables
 
-PATIENCE = 0.2  # Seconds for which a source waits before it looks whether it should stop.
+POLL_SECONDS = 0.2  # Seconds for which a source waits before it looks whether it should stop.
 
 
 class Source(ABC):

@@ -14,7 +14,9 @@ _WRAP = 1 << 32
 _NTP_EPOCH = 2_208_988_800  # Seconds from 1900 to 1970.
 
 
-def steadied(pieces: pl.DataFrame, clocks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def with_boot_times(
+    pieces: pl.DataFrame, clocks: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Add `booted`, when uptime was 0, to each piece. Also return the clocks for the next batch.
 
     A header's time is cut to whole seconds, so the boot time that it implies jitters, enough to

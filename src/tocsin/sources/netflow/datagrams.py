@@ -41,7 +41,7 @@ class Datagrams:
         )
 
 
-def gathered(data: Bytes, starts: framing.Numbers, lengths: framing.Numbers) -> Bytes:
+def gather_bytes(data: Bytes, starts: framing.Numbers, lengths: framing.Numbers) -> Bytes:
     """Runs of bytes, one after another."""
     out = np.empty(lengths.sum(), np.uint8)
     source = data.view()

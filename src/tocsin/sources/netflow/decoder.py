@@ -19,7 +19,7 @@ _RATE_UNKNOWN = (
 )
 
 
-class Decoder:
+class ExportDecoder:
     """Remembers templates, sampling rates, clocks and unread data from one batch to the next.
 
     `state` is what `checkpoint` returned. All that is held is bounded as `limits` says.
@@ -43,7 +43,7 @@ class Decoder:
     def decode(self, datagrams: Datagrams, tally: Tally) -> pl.DataFrame:
         """The records that these datagrams hold or make readable, ready to be stitched."""
         data, pieces = self._split(datagrams)
-        pieces, self._clocks = clocks.steadied(pieces, self._clocks)
+        pieces, self._clocks = clocks.with_boot_times(pieces, self._clocks)
         pieces = self._match(pieces)
         sets = templates.readable_sets(pieces).sort("order", maintain_order=True)
         settings = self._learn(data, sets, tally, first=False)
@@ -104,11 +104,11 @@ class Decoder:
 
     def _hold(self, data: Bytes, pieces: pl.DataFrame) -> None:
         earlier = pieces.drop("name", "template_row").with_columns(order=pl.lit(-1, pl.Int64))
-        self._data, self._pieces = templates.compacted(data, earlier)
+        self._data, self._pieces = templates.compact(data, earlier)
 
 
 def _conclude(found: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    meant = records.interpreted(found)
+    meant = records.interpret_fields(found)
     for (reason,), faulty in (
         meant.drop_nulls("problem").partition_by("problem", as_dict=True).items()
     ):

@@ -7,7 +7,7 @@ import numpy as np
 VARIABLE_LENGTH = 0xFFFF
 
 
-class Field(IntEnum):
+class ExportField(IntEnum):
     """A row of the matrix that kernels fill, and a bit in each record's mask of what it has."""
 
     SRC_IPV4, DST_IPV4, NAT_DST_IPV4, SRC_PORT, DST_PORT, NAT_DST_PORT, PROTOCOL = range(7)
@@ -28,36 +28,73 @@ class Field(IntEnum):
 
 # From IANA's registry of IPFIX information elements, which NetFlow v9 shares.
 _STANDARD = {
-    Field.SRC_IPV4: [8], Field.DST_IPV4: [12], Field.SRC_IPV6: [27], Field.DST_IPV6: [28],
-    Field.NAT_DST_IPV4: [226], Field.NAT_DST_IPV6: [282], Field.NAT_DST_PORT: [228],
-    Field.SRC_PORT: [7, 180, 182], Field.DST_PORT: [11, 181, 183],
-    Field.PROTOCOL: [4], Field.FLAGS: [6],
-    Field.ICMP_TYPE_CODE: [32, 139], Field.ICMP_TYPE: [176, 178], Field.ICMP_CODE: [177, 179],
-    Field.BYTES: [1], Field.TOTAL_BYTES: [85], Field.OUT_BYTES: [23],
-    Field.PACKETS: [2], Field.TOTAL_PACKETS: [86], Field.OUT_PACKETS: [24],
-    Field.OPENER_BYTES: [231], Field.REVERSE_BYTES: [232],
-    Field.OPENER_PACKETS: [298], Field.REVERSE_PACKETS: [299],
-    Field.START_UPTIME: [22], Field.START_SECONDS: [150], Field.START_MILLISECONDS: [152],
-    Field.END_UPTIME: [21], Field.END_SECONDS: [151], Field.END_MILLISECONDS: [153],
-    Field.START_NTP: [154, 156], Field.START_AGO: [158],
-    Field.END_NTP: [155, 157], Field.END_AGO: [159],
-    Field.DURATION: [161], Field.EVENT_TIME: [323], Field.BOOT_TIME: [160],
-    Field.SAMPLER: [48, 302], Field.INTERFACE: [10], Field.TEMPLATE: [145],
-    Field.RATE: [34, 50], Field.TAKEN: [305, 307, 309], Field.PASSED_OVER: [306, 308],
-    Field.PROBABILITY: [311], Field.EVENT: [233],
-    Field.LAYER2_BYTES: [352], Field.TOTAL_LAYER2_BYTES: [353],
-    Field.POPULATION: [310], Field.DIRECTION: [61], Field.BIFLOW_DIRECTION: [239],
-    Field.FRAME: [104, 315], Field.FRAME_BYTES: [103, 312], Field.IP_PACKET: [313],
-}  # fmt: skip
-_CISCO_ASA = {Field.NAT_DST_IPV4: [40002], Field.NAT_DST_PORT: [40004], Field.EVENT: [40005]}
-_V9_SCOPES = {Field.INTERFACE: [2], Field.TEMPLATE: [5]}
+    ExportField.SRC_IPV4: [8],
+    ExportField.DST_IPV4: [12],
+    ExportField.SRC_IPV6: [27],
+    ExportField.DST_IPV6: [28],
+    ExportField.NAT_DST_IPV4: [226],
+    ExportField.NAT_DST_IPV6: [282],
+    ExportField.NAT_DST_PORT: [228],
+    ExportField.SRC_PORT: [7, 180, 182],
+    ExportField.DST_PORT: [11, 181, 183],
+    ExportField.PROTOCOL: [4],
+    ExportField.FLAGS: [6],
+    ExportField.ICMP_TYPE_CODE: [32, 139],
+    ExportField.ICMP_TYPE: [176, 178],
+    ExportField.ICMP_CODE: [177, 179],
+    ExportField.BYTES: [1],
+    ExportField.TOTAL_BYTES: [85],
+    ExportField.OUT_BYTES: [23],
+    ExportField.PACKETS: [2],
+    ExportField.TOTAL_PACKETS: [86],
+    ExportField.OUT_PACKETS: [24],
+    ExportField.OPENER_BYTES: [231],
+    ExportField.REVERSE_BYTES: [232],
+    ExportField.OPENER_PACKETS: [298],
+    ExportField.REVERSE_PACKETS: [299],
+    ExportField.START_UPTIME: [22],
+    ExportField.START_SECONDS: [150],
+    ExportField.START_MILLISECONDS: [152],
+    ExportField.END_UPTIME: [21],
+    ExportField.END_SECONDS: [151],
+    ExportField.END_MILLISECONDS: [153],
+    ExportField.START_NTP: [154, 156],
+    ExportField.START_AGO: [158],
+    ExportField.END_NTP: [155, 157],
+    ExportField.END_AGO: [159],
+    ExportField.DURATION: [161],
+    ExportField.EVENT_TIME: [323],
+    ExportField.BOOT_TIME: [160],
+    ExportField.SAMPLER: [48, 302],
+    ExportField.INTERFACE: [10],
+    ExportField.TEMPLATE: [145],
+    ExportField.RATE: [34, 50],
+    ExportField.TAKEN: [305, 307, 309],
+    ExportField.PASSED_OVER: [306, 308],
+    ExportField.PROBABILITY: [311],
+    ExportField.EVENT: [233],
+    ExportField.LAYER2_BYTES: [352],
+    ExportField.TOTAL_LAYER2_BYTES: [353],
+    ExportField.POPULATION: [310],
+    ExportField.DIRECTION: [61],
+    ExportField.BIFLOW_DIRECTION: [239],
+    ExportField.FRAME: [104, 315],
+    ExportField.FRAME_BYTES: [103, 312],
+    ExportField.IP_PACKET: [313],
+}
+_CISCO_ASA = {
+    ExportField.NAT_DST_IPV4: [40002],
+    ExportField.NAT_DST_PORT: [40004],
+    ExportField.EVENT: [40005],
+}
+_V9_SCOPES = {ExportField.INTERFACE: [2], ExportField.TEMPLATE: [5]}
 _REVERSE = {
-    Field.REVERSE_BYTES: [1, 85], Field.REVERSE_LAYER2_BYTES: [352, 353],
-    Field.REVERSE_PACKETS: [2, 86], Field.REVERSE_FLAGS: [6],
+    ExportField.REVERSE_BYTES: [1, 85], ExportField.REVERSE_LAYER2_BYTES: [352, 353],
+    ExportField.REVERSE_PACKETS: [2, 86], ExportField.REVERSE_FLAGS: [6],
 }  # fmt: skip
 _YAF = {
-    Field.FIRST_FLAGS: [14], Field.FLAGS: [15],
-    Field.REVERSE_FIRST_FLAGS: [16398], Field.REVERSE_FLAGS: [16399],
+    ExportField.FIRST_FLAGS: [14], ExportField.FLAGS: [15],
+    ExportField.REVERSE_FIRST_FLAGS: [16398], ExportField.REVERSE_FLAGS: [16399],
 }  # fmt: skip
 
 REVERSE_ENTERPRISE = 29305  # RFC 5103.

@@ -5,7 +5,7 @@ import numpy as np
 from tocsin.capture.wire import Bytes, Row, Rows, be16, be32, be64, byte
 from tocsin.compilation import kernel, subroutine
 from tocsin.sources.netflow import elements
-from tocsin.sources.netflow.elements import VARIABLE_LENGTH, Field
+from tocsin.sources.netflow.elements import VARIABLE_LENGTH, ExportField
 from tocsin.sources.netflow.framing import IPFIX, Numbers
 
 DATA_SET = np.dtype(
@@ -17,11 +17,11 @@ DATA_SET = np.dtype(
 STEP = np.dtype([("field", np.int64), ("length", np.int64)])
 
 # More rows of the matrix: which fields a record has, what tells it from its like, and its piece.
-PRESENT, SERIAL, PIECE = range(len(Field), len(Field) + 3)
+PRESENT, SERIAL, PIECE = range(len(ExportField), len(ExportField) + 3)
 
 # Plain integers compile faster than members of an enumeration.
-_IPV6, _SECTIONS = int(Field.SRC_IPV6), int(Field.FRAME)
-_LAST_IPV4 = int(Field.NAT_DST_IPV4)
+_IPV6, _SECTIONS = int(ExportField.SRC_IPV6), int(ExportField.FRAME)
+_LAST_IPV4 = int(ExportField.NAT_DST_IPV4)
 _PASS = -1
 
 
@@ -129,18 +129,20 @@ def _store(data: Bytes, at: int, length: int, field: int, out: Numbers, row: int
 SAMPLED_IP = np.array(
     [
         [
-            (Field.BYTES, 4), (Field.PROTOCOL, 4), (source, size), (destination, size),
-            (Field.SRC_PORT, 4), (Field.DST_PORT, 4), (Field.FLAGS, 4),
+            (ExportField.BYTES, 4), (ExportField.PROTOCOL, 4), (source, size), (destination, size),
+            (ExportField.SRC_PORT, 4), (ExportField.DST_PORT, 4), (ExportField.FLAGS, 4),
         ]
         for source, destination, size in (
-            (Field.SRC_IPV4, Field.DST_IPV4, 4), (Field.SRC_IPV6, Field.DST_IPV6, 16)
+            (ExportField.SRC_IPV4, ExportField.DST_IPV4, 4),
+            (ExportField.SRC_IPV6, ExportField.DST_IPV6, 16),
         )
     ],
     STEP,
 )  # fmt: skip
 _RAW_HEADER, _SAMPLED_IPV4, _SAMPLED_IPV6 = 1, 3, 4
 _RATE, _SAMPLER, _LINK, _FRAME_BYTES = (
-    int(field) for field in (Field.RATE, Field.SAMPLER, Field.LINK, Field.FRAME_BYTES)
+    int(field)
+    for field in (ExportField.RATE, ExportField.SAMPLER, ExportField.LINK, ExportField.FRAME_BYTES)
 )
 
 

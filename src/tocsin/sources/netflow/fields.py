@@ -5,7 +5,7 @@ import polars as pl
 
 from tocsin.capture.wire import Bytes, Rows
 from tocsin.sources.netflow import field_kernels
-from tocsin.sources.netflow.elements import FIELD_OF, Field
+from tocsin.sources.netflow.elements import FIELD_OF, ExportField
 from tocsin.sources.netflow.field_kernels import DATA_SET, PIECE, PRESENT, SAMPLED_IP, SERIAL, STEP
 from tocsin.sources.netflow.framing import MAX_TEMPLATE_BYTES, Numbers
 
@@ -50,7 +50,7 @@ def _columns(matrix: Numbers, pieces: pl.DataFrame) -> pl.DataFrame:
     present = matrix[PRESENT]
     in_some, in_all = np.bitwise_or.reduce(present), np.bitwise_and.reduce(present)
 
-    def column(field: Field) -> pl.Expr:
+    def column(field: ExportField) -> pl.Expr:
         if not in_some >> field & 1:
             return pl.lit(None, pl.Int64)
         values = pl.lit(pl.Series(matrix[field]))
@@ -60,6 +60,6 @@ def _columns(matrix: Numbers, pieces: pl.DataFrame) -> pl.DataFrame:
 
     inherited: pl.DataFrame = pieces.select(_INHERITED)[matrix[PIECE]]
     return inherited.with_columns(
-        *(column(field).alias(field.name.lower()) for field in Field),
+        *(column(field).alias(field.name.lower()) for field in ExportField),
         serial=pl.Series(matrix[SERIAL]),
     )

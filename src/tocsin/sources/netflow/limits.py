@@ -6,7 +6,7 @@ import polars as pl
 
 
 @dataclass(frozen=True)
-class Allowance:
+class DecoderLimits:
     each: int  # For one exporter.
     total: int
 
@@ -20,7 +20,7 @@ class Allowance:
 
 ONE_EACH = pl.col("exporter").is_not_null().cast(pl.Int64)
 ENTRY_BYTES = 200  # What a template or a waiting set costs beside its own bytes.
-TEMPLATE_BYTES = Allowance(each=1 << 20, total=16 << 20)
-WAITING_BYTES = Allowance(each=8 << 20, total=32 << 20)
-ENTRIES = Allowance(each=4096, total=1 << 17)  # Of sampling rates, and of clocks.
+TEMPLATE_BYTES = DecoderLimits(each=1 << 20, total=16 << 20)
+WAITING_BYTES = DecoderLimits(each=8 << 20, total=32 << 20)
+ENTRIES = DecoderLimits(each=4096, total=1 << 17)  # Of sampling rates, and of clocks.
 WAITING_SECONDS = 1800

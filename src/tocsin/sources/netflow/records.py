@@ -14,7 +14,7 @@ _BOTH_SIDES = ("ip", "port", "packets", "bytes", "flags")
 _EGRESS, _INITIATOR, _RESPONDER = 1, 1, 2
 
 
-def interpreted(fields: pl.DataFrame) -> pl.DataFrame:
+def interpret_fields(fields: pl.DataFrame) -> pl.DataFrame:
     """Each record's meaning, with both directions in one row and a `problem` or null."""
     sampled_packet = pl.col("version") == SFLOW
     bytes_, packets = (

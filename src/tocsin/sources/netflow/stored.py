@@ -15,8 +15,8 @@ from tocsin.records.address_text import from_words
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.netflow import framing
-from tocsin.sources.netflow.datagrams import Datagrams, gathered
-from tocsin.sources.netflow.decoder import Decoder
+from tocsin.sources.netflow.datagrams import Datagrams, gather_bytes
+from tocsin.sources.netflow.decoder import ExportDecoder
 from tocsin.sources.readers.captures import packet_blocks
 from tocsin.sources.temporary.files import reopenable
 
@@ -25,7 +25,7 @@ BATCH_BYTES = 8 << 20
 
 def read_records(streams: Sequence[Stream], reading: Reading) -> Iterator[pl.DataFrame]:
     """Look through the files for templates and sampling rates first, since those may come late."""
-    decoder, streams = Decoder(), _in_order_of_time(list(map(reopenable, streams)))
+    decoder, streams = ExportDecoder(), _in_order_of_time(list(map(reopenable, streams)))
     unseen = replace(reading, tally=Tally())
     for datagrams in _batches(streams, unseen):
         decoder.preview(datagrams)
@@ -80,7 +80,7 @@ def datagrams_in(block: packets.Block, tally: Tally) -> Datagrams:
         tally.skip("not_an_export", int(others), block.place(int(is_udp.argmin())))
     udp = headers[is_udp]
     return Datagrams.of(
-        gathered(block.data, udp["payload_offset"], udp["payload_length"]),
+        gather_bytes(block.data, udp["payload_offset"], udp["payload_length"]),
         udp["payload_length"].copy(),
         exporter=from_words(*(udp[name].astype(np.uint64) for name in ("src_high", "src_low"))),
         port=udp["src_port"].copy(),

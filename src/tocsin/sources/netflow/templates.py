@@ -5,7 +5,7 @@ import polars as pl
 
 from tocsin.capture.wire import Bytes
 from tocsin.sources.netflow import limits
-from tocsin.sources.netflow.datagrams import gathered
+from tocsin.sources.netflow.datagrams import gather_bytes
 from tocsin.sources.netflow.elements import V5_RECORD_BYTES, V5_TEMPLATE
 from tocsin.sources.netflow.framing import DATA, OPTIONS_TEMPLATE, V5
 
@@ -71,8 +71,8 @@ def worth_holding(pieces: pl.DataFrame, first_templates: bool) -> pl.Series:
     return numbered["index"].is_in(pl.concat(kept).implode())
 
 
-def compacted(data: Bytes, pieces: pl.DataFrame) -> tuple[Bytes, pl.DataFrame]:
+def compact(data: Bytes, pieces: pl.DataFrame) -> tuple[Bytes, pl.DataFrame]:
     """Move pieces to a buffer of their own. Every buffer starts with NetFlow v5's template."""
-    own = gathered(data, pieces["start"].to_numpy(), pieces["length"].to_numpy())
+    own = gather_bytes(data, pieces["start"].to_numpy(), pieces["length"].to_numpy())
     start = pl.col("length").cum_sum() - pl.col("length") + len(V5_TEMPLATE)
     return np.concatenate([V5_TEMPLATE, own]), pieces.with_columns(start=start)

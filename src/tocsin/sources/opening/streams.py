@@ -14,10 +14,10 @@ from tocsin.sources.format import HEAD_BYTES, Reading, Stream
 from tocsin.sources.inputs import STANDARD_INPUT, Input, files_named
 from tocsin.sources.opening.byte_streams import Pipe, ReportingFile
 from tocsin.sources.opening.frames import lazy_frame
-from tocsin.sources.opening.unpacking import Unpacking, peeked
+from tocsin.sources.opening.unpacking import Unpacker, peek_stream
 
 
-class Opening:
+class StreamOpener:
     """Turns inputs into streams, and keeps count of how much of them has been read."""
 
     def __init__(self, reading: Reading) -> None:
@@ -43,14 +43,14 @@ class Opening:
             yield from self._pipe(str(path), path.open("rb"))
             return
         self._total += status.st_size
-        unpacking = Unpacking(self._reading, str(path), lambda: status.st_size)
-        stream = peeked(str(path), partial(self._open, path))
+        unpacking = Unpacker(self._reading, str(path), lambda: status.st_size)
+        stream = peek_stream(str(path), partial(self._open, path))
         yield from unpacking.contents(stream, path)
 
     def _pipe(self, name: str, file: BinaryIO) -> Iterator[Stream]:
         head = file.read(HEAD_BYTES)
         pipe = Pipe(head, file)
-        unpacking = Unpacking(self._reading, name, lambda: pipe.received)
+        unpacking = Unpacker(self._reading, name, lambda: pipe.received)
         stream = Stream(name, head, partial(io.BufferedReader, pipe), reopens=False)
         yield from unpacking.contents(stream)
 

@@ -33,7 +33,7 @@ Opener = Callable[[], BinaryIO]
 
 
 @dataclass
-class Unpacking:
+class Unpacker:
     """Peels one stored file down to its contents, within the limits."""
 
     reading: Reading
@@ -51,7 +51,9 @@ class Unpacking:
             raise TocsinError(f"{self.name} is packed more than {MAX_NESTING} layers deep.")
         if decompressor := decompressor_for(head):
             opener: Opener = partial(self._decompress, stream.name, stream.open, decompressor)
-            yield from self.contents(peeked(stream.name, opener, stream.reopens), None, depth + 1)
+            yield from self.contents(
+                peek_stream(stream.name, opener, stream.reopens), None, depth + 1
+            )
         elif head.startswith(b"PAR1"):
             yield parquet_stream(stream, path)
         elif head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
@@ -60,7 +62,7 @@ class Unpacking:
             for name, size, opener in members(stream.name, seekable):
                 self._count_member(size)
                 if not _is_hidden(name):
-                    member = peeked(f"{stream.name}:{name}", opener)
+                    member = peek_stream(f"{stream.name}:{name}", opener)
                     yield from self.contents(member, None, depth + 1)
         else:
             yield stream
@@ -135,7 +137,7 @@ def _is_hidden(member: str) -> bool:
     return any(part.startswith(".") and part != ".." for part in PurePosixPath(member).parts)
 
 
-def peeked(name: str, opener: Opener, reopens: bool = True) -> Stream:
+def peek_stream(name: str, opener: Opener, reopens: bool = True) -> Stream:
     """A stream whose head has been read."""
     file = opener()
     head = file.read(HEAD_BYTES)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import polars as pl
 
 from tocsin.records.tally import Tally
-from tocsin.sources.tabular.notation import plain_numbers
+from tocsin.sources.tabular.number_formats import plain_numbers
 from tocsin.sources.tabular.values import decimals, is_blank, only
 
 _SAMPLED_ROWS = 20
@@ -21,7 +21,7 @@ def with_numbers(text: pl.DataFrame, separator: str, textual: Collection[str]) -
     return text.with_columns(cast.select(pl.selectors.numeric()).get_columns())
 
 
-def settled(
+def settle_types(
     table: pl.DataFrame, separator: str, textual: Collection[str], name: str, tally: Tally
 ) -> pl.DataFrame:
     """Of the columns still in text, those with only gaps and a few stray words become numbers."""

@@ -10,38 +10,38 @@ from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.inputs import Inputs
-from tocsin.sources.narrowing import Narrowing
 from tocsin.sources.opening.frames import slices, table_errors
 from tocsin.sources.plain import kdd
 from tocsin.sources.plain.column_types import (
     ends_with_totals,
-    settled,
+    settle_types,
     starts_with_units,
     with_numbers,
 )
-from tocsin.sources.plain.starts import arff_start, is_arff, text_start
-from tocsin.sources.recognition import Opened, open_inputs, refusal
-from tocsin.sources.tabular.blocks import Block, stream_blocks
+from tocsin.sources.plain.headers import arff_start, is_arff, text_start
+from tocsin.sources.recognition import OpenInputs, open_inputs, refusal
+from tocsin.sources.tabular.blocks import TextBlock, stream_blocks
 from tocsin.sources.tabular.header import Start, plain
 from tocsin.sources.tabular.syntax import split
 from tocsin.sources.temporary.files import reopenable
+from tocsin.sources.traffic_filter import TrafficFilter
 
 _UNKNOWN = "is not a table in CSV, JSON lines, Parquet or ARFF. Text must be UTF-8."
 
 
-def read_table(inputs: Inputs | Opened, reading: Reading) -> pl.DataFrame:
+def read_table(inputs: Inputs | OpenInputs, reading: Reading) -> pl.DataFrame:
     """The rows of all inputs, in order. Columns of numbers are numeric, and the rest are text."""
     table = pl.concat(_frames(inputs, reading, _File.whole), how="diagonal_relaxed")
     return table.drop(column.name for column in table if _is_margin(column))
 
 
-def table_parts(inputs: Inputs | Opened, reading: Reading) -> Iterator[pl.DataFrame]:
+def table_parts(inputs: Inputs | OpenInputs, reading: Reading) -> Iterator[pl.DataFrame]:
     """The same rows, a block at a time. A column that has once been text stays text."""
     return _frames(inputs, reading, _File.parts)
 
 
 def refuse_narrowing(reading: Reading) -> None:
-    if Narrowing.of(reading):
+    if TrafficFilter.of(reading):
         raise TocsinError("--since, --until and --host narrow traffic, not a plain table.")
 
 
@@ -76,7 +76,7 @@ class _File:
             blocks.append(with_numbers(text, separator, _textual(blocks[-1]) if blocks else ()))
         if blocks:
             table = pl.concat(blocks, how="vertical_relaxed")
-            yield settled(table, separator, (), self.stream.name, self.tally)
+            yield settle_types(table, separator, (), self.stream.name, self.tally)
 
     def parts(self) -> Iterator[pl.DataFrame]:
         if self.start is None:
@@ -86,7 +86,7 @@ class _File:
         separator, textual = self.start.header.separator, list[str]()
         for text in self._texts(self.start):
             part = with_numbers(text, separator, textual)
-            yield (part := settled(part, separator, textual, self.stream.name, self.tally))
+            yield (part := settle_types(part, separator, textual, self.stream.name, self.tally))
             textual = _textual(part)
 
     def _texts(self, start: Start) -> Iterator[pl.DataFrame]:
@@ -108,7 +108,7 @@ class _File:
 
 
 def _frames(
-    inputs: Inputs | Opened, reading: Reading, read: Callable[[_File], Iterator[pl.DataFrame]]
+    inputs: Inputs | OpenInputs, reading: Reading, read: Callable[[_File], Iterator[pl.DataFrame]]
 ) -> Iterator[pl.DataFrame]:
     refuse_narrowing(reading)
     opened, tally, first = open_inputs(inputs, reading), reading.tally, None
@@ -123,7 +123,7 @@ def _frames(
         raise TocsinError(f"{opened.name} has no rows. {tally.sentence()}")
 
 
-def _files(opened: Opened, tally: Tally) -> Iterator[_File]:
+def _files(opened: OpenInputs, tally: Tally) -> Iterator[_File]:
     for given in opened.inputs:
         files = [_File.of(stream, tally) for stream in given.streams]
         if not any(files):
@@ -157,12 +157,12 @@ def _is_margin(column: pl.Series) -> bool:
     return column.name.startswith("column_") and not column.count()
 
 
-def _as_csv(block: Block) -> Block:
+def _as_csv(block: TextBlock) -> TextBlock:
     """ARFF has comments, and single quotes."""
     return replace(block, text=re.sub(rb"(?m)^%.*", b"", block.text).replace(b"'", b'"'))
 
 
-def _records(block: Block, tally: Tally) -> pl.DataFrame:
+def _records(block: TextBlock, tally: Tally) -> pl.DataFrame:
     """A damaged record stays, without its values, so that later rows keep their positions."""
     lines = split(block, dict.fromkeys(block.header.names, pl.String()))
     frame = lines.frame

@@ -147,5 +147,5 @@ LAYOUT = Layout(
     wanted=_IS_TRAFFIC.fill_null(True),
     advice=f"Argus's records are best printed with: {COMMAND}",
     convert=_convert,
-    afterwards=status_records.merged,
+    afterwards=status_records.merge_status_records,
 )

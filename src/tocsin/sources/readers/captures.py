@@ -10,11 +10,11 @@ from tocsin.capture.meter import Meter
 from tocsin.capture.packets import Block
 from tocsin.capture.spools import Wanted
 from tocsin.capture.succession import Succession, time_span
-from tocsin.records.batch import Batch, resized
+from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.tally import Tally
+from tocsin.sources.duplicates.packets import Checksum, without_first
+from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
 from tocsin.sources.format import Reading, Stream
-from tocsin.sources.repeats.packets import Checksum, without_first
-from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origins
 
 NAME = "capture"
 
@@ -27,11 +27,11 @@ def recognises(head: bytes, reading: Reading) -> bool:
 
 def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
     wanted = Wanted(reading.flows_only, origins=len(streams) > 1)
-    series, repeats = _Series(streams, reading), Repeats(reading.tally, SAME_TOOL_SLACK)
+    series, repeats = _Series(streams, reading), Deduplicator(reading.tally, SAME_TOOL_SLACK)
     with Meter(
         reading.tally, reading.threads, batch_rows=reading.batch_rows, wanted=wanted
     ) as meter:
-        for number, batch in enumerate(resized(series.metered(meter), reading.batch_rows)):
+        for number, batch in enumerate(resize_batches(series.metered(meter), reading.batch_rows)):
             if number == 0 and _are_exports(batch.flows):
                 reading.tally.warn(
                     "This looks like NetFlow, IPFIX or sFlow on its way to a collector. "

@@ -8,7 +8,7 @@ from tocsin.records.cell_text import restore
 from tocsin.records.events.event_type import CONNECTION, EventType
 from tocsin.records.flow import TIME
 from tocsin.records.schema import Column
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.flow_tables import KINDS
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.header import Header
@@ -52,7 +52,9 @@ def _convert(type: EventType, rows: pl.DataFrame, header: Header) -> Records:
         rows = rows.with_columns(
             restore(column.replace("", None)) for column in rows.select(pl.col(pl.String))
         )
-    rows = rows.with_columns(logged.mac_number(pl.col(it.name)) for it in type.columns if it.is_mac)
+    rows = rows.with_columns(
+        event_columns.mac_number(pl.col(it.name)) for it in type.columns if it.is_mac
+    )
     if "own_origin" in rows:
         rows = rows.with_columns(origin="own_origin")
     return Records(events={type: rows})

@@ -9,7 +9,7 @@ from operator import xor
 import polars as pl
 
 from tocsin.records import flow
-from tocsin.records.batch import Batch, resized
+from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
 from tocsin.sources.stitching.connections import ACTIVE, OTHER_IDLE, TCP_IDLE
@@ -34,10 +34,10 @@ _IS_OPEN = (
 )
 
 
-def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
+def merge_status_records(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Rows are expected roughly in order of time. Those that may go on wait for the next batch."""
     held: list[pl.DataFrame] = []
-    for batch, following in pairwise(chain(resized(batches, BATCH_ROWS), [None])):
+    for batch, following in pairwise(chain(resize_batches(batches, BATCH_ROWS), [None])):
         assert batch is not None
         flows = _merged(pl.concat([*held, batch.flows.with_columns(key=_KEY, since=_START)]))
         if following:

@@ -39,7 +39,7 @@ Flags = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
 
 
-def keyed(records: pl.DataFrame) -> pl.DataFrame:
+def with_connection_key(records: pl.DataFrame) -> pl.DataFrame:
     """Add a `key` that both directions share, and `forward`, which tells them apart."""
     records = records.select(
         pl.col(name).cast(dtype) if name in records.columns else pl.lit(None, dtype).alias(name)

@@ -21,9 +21,9 @@ import polars as pl
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 from tocsin.sources.format import Reading
-from tocsin.sources.stitching.connections import Connections, keyed
+from tocsin.sources.stitching.connections import Connections, with_connection_key
 from tocsin.sources.stitching.two_way import join_sides
-from tocsin.sources.temporary.frames import Extent, FrameFile
+from tocsin.sources.temporary.frames import FrameFile, FrameLocation
 
 HELD_RECORDS = 1_500_000  # More than these go to a temporary file.
 _GROUP_RECORDS = 1 << 18  # Stitched at once. Arrays of this size stay in the processor's cache.
@@ -56,7 +56,7 @@ class Stitcher:
 
     def add(self, records: pl.DataFrame) -> None:
         if records.height:
-            self._frames.append(keyed(records))
+            self._frames.append(with_connection_key(records))
             self._rows += records.height
         if self._rows > (_GROUP_RECORDS if self._overflow else self._limit):
             self._overflow = self._overflow or _Overflow()
@@ -116,7 +116,7 @@ class _Overflow:
     def __init__(self, level: int = 0) -> None:
         self.file = FrameFile("flow records")
         self._level = level
-        self._parts: list[list[Extent]] = [[] for _ in range(_PARTS)]
+        self._parts: list[list[FrameLocation]] = [[] for _ in range(_PARTS)]
 
     def write(self, records: pl.DataFrame) -> None:
         part = _FELLOWS // _PARTS**self._level % _PARTS

@@ -7,9 +7,9 @@ import polars as pl
 
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
+from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
+from tocsin.sources.duplicates.within_file import ExactDuplicates
 from tocsin.sources.format import Reading
-from tocsin.sources.repeats.rows import SAME_TOOL_SLACK, Repeats, without_origins
-from tocsin.sources.repeats.within_file import ExactDuplicates
 from tocsin.sources.stitching.stitcher import Stitcher
 from tocsin.sources.tabular.layout import Records, needed
 from tocsin.sources.tabular.linking import Linker, joins_of
@@ -21,14 +21,14 @@ _AFTER_ALL_STREAMS = pl.lit(0xFFFFFFFF, pl.UInt32)
 class Assembler:
     """Links rows, drops duplicates, and holds back what later rows may add to."""
 
-    def __init__(self, reading: Reading, may_repeat: bool = False) -> None:
+    def __init__(self, reading: Reading, may_be_duplicate: bool = False) -> None:
         self.stitcher = Stitcher()
         self.linker = Linker(reading.tally)
         self._reading = reading
         self._has_whole_flows = False
         self._held: FrameQueue[EventType] = FrameQueue("the events read so far")
         self._duplicates = ExactDuplicates(reading.tally)
-        self._repeats = Repeats(reading.tally, SAME_TOOL_SLACK) if may_repeat else None
+        self._repeats = Deduplicator(reading.tally, SAME_TOOL_SLACK) if may_be_duplicate else None
 
     def batch(self, records: Records) -> Batch:
         if self._reading.flows_only:

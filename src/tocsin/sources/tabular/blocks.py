@@ -30,14 +30,14 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     header: Header
     text: bytes  # Whole lines, each with its line feed.
     lines: int
     places: tuple[Place, ...]
     frame: pl.DataFrame | None = None  # In place of text, the rows of a table that has columns.
 
-    def is_like(self, other: "Block") -> bool:
+    def is_like(self, other: "TextBlock") -> bool:
         """Whether the two can be parsed as one."""
         if self.frame is None or other.frame is None:
             return self.header == other.header
@@ -56,13 +56,13 @@ def occurrences(text: bytes, character: str) -> int:
     return sum(int(np.count_nonzero(part == ord(character))) for part in parts)
 
 
-class Cutter:
+class BlockSplitter:
     """Turns the text of one stream, given in runs of whole lines, into blocks."""
 
     def __init__(self, header: Header, place: Place) -> None:
         self._header, self._place, self._envelope = header, place, header.envelope
 
-    def blocks(self, text: bytes) -> Iterator[Block]:
+    def blocks(self, text: bytes) -> Iterator[TextBlock]:
         """Zeek's comments are left out, and each #fields line among them starts a new table."""
         start = 0
         if self._envelope and text:
@@ -74,10 +74,10 @@ class Cutter:
             self._advance(1)
         yield from self._block(text[start:])
 
-    def _block(self, text: bytes) -> Iterator[Block]:
+    def _block(self, text: bytes) -> Iterator[TextBlock]:
         if text:
             lines = occurrences(text, "\n")
-            yield Block(self._header, text, lines, (self._place,))
+            yield TextBlock(self._header, text, lines, (self._place,))
             self._advance(lines)
 
     def _advance(self, lines: int) -> None:
@@ -91,7 +91,7 @@ def _next_comment(text: bytes, start: int) -> int:
     return text.find(b"\n#", mark - 1) + 1 or -1
 
 
-def without_footers(block: Block, opening: bytes) -> Block:
+def without_footers(block: TextBlock, opening: bytes) -> TextBlock:
     """Leave out each summary: the line that begins with `opening`, and the two after it."""
     near = block.text.find(opening[-1:])  # One byte is found much faster than a word.
     if near < 0 or (end := block.text.find(opening, max(near - len(opening), 0))) < 0:
@@ -104,7 +104,7 @@ def without_footers(block: Block, opening: bytes) -> Block:
     return replace(block, text=footer.sub(b"\n\n", block.text))
 
 
-def stream_blocks(stream: Stream, start: Start, origin: int = 0) -> Iterator[Block]:
+def stream_blocks(stream: Stream, start: Start, origin: int = 0) -> Iterator[TextBlock]:
     header = start.header
     chunks = _chunks(stream, start)
     if not header.one_per_line:
@@ -113,14 +113,16 @@ def stream_blocks(stream: Stream, start: Start, origin: int = 0) -> Iterator[Blo
         chunks = one_record_per_line(chunks)
     elif b"\n" not in stream.head and b"\r" in stream.head:
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    cutter = Cutter(header, Place(stream.name, start.line if header.one_per_line else 1, origin))
+    cutter = BlockSplitter(
+        header, Place(stream.name, start.line if header.one_per_line else 1, origin)
+    )
     for text in _whole_lines(chunks, stream.name, quoted=header.syntax == "delimited"):
         yield from cutter.blocks(text)
 
 
-def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
+def coalesce_blocks(blocks: Iterable[TextBlock]) -> Iterator[TextBlock]:
     """Join small blocks that have one header, since a call to Polars costs as much as many rows."""
-    waiting: list[Block] = []
+    waiting: list[TextBlock] = []
     size = lines = 0
     for block in blocks:
         if waiting and not block.is_like(waiting[0]):
@@ -136,7 +138,7 @@ def gathered(blocks: Iterable[Block]) -> Iterator[Block]:
         yield _joined(waiting)
 
 
-def _joined(blocks: list[Block]) -> Block:
+def _joined(blocks: list[TextBlock]) -> TextBlock:
     if len(blocks) == 1:
         return blocks[0]
     places, lines = [], 0
@@ -148,7 +150,7 @@ def _joined(blocks: list[Block]) -> Block:
         [it.frame for it in blocks if it.frame is not None],
     )
     frame = pl.concat(frames, rechunk=True) if frames else None
-    return Block(blocks[0].header, text, lines, tuple(places), frame)
+    return TextBlock(blocks[0].header, text, lines, tuple(places), frame)
 
 
 def _chunks(stream: Stream, start: Start) -> Iterator[bytes]:

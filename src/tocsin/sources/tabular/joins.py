@@ -11,12 +11,12 @@ from typing import Protocol
 import polars as pl
 
 from tocsin.records.rpc_names import operation_name
-from tocsin.sources.logged import covers
+from tocsin.sources.event_columns import covers
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 
-class Notes(Protocol):
+class JoinStore(Protocol):
     """Where notes are kept. They have a `key`, and matter from microsecond `first` to `last`."""
 
     def __bool__(self) -> bool: ...
@@ -40,11 +40,13 @@ class Join:
         return f"link_{self.name}"
 
     def keyed(self, notes: pl.DataFrame) -> pl.DataFrame:
-        """The notes as `Notes` takes them."""
+        """The notes as `JoinStore` takes them."""
         time = pl.col("start").to_physical()
         return notes.select(*self.values, key=pl.col("link").hash(), first=time, last=time)
 
-    def fill(self, rows: pl.DataFrame, notes: Notes, start: pl.Expr, end: pl.Expr) -> pl.DataFrame:
+    def fill(
+        self, rows: pl.DataFrame, notes: JoinStore, start: pl.Expr, end: pl.Expr
+    ) -> pl.DataFrame:
         """Give the rows, which last from `start` to `end`, what the notes know of them."""
         absent = [name for name in self.values if name not in rows]
         rows = rows.with_columns(pl.lit(None).alias(name) for name in absent)

@@ -22,7 +22,7 @@ from tocsin.sources.tabular.header import (
     text_lines,
 )
 from tocsin.sources.tabular.joins import Join
-from tocsin.sources.tabular.values import Kind
+from tocsin.sources.tabular.values import ValueType
 
 
 class Field:
@@ -32,7 +32,9 @@ class Field:
     is true, a value that is missing or cannot be read is no fault.
     """
 
-    def __init__(self, kind: Kind | None, *spellings: str, unless: pl.Expr | None = None) -> None:
+    def __init__(
+        self, kind: ValueType | None, *spellings: str, unless: pl.Expr | None = None
+    ) -> None:
         self.kind = kind
         self.spellings = spellings
         self.unless = unless

@@ -12,7 +12,7 @@ from tocsin.records.events.event_type import EventType
 from tocsin.records.schema import Record
 from tocsin.records.tally import Tally
 from tocsin.sources.tabular.dns_exchanges import DnsExchanges
-from tocsin.sources.tabular.joins import JOINS, SERVER_NAMES, Join, Notes
+from tocsin.sources.tabular.joins import JOINS, SERVER_NAMES, Join, JoinStore
 from tocsin.sources.tabular.layout import Records
 from tocsin.sources.tabular.running_totals import RunningTotals
 from tocsin.sources.temporary.ledger import Ledger
@@ -89,7 +89,7 @@ class Linker:
         events = {type: self._filled(rows) for type, rows in records.events.items()}
         return _conformed(records.flows, events)
 
-    def _notes(self, join: Join) -> Notes:
+    def _notes(self, join: Join) -> JoinStore:
         return self._recent[join] if self._recent else self._ledgers[join]
 
     def _named(self, flows: pl.DataFrame) -> pl.DataFrame:

@@ -8,25 +8,25 @@ from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.assembly import Assembler
-from tocsin.sources.tabular.blocks import Block, gathered
+from tocsin.sources.tabular.blocks import TextBlock, coalesce_blocks
 from tocsin.sources.tabular.joins import SERVER_NAMES
 from tocsin.sources.tabular.layout import Records
-from tocsin.sources.tabular.parser import Parser
-from tocsin.sources.tabular.table import Table, table_blocks
+from tocsin.sources.tabular.parser import BlockParser
+from tocsin.sources.tabular.table import LogTable, table_blocks
 
 
 class NoRows(TocsinError):
     """Every row of a format was damaged."""
 
 
-def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
+def read_tables(tables: Sequence[LogTable], reading: Reading) -> Iterator[Batch]:
     """Read tables that share a layout. Flows keep their order, but for those that are stitched."""
     layout = tables[0].layout
-    parser = Parser(layout, reading)
-    tables, joined = with_joined_logs(sorted(tables, key=turn))
+    parser = BlockParser(layout, reading)
+    tables, joined = with_joined_logs(sorted(tables, key=reading_order))
     assembler = Assembler(reading, len(tables) > 1 or bool(joined) or layout.repeats_itself)
     # A first pass takes only the server names. The second counts what is skipped.
-    for records in Parser(layout, replace(reading, tally=Tally())).parse_all(_blocks(joined)):
+    for records in BlockParser(layout, replace(reading, tally=Tally())).parse_all(_blocks(joined)):
         if SERVER_NAMES in records.notes:
             assembler.linker.note(Records(notes={SERVER_NAMES: records.notes[SERVER_NAMES]}))
     batches = assembler.all(parser.parse_all(_blocks(tables)))
@@ -35,7 +35,7 @@ def read_tables(tables: Sequence[Table], reading: Reading) -> Iterator[Batch]:
         raise NoRows(f"{parser.first_fault} No row could be read. {layout.advice}".strip())
 
 
-def turn(table: Table) -> tuple[bool, bool, str]:
+def reading_order(table: LogTable) -> tuple[bool, bool, str]:
     """The order of reading: logs of server names before their flows, and labelled logs first.
 
     Of two copies of a flow, that which is read first is kept.
@@ -43,7 +43,7 @@ def turn(table: Table) -> tuple[bool, bool, str]:
     return table.has_flows, "label" not in table.fields, table.stream.name
 
 
-def with_joined_logs(tables: list[Table]) -> tuple[list[Table], list[Table]]:
+def with_joined_logs(tables: list[LogTable]) -> tuple[list[LogTable], list[LogTable]]:
     """The tables, ready to be read twice, and those that are several logs joined into one.
 
     In those a server name may come after its flow. Finding them costs a pass over the bytes, which
@@ -57,7 +57,7 @@ def with_joined_logs(tables: list[Table]) -> tuple[list[Table], list[Table]]:
     return tables, [it for it in tables if it.stream.table is None and is_joined(it.stream)]
 
 
-def _blocks(tables: Sequence[Table]) -> Iterator[Block]:
-    return gathered(
+def _blocks(tables: Sequence[LogTable]) -> Iterator[TextBlock]:
+    return coalesce_blocks(
         block for origin, table in enumerate(tables) for block in table_blocks(table, origin)
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tocsin.errors import TocsinError
 from tocsin.parallel import in_parallel
 from tocsin.sources.format import Reading
-from tocsin.sources.tabular.blocks import Block
+from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.parts import Parts
 from tocsin.sources.tabular.rows import Rows
@@ -16,7 +16,7 @@ MAX_THREADS = 8  # Each holds a block, and Polars has threads of its own.
 
 
 @dataclass
-class Parser:
+class BlockParser:
     """Damaged rows are left out, counted and located."""
 
     layout: Layout
@@ -26,7 +26,7 @@ class Parser:
     day_first: bool | None = None  # As the dates so far have it.
     repeated_hour: dict[str, int] = field(default_factory=dict)  # As `Clock` keeps it.
 
-    def parse(self, block: Block) -> Records:
+    def parse(self, block: TextBlock) -> Records:
         rows = self._rows(block)
         rows.clock.repeated_hour.update(self.repeated_hour)
         try:
@@ -37,7 +37,7 @@ class Parser:
                 "month. Save them with the year first, as in 2024-01-31."
             ) from error
 
-    def parse_all(self, blocks: Iterable[Block]) -> Iterator[Records]:
+    def parse_all(self, blocks: Iterable[TextBlock]) -> Iterator[Records]:
         threads = min(self.reading.threads, MAX_THREADS)
         for rows, records in in_parallel(_attempt, map(self._rows, blocks), threads):
             # An earlier block may since have shown how the dates read.
@@ -48,7 +48,7 @@ class Parser:
             else:
                 yield self._accepted(rows, records)
 
-    def _rows(self, block: Block) -> Rows | Parts:
+    def _rows(self, block: TextBlock) -> Rows | Parts:
         clock = Clock(self.reading.timezone, self.layout.day_first, self.day_first)
         return (Parts if self.layout.parts() else Rows)(self.layout, block, clock)
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from tocsin.sources.tabular.blocks import Block
+from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.sources.tabular.layout import Layout, Records, joined_records
 from tocsin.sources.tabular.rows import Rows, Skip
 from tocsin.sources.tabular.syntax import lines_of
@@ -17,7 +17,7 @@ class Parts:
     """Each layout in turn takes the rows that it wants. Most blocks are done after the first."""
 
     layout: Layout
-    block: Block
+    block: TextBlock
     clock: Clock
     sound: int = 0
     skips: list[Skip] = field(default_factory=list)

@@ -7,12 +7,12 @@ import polars as pl
 
 from tocsin.records.flow import TIME
 from tocsin.sources.corrections import with_tunnels_unjudged, without_absurd_durations
-from tocsin.sources.tabular.blocks import Block, without_footers
+from tocsin.sources.tabular.blocks import TextBlock, without_footers
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Layout, Records
 from tocsin.sources.tabular.syntax import Cells, split
 from tocsin.sources.tabular.times import DATE, EPOCH, Clock
-from tocsin.sources.tabular.values import Kind, is_blank
+from tocsin.sources.tabular.values import ValueType, is_blank
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Rows:
     """The work on one block. It shares nothing with that on others."""
 
     layout: Layout
-    block: Block
+    block: TextBlock
     clock: Clock
     among: pl.Series | None = None  # The numbers of the only rows to read.
-    excerpt: Block | None = None  # Just those rows, if they could be cut out.
+    excerpt: TextBlock | None = None  # Just those rows, if they could be cut out.
     unwanted: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.UInt32))
     sound: int = 0
     skips: list[Skip] = field(default_factory=list)
@@ -122,7 +122,7 @@ class Rows:
         frame = pl.DataFrame(values)
         return frame.filter(~damaged) if damaged.any() else frame
 
-    def _read(self, text: pl.Series, kind: Kind) -> pl.Series:
+    def _read(self, text: pl.Series, kind: ValueType) -> pl.Series:
         if text.null_count() == len(text):
             return _nothing(kind).clear(len(text))
         return self.clock.read(text, kind) if kind in (EPOCH, DATE) else kind.read(text)
@@ -143,7 +143,7 @@ class Rows:
             self.skips.append(Skip(reason, len(rows), self.block.where(rows[0]), fault))
 
 
-def _parsed_as(kind: Kind | None, column: str, header: Header) -> pl.DataType:
+def _parsed_as(kind: ValueType | None, column: str, header: Header) -> pl.DataType:
     if kind is None:
         return pl.String()
     if kind.parsed_as.is_nested():
@@ -152,21 +152,21 @@ def _parsed_as(kind: Kind | None, column: str, header: Header) -> pl.DataType:
 
 
 @cache
-def _nothing(kind: Kind) -> pl.Series:
+def _nothing(kind: ValueType) -> pl.Series:
     """An empty column of the type that a kind is read to."""
     if kind in (EPOCH, DATE):
         return pl.Series(dtype=TIME)
     return kind.read(pl.Series(dtype=kind.parsed_as))
 
 
-def _fault(column: str, cell: pl.Series, kind: Kind) -> str:
+def _fault(column: str, cell: pl.Series, kind: ValueType) -> str:
     value = (cell.to_physical() if cell.dtype.is_temporal() else cell)[0]  # Python's years end.
     if value is None:
         return f"{column} is missing"
     return f'{column} is "{str(value)[:60]}", not {kind.noun}'
 
 
-def _origins(values: pl.DataFrame, block: Block) -> pl.Expr | pl.Series:
+def _origins(values: pl.DataFrame, block: TextBlock) -> pl.Expr | pl.Series:
     """The stream that each row comes from."""
     if len(block.places) == 1:
         return pl.lit(block.places[0].origin, pl.UInt32)

@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.sources.tabular.blocks import Block, occurrences
+from tocsin.sources.tabular.blocks import TextBlock, occurrences
 from tocsin.sources.tabular.header import LABEL_GAP, PATH_MARK, plain
-from tocsin.sources.tabular.notation import plain_numbers
+from tocsin.sources.tabular.number_formats import plain_numbers
 
 Types = Mapping[str, pl.DataType]
 
@@ -26,13 +26,13 @@ class Cells:
     filler: pl.Series | None = None  # Blank lines, comments, rules and repeated headers.
 
 
-def split(block: Block, types: Types, blanks: tuple[str, ...] = ()) -> Cells:
+def split(block: TextBlock, types: Types, blanks: tuple[str, ...] = ()) -> Cells:
     if block.header.syntax == "json":
         return _json(block, types)
     return _delimited(block, types, blanks)
 
 
-def _delimited(block: Block, types: Types, blanks: tuple[str, ...]) -> Cells:
+def _delimited(block: TextBlock, types: Types, blanks: tuple[str, ...]) -> Cells:
     header, text = block.header, block.text
     if header.has_label_gap:
         text = text.replace(LABEL_GAP, header.separator.encode())
@@ -95,7 +95,7 @@ def _with_sound_quotes(text: bytes, separator: str) -> tuple[bytes, bytes]:
     return sound, b"".join(parts)
 
 
-def _judged(frame: pl.DataFrame, lines: pl.Series, block: Block, last_used: int) -> Cells:
+def _judged(frame: pl.DataFrame, lines: pl.Series, block: TextBlock, last_used: int) -> Cells:
     header = block.header
     edge = re.escape(header.separator).replace("\\ ", " ").replace("\\\t", "\t")
     separators = lines.str.count_matches(header.separator, literal=True)
@@ -122,7 +122,7 @@ def _lines(text: bytes) -> pl.Series:
     return pl.read_lines(b"\n" + text).to_series()[1:]
 
 
-def _json(block: Block, types: Types) -> Cells:
+def _json(block: TextBlock, types: Types) -> Cells:
     try:
         if block.text.startswith(b"{"):
             frame = _read_json(block.text, types, lenient=False)

@@ -8,7 +8,7 @@ import polars as pl
 
 from tocsin.sources.format import Stream
 from tocsin.sources.opening.frames import slices
-from tocsin.sources.tabular.blocks import Block, Place, stream_blocks
+from tocsin.sources.tabular.blocks import Place, TextBlock, stream_blocks
 from tocsin.sources.tabular.envelopes import is_stamped, possible_envelopes
 from tocsin.sources.tabular.header import Header, Start, possible_starts
 from tocsin.sources.tabular.layout import Layout
@@ -16,7 +16,7 @@ from tocsin.sources.temporary.files import reopenable
 
 
 @dataclass(frozen=True)
-class Table:
+class LogTable:
     """A stream whose layout is known."""
 
     stream: Stream
@@ -42,11 +42,11 @@ def possible_headers(stream: Stream) -> list[Header]:
     return [start.header for start in possible_starts(stream.head)]
 
 
-def find_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+def find_table(stream: Stream, layouts: Sequence[Layout]) -> LogTable | None:
     if stream.table is not None:
         (header,) = possible_headers(stream)
         fitting = (
-            Table(stream, layout, Start(header)) for layout in layouts if layout.fits(header)
+            LogTable(stream, layout, Start(header)) for layout in layouts if layout.fits(header)
         )
         return next(fitting, None)
     bare = _bare_table(stream, layouts)
@@ -56,28 +56,28 @@ def find_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
     return _wrapped_table(stream, layouts) or bare
 
 
-def _wrapped_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+def _wrapped_table(stream: Stream, layouts: Sequence[Layout]) -> LogTable | None:
     lines = stream.head.split(b"\n")
     for envelope in possible_envelopes(stream.head):
         table = _bare_table(replace(stream, head=envelope.unwrap(stream.head)), layouts)
         if table and table.start.header.one_per_line:
             header, line = replace(table.start.header, envelope=envelope), table.start.line
             offset = sum(len(above) + 1 for above in lines[: line - 1])
-            return Table(stream, table.layout, Start(header, offset, line))
+            return LogTable(stream, table.layout, Start(header, offset, line))
     return None
 
 
-def _bare_table(stream: Stream, layouts: Sequence[Layout]) -> Table | None:
+def _bare_table(stream: Stream, layouts: Sequence[Layout]) -> LogTable | None:
     for layout in layouts:
         if start := layout.start(stream.head):
-            return Table(stream, layout, start)
+            return LogTable(stream, layout, start)
     for layout in layouts:
         if layout.headerless and (start := layout.headerless.start(stream.head)):
-            return Table(stream, layout, start)
+            return LogTable(stream, layout, start)
     return None
 
 
-def table_blocks(table: Table, origin: int, rows: range | None = None) -> Iterator[Block]:
+def table_blocks(table: LogTable, origin: int, rows: range | None = None) -> Iterator[TextBlock]:
     """`rows` picks some of a table that has columns. Text is always read whole."""
     if table.stream.table is None:
         start = replace(table.start, header=table.layout.narrowed(table.start.header))
@@ -86,4 +86,4 @@ def table_blocks(table: Table, origin: int, rows: range | None = None) -> Iterat
     name, header = table.stream.name, table.start.header
     used = table.stream.table.select(pl.selectors.by_name(table.layout.all_columns(header)))
     for first, frame in slices(used, name, rows):
-        yield Block(header, b"", frame.height, (Place(name, first + 1, origin),), frame)
+        yield TextBlock(header, b"", frame.height, (Place(name, first + 1, origin),), frame)

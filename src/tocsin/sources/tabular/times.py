@@ -10,11 +10,11 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.records.flow import TIME
 from tocsin.sources.tabular.repeated_hour import in_order_of_rows
-from tocsin.sources.tabular.values import Kind, decimals, is_blank, only
+from tocsin.sources.tabular.values import ValueType, decimals, is_blank, only
 
 # A Clock reads both. They differ in what is tried first: a number or text.
-EPOCH = Kind("a time", pl.Float64(), lambda column: column)
-DATE = Kind("a date and time", pl.String(), lambda column: column)
+EPOCH = ValueType("a time", pl.Float64(), lambda column: column)
+DATE = ValueType("a date and time", pl.String(), lambda column: column)
 
 _LATEST = 2**33 * 10**6  # Microseconds. The year 2242.
 _MAX_SPELLINGS = 8
@@ -55,7 +55,7 @@ class Clock:
     # By column, the last time that fell in the hour that comes twice each autumn.
     repeated_hour: dict[str, int] = field(default_factory=dict)
 
-    def read(self, column: pl.Series, kind: Kind) -> pl.Series:
+    def read(self, column: pl.Series, kind: ValueType) -> pl.Series:
         if isinstance(column.dtype, pl.Datetime):
             times = self._in_utc(column)
         elif column.dtype.is_numeric():
@@ -81,7 +81,7 @@ class Clock:
             self.repeated_hour[local.name] = times.to_physical().filter(is_repeated)[-1]
         return times
 
-    def _from_text(self, text: pl.Series, kind: Kind) -> pl.Series:
+    def _from_text(self, text: pl.Series, kind: ValueType) -> pl.Series:
         """Learn a spelling from the first unread value, read all that have it, and repeat."""
         times = pl.Series(text.name, dtype=TIME).clear(len(text))
         unread = text
@@ -97,7 +97,7 @@ class Clock:
             unread = only(tidy, left)
         return times
 
-    def _like(self, sample: str, text: pl.Series, kind: Kind) -> pl.Series:
+    def _like(self, sample: str, text: pl.Series, kind: ValueType) -> pl.Series:
         for pattern, spelling in _DATES:
             date = re.match(pattern, sample)
             if date and (time := _TIME_OF_DAY.fullmatch(sample, date.end())):
@@ -178,7 +178,7 @@ def _are_spreadsheet_days(numbers: pl.Series) -> bool:
     return 32_000 < first <= last < min(first + 400, 55_000)
 
 
-def _from_epoch(numbers: pl.Series, kind: Kind) -> pl.Series:
+def _from_epoch(numbers: pl.Series, kind: ValueType) -> pl.Series:
     """Seconds, milliseconds, microseconds or nanoseconds, told apart by their size."""
     if kind is DATE and _are_spreadsheet_days(numbers):
         return pl.Series(dtype=TIME).clear(len(numbers))

@@ -31,7 +31,7 @@ _TRUTH = dict.fromkeys(("t", "true", "1", "yes"), True) | dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueType:
     noun: str  # Completes "not ..." in a message.
     parsed_as: pl.DataType  # What Polars is asked for at first. If that fails, it gives text.
     read: Callable[[pl.Series], pl.Series]
@@ -153,18 +153,18 @@ def _text(column: pl.Series) -> pl.Series:
     return column.struct.json_encode() if column.dtype == pl.Struct else column.cast(pl.String)
 
 
-def whole_number(most: int, dtype: pl.DataType) -> Kind:
-    return Kind(
+def whole_number(most: int, dtype: pl.DataType) -> ValueType:
+    return ValueType(
         f"a whole number up to {most:,}", pl.Int64(), partial(_whole, most=most, dtype=dtype)
     )
 
 
-def signed_number(dtype: pl.DataType) -> Kind:
+def signed_number(dtype: pl.DataType) -> ValueType:
     def read(column: pl.Series) -> pl.Series:
         numbers = column if column.dtype.is_numeric() else _whole_from_text(_text(column))
         return only(numbers, numbers == numbers.floor()).cast(dtype, strict=False)
 
-    return Kind("a whole number", pl.Int64(), read)
+    return ValueType("a whole number", pl.Int64(), read)
 
 
 def words(
@@ -172,27 +172,29 @@ def words(
     dtype: pl.DataType,
     noun: str = "a known word",
     may_be_null: bool = False,
-) -> Kind:
+) -> ValueType:
     """Text of few distinct values. `meaning` gets each without its padding."""
 
     def read(word: str) -> Any:
         return None if word.strip().lower() in PLACEHOLDERS else meaning(word.strip())
 
-    return Kind(noun, pl.String(), lambda column: translate(column, read, dtype), may_be_null)
+    return ValueType(noun, pl.String(), lambda column: translate(column, read, dtype), may_be_null)
 
 
-def keywords(meaning: Callable[[str], Any], dtype: pl.DataType, noun: str = "a known word") -> Kind:
+def keywords(
+    meaning: Callable[[str], Any], dtype: pl.DataType, noun: str = "a known word"
+) -> ValueType:
     """Words of a fixed list. `meaning` gets each in plain lower case, however it was typed."""
     return words(lambda word: meaning(normalize("NFKC", word).lower().rstrip(".")), dtype, noun)
 
 
-def one_of(dtype: pl.Enum, noun: str) -> Kind:
+def one_of(dtype: pl.Enum, noun: str) -> ValueType:
     return keywords({name.lower(): name for name in dtype.categories}.get, dtype, noun)
 
 
-def nested(dtype: pl.DataType) -> Kind:
+def nested(dtype: pl.DataType) -> ValueType:
     """A JSON list or object."""
-    return Kind(
+    return ValueType(
         "a list",
         dtype,
         lambda column: (
@@ -204,19 +206,19 @@ def nested(dtype: pl.DataType) -> Kind:
     )
 
 
-TEXT = Kind("text", pl.String(), _text)
-CODED = Kind("text", pl.String(), coded)
+TEXT = ValueType("text", pl.String(), _text)
+CODED = ValueType("text", pl.String(), coded)
 WORD = words(str, pl.Categorical())
 BOOLEAN = keywords(lambda word: _TRUTH.get(word.removesuffix(".0")), pl.Boolean(), "true or false")
 PROTOCOL = keywords(_protocol, PROTOCOL_TYPE)
 STATE = one_of(STATE_TYPE, "a state")
-ADDRESS = Kind("an address", pl.String(), _address)
-PORT = Kind("a port", pl.Int64(), _port)
-PORT_OR_NAME = Kind("a port", pl.String(), _port)
+ADDRESS = ValueType("an address", pl.String(), _address)
+PORT = ValueType("a port", pl.Int64(), _port)
+PORT_OR_NAME = ValueType("a port", pl.String(), _port)
 BYTE = whole_number(0xFF, pl.UInt8())
 CODE = whole_number(0xFFFF, pl.UInt16())
 # Far above any real flow, and low enough for sums of many to fit in 64 bits.
-COUNT = Kind("a count", pl.Int64(), partial(_whole, most=1 << 48, dtype=pl.Int64()))
+COUNT = ValueType("a count", pl.Int64(), partial(_whole, most=1 << 48, dtype=pl.Int64()))
 ROUNDED_COUNT = replace(COUNT, parsed_as=pl.Float64())  # Written like 1072.0 or 1.2E+07.
-NUMBER = Kind("a number", pl.Float64(), decimals)
-SECONDS = Kind("a duration", pl.Float64(), lambda column: _bounded(decimals(column), 1 << 32))
+NUMBER = ValueType("a number", pl.Float64(), decimals)
+SECONDS = ValueType("a duration", pl.Float64(), lambda column: _bounded(decimals(column), 1 << 32))

@@ -17,7 +17,7 @@ Key = TypeVar("Key")
 MAX_QUEUED_ROWS = 1 << 16  # In memory.
 
 
-class Extent(NamedTuple):
+class FrameLocation(NamedTuple):
     """Where a frame lies in the file."""
 
     offset: int
@@ -34,15 +34,17 @@ class FrameFile:
         with room_to_keep(what):
             self._file = TemporaryFile()  # noqa: SIM115
 
-    def append(self, frame: pl.DataFrame) -> Extent:
+    def append(self, frame: pl.DataFrame) -> FrameLocation:
         # A stream is made on this thread. Arrow's file format costs a small frame twice as much.
         encoded = frame.write_ipc_stream(None, compression="lz4").getbuffer()
         with self._lock, room_to_keep(self._what):
-            extent = Extent(self._file.seek(0, os.SEEK_END), self._file.write(encoded), len(frame))
+            extent = FrameLocation(
+                self._file.seek(0, os.SEEK_END), self._file.write(encoded), len(frame)
+            )
             self._file.flush()
         return extent
 
-    def read(self, extent: Extent) -> pl.DataFrame:
+    def read(self, extent: FrameLocation) -> pl.DataFrame:
         with self._lock:
             self._file.seek(extent.offset)
             encoded = self._file.read(extent.size)
@@ -59,7 +61,7 @@ class FrameQueue(Generic[Key]):
     def __init__(self, what: str) -> None:
         self._what, self._rows = what, 0
         self._file: FrameFile | None = None
-        self._entries: list[tuple[Key, pl.DataFrame | Extent]] = []
+        self._entries: list[tuple[Key, pl.DataFrame | FrameLocation]] = []
 
     def put(self, key: Key, frame: pl.DataFrame) -> None:
         self._rows += frame.height

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.alert import ALERT
-from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, text, turned
+from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, reverse_where, text
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.layout import Field, Records
 
@@ -28,7 +28,7 @@ def _alerts(rows: pl.DataFrame) -> Records:
         from_client=from_client,
         blocked=pl.col("action") == "blocked",
     ).with_columns(pl.col("category").replace("", None))
-    return Records(events={ALERT: turned(alerts, ~pl.col("from_client"))})
+    return Records(events={ALERT: reverse_where(alerts, ~pl.col("from_client"))})
 
 
 ALERT_EVENT = eve_event(

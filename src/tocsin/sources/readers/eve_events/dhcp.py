@@ -6,8 +6,8 @@ from tocsin.records.address import literal, to_number
 from tocsin.records.address_text import parse_addresses
 from tocsin.records.events.announcement import ANNOUNCEMENT
 from tocsin.records.events.host_name import HOST_NAME
-from tocsin.sources import derived, logged
-from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, text, turned
+from tocsin.sources import derived, event_columns
+from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, reverse_where, text
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.layout import Field, Records
 
@@ -17,13 +17,13 @@ def _messages(rows: pl.DataFrame) -> Records:
     rows = rows.with_columns(
         pl.when(addresses != literal(to_number("0.0.0.0"))).then(addresses),
         derived.domain(pl.col("name")),
-        logged.mac_number(pl.col("mac")),
+        event_columns.mac_number(pl.col("mac")),
         *(parse_addresses(rows[it].list.first()).alias(it) for it in ("router", "resolver")),
     )
     names = rows.filter(pl.col("message").is_in(["request", "inform", "ack"])).select(
         "time", "name", address=pl.coalesce("address", "client", "requested"), origin=pl.lit("dhcp")
     )
-    replies = turned(
+    replies = reverse_where(
         rows.filter(pl.col("message").is_in(["offer", "ack"])), pl.col("src_port") == 68
     )
     announcements = replies.with_columns(protocol=pl.lit("dhcp"))

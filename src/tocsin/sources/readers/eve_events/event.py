@@ -47,7 +47,7 @@ def text(*spellings: str) -> Field:
     return Field(values.TEXT, *spellings)
 
 
-def records_with(*keys: str) -> values.Kind:
+def records_with(*keys: str) -> values.ValueType:
     """A list of objects, of which only these keys are read."""
     return values.nested(pl.List(pl.Struct(dict.fromkeys(keys, pl.String()))))
 
@@ -56,7 +56,7 @@ def each(column: str, key: str) -> pl.Expr:
     return pl.col(column).list.eval(pl.element().struct.field(key))
 
 
-def turned(rows: pl.DataFrame, is_backwards: pl.Expr) -> pl.DataFrame:
+def reverse_where(rows: pl.DataFrame, is_backwards: pl.Expr) -> pl.DataFrame:
     """Suricata addresses some events as the packet at which it logged them."""
     return rows.with_columns(
         pl.when(is_backwards)

@@ -4,7 +4,7 @@ import polars as pl
 
 from tocsin.records.events.login import LOGIN
 from tocsin.records.windows_names import account_columns
-from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, text, turned
+from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, reverse_where, text
 from tocsin.sources.tabular.joins import ACCOUNTS
 from tocsin.sources.tabular.layout import Field, Records
 
@@ -14,7 +14,7 @@ _FROM_SERVER = pl.col("src_port") < pl.col("dst_port")
 def _kerberos(rows: pl.DataFrame) -> Records:
     """A reply is the event. An error names no account, so it gets that of its request."""
     kind, named = pl.col("kind"), pl.col("user", "domain", "service", "cipher")
-    rows = turned(rows, _FROM_SERVER).with_columns(
+    rows = reverse_where(rows, _FROM_SERVER).with_columns(
         pl.when(~named.is_in(["<empty>", "<none>"])).then(named)
     )
     replies = rows.filter(kind.is_in(["KRB_AS_REP", "KRB_TGS_REP", "KRB_ERROR"])).with_columns(
@@ -36,7 +36,7 @@ def _ssh(rows: pl.DataFrame) -> Records:
 
 
 def _rdp(rows: pl.DataFrame) -> Records:
-    logins = turned(rows, _FROM_SERVER).with_columns(
+    logins = reverse_where(rows, _FROM_SERVER).with_columns(
         **account_columns(pl.col("cookie")), protocol=pl.lit("rdp")
     )
     return Records(events={LOGIN: logins})

@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.tls import TLS
-from tocsin.sources import derived, logged
+from tocsin.sources import derived, event_columns
 from tocsin.sources.readers.eve_events.event import TEXTS, eve_event, text
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import SERVER_NAMES
@@ -30,7 +30,7 @@ def _handshakes(rows: pl.DataFrame) -> Records:
         ),
         alpn=pl.col("alpn").list.join(","),
         self_signed=pl.col("subject") == pl.col("issuer"),
-    ).with_columns(covers_name=logged.covers("," + names + ",", pl.col("server_name")))
+    ).with_columns(covers_name=event_columns.covers("," + names + ",", pl.col("server_name")))
     return Records(events={TLS: handshakes}, notes={SERVER_NAMES: handshakes})
 
 
@@ -51,7 +51,7 @@ TLS_EVENT = eve_event(
     {
         "server_name": text("tls/sni"),
         "version": Field(
-            values.words(logged.tls_version, pl.String(), may_be_null=True), "tls/version"
+            values.words(event_columns.tls_version, pl.String(), may_be_null=True), "tls/version"
         ),
         "alpn": Field(TEXTS, "tls/client_alpns"),
         "ja3": text("tls/ja3/hash"),

@@ -5,7 +5,7 @@ import polars as pl
 from tocsin.records.events.http import HTTP
 from tocsin.records.requests import safe_requests
 from tocsin.records.windows_names import within_share
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.eve_events.event import each, eve_event, records_with, text
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import (
@@ -19,7 +19,7 @@ from tocsin.sources.tabular.layout import Field, Records
 
 def _sent_by(side: str) -> pl.Expr:
     """The link of the body that one side sent in a transaction."""
-    return logged.link("link", "transaction", f"{side}_port")
+    return event_columns.link("link", "transaction", f"{side}_port")
 
 
 def _requests(rows: pl.DataFrame) -> Records:
@@ -43,7 +43,7 @@ def _requests(rows: pl.DataFrame) -> Records:
 
 def _files(rows: pl.DataFrame) -> Records:
     """It is addressed from the file's sender, and has `magic` only if Suricata is asked for it."""
-    rows = rows.with_columns(content=logged.content_of(rows["magic"]))
+    rows = rows.with_columns(content=event_columns.content_of(rows["magic"]))
     bodies = rows.filter(pl.col("service") == "http").with_columns(
         link=_sent_by("src"), request_content="content", response_content="content"
     )
@@ -52,7 +52,7 @@ def _files(rows: pl.DataFrame) -> Records:
         request_bytes=pl.when(pl.col("state") == "CLOSED").then("size")
     )
     written = rows.filter(pl.col("service") == "smb").with_columns(
-        link=logged.link("link", within_share(pl.col("name")))
+        link=event_columns.link("link", within_share(pl.col("name")))
     )
     return Records(notes={REQUEST_BODIES: sent, RESPONSE_BODIES: bodies, WRITTEN_FILES: written})
 

@@ -7,7 +7,7 @@ from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.rpc_names import interface_name
 from tocsin.records.windows_names import share_name, within_share
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.eve_events.event import each, eve_event, records_with, text
 from tocsin.sources.tabular.joins import ALTERATIONS, INTERFACES, SHARES, WRITTEN_FILES
 from tocsin.sources.tabular.layout import Field, Records, joined_records
@@ -49,10 +49,12 @@ def _actions(rows: pl.DataFrame) -> Records:
         .otherwise(command.replace_strict(_ACTIONS, default=None, return_dtype=pl.String))
     )
     path = within_share(pl.coalesce("old_path", "file", "folder"))
-    tree = logged.link("link", "session", "tree")
+    tree = event_columns.link("link", "session", "tree")
     actions = rows.with_columns(
         tree.alias(SHARES.column),
-        pl.when(action == "write").then(logged.link("link", path)).alias(WRITTEN_FILES.column),
+        pl.when(action == "write")
+        .then(event_columns.link("link", path))
+        .alias(WRITTEN_FILES.column),
         within_share(pl.col("new_path")),
         action=action,
         share=share_name(pl.coalesce("pipe_share", "share")),

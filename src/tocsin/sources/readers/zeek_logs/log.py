@@ -12,7 +12,7 @@ from tocsin.sources.tabular.times import EPOCH
 
 BLANKS = ("-", "(empty)")
 # A set or a vector. `zeek_log` makes it a list, however it was written.
-LIST = values.Kind("a list", pl.String(), lambda column: column, may_be_null=True)
+LIST = values.ValueType("a list", pl.String(), lambda column: column, may_be_null=True)
 CONNECTION = {
     "start": Field(EPOCH, "ts"),
     "link": Field(values.TEXT, "uid"),

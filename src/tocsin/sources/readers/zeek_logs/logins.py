@@ -4,7 +4,7 @@ import polars as pl
 
 from tocsin.records.events.login import LOGIN
 from tocsin.records.windows_names import account_columns
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.zeek_logs.log import has, text, zeek_log
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import SESSION_STARTS, TRANSPORTS
@@ -15,7 +15,7 @@ _SUCCESS = Field(values.BOOLEAN, "success")
 
 
 def _logins(rows: pl.DataFrame, protocol: str, *named: pl.Expr, **columns: pl.Expr) -> Records:
-    usual = {"protocol": pl.lit(protocol), "transport": logged.TCP}
+    usual = {"protocol": pl.lit(protocol), "transport": event_columns.TCP}
     return Records(events={LOGIN: rows.with_columns(*named, **usual | columns)})
 
 
@@ -89,7 +89,7 @@ def _ftp(rows: pl.DataFrame) -> Records:
     logins = rows.filter(is_login | works, pl.col("user") != "<unknown>").with_columns(
         success=~is_login | (code < 400),
         error=pl.when(code >= 400).then(code.cast(pl.String)),
-        session=logged.link("link", "user"),
+        session=event_columns.link("link", "user"),
     )
     starts = logins.filter("success").with_columns(link="session", session_start="time")
     events = _logins(logins, "ftp", pl.when(~is_login).then("session").alias(SESSION_STARTS.column))

@@ -6,7 +6,7 @@ from tocsin.records.address_text import parse_addresses
 from tocsin.records.events.announcement import ANNOUNCEMENT
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.host_name import HOST_NAME
-from tocsin.sources import derived, logged
+from tocsin.sources import derived, event_columns
 from tocsin.sources.readers.zeek_logs.log import LIST, has, text, zeek_log
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import SERVER_NAMES
@@ -58,11 +58,11 @@ def _leases(rows: pl.DataFrame) -> Records:
             src_port=67,
             dst_ip=pl.coalesce("client", "assigned"),
             dst_port=68,
-            transport=logged.UDP,
+            transport=event_columns.UDP,
             protocol=pl.lit("dhcp"),
             address="assigned",
             server=server,
-            mac=logged.mac_number(pl.col("mac")),
+            mac=event_columns.mac_number(pl.col("mac")),
             lifetime=pl.col("lifetime").cast(pl.UInt32, strict=False),
         )
         .explode("message", empty_as_null=False)

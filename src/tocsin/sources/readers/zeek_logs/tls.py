@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.records.events.tls import TLS
-from tocsin.sources import derived, logged
+from tocsin.sources import derived, event_columns
 from tocsin.sources.readers.zeek_logs.log import LIST, has, text, zeek_log
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import CERTIFICATES, SERVER_NAMES, TRANSPORTS
@@ -21,9 +21,9 @@ def _handshakes(rows: pl.DataFrame) -> Records:
         alpn=pl.coalesce(pl.col("offered").list.join(","), "chosen"),
         self_signed=_SELF_SIGNED,
         transport=pl.when(pl.col("version").str.starts_with("D") | (pl.col("chosen") == "h3")).then(
-            logged.UDP
+            event_columns.UDP
         ),
-        usual_transport=logged.TCP,
+        usual_transport=event_columns.TCP,
     )
     return Records(events={TLS: handshakes}, notes={SERVER_NAMES: handshakes})
 
@@ -41,7 +41,7 @@ def _certificates(rows: pl.DataFrame) -> Records:
 
 def _quic(rows: pl.DataFrame) -> Records:
     """The handshake itself is in ssl.log, which does not say that it ran over UDP."""
-    notes = rows.with_columns(derived.domain(pl.col("server_name")), transport=logged.UDP)
+    notes = rows.with_columns(derived.domain(pl.col("server_name")), transport=event_columns.UDP)
     return Records(notes={SERVER_NAMES: notes, TRANSPORTS: notes})
 
 
@@ -51,7 +51,7 @@ SSL_LOG = zeek_log(
         "established": Field(None, "established"),
         "resumed": Field(None, "resumed"),
         "version": Field(
-            values.words(logged.tls_version, pl.String(), may_be_null=True), "version"
+            values.words(event_columns.tls_version, pl.String(), may_be_null=True), "version"
         ),
         "server_name": text("server_name"),
         "offered": Field(LIST, "orig_alpn"),

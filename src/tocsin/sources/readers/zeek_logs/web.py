@@ -6,7 +6,7 @@ from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.requests import safe_requests
 from tocsin.records.windows_names import account_columns
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.zeek_logs.log import LIST, has, text, zeek_log
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import SERVER_NAMES
@@ -20,13 +20,13 @@ def _requests(rows: pl.DataFrame) -> Records:
         pl.when(was_asked).then("request_bytes"),
         pl.when(status.is_not_null()).then("response_bytes"),
         pl.col("headers", "response_headers").list.join(","),
-        logged.content_of(rows["request_content"].list.first()),
-        logged.content_of(rows["response_content"].list.first()),
-        transport=logged.TCP,
+        event_columns.content_of(rows["request_content"].list.first()),
+        event_columns.content_of(rows["response_content"].list.first()),
+        transport=event_columns.TCP,
     )
     # Zeek names the user of basic authentication only. Some clients put a token in its place.
     logins = requests.filter(has("account")).with_columns(
-        **account_columns(logged.unless_token(pl.col("account"))),
+        **account_columns(event_columns.unless_token(pl.col("account"))),
         protocol=pl.lit("http"),
         method=pl.lit("basic"),
         success=~status.is_in([401, 407]),

@@ -9,7 +9,7 @@ from tocsin.records.events.smb import SMB
 from tocsin.records.masking import masked_ldap_filter
 from tocsin.records.rpc_names import interface_name, operation_name
 from tocsin.records.windows_names import pipe_name, share_name, within_share
-from tocsin.sources import logged
+from tocsin.sources import event_columns
 from tocsin.sources.readers.zeek_logs.log import LIST, text, zeek_log
 from tocsin.sources.tabular import values
 from tocsin.sources.tabular.joins import SHARES, TRANSPORTS
@@ -21,7 +21,7 @@ _SCOPES = {"single": "one", "one": "one", "base": "base", "tree": "tree"}
 
 def _mappings(rows: pl.DataFrame) -> Records:
     connects = rows.with_columns(
-        share_name(pl.col("share")), action=pl.lit("connect"), transport=logged.TCP
+        share_name(pl.col("share")), action=pl.lit("connect"), transport=event_columns.TCP
     )
     return Records(events={SMB: connects})
 
@@ -34,9 +34,9 @@ def _files_and_pipes(rows: pl.DataFrame) -> Records:
         action=action,
         path=pl.when(action == "rename").then(old_name).otherwise(name),
         new_path=pl.when(action == "rename").then(name),
-        transport=logged.TCP,
+        transport=event_columns.TCP,
     )
-    notes = actions.with_columns(link=logged.link("link", name))
+    notes = actions.with_columns(link=event_columns.link("link", name))
     return Records(events={SMB: actions}, notes={SHARES: notes})
 
 
@@ -49,13 +49,13 @@ def _transfers(rows: pl.DataFrame) -> Records:
     is_write, path = pl.col("from_client"), within_share(pl.col("name"))
     connection = pl.coalesce("link", pl.col("links").list.first())
     transfers = rows.with_columns(
-        logged.link(connection, path).alias(SHARES.column),
-        logged.content_of(rows["content"]),
+        event_columns.link(connection, path).alias(SHARES.column),
+        event_columns.content_of(rows["content"]),
         src_ip=pl.coalesce("src_ip", pl.when(is_write).then(senders).otherwise(receivers)),
         dst_ip=pl.coalesce("dst_ip", pl.when(is_write).then(receivers).otherwise(senders)),
         action=pl.when(is_write).then(pl.lit("write")).otherwise(pl.lit("read")),
         path=path,
-        transport=logged.TCP,
+        transport=event_columns.TCP,
     ).with_columns(pl.when(is_write).then("content"))
     return Records(events={SMB: transfers.drop_nulls(["src_ip", "dst_ip"])})
 
@@ -66,7 +66,7 @@ def _calls(rows: pl.DataFrame) -> Records:
         interface=interface,
         operation=operation_name(interface, pl.col("operation")),
         pipe=pl.when(~pipe.str.contains(r"^\d+$")).then(pipe_name(pipe)),  # Or a port.
-        transport=logged.TCP,
+        transport=event_columns.TCP,
     )
     return Records(events={RPC: calls})
 
@@ -78,7 +78,7 @@ def _searches(rows: pl.DataFrame) -> Records:
         pl.col("scope").replace_strict(_SCOPES, default=None, return_dtype=pl.String),
         masked_ldap_filter(pl.col("filter")),
         pl.col("attributes").list.join(","),
-        usual_transport=logged.TCP,
+        usual_transport=event_columns.TCP,
     )
     return Records(events={LDAP: searches})
 
