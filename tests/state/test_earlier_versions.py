@@ -11,8 +11,10 @@ from fastapi.testclient import TestClient
 import tocsin
 from tests.state.test_runs import FLOODS, run
 from tests.traffic import guessing, port_scan
+from tocsin.api.detection import plan
 from tocsin.console.guard import Guard
 from tocsin.console.server import application
+from tocsin.features.summary_store import schemas
 from tocsin.outputs.flows import format_flows
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
@@ -82,6 +84,17 @@ def test_a_checkpoint_goes_on_and_counts_nothing_twice(old):
         True,
     )
     assert after["arp_spoofing"].verdict is False
+
+
+def test_renamed_columns_of_a_checkpoint_are_read_under_todays_names(old):
+    current = {it.name: schema for it, schema in schemas(plan().summaries).items()}
+    for piece in old.checkpoint.pieces():
+        tables, layout = old.checkpoint.tables(piece), old.checkpoint.layout(piece)
+        assert {"unsolicited", "no_exchange"} <= set(tables["contacts"].columns)
+        assert tables["coverage"]["with_state"].sum() > 0
+        for name in {"pressure", "blocks", "disguised_pressure"} & set(tables):
+            assert set(layout[name]) == set(tables[name].columns) <= set(current[name])
+    assert old.checkpoint.pieces()
 
 
 def test_what_detect_stored_folded_and_corroborated_stays_as_it_was(tmp_path):

@@ -160,8 +160,8 @@ def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -
     made = messages.with_columns(day=pl.col("minute") // DAY).join(
         doubtful.drop("first", "last"), on=_CLAIM
     )
-    unasked = _unsolicited(made.filter(~is_request), messages.filter(is_request))
-    return pl.concat([unasked, _repeated(made.filter(is_request), claims)])
+    unsolicited = _unsolicited(made.filter(~is_request), messages.filter(is_request))
+    return pl.concat([unsolicited, _repeated(made.filter(is_request), claims)])
 
 
 def _unsolicited(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:

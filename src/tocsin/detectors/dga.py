@@ -109,9 +109,9 @@ class Dga(ScoredDetector):
             return NO_SUSPECTS
         theirs = of_hosts(shard.derived(dns_queries), hosts)
         queries = theirs.join(shard.derived(_looks), on="name").collect().lazy()
-        fates = _domain_outcomes(queries, _HOUR).collect().lazy()
-        hours = _tallies(fates, _HOUR)
-        made_up = queries.join(fates.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
+        outcomes = _domain_outcomes(queries, _HOUR).collect().lazy()
+        hours = _tallies(outcomes, _HOUR)
+        made_up = queries.join(outcomes.filter(_made_up), on=[*_HOUR, "domain"], how="semi")
         examples = pl.col("domain").unique().sort().head(3)
         facts = made_up.group_by(_HOUR).agg(*hourly_facts("domain"), examples=examples)
         told = hours.join(facts, on=_HOUR).select(*_HOUR, hours=pl.struct(pl.all()))
@@ -198,8 +198,8 @@ def _domain_outcomes(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyF
     return domains.with_columns(made_up=_missing | (_gibberish & is_mostly_gibberish))
 
 
-def _tallies(fates: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
-    return fates.group_by(window).agg(
+def _tallies(outcomes: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:
+    return outcomes.group_by(window).agg(
         pl.sum("missing", "made_up"),
         (_random & _missing).sum(),
         domains=pl.len(),

@@ -159,7 +159,7 @@ def _uploads(contacts: pl.LazyFrame, site: Site) -> pl.LazyFrame:
     """What each host at home sent in a day to each server outside, where little came back."""
     at_home = site.home.holds
     return (
-        contacts.filter(pl.col("futile") == 0 if site.hears_replies else is_tcp)
+        contacts.filter(pl.col("no_exchange") == 0 if site.hears_replies else is_tcp)
         .filter(
             at_home("src_ip"), ~at_home("dst_ip") | is_by_proxy(site), ~is_group(pl.col("dst_ip"))
         )

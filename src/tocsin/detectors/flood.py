@@ -45,7 +45,7 @@ class Flood(ScoredDetector):
         return measure_bursts(suspects, site, store)
 
     def describe(self, row: Mapping[str, Any]) -> str:
-        what = service(row["protocol"], row["port"]) + " replies" * row["unasked"]
+        what = service(row["protocol"], row["port"]) + " replies" * row["unsolicited"]
         return f"{what} to {to_text(row['dst_ip'])}"
 
     def concerns(self, host: int) -> pl.Expr:
@@ -59,7 +59,9 @@ class Flood(ScoredDetector):
         by_story = stories.partition_by("story", as_dict=True)
         for story, traced in trace_floods(store, stories).items():
             row = worst(by_story[story,], "burst")
-            yield _finding(_turned_round(traced) if row["unasked"] else traced, row, site.tuning)
+            yield _finding(
+                _turned_round(traced) if row["unsolicited"] else traced, row, site.tuning
+            )
 
 
 def _turned_round(traced: Trace) -> Trace:
@@ -93,7 +95,7 @@ def _finding(traced: Trace, row: Mapping[str, Any], tuning: Tuning) -> Finding:
     totals, sent, reflected, usual = (
         traced.totals,
         packets_sent(traced),
-        row["unasked"],
+        row["unsolicited"],
         row["usual"],
     )
     rate = sent / max(traced.seconds, 1)

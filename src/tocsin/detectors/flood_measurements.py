@@ -15,7 +15,7 @@ from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store, frequent, gather
 from tocsin.records.address import ADDRESS, to_number
 
-SUBJECT = ("dst_ip", "protocol", "unasked")
+SUBJECT = ("dst_ip", "protocol", "unsolicited")
 
 _LULL = 2  # Minutes that part one burst from the next.
 _MIN_STEADY_MINUTES, _MIN_STEADY_MINUTES_UNHEARD = 60, 5
@@ -75,12 +75,12 @@ def measure_bursts(minutes: pl.DataFrame, site: Site, store: Store) -> pl.DataFr
 def trace_floods(store: Store, stories: pl.DataFrame) -> dict[int, Trace]:
     traces: dict[int, Trace] = {}
     for reflected in (False, True):
-        floods = stories.filter(pl.col("unasked") == reflected).drop("src_ip", strict=False)
+        floods = stories.filter(pl.col("unsolicited") == reflected).drop("src_ip", strict=False)
         # Where only replies were seen, their receiver stands as the source of the flows.
         floods = floods.rename({"dst_ip": "src_ip"}) if reflected else floods
         any_port = pl.col("port").is_null()
         members = [floods.filter(any_port).drop("port"), floods.filter(~any_port)]
-        traces |= trace(store, members, pl.col("unasked" if reflected else "futile") > 0)
+        traces |= trace(store, members, pl.col("unsolicited" if reflected else "no_exchange") > 0)
     return traces
 
 
@@ -148,8 +148,8 @@ def _main_port(traced: Trace, min_flows: float) -> int | None:
 
 def _served(bursts: pl.DataFrame, store: Store) -> pl.Expr:
     """The conversations that the target held during each burst."""
-    is_useful = (pl.col("dialogues") > 0) & (pl.col("futile") == 0)
-    traces = trace(store, [bursts.filter(~pl.col("unasked"))], is_useful)
+    is_useful = (pl.col("dialogues") > 0) & (pl.col("no_exchange") == 0)
+    traces = trace(store, [bursts.filter(~pl.col("unsolicited"))], is_useful)
     served = {story: traced.totals["flows"] for story, traced in traces.items()}
     return pl.col("story").replace_strict(served, default=0, return_dtype=pl.Int64)
 

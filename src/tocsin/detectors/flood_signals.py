@@ -14,7 +14,7 @@ MIN_OUTAGE_RATE = Option("flood.min_outage_rate", 10_000, "Packets a second that
 MANY_SOURCES = 50
 
 _peak, _packets, _flows = pl.col("peak"), pl.col("packets"), pl.col("flows")
-_seconds, _sources, _reflected = pl.col("seconds"), pl.col("source_count"), pl.col("unasked")
+_seconds, _sources, _reflected = pl.col("seconds"), pl.col("source_count"), pl.col("unsolicited")
 _is_udp = pl.col("protocol") == "udp"
 # A UDP scan must wait for errors that hosts ration, so none goes on at such a rate.
 _is_hasty = _is_udp & (_packets >= 2_500 * _seconds.clip(2))

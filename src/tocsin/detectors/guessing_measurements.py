@@ -73,7 +73,7 @@ def with_transfers(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
         return suspects.with_columns(transfers=pl.lit(None, pl.UInt32))
 
     def transfers(shard: Shard) -> pl.LazyFrame:
-        data = shard.unmerged(CONTACTS).filter(is_tcp, _port >= 1024, pl.col("futile") == 0)
+        data = shard.unmerged(CONTACTS).filter(is_tcp, _port >= 1024, pl.col("no_exchange") == 0)
         sides = ("src_ip", "dst_ip")
         both_ways = (data.select("port", src_ip=a, dst_ip=b) for a, b in (sides, sides[::-1]))
         return pl.concat(both_ways).filter(pl.col("dst_ip").is_in(servers.implode())).unique()

@@ -66,7 +66,7 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
     min_hosts = min(map(tuning.first_cut, (MIN_HOSTS, MIN_NEIGHBOURS)))
     min_ports = min(map(tuning.first_cut, (MIN_SERVICE_PORTS, MIN_QUICK_PORTS)))
     # Replies from many hosts to calls that were not seen are a reflected flood, not a sweep.
-    could_sweep = (pl.col("unasked") == 0) & (pl.col("protocol") != "other")
+    could_sweep = (pl.col("unsolicited") == 0) & (pl.col("protocol") != "other")
     on_ports = frequent(contacts, _ON_PORT, "probes", min_hosts).filter(could_sweep)
     on_hosts = frequent(contacts, ["src_ip", "dst_ip"], "probes", min_ports)
     at_home = contacts.filter(is_tcp, site.home.holds("dst_ip"))
@@ -113,7 +113,7 @@ def _contacts(shard: Shard, site: Site) -> pl.LazyFrame:
         port=pl.when(family == "other").then(number).otherwise(_port),
         # Late or stray answers to a client's own ports look like probes of them.
         stray=(_port >= _FIRST_CLIENT_PORT) & ~is_blind,
-    ).select(*CHANNEL, "minute", "dialogues", "unasked", "stray", *_HABITS)
+    ).select(*CHANNEL, "minute", "dialogues", "unsolicited", "stray", *_HABITS)
 
 
 def _tries(contacts: pl.DataFrame, window: int, site: Site) -> pl.DataFrame:

@@ -66,7 +66,7 @@ def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
     midstream = pl.col("midstream")
     # A port that opens and is dropped at once was probed too; an old connection's tail was not.
     # Where only replies are seen, a reset is all that shows of a probe.
-    was_reset = pl.col("unasked") & sent_flag("dst", TcpFlag.RST)
+    was_reset = pl.col("unsolicited") & sent_flag("dst", TcpFlag.RST)
     dropped = pl.col("empty") & (~midstream | was_reset)
     no_answer = (
         pl.when(pl.col("dst_port").is_in(_TLS_PORTS)).then(_TLS_GREETING).otherwise(_REFUSAL)
@@ -77,10 +77,10 @@ def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
         "empty": pl.col("empty"),
         "dialogues": dialogue,
         "logins": dialogue & pl.col("service").is_in(_LOGIN_SERVICES),
-        "unasked": pl.col("unasked"),
+        "unsolicited": pl.col("unsolicited"),
         "midstream": midstream,
         "probes": (pl.col("failed") | dropped) & (pl.col("src_count") <= _MAX_PROBE_PACKETS),
-        "futile": pl.col("hollow") | is_icmp | is_one_way,
+        "no_exchange": pl.col("hollow") | is_icmp | is_one_way,
         # Held open for long with hardly anything said, and no answer given.
         "lingering": is_tcp
         & ~(pl.col("failed") | midstream)
@@ -123,7 +123,7 @@ def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
 CONTACTS = Summary(
     "contacts",
     _rows,
-    # For ICMP, `port` holds the type. `outcome` keeps flows of different fates, and bulky ones,
+    # For ICMP, `port` holds the type. `outcome` keeps flows of different states, and bulky ones,
     # in rows apart, so that a filter such as `failed > 0` picks the same before and after a merge.
     keys=(*CHANNEL, "name", "minute", "outcome"),
     values={
@@ -131,8 +131,10 @@ CONTACTS = Summary(
         "last": MAX,
         "seconds": UNION,  # Bit n is set if a flow started in second n of the minute.
         "probe_flags": UNION,  # The TCP flags of the flows that carried no data.
-        **dict.fromkeys(("flows", "failed", "refused", "empty", "dialogues", "unasked"), SUM),
-        **dict.fromkeys(("logins", "midstream", "probes", "futile", "lingering", "echo_data"), SUM),
+        **dict.fromkeys(("flows", "failed", "refused", "empty", "dialogues", "unsolicited"), SUM),
+        **dict.fromkeys(
+            ("logins", "midstream", "probes", "no_exchange", "lingering", "echo_data"), SUM
+        ),
         **dict.fromkeys(("src_packets", "dst_packets", "src_bytes", "dst_bytes"), SUM),
         # Of the logarithms of the dialogues' sizes, which give their spread.
         **dict.fromkeys(("size_sum", "size_squares"), SUM),

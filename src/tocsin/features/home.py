@@ -65,7 +65,7 @@ def _block_rows(batch: Batch) -> pl.LazyFrame:
         flows = flows.with_columns(
             marked.alias(f"{side}_marked"),
             subnet(address, 16, 32).alias(f"{side}_block"),
-            *(address.alias(f"{side}_{end}") for end in ("least", "most")),
+            *(address.alias(f"{side}_{end}") for end in ("min", "max")),
         )
     tells = pl.all_horizontal("src_public", "dst_public") | pl.any_horizontal(
         "src_marked", "dst_marked"
@@ -83,10 +83,10 @@ BLOCKS = Summary(
     keys=("src_block", "dst_block", "src_marked", "dst_marked", "minute"),
     values={
         "flows": SUM,
-        "src_least": MIN,
-        "dst_least": MIN,
-        "src_most": MAX,
-        "dst_most": MAX,
+        "src_min": MIN,
+        "dst_min": MIN,
+        "src_max": MAX,
+        "dst_max": MAX,
     },
     shard_by="minute",
 )
@@ -122,10 +122,8 @@ def _by_pair(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _ends(pairs: pl.DataFrame) -> pl.DataFrame:
-    names = ("block", "marked", "least", "most")
-    is_sweep = (pl.col("src_least") == pl.col("src_most")) & (
-        pl.col("dst_least") != pl.col("dst_most")
-    )
+    names = ("block", "marked", "min", "max")
+    is_sweep = (pl.col("src_min") == pl.col("src_max")) & (pl.col("dst_min") != pl.col("dst_max"))
     return pl.concat(
         pairs.select(
             "flows",
@@ -166,17 +164,17 @@ def _busy_callers(pairs: pl.DataFrame, home_blocks: pl.DataFrame) -> tuple[Prefi
         pairs.filter(
             ~pl.col("src_block").is_in(known),
             ~pl.col("dst_block").is_in(known),
-            pl.col("src_least") == pl.col("src_most"),
+            pl.col("src_min") == pl.col("src_max"),
         )
-        .group_by("src_least")
-        .agg(pl.sum("flows"), is_sweep=pl.min("dst_least") != pl.max("dst_most"))
+        .group_by("src_min")
+        .agg(pl.sum("flows"), is_sweep=pl.min("dst_min") != pl.max("dst_max"))
         .filter("is_sweep", pl.col("flows") >= _MIN_FLOWS)
-        .sort(-pl.col("flows"), "src_least")
+        .sort(-pl.col("flows"), "src_min")
     )
-    return tuple(ip_network(to_text(host)) for host in callers["src_least"][:_MAX_GUESSES])
+    return tuple(ip_network(to_text(host)) for host in callers["src_min"][:_MAX_GUESSES])
 
 
 def _covering(ends: pl.DataFrame) -> tuple[Prefix, ...]:
     """For each block, the smallest prefix that holds the addresses seen in it."""
-    spans = ends.group_by("block").agg(pl.col("least").min(), pl.col("most").max()).sort("block")
-    return tuple(filter(None, map(covering, spans["least"], spans["most"])))
+    spans = ends.group_by("block").agg(pl.col("min").min(), pl.col("max").max()).sort("block")
+    return tuple(filter(None, map(covering, spans["min"], spans["max"])))

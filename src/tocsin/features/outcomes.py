@@ -91,14 +91,14 @@ def with_outcomes(flows: pl.DataFrame) -> pl.DataFrame:
     unanswered = pl.coalesce(~spoke("dst"), pl.col("state") == "S0") & (empty | ~is_tcp)
     # The target of a reflected flood resets the SYN-ACKs that it never asked for.
     disowned = pl.col("src_flags").is_in(_RESETS) & sent_flag("dst", TcpFlag.SYN)
-    unasked = (~spoke("src") | disowned.fill_null(False)) & spoke("dst")
+    unsolicited = (~spoke("src") | disowned.fill_null(False)) & spoke("dst")
     heard_both = spoke("src") & spoke("dst")
     opened = sent_flag("src", TcpFlag.SYN) | sent_flag("dst", TcpFlag.SYN)
     midstream = (is_tcp & ~pl.coalesce(opened, pl.col("state") != "OTH")).fill_null(False)
     # A client that completed the handshake was answered, even if the sensor does not see that way.
     shook_hands = sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK)
     half_seen = shook_hands & src_data & ~spoke("dst") & (pl.col("src_count") >= _MIN_EXCHANGE)
-    exchanged = (dst_data & (src_data | unasked)) | half_seen
+    exchanged = (dst_data & (src_data | unsolicited)) | half_seen
     only_acknowledged = (pl.col("src_flags").fill_null(0) & _SYN_FIN_PSH == 0) & (
         pl.col("dst_flags") & _ACK_RST_PSH == int(TcpFlag.ACK)
     )
@@ -110,8 +110,8 @@ def with_outcomes(flows: pl.DataFrame) -> pl.DataFrame:
         "hollow": empty & (~midstream | refused | ~heard_both.fill_null(False)),
         "empty": empty,  # TCP that delivered no data.
         "dialogue": pl.when(is_tcp).then(exchanged).otherwise(heard_both),
-        "unasked": unasked,  # Only replies were seen.
-        "doubtful": unasked & empty & only_acknowledged,  # See `direction_correction`.
+        "unsolicited": unsolicited,  # Only replies were seen.
+        "doubtful": unsolicited & empty & only_acknowledged,  # See `direction_correction`.
     }
     return counted.with_columns(
         it.fill_null(False).alias(k) for k, it in outcomes.items()

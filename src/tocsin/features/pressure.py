@@ -34,15 +34,15 @@ _FASTEST_TUNNEL = 200  # Pings a second, unless their echoes carry something els
 _MAX_PER_SAMPLE, _LARGE_REPLY = 10, 400
 
 # `by_silence` marks flows that count only because no reply was seen.
-_KEYS = ("target", "protocol", "unasked", "by_silence", "minute")
-_unsolicited, _sent, _size = pl.col("unasked"), pl.col("sent"), pl.col("size")
+_KEYS = ("target", "protocol", "unsolicited", "by_silence", "minute")
+_unsolicited, _sent, _size = pl.col("unsolicited"), pl.col("sent"), pl.col("size")
 _seconds = pl.col("duration").fill_null(0)
 # In a sample every packet looks unanswered, so only those that are odd in themselves count.
 _sampled = pl.col("sampling_rate").fill_null(1) > 1
 _is_syn = is_tcp & (pl.col("state") == "S0")
 _is_odd = is_icmp | _is_syn | (pl.col("is_reply") & (_size > _LARGE_REPLY * _sent))
 _presses = pl.all_horizontal(
-    pl.col("futile") | pl.col("by_silence"), ~_sampled | _is_odd, pl.col("protocol") != "arp"
+    pl.col("no_exchange") | pl.col("by_silence"), ~_sampled | _is_odd, pl.col("protocol") != "arp"
 ).fill_null(False)
 
 
@@ -56,17 +56,17 @@ def _as_sent(flows: pl.LazyFrame) -> pl.LazyFrame:
     from_service = _unsolicited | (port < 1024).fill_null(True)  # Without a port, it is a fragment.
     is_slow = pl.col("src_count") < _FASTEST_TUNNEL * _seconds.clip(1)
     is_tunnel = (has_changing_content & (is_slow | has_unlike_echoes)).fill_null(False)
-    futile = pl.col("hollow") | (is_icmp & ~is_tunnel)
+    no_exchange = pl.col("hollow") | (is_icmp & ~is_tunnel)
     # After a handshake, silence is the sensor's: it does not see the other direction.
     was_answered = _unsolicited | (sent_flag("src", TcpFlag.SYN) & sent_flag("src", TcpFlag.ACK))
-    excused = futile | pl.col("empty") | is_tunnel | (is_tcp & was_answered).fill_null(False)
+    excused = no_exchange | pl.col("empty") | is_tunnel | (is_tcp & was_answered).fill_null(False)
     return flows.with_columns(
         protocol=family,
         target=senders("dst_ip", "src_ip"),
         sent=senders("src_count", "dst_count"),
         size=senders("src_bytes", "dst_bytes"),
         is_reply=is_udp & from_service & port.ne_missing(_QUIC_PORT),
-        futile=futile,
+        no_exchange=no_exchange,
         by_silence=is_one_way & ~excused,
     )
 

@@ -80,7 +80,7 @@ NAMES = tuple(quantity.name for quantity in QUANTITIES)
 # ARP has no answers worth counting, and a reply whose request was not seen is no call.
 is_call = (
     (pl.col("protocol") != "arp")
-    & (pl.col("unasked") < pl.col("flows"))
+    & (pl.col("unsolicited") < pl.col("flows"))
     & ~is_group(pl.col("src_ip"))
     & ~is_group(pl.col("dst_ip"))
 )

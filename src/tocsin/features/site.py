@@ -20,7 +20,7 @@ from tocsin.verdict.tuning import Tuning
 
 _LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
 _COUNTS = (
-    "flows", "queries", "responses", "arp", "sized", "fates", "sampled", "two_way", "one_way",
+    "flows", "queries", "responses", "arp", "sized", "with_state", "sampled", "two_way", "one_way",
     "actions", "announcements", "requests",
 )  # fmt: skip
 _NO_COVERAGE = pl.DataFrame(
@@ -52,7 +52,7 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
             flow.end,
             flows=pl.len(),
             sized=pl.col("src_bytes").count(),
-            fates=outcomes.is_state_known.sum(),
+            with_state=outcomes.is_state_known.sum(),
             sampled=(pl.col("sampling_rate") > 1).sum(),
             two_way=(talking & heard_both).sum(),
             one_way=(talking & ~heard_both.fill_null(False) & pl.col("src_data")).sum(),
@@ -123,7 +123,7 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
         observed_seconds=total["observed"] or 0.0,
         flows=total["flows"],
         has_sizes=total["sized"] > 0,
-        has_connection_states=total["fates"] > 0,
+        has_connection_states=total["with_state"] > 0,
         has_queries=total["queries"] > 0,
         has_responses=total["responses"] > 0,
         has_arp=total["arp"] > 0,

@@ -11,6 +11,19 @@ from tocsin.state.database import Database
 
 Tables = dict[str, pl.DataFrame]
 
+# The columns of each summary that earlier versions stored under other names.
+_OUTCOMES = {"unasked": "unsolicited", "futile": "no_exchange"}
+_RENAMED_COLUMNS = {
+    **dict.fromkeys(("contacts", "pressure", "disguised", "disguised_pressure"), _OUTCOMES),
+    "coverage": {"fates": "with_state"},
+    "blocks": {
+        "src_least": "src_min",
+        "dst_least": "dst_min",
+        "src_most": "src_max",
+        "dst_most": "dst_max",
+    },
+}
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -42,7 +55,7 @@ class Checkpoint:
         rows = self._database.each(
             "SELECT name, content FROM summaries WHERE piece = ?", piece.number
         )
-        return {name: pl.read_ipc_stream(content, n_rows=0).schema for name, content in rows}
+        return {name: _read(name, content, n_rows=0).schema for name, content in rows}
 
     def period(self, piece: Piece) -> tuple[int, int]:
         """Its first and last second."""
@@ -117,4 +130,9 @@ def _packed(tables: Mapping[str, pl.DataFrame]) -> list[tuple[str, bytes]]:
 
 
 def _unpacked(rows: Iterable[tuple[str, bytes]]) -> Tables:
-    return {name: pl.read_ipc_stream(content) for name, content in rows}
+    return {name: _read(name, content) for name, content in rows}
+
+
+def _read(name: str, content: bytes, n_rows: int | None = None) -> pl.DataFrame:
+    table = pl.read_ipc_stream(content, n_rows=n_rows)
+    return table.rename(_RENAMED_COLUMNS.get(name, {}), strict=False)

@@ -159,6 +159,6 @@ def _is_icmp(finding: Finding) -> bool:
 
 
 def _is_backscatter(finding: Finding) -> bool:
-    """A flood of what hosts send when provoked: unasked replies, or ICMP."""
+    """A flood of what hosts send when provoked: unsolicited replies, or ICMP."""
     is_provoked = _is_icmp(finding) or _REFLECTION in finding.techniques
     return kind_of(finding.kind).is_volumetric and is_provoked

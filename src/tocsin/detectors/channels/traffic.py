@@ -31,7 +31,7 @@ _port, _flows, _outward = pl.col("port"), pl.col("flows"), pl.col("outward")
 def calls_of(shard: Shard, site: Site) -> pl.DataFrame:
     """The contacts that can be part of a channel: not those of a probe that was sent once."""
     # A program sends its SYN again, and a scanner moves on.
-    has_spoken = is_tcp & (pl.sum_horizontal("empty", "unasked", "midstream") == 0)
+    has_spoken = is_tcp & (pl.sum_horizontal("empty", "unsolicited", "midstream") == 0)
     is_meant = (pl.col("dialogues") > 0) | has_spoken | is_retried
     columns = (*_KEYS, "minute", "seconds", "first", "last", *_SUMS)
     is_chore = is_udp & _port.is_in(site.tuning.known("housekeeping_ports"))

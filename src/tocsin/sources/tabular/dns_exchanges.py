@@ -38,8 +38,8 @@ class DnsExchanges:
         if self._max_delay:
             is_late |= pl.col("time") < messages.select(pl.median("time") - self._max_delay).item()
         given_up, self.waiting = waiting.filter(is_late), waiting.remove(is_late)
-        unasked = responses.join(asked, on="exchange", how="anti", maintain_order="left")
-        return pl.concat([given_up, paired.filter(~is_open), unasked])
+        unsolicited = responses.join(asked, on="exchange", how="anti", maintain_order="left")
+        return pl.concat([given_up, paired.filter(~is_open), unsolicited])
 
     def _responses(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Old logs have a line for each record of a response, and a block may end among them."""
