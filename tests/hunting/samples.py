@@ -56,11 +56,13 @@ def site():
             *(said(890 + n, INFECTED, NEXT, 445, protocol="ntlm", user="admin", success=n == 3)
               for n in range(4)),
             said(6, NEXT, SERVER, 445, protocol="ntlm", user="x", success=False,
-                 workstation="PC-24"),
+                 workstation="PC-24", server="FS1"),
         ],
         ANNOUNCEMENT: [
-            said(7, NEXT, SERVER, 137, protocol="nbns", message="registration", name="workgroup",
+            said(7, NEXT, SERVER, 137, protocol="nbns", message="group", name="workgroup",
                  address=to_number(NEXT)),
+            said(7, DESKS[0], SERVER, 137, protocol="nbns", message="registration", name="pc-21",
+                 address=to_number(DESKS[0])),
         ],
         SMB: [said(901, INFECTED, NEXT, 445, action="write", share="ADMIN$", path="a.exe")],
     }  # fmt: skip

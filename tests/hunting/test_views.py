@@ -9,7 +9,19 @@ from polars.testing import assert_frame_equal
 
 import tocsin
 from benchmarks.busy_site import flows_and_events
-from tests.hunting.samples import COMMAND, DESKS, DROP, HOSTILE, INFECTED, NEXT, TUNNEL, site, store
+from tests.hunting.samples import (
+    COMMAND,
+    DESKS,
+    DROP,
+    HOSTILE,
+    INFECTED,
+    NEXT,
+    POPULAR,
+    TUNNEL,
+    said,
+    site,
+    store,
+)
 from tests.state.samples import NOON, incident
 from tests.traffic import SERVER, START, batch, calls, talk
 from tocsin.cli import hunt
@@ -20,6 +32,9 @@ from tocsin.hunting.scope import Scope
 from tocsin.hunting.views import VIEWS
 from tocsin.records.address import to_text
 from tocsin.records.detection import Detection
+from tocsin.records.events.http import HTTP
+from tocsin.records.events.login import LOGIN
+from tocsin.records.events.rpc import RPC
 from tocsin.state import rollups as saved
 from tocsin.state.directory import Retention, State
 from tocsin.triage.risk import risks
@@ -77,8 +92,49 @@ def test_hosts_say_who_they_are(stored):
     assert (first["names"], set(first["users"])) == (["pc-23"], {"alice", "admin"})
     assert (first["mac"], first["first_seen"]) == ("00:00:00:00:00:23", START)
     assert (rows[NEXT]["names"], rows[NEXT]["users"]) == (["pc-24"], [])
-    assert rows[SERVER]["names"] == ["files.corp.example"]
+    assert rows[SERVER]["names"] == ["fs1", "files.corp.example"]
+    assert rows[DESKS[0]]["names"] == ["pc-21"]
     assert rows[SERVER]["role"] == "file_server"
+
+
+def test_an_incident_and_the_list_of_hosts_name_the_same_users(tmp_path):
+    logins = [
+        (SERVER, "kerberos", None, "Ann@CORP.EXAMPLE"),
+        (SERVER, "ssh", None, "root"),
+        (SERVER, "kerberos", None, "PC-23$"),
+        (SERVER, "ntlm", "smb", "Guest"),
+        (SERVER, "ftp", None, "ftp"),
+        (DROP, "ntlm", "http", "webmail"),
+        (DROP, "imap", None, "mailbox"),
+    ]
+    events = [
+        said(n, INFECTED, server, 445, protocol=protocol, carrier=carrier, user=user, success=True)
+        for n, (server, protocol, carrier, user) in enumerate(logins)
+    ]
+    (found,) = store(tmp_path, batch(calls(INFECTED, COMMAND), events={LOGIN: events}))
+    (users,) = tocsin.hosts(state=tmp_path, host=INFECTED)["users"].to_list()
+    assert users == found.users[INFECTED] == ["ann", "root"]
+
+
+def test_what_a_suspect_server_sent_comes_before_everyday_downloads(tmp_path):
+    def fetched(server, port, content, size):
+        return said(1, INFECTED, server, port, response_content=content, response_bytes=size)
+
+    requests = [
+        fetched(POPULAR, 80, "archive", 900_000),
+        fetched(POPULAR, 80, "binary", 5_000),
+        fetched(COMMAND, 4444, "binary", 5_000),
+    ]
+    store(tmp_path, batch(calls(INFECTED, COMMAND), events={HTTP: requests}))
+    found = tocsin.hunt("downloads", state=tmp_path).select("dst_ip", "content")
+    assert found.rows() == [(COMMAND, "binary"), (POPULAR, "archive")]
+
+
+def test_a_remote_call_on_a_port_that_the_server_chose_is_lateral(tmp_path):
+    call = said(1, INFECTED, NEXT, 49_154, interface="IWbemServices", operation="ExecMethod")
+    store(tmp_path, batch([talk(0, INFECTED, NEXT, 135)], events={RPC: [call]}))
+    found = tocsin.hunt("lateral", state=tmp_path).select("dst_port", "did")
+    assert found.rows() == [(49_154, "called IWbemServices.ExecMethod"), (135, None)]
 
 
 def test_risk_follows_new_incidents_and_verdicts(tmp_path):

@@ -62,6 +62,18 @@ _ACTION = Record(
 action, name, detail, account = (pl.col(it) for it in ("action", "name", "detail", "account"))
 
 
+def login_account(user: pl.Expr) -> pl.Expr:
+    """A login's user in lower case and without a Kerberos realm. Empty if anyone can use it."""
+    user = user.str.to_lowercase().str.head(_MAX_TEXT)
+    user = (
+        pl.when(pl.col("protocol") == "kerberos").then(user.str.replace("@.*", "")).otherwise(user)
+    )
+    return pl.when(user.is_in(_NO_ACCOUNT)).then(pl.lit("")).otherwise(user)
+
+
+login_protocol = pl.when(pl.col("carrier") == "http").then("carrier").otherwise("protocol")
+
+
 def _logins(logins: pl.DataFrame) -> pl.DataFrame:
     success, error, offered = pl.col("success"), pl.col("error"), pl.col("offered_ciphers")
     is_kerberos = pl.col("protocol") == "kerberos"
@@ -69,8 +81,6 @@ def _logins(logins: pl.DataFrame) -> pl.DataFrame:
     # An SSH client offers each of its keys in turn.
     is_no_guess = error.is_in(_NO_VERDICT) | (pl.col("method") == "publickey")
     is_wrong = pl.when(is_kerberos).then(error.is_in(_WRONG_KERBEROS) & ~is_for_service)
-    user = pl.col("user").str.to_lowercase().str.head(_MAX_TEXT)
-    user = pl.when(is_kerberos).then(user.str.replace("@.*", "")).otherwise(user)
     rows = logins.with_columns(
         action=pl.when(success & is_for_service)
         .then(pl.lit("ticket"))
@@ -82,8 +92,8 @@ def _logins(logins: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("refusal"))
         .otherwise(pl.lit("attempt")),
         name=pl.when(is_kerberos).then("service").otherwise("workstation"),
-        detail=pl.when(pl.col("carrier") == "http").then("carrier").otherwise("protocol"),
-        account=pl.when(user.is_in(_NO_ACCOUNT)).then(pl.lit("")).otherwise(user),
+        detail=login_protocol,
+        account=login_account(pl.col("user")),
         # A client that holds only an NT hash has just RC4. Windows before Vista lists DES too.
         offer=pl.when(offered.str.contains("^(rc4|des-)") & offered.str.contains("aes"))
         .then(pl.lit("weak first"))

@@ -2,17 +2,20 @@
 
 import polars as pl
 
-from tocsin.hunting import rollups
+from tocsin.hunting import overview, rollups
 from tocsin.hunting.rollups import BYTES, DOWNLOADS, ENDS, SPAN, total
 from tocsin.hunting.scope import Scope
 from tocsin.records.selector import Selector
 from tocsin.state.flow_search import FlowFilter
+from tocsin.state.rollups import Rollup
+from tocsin.verdict.scorecard import LOG_ODDS
 from tocsin.verdict.tuning import Tuning
 
 _TIMES = ("first_seen", "last_seen")
 _PAIR = ("src_ip", "dst_ip")
 _NEWEST = -pl.col("first_seen").dt.epoch()
-_MAX_DEEDS = 5
+_MAX_ACTIONS = 5
+_MIN_BINARY = 50_000  # Bytes. Smaller bodies of unknown type count only on a suspect channel.
 
 
 def best(rows: pl.LazyFrame, limit: int | None, *order: pl.Expr) -> pl.LazyFrame:
@@ -54,21 +57,32 @@ def uploads(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def downloads(scope: Scope, limit: int | None) -> pl.DataFrame:
-    content, declared = pl.col("content"), pl.col("declared")
+    """Those on a suspect channel come first, and then by the kind of content."""
+    content, declared, is_suspect = pl.col("content"), pl.col("declared"), pl.col("is_suspect")
     is_disguised = content.is_in(["program", "archive"]) & declared.str.contains("^(image|text)/")
     found = (
         scope.rows(rollups.FETCHES)
         .filter(scope.at_home("src_ip"))
-        .group_by(*_PAIR, "dst_port", "name", "uri", "content")
+        .with_columns(is_suspect=_is_on_suspect_channel(scope))
+        .filter(is_suspect | (content != "binary") | (pl.col("bytes") >= _MIN_BINARY))
+        .group_by(*_PAIR, "dst_port", "name", "uri", "content", "is_suspect")
         .agg(*SPAN, pl.sum("count"), pl.max("bytes"), pl.min("declared"))
         .with_columns(
             hosts=pl.col("src_ip").n_unique().over(pl.coalesce("name", pl.lit("")), "uri")
         )
     )
-    gravity = content.replace_strict(DOWNLOADS, range(len(DOWNLOADS)))
-    order = gravity, ~is_disguised.fill_null(False), pl.col("hosts")
+    rank = content.replace_strict(DOWNLOADS, range(len(DOWNLOADS)))
+    order = ~is_suspect, rank, ~is_disguised.fill_null(False), pl.col("hosts")
     shown = "content", "src_ip", "name", "uri", "dst_ip", "dst_port", "declared", "bytes", "count"
     return best(found, limit, *order).select(*shown, *_TIMES).collect()
+
+
+def _is_on_suspect_channel(scope: Scope) -> pl.Expr:
+    if (channels := overview.kept(scope.state, overview.CHANNELS)) is None:
+        return pl.lit(False)
+    key = pl.col("src_ip").hash(1) ^ pl.col("dst_ip").hash(2) ^ pl.col("dst_port").hash(3)
+    suspects = channels.filter(pl.col(LOG_ODDS) >= overview.SUSPECT_LOG_ODDS).select(key)
+    return key.is_in(suspects.collect().to_series().implode())
 
 
 def logins(scope: Scope, limit: int | None) -> pl.DataFrame:
@@ -78,33 +92,42 @@ def logins(scope: Scope, limit: int | None) -> pl.DataFrame:
         .group_by("user", *_PAIR, "protocol", "dst_port")
         .agg(*SPAN, pl.sum("succeeded", "failed", "count"))
     )
-    order = ~((succeeded > 0) & (failed > succeeded)), -failed
+    is_anonymous = pl.col("user").fill_null("") == ""
+    order = ~((succeeded > 0) & (failed > succeeded)), -failed, is_anonymous
     shown = "user", *_PAIR, "protocol", "dst_port", "succeeded", "failed", "count", *_TIMES
     return best(found, limit, *order).select(shown).collect()
 
 
 def lateral(scope: Scope, limit: int | None) -> pl.DataFrame:
-    """Those who did something there first, then servers that few hosts reach."""
-    inside = scope.at_home("src_ip") & scope.at_home("dst_ip")
-    deeds = (
-        pl.concat(scope.rows(it) for it in (rollups.FILE_ACTIONS, rollups.CALLS))
-        .sort("first_seen", "what")
-        .group_by(*_PAIR, "dst_port")
-        .agg(did=pl.col("what").unique(maintain_order=True).head(_MAX_DEEDS).str.join("; "))
+    """Clients that wrote or ran something come first, then servers that few hosts reach."""
+    keys, asked = [*_PAIR, "dst_port"], scope.asked
+
+    def inside(rollup: Rollup) -> pl.LazyFrame:
+        rows = scope.state.rollups.scan(rollup, asked.since, asked.until)
+        return rows.filter(scope.at_home("src_ip"), scope.at_home("dst_ip"))
+
+    acted = pl.concat(map(inside, (rollups.FILE_ACTIONS, rollups.CALLS))).collect().lazy()
+    actions = (
+        acted.sort("first_seen", "what")
+        .group_by(keys)
+        .agg(did=pl.col("what").unique(maintain_order=True).head(_MAX_ACTIONS).str.join("; "))
     )
     users = (
         scope.rows(rollups.LOGINS)
         .filter(pl.col("succeeded") > 0, pl.col("user") != "")
-        .group_by(*_PAIR, "dst_port")
+        .group_by(keys)
         .agg(pl.min("user"))
     )
-    asked = scope.asked
-    every = scope.state.rollups.scan(rollups.ACCESS, asked.since, asked.until).filter(inside)
-    pairs = every.group_by(ENDS).agg(*SPAN, *total("flows", *BYTES))
+    # WMI and other remote calls use ports that the server chooses, so they add rows of their own.
+    pairs = (
+        pl.concat([inside(rollups.ACCESS), acted.select(*keys, *_TIMES)], how="diagonal")
+        .group_by(keys)
+        .agg(*SPAN, *total("flows", *BYTES))
+    )
     found = scope.of_hosts(pairs.with_columns(hosts=pl.len().over("dst_ip", "dst_port")))
-    for more in (deeds, users):
-        found = found.join(more, on=[*_PAIR, "dst_port"], how="left")
-    shown = *_PAIR, "dst_port", "user", "did", "hosts", "flows", *BYTES, *_TIMES
+    for more in (actions, users):
+        found = found.join(more, on=keys, how="left")
+    shown = *keys, "user", "did", "hosts", "flows", *BYTES, *_TIMES
     return best(found, limit, pl.col("did").is_null(), pl.col("hosts")).select(shown).collect()
 
 

@@ -22,6 +22,8 @@ _SHOWN = pl.Schema(
         "protocol": PROTOCOL,
         "dst_port": pl.UInt16(),
         "flows": pl.Int64(),
+        "src_bytes": pl.Int64(),
+        "dst_bytes": pl.Int64(),
         "first_seen": TIME,
         "last_seen": TIME,
     }
@@ -49,9 +51,9 @@ def channels(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 def beacons(scope: Scope, limit: int | None) -> pl.DataFrame:
     """By steadiness, but a timer that the scorecard trusts counts for less."""
-    doubt = 1 / (1 + (-(pl.col(LOG_ODDS) + 4) / 2).exp())
+    suspicion = 1 / (1 + ((overview.SUSPECT_LOG_ODDS - pl.col(LOG_ODDS)) / 2).exp())
     timed = measurements(scope).filter(overview.steadiness > 0)
-    found = best(timed, limit, -overview.steadiness * doubt).collect()
+    found = best(timed, limit, -overview.steadiness * suspicion).collect()
     return found.select(*_RHYTHM, *_SHOWN).with_columns(
         _known_name(found), pl.col(LOG_ODDS, "period").round(1), pl.col("jitter").round(2)
     )

@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from tocsin.features.actions import login_account, login_protocol
+from tocsin.features.users import ranked_users, user_counts
 from tocsin.hunting import rollups
 from tocsin.hunting.rollups import SPAN
 from tocsin.hunting.scope import Scope
@@ -9,11 +11,9 @@ from tocsin.records.address import to_text
 from tocsin.state.rollups import Rollup
 
 MAX_LISTED = 10  # Names, or users, of one host.
-_TRUST = {"dhcp": 0, "kerberos": 1, "ntlm": 2, "dns": 3}  # Any other origin comes last.
-_WINDOWS = ("kerberos", "ntlm")
+_ORIGINS = ("dhcp", "kerberos", "ntlm", "nbns", "dns")  # Most trusted first. Others come last.
 _user, _protocol, _name = pl.col("user"), pl.col("protocol"), pl.col("name")
-_account = _user.str.replace("@.*", "")
-_is_machine = _account.str.ends_with("$")
+_account, _succeeded = login_account(_user), pl.col("succeeded")
 
 
 def identities(scope: Scope, nearby: pl.Expr, wanted: pl.Expr) -> pl.LazyFrame:
@@ -21,19 +21,17 @@ def identities(scope: Scope, nearby: pl.Expr, wanted: pl.Expr) -> pl.LazyFrame:
 
     `nearby` is a condition on `place` that all those meet.
     """
-    sources = (_logins(scope), *(_ever(scope, it) for it in (rollups.ANNOUNCED, rollups.CLAIMS)))
-    logins, announced, claims = (
-        it.lazy() for it in pl.collect_all(rows.filter(wanted) for rows in sources)
+    announced, claims = (
+        _ever(scope, it).filter(wanted).collect().lazy()
+        for it in (rollups.ANNOUNCED, rollups.CLAIMS)
     )
-    given = _given_names(_ever(scope, rollups.NAMES).filter(nearby, wanted), announced, logins)
-    names = _listed(given, "name", pl.col("origin").replace_strict(_TRUST, default=len(_TRUST)))
-    # An account on an outside server, such as a mailbox, says little of who sits at the host.
-    is_person = ~_is_machine & ~_account.is_in(["", "anonymous"]) & (pl.col("succeeded") > 0)
-    people = logins.filter(is_person, _protocol.is_in(_WINDOWS) | scope.at_home("dst_ip"))
-    people = people.with_columns(
-        user=pl.when(_protocol == "kerberos").then(_account).otherwise(_user)
-    )
-    users = _listed(people, "user", (~_protocol.is_in(_WINDOWS)).cast(pl.Int64))
+    logins = scope.rows(rollups.LOGINS).collect().lazy()
+    given = _given_names(_ever(scope, rollups.NAMES).filter(nearby), announced, logins)
+    names = _ranked_names(scope.of_hosts(given, "address").filter(wanted))
+    successes = scope.of_hosts(logins, "src_ip").filter(_succeeded > 0)
+    successes = successes.with_columns(account=_account, detail=login_protocol, count=_succeeded)
+    users = ranked_users(user_counts(successes, scope.at_home("dst_ip")), MAX_LISTED)
+    users = users.rename({"src_ip": "address"}).filter(wanted)
     # The latest lease, or else the commonest in requests: a spoofer's claims are replies.
     macs = (
         pl.concat([announced.with_columns(leased="last_seen"), claims], how="diagonal")
@@ -52,8 +50,8 @@ def identities(scope: Scope, nearby: pl.Expr, wanted: pl.Expr) -> pl.LazyFrame:
 
 
 def addresses_named(scope: Scope, name: str) -> set[str]:
-    """Those that have a name. One without a dot may be a first label."""
-    given = _given_names(scope.ever(rollups.NAMES), scope.ever(rollups.ANNOUNCED), _logins(scope))
+    """The addresses that had a name. A name without a dot also matches as a first label."""
+    given = _given_names(*map(scope.ever, (rollups.NAMES, rollups.ANNOUNCED, rollups.LOGINS)))
     is_named = _name == name if "." in name else (_name == name) | _name.str.starts_with(f"{name}.")
     found = given.filter(is_named).select(pl.col("address").unique().drop_nulls())
     return set(map(to_text, found.collect()["address"]))
@@ -64,28 +62,29 @@ def _ever(scope: Scope, rollup: Rollup) -> pl.LazyFrame:
     return scope.of_hosts(scope.ever(rollup), "address")
 
 
-def _logins(scope: Scope) -> pl.LazyFrame:
-    return scope.rows(rollups.LOGINS, "src_ip").rename({"src_ip": "address"})
-
-
 def _given_names(
     names: pl.LazyFrame, announced: pl.LazyFrame, logins: pl.LazyFrame
 ) -> pl.LazyFrame:
-    is_own_account = (_protocol == "kerberos") & _is_machine & (pl.col("succeeded") > 0)
-    own = pl.when(is_own_account).then(_account.str.strip_suffix("$")).otherwise("workstation")
-    # A NetBIOS registration may be that of a workgroup or a domain, and the event does not say.
-    announced = announced.filter(pl.col("origin") != "nbns")
-    stated = logins.with_columns(name=own, origin=_protocol)
-    parts = (it.select("address", "name", "origin", "count") for it in (names, announced, stated))
-    return pl.concat(parts).filter(_name != "")
+    is_machine = (_protocol == "kerberos") & _user.str.contains("$", literal=True)
+    machines = logins.filter(is_machine, _succeeded > 0).filter(_account.str.ends_with("$"))
+    stated = (
+        machines.with_columns(address="src_ip", name=_account.str.strip_suffix("$")),
+        logins.with_columns(address="src_ip", name="workstation"),
+        logins.with_columns(address="dst_ip", name="server"),
+    )
+    parts = names, announced, *(it.with_columns(origin=_protocol) for it in stated)
+    return pl.concat(it.select("address", "name", "origin", "count") for it in parts).filter(
+        _name != ""
+    )
 
 
-def _listed(rows: pl.LazyFrame, column: str, rank: pl.Expr) -> pl.LazyFrame:
+def _ranked_names(names: pl.LazyFrame) -> pl.LazyFrame:
+    rank = pl.col("origin").replace_strict(_ORIGINS, range(len(_ORIGINS)), default=len(_ORIGINS))
     return (
-        rows.with_columns(rank=rank)
-        .group_by("address", column)
+        names.with_columns(rank=rank)
+        .group_by("address", "name")
         .agg(pl.min("rank"), pl.sum("count"))
-        .sort("rank", -pl.col("count"), column)
+        .sort("rank", -pl.col("count"), "name")
         .group_by("address")
-        .agg(pl.col(column).head(MAX_LISTED).alias(f"{column}s"))
+        .agg(names=_name.head(MAX_LISTED))
     )

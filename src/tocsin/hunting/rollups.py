@@ -28,7 +28,7 @@ MAX_LONG = 2_000  # Connections kept of a segment.
 MIN_UPLOAD = 1_000  # Bytes in one flow.
 ACCESS_PORTS = (22, 23, 135, 139, 445, 3389, 5900, 5985, 5986)
 DOWNLOADS = ("program", "script", "archive", "document", "binary")  # Most telling first.
-_MIN_BINARY = 50_000  # Bytes. An encrypted program is no smaller.
+_MIN_BINARY = 1_000  # Bytes, of a body of unknown type.
 _MAX_TEXT = 300
 # Calls that run something on another host, or that take its secrets.
 _NOTABLE_CALLS = (
@@ -223,18 +223,13 @@ def _logins(logins: pl.LazyFrame) -> pl.LazyFrame:
     is_step = pl.col("error").eq_missing("KDC_ERR_PREAUTH_REQUIRED") | pl.col("method").eq_missing(
         "publickey"
     )
-    return logins.group_by(
-        "src_ip", "dst_ip", "dst_port", "protocol", _folded("user"), _folded("workstation")
-    ).agg(
+    names = pl.col("user", "workstation", "server").str.head(_MAX_TEXT).str.to_lowercase()
+    return logins.group_by("src_ip", "dst_ip", "dst_port", "protocol", "carrier", names).agg(
         **_TIMES,
         count=_COUNT,
         succeeded=success.sum().cast(pl.Int64),
         failed=(~success & ~is_step).sum().cast(pl.Int64),
     )
-
-
-def _folded(column: str) -> pl.Expr:
-    return pl.col(column).str.head(_MAX_TEXT).str.to_lowercase()
 
 
 def _notable(events: pl.LazyFrame, kept: pl.Expr, what: pl.Expr) -> pl.LazyFrame:
@@ -261,7 +256,7 @@ def _names(names: pl.LazyFrame) -> pl.LazyFrame:
 
 def _announced(announcements: pl.LazyFrame) -> pl.LazyFrame:
     """Answers are left out, as any host can give one for any name. An offer may be declined."""
-    is_own = pl.col("message").is_in(["request", "ack", "registration"])
+    is_own = pl.col("message").is_in(["request", "ack", "registration", "status"])
     rows = announcements.filter(is_own, ~is_group(pl.col("address")))
     return rows.group_by("address", "name", "mac", origin="protocol").agg(**_TIMES, count=_COUNT)
 

@@ -69,7 +69,7 @@ VIEWS = {
         ),
         HuntView(
             "downloads",
-            "Programs, scripts, archives and documents fetched over HTTP, in that order.",
+            "Files fetched over HTTP. Those from suspect servers are first, then programs.",
             activity.downloads,
             "http",
             "uri",

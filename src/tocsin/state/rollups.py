@@ -24,7 +24,7 @@ from tocsin.state.flows import Flows, Segment
 
 MIN_ROWS = 10_000  # Smaller segments are read as they are.
 _ROW_GROUP = 8_192
-_VERSION = 2  # Raise it whenever a rollup's rows change.
+_VERSION = 3  # Raise it whenever a rollup's rows change.
 
 AnySegment = Segment | EventSegment
 

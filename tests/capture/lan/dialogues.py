@@ -375,10 +375,20 @@ DIALOGUES = {
     "netbios": Dialogue("nbns", 137, [
         (C, w.answers(0x8500, b"", (w.netbios(b"WPAD"), 32, b"\0\0\x0a\0\0\1\0\0\x0a\0\0\2"))),
         (C, w.answers(0x2910, w.netbios(b"WS7"), (b"\xc0\x0c", 32, b"\0\0\x0a\0\0\1"))),
+        (C, w.answers(0x2910, w.netbios(b"CORP"), (b"\xc0\x0c", 32, b"\x80\0\x0a\0\0\1"))),
+        (C, w.answers(
+            0x2910, w.netbios(b"LAB".ljust(15) + b"\x1d"), (b"\xc0\x0c", 32, b"\0\0\x0a\0\0\1")
+        )),
+        (C, w.answers(0x8400, b"", (w.netbios(b"*"), 33, b"".join([
+            b"\2", b"CORP".ljust(15), b"\0\x84\0", b"WS8".ljust(15), b"\0\4\0", bytes(46)
+        ])))),
     ], {"announcement protocol message name address": [
         ("nbns", "answer", "wpad", "10.0.0.1"),
         ("nbns", "answer", "wpad", "10.0.0.2"),
         ("nbns", "registration", "ws7", "10.0.0.1"),
+        ("nbns", "group", "corp", "10.0.0.1"),
+        ("nbns", "group", "lab", "10.0.0.1"),
+        ("nbns", "status", "ws8", "10.0.0.1"),
     ]}),
     "llmnr": Dialogue("llmnr", 5355, [
         (C, w.answers(0x8000, w.labels(b"Fs2"), (b"\xc0\x0c", 28, w.packed("fe80::1")))),

@@ -9,8 +9,8 @@ from tocsin.records.address import IPV4_BASE
 
 PROTOCOLS = ("dhcp", "dhcpv6", "ndp", "nbns", "llmnr", "mdns")
 DHCP, DHCPV6, NDP, NBNS, LLMNR, MDNS = range(len(PROTOCOLS))
-MESSAGES = ("offer", "ack", "request", "router", "answer", "registration")
-_OFFER, _ACK, _REQUEST, _ROUTER, _ANSWER, _REGISTRATION = range(len(MESSAGES))
+MESSAGES = ("offer", "ack", "request", "router", "answer", "registration", "group", "status")
+_OFFER, _ACK, _REQUEST, _ROUTER, _ANSWER, _REGISTRATION, _GROUP, _STATUS = range(len(MESSAGES))
 ADDRESSES = ("address", "router", "resolver", "server")  # All zero if there is none.
 UNKNOWN = -1
 ROW = fields.row_type(
@@ -22,7 +22,8 @@ ROW = fields.row_type(
 )
 
 _DHCP_COOKIE, _DHCP_OPTIONS = 0x63825363, 240
-_A, _AAAA, _NETBIOS_ADDRESSES = 1, 28, 32
+_A, _AAAA, _NETBIOS_ADDRESSES, _NETBIOS_STATUS = 1, 28, 32, 33
+_NETBIOS_SUFFIX = 44  # The letter for the low half of the last byte of the question's name.
 _NETBIOS_CLAIMS = (5, 8, 9, 15)  # Operations: register, refresh (two numbers), and multihomed.
 _NAME_ROOM = 257
 
@@ -150,6 +151,8 @@ def _read_answers(message: Bytes, protocol: int, out: Output) -> bool:
         record, size = be16(message, at - 10), be16(message, at - 2)
         if at + size > end:
             return False
+        if protocol == NBNS and record == _NETBIOS_STATUS and is_answer:
+            _read_node_status(message[at : at + size], out)
         if protocol == NBNS:  # Each of its addresses follows two bytes of flags.
             count, step = size // 6 if record == _NETBIOS_ADDRESSES else 0, 6
         else:
@@ -158,7 +161,8 @@ def _read_answers(message: Bytes, protocol: int, out: Output) -> bool:
         if name == 0:
             return False
         for number in range(1, count + 1):
-            row = _new_row(_ANSWER if is_answer else _REGISTRATION, out)
+            is_own = _is_own_name(byte(message, _NETBIOS_SUFFIX) - 1 & 15, byte(message, at))
+            row = _new_row(_ANSWER if is_answer else _REGISTRATION if is_own else _GROUP, out)
             row.name, row.lifetime = name, be32(message, at - 6)
             if step == 16:
                 row.address_high, row.address_low = be64(message, at), be64(message, at + 8)
@@ -166,6 +170,24 @@ def _read_answers(message: Bytes, protocol: int, out: Output) -> bool:
                 row.address_low = _ipv4(message, at + number * step - 4)
         at += size
     return at <= end
+
+
+@subroutine
+def _is_own_name(suffix: int, flags: int) -> bool:
+    """Unique, and a workstation's (0x00) or a server's (0x20). Others name a domain or a user."""
+    return suffix & 0xDF == 0 and flags & 0x80 == 0
+
+
+@subroutine
+def _read_node_status(names: Bytes, out: Output) -> None:
+    """RFC 1002, 4.2.18: a count, then 15 characters, a suffix and two bytes of flags for each."""
+    for at in range(1, min(1 + 18 * byte(names, 0), len(names) - 17), 18):
+        if _is_own_name(byte(names, at + 15), byte(names, at + 16)):
+            end = at + 15
+            while end > at and byte(names, end - 1) <= 0x20:
+                end -= 1
+            _new_row(_STATUS, out).name = fields.string(out, names, at, end, 1)
+            return
 
 
 @subroutine

@@ -22,6 +22,7 @@ class AnnouncementParser(EagerParser):
         rows = self._decode(messages.data, said, tally)
         rows = rows.with_columns(_address(rows, name) for name in formats.ADDRESSES)
         is_advert = pl.col("variant") == formats.NDP
+        is_status = pl.col("kind") == formats.MESSAGES.index("status")
         sender = pl.col("src_ip")
         announcements = rows.with_columns(
             pl.col("name").str.to_lowercase(),
@@ -30,7 +31,7 @@ class AnnouncementParser(EagerParser):
             pl.when(~is_advert).then(pl.col("src_port", "dst_port")),
             protocol=pl.col("variant").replace_strict(dict(enumerate(formats.PROTOCOLS))),
             message=pl.col("kind").replace_strict(dict(enumerate(formats.MESSAGES))),
-            address=pl.when(is_advert).then(sender).otherwise("address"),
+            address=pl.when(is_advert | is_status).then(sender).otherwise("address"),
             router=pl.when(is_advert, pl.col("lifetime") > 0).then(sender).otherwise("router"),
         )
         return {ANNOUNCEMENT: announcements}

@@ -11,7 +11,10 @@ ANNOUNCEMENT = EventType(
     "A host's word on who is who. Here `src_ip` is the host that says it.",
     Column("protocol", pl.String(), "`dhcp`, `dhcpv6`, `nbns`, `llmnr`, `mdns` or `ndp`."),
     Column(
-        "message", pl.String(), "`request`, `offer`, `ack`, `answer`, `registration` or `router`."
+        "message",
+        pl.String(),
+        "`request`, `offer`, `ack`, `answer` or `router`. NetBIOS also has `registration` and "
+        "`status` for the host's own name, and `group` for any other that it registers.",
     ),
     Column("name", pl.String(), "The name that it answers for or has, in lower case."),
     Column("address", ADDRESS, "The address that it gives for that name, or leases."),
