@@ -1,4 +1,4 @@
-"""How quickly the console answers with 100,000 incidents, 10 million flows and as many events.
+"""How quickly the console answers with 100,000 findings, 10 million flows and as many events.
 
     python -m benchmarks.console FOLDER [--only PATTERN]
 
@@ -43,7 +43,6 @@ INCIDENTS, FLOWS = 100_000, 10_000_000
 SEGMENT_SECONDS = 6 * 3600
 SEGMENTS = FLOWS // SEGMENT_FLOWS
 BOUND_MS, VIEW_BOUND_MS = 300, 1_000
-MIDDLE = f"{INCIDENTS // 2:012x}"
 BUSY_HOST = "10.0.0.1"  # The source of one incident in twenty.
 REQUESTS = {
     "queue": "/",
@@ -52,8 +51,12 @@ REQUESTS = {
     "queue, by kind and severity": "/?kind=beacon&severity=medium",
     "queue, by network": "/?host=10.0.0.0/8",
     "queue, by text that nothing holds": "/?text=absent",
-    "incident": f"/incidents/{MIDDLE}",
-    "incident of the busy host": f"/incidents/{0:012x}",
+    "queue, by a common text": "/?text=port",
+    "incident": "/incidents/{middle}",
+    "incident of the busy host": "/incidents/{busy}",
+    "incident, what allowing it hides": "/incidents/{busy}/allow",
+    "intrusions": "/intrusions",
+    "intrusion, the largest": "/intrusions/{intrusion}",
     "host": "/hosts/10.0.3.7",
     "host with 5,000 incidents": f"/hosts/{BUSY_HOST}",
     "host never seen": "/hosts/192.0.2.1",
@@ -66,10 +69,22 @@ REQUESTS = {
     "view uploads, of one host": "/hunt/uploads?host=10.0.3.7",
     "view long-connections, of one host": "/hunt/long-connections?host=10.0.3.7",
     "view uploads, of one day": "/hunt/uploads?since=2024-03-06+01:00&until=2024-03-07+01:00",
+    "events, newest of each type": "/events",
+    "events, newest of one type": "/events?type=dns",
+    "events with a text that none has": "/events?type=dns&text=absent",
+    "events of a host, of each type": "/events?host=10.0.3.7",
     "events of a host": "/events?type=http&host=10.0.3.7",
     "events of a host and a peer": "/events?type=tls&host=10.0.3.7&peer=100.128.0.1",
+    "page for SQL": "/query",
     "query, a count by port": "/query?sql=select+dst_port,count(*)+from+flows+group+by+1",
     "flows, newest": "/flows",
+    **{f"flows by {it}": f"/flows?order={it}" for it in ("size", "state", "service")},
+    "flows of a host by size": "/flows?host=10.0.3.7&order=size",
+    "flows to a port by size": "/flows?port=443&order=size",
+    "flows in a state": "/flows?state=SF",
+    "flows of a size that none has": "/flows?min_size=1TB",
+    "flows of a service that none has": "/flows?service=absent",
+    "flows of an incident": "/flows?incident={busy}",
     "flows between two hosts": "/flows?host=10.0.3.7&peer=10.0.4.9",
     "flows from a rare port": "/flows?port=40000&whole=1",
     "flows to a port that none has": "/flows?port=23",
@@ -81,6 +96,7 @@ REQUESTS = {
     "exception for a domain that none has": "/allow?domain=absent.example",
     "exceptions": "/exceptions",
     "health": "/health",
+    "API page": "/api",
     "API, incidents": "/api/incidents",
     "API, flows": "/api/flows?host=10.0.3.7",
     "API, flows from a rare port": "/api/flows?port=40000",
@@ -124,8 +140,6 @@ def _incidents(originals: list[Incident]) -> Iterator[Incident]:
     random = Random(0)
     for number in range(INCIDENTS):
         original = random.choice(originals)
-        if number in (0, INCIDENTS // 2):  # These are asked for by id, so must not be folded.
-            original = replace(original, severity="critical", score=4.999)
         source, target = (f"10.0.{n >> 8}.{n & 255}" for n in random.sample(range(HOSTS), 2))
         source = source if number % 20 else BUSY_HOST
         start = NOON + timedelta(seconds=number / INCIDENTS * SEGMENTS * SEGMENT_SECONDS)
@@ -165,15 +179,37 @@ def milliseconds(url: str, token: str, method: str = "GET", body: object = None)
     return 1000 * (time.perf_counter() - started)
 
 
-def _changes(folder: Path, address: str, token: str) -> dict[str, list[float]]:
-    verdict, exceptions = f"{address}/api/incidents/{MIDDLE}/verdict", f"{address}/api/exceptions"
-    times = {
-        "API, mark": [milliseconds(verdict, token, "POST", {"is_attack": True})],
-        "API, undo": [milliseconds(verdict, token, "DELETE")],
-        "API, allow a whole kind": [milliseconds(exceptions, token, "POST", {"kind": "scan"})],
-    }
-    latest = f"{exceptions}/{len(State(folder).exceptions.history())}"
-    return times | {"API, undo that": [milliseconds(latest, token, "DELETE")]}
+def _ids(folder: Path) -> dict[str, str]:
+    """What the paths refer to. Findings may be folded, so their own ids will not do."""
+    with State(folder) as state:
+        ask = state.database.value
+        largest = ask("SELECT id FROM intrusions ORDER BY size DESC")
+        told_as = "SELECT told_as FROM stories WHERE id = ?"
+        unfolded = "SELECT id FROM incidents JOIN stories USING (id) WHERE intrusion IS ? LIMIT 1"
+        return {
+            "middle": ask(told_as, f"{INCIDENTS // 2:012x}"),
+            "busy": ask(told_as, f"{0:012x}"),
+            "intrusion": largest,
+            "lone": ask(unfolded, None),
+            "linked": ask(unfolded, largest),
+        }
+
+
+def _changes(folder: Path, ids: dict[str, str]) -> Iterator[tuple[str, str, str, object]]:
+    """The name, path, method and body of each change, and then of its undoing."""
+
+    def undo() -> tuple[str, str, None]:
+        return f"/api/exceptions/{len(State(folder).exceptions.history())}", "DELETE", None
+
+    for place, id in (("", ids["lone"]), (" in the largest intrusion", ids["linked"])):
+        path = f"/api/incidents/{id}"
+        for word, is_attack in (("true", True), ("false", False)):
+            yield f"mark {word}{place}", f"{path}/verdict", "POST", {"is_attack": is_attack}
+            yield f"undo {word}{place}", f"{path}/verdict", "DELETE", None
+        yield f"allow{place}", f"{path}/allow", "POST", None
+        yield f"undo allow{place}", *undo()
+    yield "allow a whole kind", "/api/exceptions", "POST", {"kind": "scan"}
+    yield "undo a whole kind", *undo()
 
 
 def _cpu_milliseconds(process: int) -> float:
@@ -195,17 +231,22 @@ def main() -> None:
     options = parser.parse_args()
     if not options.folder.exists():
         build(options.folder)
-    times, cpu = {}, {}
+    times, cpu, ids = {}, {}, _ids(options.folder)
+
+    def measure(name: str, path: str, method: str = "GET", body: object = None) -> None:
+        before = options.cpu and _cpu_milliseconds(process)
+        times.setdefault(name, []).append(milliseconds(address + path, token, method, body))
+        if options.cpu:
+            cpu.setdefault(name, []).append(_cpu_milliseconds(process) - before)
+
     with console(options.folder) as (address, token, process):
         print(f"Start, up to the list of hosts: {milliseconds(f'{address}/hosts', token):,.0f} ms")
         for name, path in REQUESTS.items():
             for _ in range(options.repeats if re.search(options.only, name) else 0):
-                before = options.cpu and _cpu_milliseconds(process)
-                times.setdefault(name, []).append(milliseconds(address + path, token))
-                if options.cpu:
-                    cpu.setdefault(name, []).append(_cpu_milliseconds(process) - before)
-        if not options.only:
-            times |= _changes(options.folder, address, token)
+                measure(name, path.format(**ids))
+        if re.search(options.only, "changes"):
+            for name, *request in _changes(options.folder, ids):
+                measure(f"change: {name}", *request)
     labels = {name: f" ({statistics.median(own):,.0f} of CPU)" for name, own in cpu.items()}
     print_targets(
         [
