@@ -15,8 +15,9 @@ import platformdirs
 import pytest
 
 import tocsin
+from benchmarks import reference_tables
 from tests.manual.inputs import Inputs
-from tests.manual.pages import PAGES, Block, blocks, mentions
+from tests.manual.pages import PAGES, ROOT, Block, anchors, blocks, mentions
 from tests.manual.reader import Reader, check_usage, check_without_running, write_programs
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -77,5 +78,28 @@ def test_mentioned_commands_and_options_exist(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text("utf-8"))
+    assert set(linked) == {page.name for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
+def test_named_source_files_exist(name):
+    text = (ROOT / "docs" / name).read_text("utf-8")
+    paths = re.findall(r"(?<!\[)`([a-z][\w/]*(?:/|\.py))`", text)
+    assert paths
+    assert [path for path in paths if not (ROOT / "src/tocsin" / path).exists()] == []
+
+
+def test_the_reference_tables_are_current():
+    texts = [page.read_text("utf-8") for page in PAGES]
+    shown = [found[2] for text in texts for found in reference_tables.GENERATED.finditer(text)]
+    assert sorted(shown) == sorted(reference_tables.TABLES)
+    for text in texts:
+        assert text == reference_tables.regenerated(text), "python -m benchmarks.reference_tables"

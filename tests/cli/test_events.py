@@ -7,7 +7,6 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import tocsin
-from benchmarks import event_tables
 from tests.sources import eve_samples
 from tests.sources.zeek_samples import CLIENT, LOGS, SECRET, as_json, as_tsv, row, write_logs
 from tocsin.cli.main import app
@@ -139,8 +138,3 @@ def test_detect_finds_in_frames_what_it_finds_in_their_input(tmp_path, caplog):
     assert not caplog.text
     assert "dns_tunnel" in tocsin.detect(flows.clone()).unjudged
     assert "has no events" in caplog.text
-
-
-def test_the_manual_has_the_declared_columns():
-    """If not, run `python -m benchmarks.event_tables`."""
-    assert event_tables.PAGE.read_text(encoding="utf-8") == event_tables.page()

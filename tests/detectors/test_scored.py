@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import signal_tables
 from tests.traffic import (
     CLIENT,
     OUTSIDE,
@@ -35,11 +34,6 @@ from tocsin.sources.reading import read_batches
 
 SCORED = Pipeline([it for it in behaviours() if isinstance(it, ScoredDetector)])
 SITES = "10.7.0.1", "10.7.0.2"
-
-
-def test_the_manual_has_todays_signals_and_options():
-    written = signal_tables.PAGE.read_text(encoding="utf-8")
-    assert written == signal_tables.page(), "run python -m benchmarks.signal_tables"
 
 
 def test_the_catalogue_has_every_detectors_scorecard():

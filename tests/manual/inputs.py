@@ -134,7 +134,7 @@ def state(path, inputs):
 
 def settings(path, _):
     """The example that the manual itself gives."""
-    page = ROOT / "docs/detectors.md"
+    page = ROOT / "docs/settings.md"
     path.write_text(next(block.text for block in blocks(page) if block.language == "toml"))
 
 

@@ -50,6 +50,12 @@ def mentions(page):
     return [span for span in spans if re.match(r"(tocsin|python3?) ", span)]
 
 
+def anchors(page):
+    """Those that GitHub gives its headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def command_of(words):
     """The command that the words after `tocsin` name, and the words that are left."""
     command = typer.main.get_command(app)

@@ -67,8 +67,3 @@ def test_hostile_names_read_back_exactly(tmp_path, suffix):
     write_flows([frame], tmp_path / f"flows.{suffix}", threads=1)
     read = tocsin.read_flows(tmp_path / f"flows.{suffix}")
     assert read["server_name"].to_list() == read["label"].to_list() == names
-
-
-def test_the_manual_gives_every_column_its_meaning(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "flows.md").read_text(encoding="utf-8")
-    assert "\n".join(f"| `{column.name}` | {column.meaning} |" for column in FLOW.columns) in manual

@@ -1,5 +1,6 @@
-"""`tocsin explain`."""
+"""`tocsin explain` and `tocsin signals`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,3 +36,19 @@ def explain(
         found = explain_with(judging.settings, host, inputs or [], reading, state)
     say(f"Home is {found.detection.home}.")
     print((as_json if layout is options.OutputFormat.JSON else as_words)(found), end="")
+
+
+@app.command()
+def signals(
+    scorecard: Annotated[str | None, typer.Argument(help="Such as scan. By default, all.")] = None,
+    config: Annotated[
+        Path | None, options.option("FILE.toml", "Show the values with these settings.")
+    ] = None,
+) -> None:
+    """List the signals with their weights and reasons, and the options."""
+    from tocsin.outputs.signals import signal_tables
+    from tocsin.outputs.study_report import as_text
+    from tocsin.triage.settings import Settings, read_settings
+
+    settings = read_settings(config) if config else Settings()
+    print(as_text(signal_tables(scorecard, settings.tuning)))
