@@ -8,6 +8,7 @@ Each stands between `<!-- generated: NAME -->` and `<!-- end -->` on a page of d
 import argparse
 import re
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 from textwrap import fill
 
@@ -40,8 +41,7 @@ def weights() -> str:
 
 def options() -> str:
     rows = ((f"`{it.name}`", f"{it.default:,}", it.meaning) for it in catalogue.options().values())
-    by_scorecard = sorted(rows, key=lambda row: row[0].partition(".")[0])
-    return _table(("Option", "Default", "Meaning"), by_scorecard)
+    return _table(("Option", "Default", "Meaning"), sorted(rows))
 
 
 def kinds() -> str:
@@ -81,11 +81,12 @@ def regenerated(page: str) -> str:
 
 
 def _columns(columns: Iterable[Column]) -> str:
-    """Columns with one meaning share a row."""
-    names: dict[str, list[str]] = {}
-    for column in columns:
-        names.setdefault(column.meaning, []).append(column.shown_as or column.name)
-    return _table(("Column", "Meaning"), ((_names(it), meaning) for meaning, it in names.items()))
+    """Neighbours with one meaning share a row."""
+    rows = (
+        (_names(it.shown_as or it.name for it in alike), meaning)
+        for meaning, alike in groupby(columns, lambda column: column.meaning)
+    )
+    return _table(("Column", "Meaning"), rows)
 
 
 def _names(names: Iterable[str]) -> str:

@@ -30,7 +30,7 @@ from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
 MIN_RANDOM = Option("dga.min_random", 10, "Missing domains in an hour that look random.")
-MIN_RANDOM_DAILY = Option("dga.min_random_daily", 20, "The same, in a day.")
+MIN_RANDOM_DAILY = Option("dga.min_random_daily", 20, "Missing domains in a day that look random.")
 MIN_MADE_UP = Option(
     "dga.min_made_up", 25, "Missing domains of any look, or gibberish whatever the answers."
 )

@@ -7,11 +7,19 @@ from tocsin.verdict.tuning import Option, Tuning
 
 MIN_NAMES = Option("dns_tunnel.min_names", 10, "Different names under one domain in a day.")
 MIN_DATA = Option(
-    "dns_tunnel.min_data", 800, "Their characters beyond an ordinary length, if they look encoded."
+    "dns_tunnel.min_data",
+    800,
+    "Encoded-looking characters in a domain's names, beyond an ordinary length.",
 )
-MIN_ROOMY = Option("dns_tunnel.min_roomy", 40, "Or names of types such as TXT and NULL.")
-MIN_BULK = Option("dns_tunnel.min_bulk", 15_000, "Characters that are `medium` by themselves.")
-MIN_HIGH_DATA = Option("dns_tunnel.min_high_data", 75_000, "Characters that make it `high`.")
+MIN_ROOMY = Option(
+    "dns_tunnel.min_roomy", 40, "Names of types such as TXT and NULL that count without such data."
+)
+MIN_BULK = Option(
+    "dns_tunnel.min_bulk", 15_000, "Encoded characters that are `medium` by themselves."
+)
+MIN_HIGH_DATA = Option(
+    "dns_tunnel.min_high_data", 75_000, "Encoded characters that make it `high`."
+)
 MAX_REPEATS = Option(
     "dns_tunnel.max_repeats", 8, "A name asked for more often is taken to carry nothing new."
 )

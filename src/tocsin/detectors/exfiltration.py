@@ -29,9 +29,13 @@ from tocsin.records.wording import duration_text, service, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
-MIN_BYTES = Option("exfiltration.min_bytes", 50_000_000, "Sent to one outside server in a day.")
+MIN_BYTES = Option(
+    "exfiltration.min_bytes", 50_000_000, "Bytes sent to one outside server in a day."
+)
 MIN_UNNAMED_BYTES = Option(
-    "exfiltration.min_unnamed_bytes", 5_000_000, "The same, over TCP to an address with no name."
+    "exfiltration.min_unnamed_bytes",
+    5_000_000,
+    "Bytes sent over TCP in a day to an address with no name.",
 )
 # Acknowledgements alone come to a thirtieth of what is sent.
 MIN_RATIO = Option("exfiltration.min_ratio", 10, "Bytes sent for each that comes back.")

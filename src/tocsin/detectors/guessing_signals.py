@@ -13,14 +13,20 @@ MIN_LOGINS = Option(
 MIN_PROGRAM_LOGINS = Option(
     "brute_force.min_program_logins",
     60,
-    "The same, on `mail_and_share_ports` and `back_end_ports`.",
+    "Sessions in ten minutes on `mail_and_share_ports` and `back_end_ports`.",
 )
-MIN_REQUESTS = Option("brute_force.min_requests", 300, "The same, on `request_ports` at home.")
-MIN_SESSIONS = Option("brute_force.min_sessions", 150, "The same, on any other port.")
+MIN_REQUESTS = Option(
+    "brute_force.min_requests", 300, "Sessions in ten minutes on `request_ports` at home."
+)
+MIN_SESSIONS = Option(
+    "brute_force.min_sessions", 150, "Sessions in ten minutes on a port in no list."
+)
 MIN_SLOW_LOGINS = Option("brute_force.min_slow_logins", 30, "Logins in a day, from outside.")
 MIN_SPRAYED = Option("brute_force.min_sprayed", 10, "Hosts with like logins in an hour.")
 MIN_PROGRAM_SPRAYED = Option(
-    "brute_force.min_program_sprayed", 25, "The same, on the ports that programs log in to."
+    "brute_force.min_program_sprayed",
+    25,
+    "Hosts with like logins in an hour, on ports that programs log in to.",
 )
 MIN_COMMANDS = Option(
     "brute_force.min_commands", 200, "Packets of quick commands to an FTP server."

@@ -24,7 +24,7 @@ from tocsin.records.wording import counted, duration_text, volume
 from tocsin.verdict.scorecard import Scorecard, Signal, exceeding, log_ramp, ramp, reaching
 from tocsin.verdict.tuning import Option, Tuning
 
-MIN_BYTES = Option("icmp_tunnel.min_bytes", 500, "Carried in a day's pings to one host.")
+MIN_BYTES = Option("icmp_tunnel.min_bytes", 500, "Bytes of data in a day's pings to one host.")
 
 _MAX_PING = 150  # Bytes. Tools send 60 to 104 unless told otherwise.
 _changing, _carried = pl.col("echo_data"), pl.col("carried")

@@ -25,12 +25,16 @@ MIN_EACH = Option(
     "Connections that a client must open to a web server in a minute. A browser opens 6.",
     is_first_cut=True,
 )
-MIN_CONNECTIONS = Option("request_flood.min_connections", 500, "Of such clients, in one burst.")
-MIN_RATE = Option("request_flood.min_rate", 25, "Their connections a second.")
-MIN_REQUESTS = Option(
-    "request_flood.min_requests", 20_000, "Or their packets of a request's size, to a home server."
+MIN_CONNECTIONS = Option(
+    "request_flood.min_connections", 500, "Connections of fast clients in one burst."
 )
-MIN_REQUEST_RATE = Option("request_flood.min_request_rate", 1_000, "Such packets a second.")
+MIN_RATE = Option("request_flood.min_rate", 25, "Connections a second of fast clients.")
+MIN_REQUESTS = Option(
+    "request_flood.min_requests", 20_000, "Request-sized packets of fast clients to a home server."
+)
+MIN_REQUEST_RATE = Option(
+    "request_flood.min_request_rate", 1_000, "Request-sized packets a second."
+)
 MIN_OUTAGE_RATE = Option(
     "request_flood.min_outage_rate", 1_000, "Connections a second that make it `high`."
 )

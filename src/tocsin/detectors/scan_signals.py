@@ -6,12 +6,16 @@ from tocsin.verdict.scorecard import Scorecard, Signal, exceeding, ramp, reachin
 from tocsin.verdict.tuning import Option, Tuning
 
 MIN_HOSTS = Option("scan.min_hosts", 20, "Hosts missed on one port, less those reached.")
-MIN_POPULAR_HOSTS = Option("scan.min_popular_hosts", 100, "The same, on `popular_ports`.")
+MIN_POPULAR_HOSTS = Option(
+    "scan.min_popular_hosts", 100, "Hosts missed on one of the `popular_ports`."
+)
 MIN_NEIGHBOURS = Option("scan.min_neighbours", 20, "Hosts missed in one /24 or /64.")
-MIN_ARP_NEIGHBOURS = Option("scan.min_arp_neighbours", 40, "The same, by ARP.")
+MIN_ARP_NEIGHBOURS = Option("scan.min_arp_neighbours", 40, "Hosts missed by ARP in one /24.")
 MIN_SERVICE_PORTS = Option("scan.min_service_ports", 15, "Service ports missed on one host.")
 MIN_PORTS = Option("scan.min_ports", 150, "Ports missed on one host, less those reached.")
-MIN_QUICK_PORTS = Option("scan.min_quick_ports", 50, "The same, over TCP within two minutes.")
+MIN_QUICK_PORTS = Option(
+    "scan.min_quick_ports", 50, "TCP ports missed on one host within two minutes."
+)
 MIN_SCATTERED = Option(
     "scan.min_scattered", 40, "TCP ports missed in ten minutes at home, three or more on each host."
 )

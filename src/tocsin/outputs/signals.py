@@ -21,7 +21,7 @@ def signal_tables(name: str | None, tuning: Tuning) -> Iterator[ReportTable]:
             yield _weights(cards[chosen], tuning)
         rows = [
             (it.name, f"{tuning[it]:,}", it.meaning)
-            for it in settable.values()
+            for _, it in sorted(settable.items())
             if it.name.startswith(f"{chosen}.")
         ]
         if rows:

@@ -24,8 +24,8 @@ from tocsin.verdict.scorecard import LOG_ODDS, Scorecard, Signal, exceeding, ram
 from tocsin.verdict.tuning import Option, Tuning
 
 MIN_REFUSED = Option("failed_logins.min_refused", 15, "Refused logins with no hour's pause.")
-MIN_ACCOUNTS = Option("failed_logins.min_accounts", 5, "Accounts that did not get in, likewise.")
-MIN_SERVERS = Option("failed_logins.min_servers", 8, "Servers that refused, likewise.")
+MIN_ACCOUNTS = Option("failed_logins.min_accounts", 5, "Accounts refused with no hour's pause.")
+MIN_SERVERS = Option("failed_logins.min_servers", 8, "Servers that refused with no hour's pause.")
 _MINIMUMS = {"refused": MIN_REFUSED, "accounts": MIN_ACCOUNTS, "servers": MIN_SERVERS}
 _SOON = timedelta(minutes=2)
 _SUBJECT = ("src_ip", "port")
