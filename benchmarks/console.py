@@ -7,7 +7,6 @@ The state directory is built in FOLDER, unless it is there already.
 
 import argparse
 import json
-import os
 import re
 import statistics
 import subprocess
@@ -22,6 +21,7 @@ from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, Request, build_opener
 
 import polars as pl
+import psutil
 
 import tocsin
 from benchmarks.busy_site import HOSTS, RESOLVER, flows_and_events
@@ -213,9 +213,9 @@ def _changes(folder: Path, ids: dict[str, str]) -> Iterator[tuple[str, str, str,
 
 
 def _cpu_milliseconds(process: int) -> float:
-    """Linux's count of a process's user and system time."""
-    fields = Path(f"/proc/{process}/stat").read_text("ascii").rpartition(")")[2].split()
-    return 1000 * (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """Of the server and its SQL workers."""
+    server = psutil.Process(process)
+    return 1000 * sum(sum(it.cpu_times()[:4]) for it in (server, *server.children()))
 
 
 def _bound(name: str) -> int:
@@ -227,7 +227,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the requests' names")
-    parser.add_argument("--cpu", action="store_true", help="also the server's CPU time (Linux)")
+    parser.add_argument("--cpu", action="store_true", help="also the server's CPU time")
     options = parser.parse_args()
     if not options.folder.exists():
         build(options.folder)

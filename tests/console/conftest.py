@@ -25,7 +25,8 @@ def client(state):
 
     app = application(State(state.path), Guard(TOKEN, ["console.example"]))
     headers = {"Authorization": f"Bearer {TOKEN}"}
-    with closing(TestClient(app, "http://127.0.0.1:8470", headers=headers)) as client:
+    client = TestClient(app, "http://127.0.0.1:8470", headers=headers)
+    with closing(client), closing(app.state.sql_workers):
         yield client
 
 

@@ -4,7 +4,7 @@ from polars.testing import assert_frame_equal
 import tocsin
 from tests.hunting.samples import COMMAND, INFECTED, NEXT
 from tocsin.cli.main import app
-from tocsin.hunting.sql import Limits, select
+from tocsin.hunting.sql import select
 
 
 @pytest.mark.parametrize("table", ["flows", "http", "login", "arp"])
@@ -71,11 +71,6 @@ def test_the_engine_may_reach_nothing_outside_and_cannot_be_told_to(stored):
     assert tocsin.query(sql, state=stored).row(0) == (False, False, True)
 
 
-def test_a_long_query_is_stopped():
-    with pytest.raises(tocsin.TocsinError, match="was stopped after"):
-        list(select("SELECT max(hash(range)) FROM range(99999999999999)", {}, Limits(0.3, 100)))
-
-
 def test_mistakes_are_sentences(stored):
     with pytest.raises(tocsin.TocsinError, match=r'^Cannot run the query: .*"srcip".*"src_ip"'):
         tocsin.query("SELECT srcip FROM flows", state=stored)
@@ -96,5 +91,5 @@ def test_a_time_that_cannot_be_written_is_refused(time):
 
 
 def test_a_limited_query_hands_over_no_more_than_its_memory():
-    first = next(select("SELECT repeat('x', 500) FROM range(70000)", {}, Limits(60, 20)))
+    first = next(select("SELECT repeat('x', 500) FROM range(70000)", {}, 20))
     assert 0 < first.estimated_size("mb") < 20

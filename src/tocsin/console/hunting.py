@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
-from threading import BoundedSemaphore
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -17,14 +16,14 @@ from tocsin.api.hunting import hosts_in, view_in
 from tocsin.console.pages import FLOWS_SHOWN, take_pulse
 from tocsin.console.queries import Asked, Directory, Search
 from tocsin.console.rendering import TEMPLATES, render
-from tocsin.errors import TocsinError
 from tocsin.hunting.host_risk import MAX_INCIDENTS
 from tocsin.hunting.profile import profile
 from tocsin.hunting.scope import Scope
+from tocsin.hunting.sql_worker import SqlWorkers
 from tocsin.hunting.tables import tables
 from tocsin.hunting.views import VIEWS, HuntView
 from tocsin.outputs import events as event_tables
-from tocsin.outputs.rankings import as_texts, first_rows, format_rows, in_words
+from tocsin.outputs.rankings import format_rows, in_words
 from tocsin.records.address import Prefix, parse_networks, within
 from tocsin.records.events.event_type import EventType
 from tocsin.records.events.known import event_type, event_types
@@ -35,8 +34,7 @@ from tocsin.state.flow_search import FlowFilter as FlowSearch
 from tocsin.state.flows import IDENTITY
 from tocsin.state.incidents import EVERYTHING, Entry
 
-INCIDENTS_SHOWN, EVENTS_OF_EACH_TYPE, RESULTS_SHOWN = 10, 20, 500
-QUERY_SECONDS, QUERY_MEGABYTES = 30, 1_000
+INCIDENTS_SHOWN, EVENTS_OF_EACH_TYPE = 10, 20
 MAX_OFFSET = 1_000_000
 _OF_FLOWS = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 
@@ -44,7 +42,6 @@ router = APIRouter(include_in_schema=False, dependencies=[Depends(take_pulse)])
 TEMPLATES.globals |= {"HUNTS": VIEWS, "in_words": in_words, "event_types": event_types}
 TEMPLATES.globals["MAX_INCIDENTS"] = MAX_INCIDENTS
 _beside = ThreadPoolExecutor(thread_name_prefix="tocsin-hunting")
-_queries = BoundedSemaphore(2)
 
 
 class Listing(Search):
@@ -180,24 +177,13 @@ def events(request: Request, state: Directory, search: Annotated[EventSearch, Qu
 
 @router.get("/query")
 def query(request: Request, state: Directory, asked: Annotated[Sql, Query()]) -> Response:
-    from tocsin.hunting.sql import Limits, select
-
-    known, found = tables(Scope(state)), None
-    if asked.sql:
-        if not _queries.acquire(blocking=False):
-            raise TocsinError("Other queries are still running. Try again in a moment.")
-        try:
-            results = select(asked.sql, known, Limits(QUERY_SECONDS, QUERY_MEGABYTES))
-            found = first_rows(results, RESULTS_SHOWN + 1)
-        finally:
-            _queries.release()
+    workers: SqlWorkers = request.app.state.sql_workers
+    workers.warm_up()
     return render(
         request,
         "query",
-        tables={name: table.schema.names() for name, table in known.items()},
-        columns=None if found is None else found.columns,
-        rows=[] if found is None else as_texts(found.head(RESULTS_SHOWN)).rows(),
-        has_more=found is not None and found.height > RESULTS_SHOWN,
+        tables={name: table.schema.names() for name, table in tables(Scope(state)).items()},
+        **workers.run(asked.sql)._asdict() if asked.sql else {"columns": None},
     )
 
 

@@ -4,6 +4,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Iterable
+from contextlib import closing
 from ipaddress import ip_address
 from os import PathLike
 from threading import Thread
@@ -23,11 +24,12 @@ from tocsin.files import File
 from tocsin.hunting.host_risk import host_risks
 from tocsin.hunting.owners import Owners
 from tocsin.hunting.scope import Scope
+from tocsin.hunting.sql_worker import QueryLimits, SqlWorkers
 from tocsin.sensor.endpoints import bound_socket, host_and_port, name_of
 from tocsin.state.database import StorageError
 from tocsin.state.directory import State
 
-SHORTEST_TOKEN = 16
+MIN_TOKEN_LENGTH = 16
 _BARE_ERRORS = {
     "Not Found": "There is nothing at this address.",
     "Method Not Allowed": "This address does not take that method.",
@@ -49,8 +51,8 @@ class Console:
     ) -> None:
         opened, token = State(state), token or secrets.token_hex(16)
         owners, self._state = Owners(mmdb), opened
-        if len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
-            raise TocsinError(f"A token must be at least {SHORTEST_TOKEN} characters of ASCII.")
+        if len(token) < MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
+            raise TocsinError(f"A token must be at least {MIN_TOKEN_LENGTH} characters of ASCII.")
         listen = f"127.0.0.1:{listen}" if listen.isdecimal() else listen
         known = {host_and_port(name, 80)[0] for name in (listen, *names)}
         self._socket = bound_socket(listen, socket.SOCK_STREAM)
@@ -63,6 +65,7 @@ class Console:
                 "network. Prefer an SSH tunnel, or a proxy with TLS."
             )
         app = application(opened, Guard(token, known), owners)
+        self._sql_workers = app.state.sql_workers
         # An access log would hold the token.
         settings = uvicorn.Config(app, log_config=None, access_log=False, server_header=False)
         self._server = uvicorn.Server(settings)
@@ -70,7 +73,8 @@ class Console:
     def run(self) -> None:
         # The first reading of all incidents is slow, so it is not left to the first visitor.
         Thread(target=host_risks, args=[Scope(self._state)], daemon=True).start()
-        self._server.run([self._socket])
+        with closing(self._sql_workers):
+            self._server.run([self._socket])
 
     def stop(self) -> None:
         self._server.should_exit = True
@@ -88,6 +92,7 @@ def application(state: State, guard: Guard, owners: Owners | None = None) -> Fas
     for name in TEMPLATES.list_templates(["html"]):
         TEMPLATES.get_template(name)  # Compiled now, so that no first visit waits for it.
     app.state.directory, app.state.owners = state, owners or Owners()
+    app.state.sql_workers = SqlWorkers(state.path, QueryLimits())
     app.middleware("http")(guard)
     app.include_router(api.router)
     app.include_router(pages.router)

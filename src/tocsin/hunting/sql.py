@@ -2,10 +2,8 @@
 
 import json
 import re
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from itertools import chain
 from typing import Any, cast
 
@@ -35,12 +33,6 @@ _PLAIN_TYPE = re.compile(
     r"(\[\])?"
 )
 _TIME_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
-
-
-@dataclass(frozen=True)
-class Limits:
-    seconds: float
-    megabytes: int
 
 
 class _Stream:
@@ -73,16 +65,17 @@ class _Stream:
 
 
 def select(
-    sql: str, tables: Mapping[str, Table], limits: Limits | None = None
-) -> Iterator[pl.DataFrame]:
+    sql: str, tables: Mapping[str, Table], max_megabytes: int | None = None
+) -> Generator[pl.DataFrame, None, None]:
     """The result of one SELECT, in at least one frame."""
     settings = _SANDBOX | {"threads": pl.thread_pool_size()}
-    if limits:
-        settings["memory_limit"] = f"{limits.megabytes}MB"
+    if max_megabytes:
+        settings["memory_limit"] = f"{max_megabytes}MB"
     streams = {name: _Stream(table) for name, table in tables.items()}
-    with closing(duckdb.connect(config=settings)) as engine, _interrupted(engine, limits):
+    with closing(duckdb.connect(config=settings)) as engine:
         try:
-            engine.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+            engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            engine.execute("SET lock_configuration = true")
             statement = _checked(sql, engine)
             for name, stream in streams.items():
                 engine.register(name, stream)
@@ -91,12 +84,12 @@ def select(
             for stream in streams.values():
                 stream.used = [it for it in stream.used if words.issuperset(re.findall(r"\w+", it))]
             yield from _frames(
-                engine.sql(statement), _LIMITED_BATCH_ROWS if limits else _BATCH_ROWS
+                engine.sql(statement), _LIMITED_BATCH_ROWS if max_megabytes else _BATCH_ROWS
             )
         except (duckdb.Error, pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if failure := next((it.error for it in streams.values() if it.error), None):
                 raise failure from None
-            raise TocsinError(_complaint(error, tables, limits)) from None
+            raise TocsinError(_error_message(error, tables)) from None
 
 
 def _checked(sql: str, engine: duckdb.DuckDBPyConnection) -> str:
@@ -126,17 +119,6 @@ def _checked(sql: str, engine: duckdb.DuckDBPyConnection) -> str:
     return sql
 
 
-@contextmanager
-def _interrupted(engine: duckdb.DuckDBPyConnection, limits: Limits | None) -> Iterator[None]:
-    timer = threading.Timer(limits.seconds if limits else 0, engine.interrupt)
-    if limits:
-        timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
 def _frames(result: duckdb.DuckDBPyRelation, rows: int) -> Iterator[pl.DataFrame]:
     names = result.columns
     unique = [f"{it}_{n + 1}" if it in names[:n] else it for n, it in enumerate(names)]
@@ -159,10 +141,8 @@ def _plain(column: str, type: str) -> str:
     return column if _PLAIN_TYPE.fullmatch(type) else f"{column}::VARCHAR"
 
 
-def _complaint(error: Exception, tables: Mapping[str, Table], limits: Limits | None) -> str:
+def _error_message(error: Exception, tables: Mapping[str, Table]) -> str:
     text = str(error)
-    if limits and "interrupt" in text[:60].lower():
-        return f"The query was stopped after {limits.seconds:g} s. `tocsin query` has no limit."
     if "Out of Memory" in text[:60]:
         return "The query needs too much memory. Filter or group the rows first."
     if re.search(r"Table with name .* does not exist|No files found|Permission Error", text):
