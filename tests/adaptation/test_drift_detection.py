@@ -92,7 +92,7 @@ def test_venn_abers_equals_isotonic_regression_with_each_label():
 
 def test_it_does_not_know_where_it_has_seen_no_labels():
     odds = VennAbers.fit(np.repeat([-5.0, 5], 50), np.repeat([False, True], 50))
-    assert odds.does_not_know(np.array([-5.0, 0, 5])).tolist() == [False, True, False]
+    assert odds.is_uncertain(np.array([-5.0, 0, 5])).tolist() == [False, True, False]
 
 
 def test_times_whose_microseconds_lack_their_zeros_are_put_in_order():

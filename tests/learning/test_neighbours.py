@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 from tests.learning.examples import examples_of, rings
-from tocsin.learning.scorers.base import leans_to_attack
+from tocsin.learning.scorers.base import predicts_attack
 from tocsin.learning.scorers.neighbours import NeighbourIndex
 from tocsin.learning.stages.neighbours import KnnDistance, Neighbours
 
@@ -25,7 +25,7 @@ def test_either_search_equals_sorting_all_distances(rows, columns, count, partia
 def test_the_vote_is_scikit_learns():
     known, later = rings(1000), rings(seed=1).matrix
     expected = KNeighborsClassifier(5).fit(known.matrix, known.classes).predict(later)
-    assert_array_equal(leans_to_attack(Neighbours(5)(known).apply(later)), expected)
+    assert_array_equal(predicts_attack(Neighbours(5)(known).apply(later)), expected)
 
 
 def test_copies_of_a_row_are_kept_only_as_far_as_they_can_be_neighbours():

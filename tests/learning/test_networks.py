@@ -38,7 +38,7 @@ def test_an_exported_network_computes_what_pytorch_does(name, arguments, shape):
 def test_a_recurrent_network_learns_from_the_order_of_steps(cell):
     sequences = np.random.default_rng(0).normal(size=(900, 3, 2))
     fell = sequences[:, 0, 0] > sequences[:, 2, 0]
-    step = networks.Recurrence(cell, units=16)(examples_of(sequences[:600], fell[:600]))
+    step = networks.RecurrentNetwork(cell, units=16)(examples_of(sequences[:600], fell[:600]))
     later = sequences[600:]
     assert np.mean((step.apply(later)[:, 0] > 0) == fell[600:]) > 0.9
     padded = np.concatenate([np.full((300, 2, 2), np.nan), later], axis=1)

@@ -8,7 +8,7 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.svm import SVC
 
 from tests.learning.examples import examples_of, rings
-from tocsin.learning.scorers.base import Chain, Concatenate, leans_to_attack
+from tocsin.learning.scorers.base import Chain, Concatenate, predicts_attack
 from tocsin.learning.scorers.trees import LEAF
 from tocsin.learning.stages import optimisers
 from tocsin.learning.stages.forests import AdaBoost, Forest
@@ -28,7 +28,7 @@ WEATHER = np.array([list(map(int, day)) for day in DAYS.split()])
 
 
 def accuracy(step, examples):
-    return np.mean(leans_to_attack(step.apply(examples.matrix)) == examples.is_attack)
+    return np.mean(predicts_attack(step.apply(examples.matrix)) == examples.is_attack)
 
 
 def test_information_gain_is_the_textbooks():
@@ -66,7 +66,7 @@ def test_c45_prunes_what_only_fits_noise():
 def test_c45_sends_a_missing_value_down_the_fullest_branch():
     examples = examples_of(np.arange(100)[:, None], np.arange(100) >= 30)
     assert_array_equal(
-        leans_to_attack(c45(examples).apply(np.array([[29], [30], [np.nan]]))), [0, 1, 1]
+        predicts_attack(c45(examples).apply(np.array([[29], [30], [np.nan]]))), [0, 1, 1]
     )
 
 
@@ -182,7 +182,7 @@ def test_smote_adds_rows_between_those_of_a_rare_class():
 def test_class_weights_let_a_rare_attack_win_a_shared_leaf():
     examples = examples_of([[0]] * 1000 + [[1]] * 40, [0] * 1030 + [1] * 10)
     plain, weighted = (Forest(balanced)(examples).apply(np.ones((1, 1))) for balanced in (0, 1))
-    assert leans_to_attack(weighted) and not leans_to_attack(plain)
+    assert predicts_attack(weighted) and not predicts_attack(plain)
 
 
 def test_medoids_are_real_rows_that_cover_every_cluster():

@@ -160,7 +160,7 @@ def test_the_nearest_change_turns_the_verdict(model):
     classifier = model.classifier
     for row in classifier.encoding.matrix(features(model.flows.view, spam("10.0.0.77", 25, 3))):
         changed, found = row.copy(), explain(classifier, row, model.flows.benign)
-        changed[list(found.nearest_change)] = list(found.nearest_change.values())
+        changed[list(found.counterfactual)] = list(found.counterfactual.values())
         before, after = classifier.scorer.score(np.stack([row, changed]))
         assert before > classifier.threshold >= after
 

@@ -63,7 +63,7 @@ def overlapping(distance, attacks):
     random = np.random.default_rng(0)
     is_attack = random.random(6000) < attacks
     matrix = random.normal(size=(6000, 4)) + is_attack[:, None] * distance / 2
-    return Examples.of_two_classes(matrix, is_attack, tuple(map(Feature, "abcd")))
+    return Examples.of_binary_labels(matrix, is_attack, tuple(map(Feature, "abcd")))
 
 
 @pytest.mark.parametrize("distance", [0, 1, 2, 3, 4])
@@ -77,7 +77,9 @@ def test_wrong_labels_in_a_part_of_the_attacks_that_no_type_names_are_found():
     kind = random.choice(3, 6000, p=[0.5, 0.3, 0.2])
     matrix = random.normal(size=(6000, 4)) + np.eye(4)[kind] * [0, 2.5, 8, 0]
     is_wrong = (kind == 2) & (random.random(6000) < 0.1)
-    examples = Examples.of_two_classes(matrix, (kind > 0) & ~is_wrong, tuple(map(Feature, "abcd")))
+    examples = Examples.of_binary_labels(
+        matrix, (kind > 0) & ~is_wrong, tuple(map(Feature, "abcd"))
+    )
     assert (~trusted_labels(examples, 0.01))[is_wrong].mean() > 0.9
 
 
@@ -86,7 +88,7 @@ def test_a_small_table_of_overlapping_classes_loses_no_row(seed):
     random = np.random.default_rng(seed)
     is_attack = random.random(3000) < 0.5
     matrix = random.normal(size=(3000, 2)) + np.outer(is_attack, [2, 0])
-    examples = Examples.of_two_classes(matrix, is_attack, tuple(map(Feature, "ab")))
+    examples = Examples.of_binary_labels(matrix, is_attack, tuple(map(Feature, "ab")))
     assert trusted_labels(examples, 0.01).all()
 
 

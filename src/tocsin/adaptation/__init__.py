@@ -1,1 +1,1 @@
-"""Staying right as traffic changes: noticing drift, asking for labels, and replacing models."""
+"""Model adaptation: drift detection, active learning and champion/challenger retraining."""

@@ -1,4 +1,4 @@
-"""Adapting a classifier to new examples, without the data that it was trained on."""
+"""Adapts a classifier to new examples by boosting from its margins, without its training data."""
 
 from collections import Counter
 from dataclasses import replace
@@ -16,7 +16,7 @@ from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
 from tocsin.learning.hybrid.synthetic_rows import synthetic_anomalies
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.corrected import (
-    MAX_MARKS,
+    MAX_INDICATORS,
     ConstantScorer,
     Corrected,
     Indicators,
@@ -29,20 +29,20 @@ from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
 from tocsin.stored import Array, Doubles, Flags, Floats
 
-_ROUNDS, _NAMING_ROUNDS = 20, 10
-_ANCHORS = (400, 20_000)  # The fewest and the most.
-_ANCHOR_WEIGHT = 0.01  # Of all anchors, where the examples together weigh 1.
-_MAX_MARKS = 16  # For each feature.
+_ROUNDS, _CATEGORY_ROUNDS = 20, 10
+_ANCHORS = (400, 20_000)  # Minimum and maximum.
+_ANCHOR_WEIGHT = 0.01  # The anchors' total weight, where the examples together weigh 1.
+_MAX_INDICATORS_PER_FEATURE = 16
 
 
 def base_classifier(classifier: Classifier) -> Classifier:
-    """A provisional correction is replaced, so a model does not grow as it keeps adapting."""
+    """Strip a provisional correction, so that a model does not grow each time it adapts."""
     scorer = classifier.scorer
     return scorer.founder if isinstance(scorer, Corrected) and scorer.is_provisional else classifier
 
 
 def prior_classifier(table: pl.DataFrame, types: pl.Series, max_fpr: float) -> Classifier:
-    """A classifier of these features that knows only how common attacks are."""
+    """A classifier that predicts the base rate of attacks for every row."""
     benign = int((types == BENIGN).sum())
     odds = np.log((len(types) - benign + 1) / (benign + 1))
     scorer, calibration = ConstantScorer(float(odds)), Calibration(np.array([odds]))
@@ -57,7 +57,7 @@ def fit_correction(
     training: Training,
     weights: Doubles | None = None,
 ) -> Classifier:
-    """`start` with trees that mend its mistakes here, calibrated on the benign `held_out` rows.
+    """Add trees that correct the errors of `start`, and calibrate on the benign `held_out` rows.
 
     `weights` come from a memory of examples, which makes the correction provisional.
     """
@@ -66,13 +66,13 @@ def fit_correction(
         raise TocsinError(f"{benign.sum():,} benign rows are too few to adapt a model. Label more.")
     if weights is None:
         held_out = held_out | hold_out_attacks(types, training.seed)
-    fitted, taught = table.filter(~held_out), types.filter(~held_out)
+    fitted, fitted_types = table.filter(~held_out), types.filter(~held_out)
     encoding = _extended(start.encoding, fitted)
     matrix, is_attack = encoding.matrix(fitted), ~benign[~held_out]
     before = margins(start, start.encoding.matrix(fitted), training.threads)
-    marks = _marks(encoding, matrix[(before > 0) != is_attack])
-    # Made-up rows around the examples are told to stay as they are. Without them, a few false
-    # alarms could be mended by calling everything benign.
+    marks = _indicators(encoding, matrix[(before > 0) != is_attack])
+    # Anchors are synthetic rows whose target leaves the margin unchanged. Without them, a few false
+    # alarms could be corrected by calling everything benign.
     count = int(np.clip(len(matrix) // 8, *_ANCHORS))
     anchors = marks.apply(synthetic_anomalies(unlabelled(encoding, matrix, training.seed), count))
     matrix = marks.apply(matrix)
@@ -84,7 +84,9 @@ def fit_correction(
         weight=np.append(weight, np.full(count, _ANCHOR_WEIGHT * weight.sum() / count)),
         init_score=np.append(before, np.zeros(count)),
     )
-    naming = _namer(start, matrix[is_attack], taught.filter(is_attack), anchors, training)
+    naming = _category_trees(
+        start, matrix[is_attack], fitted_types.filter(is_attack), anchors, training
+    )
     scorer = Corrected(start, marks, trees, *naming, is_provisional=weights is not None)
     calibrating = encoding.matrix(table.filter(held_out & benign))
     counts = Counter(start.trained_on) + Counter(dict(types.rename("type").value_counts().rows()))
@@ -127,7 +129,7 @@ def adapt_to_table(
 
 
 def relax_threshold(classifier: Classifier, fpr_limit: float) -> Classifier:
-    """Promise more false alarms, within a bound, rather than pass what is more likely an attack.
+    """Raise the false-positive rate, up to `fpr_limit`, to flag rows of positive log-odds.
 
     Among few labels, one or two benign rows that look like attacks would otherwise lift the
     threshold over all those attacks.
@@ -137,7 +139,7 @@ def relax_threshold(classifier: Classifier, fpr_limit: float) -> Classifier:
 
 
 def _extended(encoding: Encoding, table: pl.DataFrame) -> Encoding:
-    """New categories, such as services, follow the known ones, whose ranks stay as they are."""
+    """Append new categories, such as services, to an encoding. Known ones keep their codes."""
 
     def extend(feature: Feature) -> Feature:
         name = columns.find(table, feature.name)
@@ -149,25 +151,25 @@ def _extended(encoding: Encoding, table: pl.DataFrame) -> Encoding:
     return Encoding(tuple(map(extend, encoding.features)))
 
 
-def _marks(encoding: Encoding, misjudged: Floats) -> Indicators:
-    """The ports and categories on which the mistakes were made become features of their own."""
+def _indicators(encoding: Encoding, misjudged: Floats) -> Indicators:
+    """One-hot features for the ports and categories most common among the misclassified rows."""
     places: list[int] = []
     values: list[float] = []
     for column, feature in enumerate(encoding.features):
         if feature.levels is not None or columns.key(feature.name).endswith("port"):
             found, counts = np.unique(misjudged[:, column], return_counts=True)
-            commonest = found[np.argsort(-counts, kind="stable")[:_MAX_MARKS]]
+            commonest = found[np.argsort(-counts, kind="stable")[:_MAX_INDICATORS_PER_FEATURE]]
             values += commonest[~np.isnan(commonest)].tolist()
             places += [column] * (len(values) - len(places))
     return Indicators(
-        np.array(places[:MAX_MARKS], np.int64), np.array(values[:MAX_MARKS], np.float32)
+        np.array(places[:MAX_INDICATORS], np.int64), np.array(values[:MAX_INDICATORS], np.float32)
     )
 
 
-def _namer(
+def _category_trees(
     start: Classifier, attacks: Array, types: pl.Series, anchors: Array, training: Training
 ) -> tuple[Trees | None, tuple[str, ...]]:
-    """A type of attack that is new becomes a category. Anchors keep the name that they had."""
+    """Trees that assign attack categories, new ones too. Anchors keep their old category."""
     inherited = start.scorer.categories
     named = {kind: training.categorise(kind) for kind in types.unique().sort()}
     if set(named) <= {ATTACK}.intersection(inherited):
@@ -175,11 +177,10 @@ def _namer(
     categories = tuple(dict.fromkeys([*inherited, *named.values()]))[: len(inherited) + MAX_TYPES]
     numbers = {kind: categories.index(it) + 1 for kind, it in named.items() if it in categories}
     classes = types.replace_strict(numbers, default=0).to_numpy()
-    anchors = (
-        anchors[:0] if isinstance(start.scorer, ConstantScorer) else anchors
-    )  # It has no names.
+    if isinstance(start.scorer, ConstantScorer):  # It has no categories to keep.
+        anchors = anchors[:0]
     classes = np.append(classes, np.zeros(len(anchors), np.int64))
-    # Each class has the same say, however few its examples are.
+    # Balanced class weights.
     weight = len(classes) / np.bincount(classes)[classes] / len(categories)
     rows = np.vstack([attacks, anchors])
     return _boost(rows, classes, training, len(categories) + 1, weight=weight), categories
@@ -208,5 +209,5 @@ def _boost(
         "verbosity": -1,
     }
     examples = lightgbm.Dataset(rows, targets, **per_row)  # type: ignore[arg-type]
-    rounds = _ROUNDS if classes == 1 else _NAMING_ROUNDS
+    rounds = _ROUNDS if classes == 1 else _CATEGORY_ROUNDS
     return from_lightgbm(lightgbm.train(settings, examples, rounds, keep_training_booster=True))

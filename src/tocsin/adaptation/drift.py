@@ -1,7 +1,7 @@
-"""Noticing, without labels, that rows are no longer like those that a model learned from.
+"""Unsupervised drift detection, by conformal credibility and the overlap of feature histograms.
 
-More of one familiar kind of traffic and less of another does not harm a model. Kinds that it has
-never met do, so the alarm rests on them, and on windows that have little left in common.
+A new mix of familiar traffic does not harm a model. Traffic unlike any that it has seen does, so
+the alarm rests on such rows, and on windows whose histograms hardly overlap.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _MIN_SIMILARITY = 0.5
 WINDOW_ROWS, _MAX_WINDOWS = 10_000, 20
 _SAMPLE_ROWS = 4096
 _BINS = 10
-_MOVED, _MAX_MOVED = 0.15, 3
+_MIN_SHIFT, _MAX_SHIFTS = 0.15, 3
 
 
 class FeatureShift(NamedTuple):
@@ -39,8 +39,8 @@ class FeatureShift(NamedTuple):
     now: float
 
 
-class _Likeness(NamedTuple):
-    """Of two histograms."""
+class _Similarity(NamedTuple):
+    """Three measures of the similarity of two histograms."""
 
     overlap: float
     jaccard: float
@@ -49,13 +49,13 @@ class _Likeness(NamedTuple):
 
 @dataclass(frozen=True)
 class Drift:
-    """A window of rows beside its reference."""
+    """How a window of rows differs from its reference."""
 
     severity: float  # Above 1 it is drift.
     level: float
     strange: float  # The share of rows whose credibility is at most `level`.
     credibility: float  # The mean p-value of the class that a row is most like.
-    confidence: float | None  # One less that of the other class. None with one class only.
+    confidence: float | None  # 1 minus the other class's p-value. None with only one class.
     similarity: float  # The mean overlap of the features' histograms, from 0 to 1.
     jaccard: float  # Their mean weighted Jaccard similarity.
     cosine: float  # Their mean cosine similarity.
@@ -67,7 +67,7 @@ class Drift:
 
 
 def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
-    """None if either has too few rows to tell."""
+    """Measure a window's drift from the reference. None if either has too few rows."""
     if min(len(reference.rows), window.height) < MIN_ROWS:
         return None
     now = reference.encoding.matrix(window.sample(min(window.height, _SAMPLE_ROWS), seed=0))
@@ -80,7 +80,7 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
     # The fewer rows there are, the further chance alone can push the share.
     chance = 2 * np.sqrt(_LEVELS * (2 / len(reference.rows) + 1 / len(now)))
     worst = (excess := strange / (_MAX_STRANGE + chance)).argmax()
-    moves = (move for it, move in sorted(overlaps)[:_MAX_MOVED] if it.overlap < 1 - _MOVED)
+    moves = (move for it, move in sorted(overlaps)[:_MAX_SHIFTS] if it.overlap < 1 - _MIN_SHIFT)
     return Drift(
         severity=max(float(excess[worst]), (1 - similarity) / (1 - _MIN_SIMILARITY)),
         level=float(_LEVELS[worst]),
@@ -95,7 +95,7 @@ def compare(reference: Reference, window: pl.DataFrame) -> Drift | None:
 
 
 def worst_window(reference: Reference, rows: pl.DataFrame) -> tuple[range, Drift] | None:
-    """Of rows in time order. A drift of some hours would be lost in the mean of a day."""
+    """The window with most drift among rows in time order, since a day's mean would hide it."""
     count = int(np.clip(rows.height // WINDOW_ROWS, 1, _MAX_WINDOWS))
     stretches = starmap(range, pairwise(np.linspace(0, rows.height, count + 1).astype(int)))
     compared = ((it, compare(reference, rows.slice(it.start, len(it)))) for it in stretches)
@@ -106,7 +106,7 @@ def worst_window(reference: Reference, rows: pl.DataFrame) -> tuple[range, Drift
 def alarms(
     classifier: Classifier, rows: pl.DataFrame, first: int, window: int
 ) -> Iterator[tuple[int, Drift]]:
-    """Each drifting window from row `first` on, with its end. It then counts as familiar."""
+    """Each drifting window from row `first` on, with its end. It then joins the reference."""
     familiar = Reference.of(rows.head(first), classifier)
     for start in range(first, rows.height, window):
         drift = compare(familiar, rows.slice(start, window))
@@ -117,7 +117,10 @@ def alarms(
 
 
 def _p_values(reference: Reference, now: Array) -> Doubles:
-    """For each class and row: half of the class are landmarks, and half calibrate the distance."""
+    """Conformal p-values, by class and row, of the distance to the nearest reference row.
+
+    Half of each class's reference rows serve as neighbours, and the other half calibrate.
+    """
     scale = scaling(reference.encoding, reference.rows).apply
     before, now = scale(reference.rows), scale(now)
     classes = [before[reference.flagged], before[~reference.flagged]]
@@ -128,7 +131,7 @@ def _p_values(reference: Reference, now: Array) -> Doubles:
     return np.array([known.p_values(distances(now, rows[::2])) for rows, known in both])
 
 
-def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, FeatureShift]:
+def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Similarity, FeatureShift]:
     together = np.sort(np.append(before, now))  # NaN comes last, and so has the last bin.
     known = together[~np.isnan(together)]
     steps = 1 if feature.levels is not None else len(known) // _BINS + 1
@@ -141,7 +144,7 @@ def _overlap(feature: Feature, before: Array, now: Array) -> tuple[_Likeness, Fe
     values = _in_words(feature, now[bins[1] == grown])
     move = FeatureShift(feature.name, values, float(was[grown]), float(are[grown]))
     shared, cosine = np.minimum(was, are).sum(), was @ are / np.sqrt((was @ was) * (are @ are))
-    return _Likeness(shared, shared / np.maximum(was, are).sum(), float(cosine)), move
+    return _Similarity(shared, shared / np.maximum(was, are).sum(), float(cosine)), move
 
 
 def _in_words(feature: Feature, values: Array) -> str:

@@ -1,4 +1,4 @@
-"""Drift, in words."""
+"""Sentences that describe drift to the user."""
 
 from collections.abc import Iterator, Mapping
 
@@ -38,8 +38,8 @@ def describe_conformity(drift: Drift) -> str:
     )
 
 
-def describe_error_rate(margins: Doubles, is_attack: Flags, unjudged: Doubles) -> Iterator[str]:
-    """For labelled rows in time order. `unjudged` holds the margins of all rows."""
+def describe_error_rate(margins: Doubles, is_attack: Flags, all_margins: Doubles) -> Iterator[str]:
+    """For labelled rows in time order. `all_margins` includes the unlabelled rows."""
     if len(margins) < _MIN_LABELS:
         return
     wrong = (margins > 0) != is_attack
@@ -54,7 +54,7 @@ def describe_error_rate(margins: Doubles, is_attack: Flags, unjudged: Doubles) -
         )
     else:
         yield f"{summary} DDM, EDDM and ADWIN see no lasting rise in its mistakes."
-    unsure = VennAbers.fit(margins, is_attack).does_not_know(unjudged)
+    unsure = VennAbers.fit(margins, is_attack).is_uncertain(all_margins)
     yield (
         f"By those labels, it does not know the answer for {np.mean(unsure):.1%} of the rows: "
         "their probability of being an attack may lie on either side of a half."

@@ -1,4 +1,4 @@
-"""When a model is replaced, and by which. The sensor and the lab both follow this."""
+"""Champion/challenger policy: when a model is replaced, and by which. Used by sensor and lab."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ from tocsin.learning.scorers.corrected import margins
 from tocsin.learning.training import MIN_BENIGN_ROWS, Training
 from tocsin.stored import Flags
 
-POOL_SIZE = 8  # Earlier models that are kept in the running.
+POOL_SIZE = 8  # Earlier models that stay candidates.
 _MIN_WEIGHT = 0.25
 _MAX_FPR = 0.1
-_MIN_KEPT = 0.95  # Of each case of attacks: the share of what the champion finds.
+_MIN_RETAINED = 0.95  # For each case of attacks, of the rows that the champion finds.
 
 
 class RowUse(IntEnum):
@@ -47,15 +47,15 @@ class LabelledRows:
     facts: pl.DataFrame
 
     def where(self, condition: pl.Expr) -> "LabelledRows":
-        chosen = self.marks(condition)
+        chosen = self.mask(condition)
         return LabelledRows(self.rows.filter(chosen), self.facts.filter(chosen))
 
-    def marks(self, condition: pl.Expr) -> Flags:
+    def mask(self, condition: pl.Expr) -> Flags:
         return self.facts.select(condition).to_series().to_numpy()
 
 
 class Loss(NamedTuple):
-    """On the recent held-out rows. They are few, so the Brier score often has to break a tie."""
+    """The loss on recent held-out rows. They are few, so the Brier score often breaks a tie."""
 
     mistakes: float
     brier: float
@@ -74,7 +74,7 @@ class Trial(NamedTuple):
 class Decision:
     reason: str
     challenger: Classifier | None = None  # A new model that is to be promoted.
-    recalled: str | None = None  # The name of one in the pool that is.
+    recalled: str | None = None  # The name of a pooled model that is to be promoted.
 
 
 is_attack, is_recent = pl.col("type") != BENIGN, pl.col("age") <= 1
@@ -85,56 +85,57 @@ _tests = is_recent & (pl.col("use") != RowUse.LEARN)
 def review(
     champion: Classifier | None,
     pool: Mapping[str, Classifier],
-    lessons: LabelledRows,
+    labelled: LabelledRows,
     training: Training,
 ) -> Decision:
-    """Set the champion against the pool and a challenger. No champion is one that flags nothing."""
-    trial = _Examination(lessons).trial
-    standing = trial(champion)
-    if standing.is_flawless:
+    """Test the champion against the pool and a new challenger. A None champion flags nothing."""
+    trial = _TestSet(labelled).trial
+    current = trial(champion)
+    if current.is_flawless:
         return Decision("Kept: it makes no mistake on the recent labels.")
-    if lessons.marks(calibrates).sum() < MIN_BENIGN_ROWS or not lessons.marks(_tests).any():
+    if labelled.mask(calibrates).sum() < MIN_BENIGN_ROWS or not labelled.mask(_tests).any():
         return Decision("Kept: there are too few held-out rows to test another model on.")
-    if champion is None and not lessons.marks(is_attack & ~_tests).any():
+    if champion is None and not labelled.mask(is_attack & ~_tests).any():
         return Decision("Kept: there are too few confirmed attacks to learn from.")
-    challenger = train(champion, lessons, training)
-    rivals: dict[str | None, Classifier] = {None: challenger}
-    if lessons.marks(is_attack).any():  # Or else the dullest model in the pool would always win.
-        rivals |= pool.items()
-    trials = {name: trial(rival) for name, rival in rivals.items()}
-    better = [name for name in trials if trials[name].loss < standing.loss]
+    challenger = train(champion, labelled, training)
+    candidates: dict[str | None, Classifier] = {None: challenger}
+    if labelled.mask(is_attack).any():  # Otherwise the model that flags least would always win.
+        candidates |= pool.items()
+    trials = {name: trial(candidate) for name, candidate in candidates.items()}
+    better = [name for name in trials if trials[name].loss < current.loss]
     if not better:
-        errors = f"{trials[None].loss}, against {standing.loss}"
+        errors = f"{trials[None].loss}, against {current.loss}"
         return Decision(f"Kept: a challenger was no better on recent held-out rows: {errors}.")
-    sound = [name for name in better if not _lost(standing, trials[name])]
-    if not sound:
-        lost = _lost(standing, trials[better[0]])[0]
+    safe = [name for name in better if not _forgotten_cases(current, trials[name])]
+    if not safe:
+        lost = _forgotten_cases(current, trials[better[0]])[0]
         return Decision(f"Kept: a challenger was better lately, but missed past attacks ({lost}).")
-    best = min(sound, key=lambda name: trials[name].loss)
-    reason = f"{trials[best].loss} on recent held-out rows, against {standing.loss}"
+    best = min(safe, key=lambda name: trials[name].loss)
+    reason = f"{trials[best].loss} on recent held-out rows, against {current.loss}"
     return Decision(reason, challenger) if best is None else Decision(reason, recalled=best)
 
 
-def train(champion: Classifier | None, lessons: LabelledRows, training: Training) -> Classifier:
-    used = lessons.where(calibrates | ~_tests)
-    types, held_out = used.facts["type"], used.marks(calibrates)
+def train(champion: Classifier | None, labelled: LabelledRows, training: Training) -> Classifier:
+    """Fit a challenger: a correction of the champion, in which recent rows weigh more."""
+    used = labelled.where(calibrates | ~_tests)
+    types, held_out = used.facts["type"], used.mask(calibrates)
     weights = np.maximum(0.5 ** used.facts["age"].to_numpy(), _MIN_WEIGHT)
-    founder = (
+    base = (
         base_classifier(champion)
         if champion
         else prior_classifier(used.rows, types, training.max_fpr)
     )
-    challenger = fit_correction(founder, used.rows, types, held_out, training, weights)
+    challenger = fit_correction(base, used.rows, types, held_out, training, weights)
     return relax_threshold(challenger, _MAX_FPR)
 
 
-class _Examination:
-    """The recent rows, and all attacks."""
+class _TestSet:
+    """The recent rows, and all attacks, on which models are compared."""
 
-    def __init__(self, lessons: LabelledRows) -> None:
-        examined = lessons.where(is_attack | is_recent)
+    def __init__(self, labelled: LabelledRows) -> None:
+        examined = labelled.where(is_attack | is_recent)
         self._is_attack, self._is_recent, self._tests = map(
-            examined.marks, (is_attack, is_recent, _tests)
+            examined.mask, (is_attack, is_recent, _tests)
         )
         self._names, self._cases = np.unique(examined.facts["case"].to_list(), return_inverse=True)
         votes = np.bincount(self._cases[self._tests])
@@ -155,5 +156,9 @@ class _Examination:
         )
 
 
-def _lost(champion: Trial, rival: Trial) -> list[str]:
-    return [case for case, rows in champion.found.items() if rival.found[case] < _MIN_KEPT * rows]
+def _forgotten_cases(champion: Trial, candidate: Trial) -> list[str]:
+    return [
+        case
+        for case, rows in champion.found.items()
+        if candidate.found[case] < _MIN_RETAINED * rows
+    ]

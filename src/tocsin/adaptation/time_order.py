@@ -1,4 +1,4 @@
-"""Putting a table's rows in the order in which they happened."""
+"""Sorts a table's rows by time."""
 
 import logging
 
@@ -12,7 +12,7 @@ _SECONDS_DIGITS = 10
 
 
 def time_column(table: pl.DataFrame) -> str | None:
-    """A start is preferred to an end."""
+    """The name of a column of times, preferring a start to an end."""
     names = [it.name for it in table.iter_columns() if is_encodable(it) and leak(it) == "a time"]
     names.sort(key=lambda name: not {"end", "last", "stop"}.isdisjoint(words(name)))
     return names[0] if names else None

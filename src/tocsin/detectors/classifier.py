@@ -137,7 +137,7 @@ class Classified(Detector):
             value, typical = (self._shown(column, it[column]) for it in (row, found.typical))
             yield Evidence(words, value, unit, typical)
         changes = []
-        for column, value in found.nearest_change.items():
+        for column, value in found.counterfactual.items():
             words, unit = self._meaning(column)
             changes.append(f"{words} = {self._shown(column, value)} {unit}".rstrip())
         if changes:

@@ -14,7 +14,7 @@ def importance(
     classifier: Classifier, matrix: Array, is_attack: Flags, seed: int
 ) -> dict[str, float]:
     """For each feature, the fall in balanced accuracy at the calibrated threshold."""
-    rows = Examples.of_two_classes(matrix, is_attack, seed=seed).at_most(_MAX_ROWS)
+    rows = Examples.of_binary_labels(matrix, is_attack, seed=seed).capped(_MAX_ROWS)
     weights, random = 1 / np.bincount(rows.classes)[rows.classes], np.random.default_rng(seed)
 
     def accuracy(shuffled: int | None) -> float:

@@ -22,7 +22,7 @@ MAX_BYTES = 1 << 30  # Unpacked.
 MAX_DOCUMENT_BYTES = 1 << 26
 _DOCUMENT = "model.json"
 # What the ZIP, JSON and NumPy readers, and the parts' own checks, raise on malformed content.
-_DAMAGE = (
+_PARSE_ERRORS = (
     ValueError, TypeError, LookupError, ArithmeticError, EOFError, MemoryError, RuntimeError,
     SyntaxError, OSError, TokenError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
@@ -31,7 +31,7 @@ Content = TypeVar("Content", bound=Stored)
 
 
 def write(content: Stored, path: Path) -> None:
-    """Equal content gives equal bytes."""
+    """Save deterministically: equal content gives equal bytes."""
     with whole_file(path, private=True) as draft, zipfile.ZipFile(draft, "w") as archive:
 
         def keep(array: Array) -> str:
@@ -59,7 +59,7 @@ def read(path: Path, expected: type[Content]) -> Content:
         try:
             with zipfile.ZipFile(file) as archive:
                 return cast("Content", _unpacked(archive, path, expected))
-        except _DAMAGE as error:
+        except _PARSE_ERRORS as error:
             cause = f"{error} is missing" if type(error) is KeyError else str(error)
             raise TocsinError(f"{path} is damaged or not a Tocsin model: {cause:.200}.") from error
 

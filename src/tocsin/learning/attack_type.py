@@ -1,4 +1,4 @@
-"""Which type an attack is, for any method: also one that only tells attacks from benign rows."""
+"""Multi-class prediction of the attack type, also for binary and one-class methods."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ _FOR_ONE_CLASS = "boosted-trees"  # A one-class method has no way to tell labels
 @dataclass(frozen=True)
 class AttackTypeClassifier:
     types: tuple[str, ...]
-    own: Fusion | Direct | None = None  # A scorer that names every type itself.
+    own: Fusion | Direct | None = None  # A scorer that predicts every type itself.
     one_against_rest: tuple[Scorer, ...] = ()
 
     @classmethod
@@ -47,7 +47,7 @@ class AttackTypeClassifier:
         scorers = []
         for name in names:
             is_named = (attacks == name).to_numpy()
-            examples = Examples.of_two_classes(matrix, is_named, encoding.features, training.seed)
+            examples = Examples.of_binary_labels(matrix, is_named, encoding.features, training.seed)
             if weights is not None:
                 examples = examples.repeated(weights[is_attack.to_numpy()])
             with single_threaded():

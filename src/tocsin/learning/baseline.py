@@ -1,4 +1,4 @@
-"""What training without labels keeps of a site: what is usual there, and what is routine."""
+"""A site's baseline, learned without labels: normal host activity, routine findings, servers."""
 
 from dataclasses import dataclass
 from ipaddress import ip_network
@@ -31,7 +31,7 @@ class RoutineFinding(Stored, kind="habit"):
 
 @dataclass(frozen=True)
 class Channels(Stored, kind="channels"):
-    """Who called whom, on which port, in many hours of training."""
+    """The (source, target, port) triples that were active in many hours of training."""
 
     ends: Words  # The high and the low half of each source, then of each target.
     ports: Integers  # -1 for none.
@@ -50,7 +50,7 @@ class Channels(Stored, kind="channels"):
 
 @dataclass(frozen=True)
 class KnownServers(Stored, kind="familiar"):
-    """The servers and programs that were in use, and how suspect the worst channels looked."""
+    """The servers and client programs seen in training, and the top channel scores."""
 
     servers: str  # Domains, and addresses as numbers, one on each line.
     programs: str  # JA4 fingerprints and user agents, likewise.
@@ -63,7 +63,7 @@ class Baseline(Stored, kind="baseline"):
     habits: tuple[RoutineFinding, ...]
     channels: Channels
     observed_seconds: float
-    left_out: int  # Findings whose traffic was kept out of it.
+    left_out: int  # The number of findings whose traffic was excluded from training.
     routine: tuple[str, ...] | None = None  # Which host and account does which administrative act.
     administration: tuple[str, ...] = ()  # The summaries of the findings that this explains.
     familiar: KnownServers | None = None

@@ -1,4 +1,4 @@
-"""Scores to p-values, against benign rows that the scorer was not fitted on."""
+"""Conformal calibration: scores to p-values, against held-out benign rows."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from tocsin.stored import Doubles, Flags, Stored, require
 
-_HELD_OUT_SHARE = (0.2, 0.5)  # The least and the most of the benign rows.
-_TAIL_ROWS = (10, 200)  # Held-out rows above the threshold: enough, and as many as are of use.
+_HELD_OUT_SHARE = (0.2, 0.5)  # Minimum and maximum share of the benign rows.
+_TAIL_ROWS = (10, 200)  # Held-out rows above the threshold: minimum, and the most of use.
 _TIE = 1e-12  # Keeps a tie a tie when BLAS rounds differently in a batch of another size.
 
 
@@ -42,7 +42,7 @@ class Calibration(Stored, kind="calibration"):
         return np.asarray(beyond - np.log(self.p_values(scores)))
 
     def threshold(self, rate: float, log_odds: bool = False) -> float:
-        """The score above which p-values are at most `rate`, which is not below the least.
+        """The score above which p-values are at most `rate`, which is at least `min_p_value`.
 
         Where scores are `log_odds` and favour benign, the rate shrinks with the odds. Spending all
         of it on such rows would gain little, and they are the first to cross when traffic shifts.

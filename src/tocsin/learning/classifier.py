@@ -1,4 +1,4 @@
-"""A fitted method with all that it needs to judge the rows of a table."""
+"""A fitted method with its encoding and calibration, ready to score the rows of a table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Classifier(Stored, kind="classifier"):
     calibration: Calibration
     max_fpr: float
     trained_on: dict[str, int]  # Rows of `benign` and of each attack type.
-    left_out: dict[str, str]  # Columns that are no features, and why.
+    left_out: dict[str, str]  # Columns that were not used as features, and why.
     labelling: Labelling | None = None
     recall: float | None = None  # At the threshold, on the attacks held out of training.
     held_out_attacks: int = 0  # If none could be spared, `recall` is on those that it learned from.
@@ -57,7 +57,7 @@ class Classifier(Stored, kind="classifier"):
     def labelling_of(
         self, table: pl.DataFrame, label: str | None, benign: tuple[str, ...] = ()
     ) -> Labelling | None:
-        """Where another table has its labels: as in training, unless the caller says otherwise."""
+        """Find a table's labels: where training had them, unless `label` or `benign` is given."""
         if trained := self.labelling:
             label = columns.find(table, trained.column) if label is None else label
             benign = benign or trained.benign
@@ -88,7 +88,7 @@ class Classifier(Stored, kind="classifier"):
 
 
 def own_verdicts(classifier: Classifier, matrix: Array, threads: int) -> Flags | None:
-    """What the method's own rule flags, without calibration. None if it has no such rule."""
+    """Predictions by the method's own decision rule, uncalibrated. None if it has no rule."""
     decide: Callable[[Array], Any] = classifier.scorer.own_verdicts
     return None if decide(matrix[:1]) is None else in_chunks(decide, matrix, threads)
 

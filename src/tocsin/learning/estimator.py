@@ -25,12 +25,17 @@ from tocsin.stored import Array, Doubles
 
 
 class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Works in `Pipeline`, `cross_val_score` and `GridSearchCV`. Every column is a feature.
+    """A scikit-learn classifier for `Pipeline`, `cross_val_score` and `GridSearchCV`.
 
-    Other keywords are the method's hyperparameters, which `tocsin lab methods NAME` lists.
-    `benign` is the label of benign rows, needed only if it is not a usual one such as 0 or
-    "normal". A method of two classes names attacks by one model for each label against the other
-    attacks. A one-class method needs no `y`, and then predicts 0 for benign and 1 for an attack.
+    Every column is a feature. A binary method predicts the attack type one-vs-rest. A one-class
+    method needs no `y`, and then predicts 0 for benign and 1 for an attack.
+
+    Args:
+        method: A name that `tocsin lab methods` lists.
+        max_fpr: The false-positive rate at which the threshold is calibrated.
+        seed: The random seed.
+        benign: The label of benign rows, unless it is a usual one such as 0 or "normal".
+        **hyperparameters: The method's own, which `tocsin lab methods NAME` lists.
     """
 
     def __init__(
@@ -83,7 +88,7 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[self._positions(*self._scored(X))])
 
     def predict_proba(self, X: Any) -> Array:
-        """By Platt scaling on held-out rows, or without attacks one less the p-value.
+        """Probabilities by Platt scaling on held-out rows, or 1 - p-value if no attack was seen.
 
         `predict` keeps to `max_fpr`, so it does not always give the likeliest class.
         """
@@ -119,7 +124,7 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return as_call(name, values | plain)
 
     def _types(self, labels: Array | None) -> pl.Series | None:
-        """Learn the classes, and call each but the benign one by its position among them."""
+        """Set `classes_`. Return each row's type: `benign`, or its class's position as text."""
         if labels is not None:
             assert_all_finite(labels, input_name="y")
             self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -164,7 +169,7 @@ class TocsinClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.namer_.shares(self.classifier_.encoding.matrix(table))
 
     def _positions(self, table: pl.DataFrame, scored: pl.DataFrame) -> Array:
-        """Of each row's class, among `classes_`."""
+        """The position in `classes_` of each row's predicted class."""
         flagged, positions = scored["verdict"] != BENIGN, np.full(table.height, self.benign_index_)
         named = self._shares(table.filter(flagged)).argmax(axis=1)
         positions[flagged.to_numpy()] = np.array(self.namer_.types, np.int64)[named]

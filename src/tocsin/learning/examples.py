@@ -1,4 +1,4 @@
-"""What a method learns from."""
+"""The training set that a method or stage is fitted on."""
 
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -10,7 +10,7 @@ from tocsin.features.labels import ATTACK, BENIGN
 from tocsin.learning.scorers.base import Columns, Step
 from tocsin.stored import Array, Doubles, Flags, Integers
 
-_MIN_OF_A_CLASS = 20
+_MIN_CLASS_ROWS = 20
 _MAX_GROWTH = 10  # Of the number of rows, when weights repeat them.
 
 
@@ -23,13 +23,15 @@ class Examples:
     seed: int
     threads: int
     # For boosted trees of two classes, as hardening asks.
-    rising: frozenset[str] = frozenset()  # Features whose growth must never lower the score.
-    softness: float = 0.0  # How far each label is moved towards the other class.
+    monotone_features: frozenset[str] = (
+        frozenset()
+    )  # Features whose growth must never lower the score.
+    label_smoothing: float = 0.0  # How far each label is moved towards the other class.
     # The latest network to be fitted leaves its training and validation loss here, for each epoch.
     losses: list[tuple[float, float]] = field(default_factory=list, compare=False)
 
     @classmethod
-    def of_two_classes(
+    def of_binary_labels(
         cls, matrix: Array, is_attack: Flags, features: tuple[Feature, ...] = (), seed: int = 0
     ) -> "Examples":
         return cls(matrix, features, is_attack.astype(np.int64), (BENIGN, ATTACK), seed, threads=1)
@@ -48,7 +50,7 @@ class Examples:
         return replace(self, matrix=self.matrix[chosen], classes=self.classes[chosen])
 
     def repeated(self, weights: Doubles) -> "Examples":
-        """Rows in proportion to their positive weights, which any method can then learn from.
+        """Emulate sample weights, for any method, by repeating rows in proportion to them.
 
         The lightest row counts once, unless that would make too many rows.
         """
@@ -57,18 +59,18 @@ class Examples:
         repeats = np.maximum(np.diff(ends, prepend=0), self.part(0))  # No class is lost.
         return self.rows(np.arange(len(weights)).repeat(repeats.astype(np.int64)))
 
-    def at_most(self, per_class: int) -> "Examples":
-        """Thin the larger classes at random."""
+    def capped(self, per_class: int) -> "Examples":
+        """Undersample each class to at most `per_class` rows."""
         return self.rows(self.part(0, fewest=per_class))
 
     def sample(self, rows: int) -> "Examples":
-        """About so many rows at random, with the classes in proportion and no rare one lost."""
+        """A stratified sample of about `rows` rows, which keeps rare classes."""
         if len(self.classes) <= rows:
             return self
-        return self.rows(self.part(rows / len(self.classes), _MIN_OF_A_CLASS))
+        return self.rows(self.part(rows / len(self.classes), _MIN_CLASS_ROWS))
 
     def part(self, share: float, fewest: int = 1) -> Flags:
-        """Mark a random share of each class, and no fewer than `fewest` of one that has them."""
+        """A stratified random mask: `share` of each class, and at least `fewest` rows of each."""
         shuffled = np.random.default_rng(self.seed).permutation(len(self.classes))
         classes = self.classes[shuffled]
         marked = np.zeros(len(classes), bool)
@@ -77,7 +79,7 @@ class Examples:
         return marked
 
     def through(self, step: Step) -> "Examples":
-        """The rows as the next stage sees them."""
+        """Transform the rows by a fitted step, for the next stage."""
         matrix = step.apply(self.matrix)
         if isinstance(step, Columns):
             features = tuple(compress(self.features, step.kept))
@@ -85,11 +87,11 @@ class Examples:
             features = tuple(Feature(f"x{column}") for column in range(matrix.shape[1]))
         return replace(self, matrix=matrix, features=features)
 
-    def as_two_classes(self) -> "Examples":
+    def as_binary(self) -> "Examples":
         return replace(self, classes=self.is_attack.astype(np.int64), categories=(BENIGN, ATTACK))
 
     def merged(self, categories: tuple[str, ...]) -> "Examples":
-        """Give each class a category, and make one class of those that share it."""
+        """Map each class to its category, merging the classes that share one."""
         distinct = tuple(dict.fromkeys(categories))
         numbers = np.array([distinct.index(category) for category in categories])
         return replace(self, classes=numbers[self.classes], categories=distinct)

@@ -1,4 +1,4 @@
-"""Why a classifier flagged a row, found by asking it about similar rows. Any method will do."""
+"""Model-agnostic explanation of a flagged row: feature attribution and a counterfactual."""
 
 from dataclasses import dataclass
 
@@ -12,15 +12,15 @@ _MAX_DECIDING = 3
 
 @dataclass(frozen=True)
 class RowExplanation:
-    """Features are known by their position, and values are as the encoding has them."""
+    """Features are given by position, and values as they are encoded."""
 
-    deciding: list[int]  # The weightiest first.
+    deciding: list[int]  # The most important first.
     typical: Floats  # A benign row.
-    nearest_change: dict[int, float]  # Makes the row benign. Empty if none was found.
+    counterfactual: dict[int, float]  # Makes the row benign. Empty if none was found.
 
 
 def explain(classifier: Classifier, row: Floats, benign: Floats) -> RowExplanation:
-    """`benign` holds quantiles of each feature, from the least to the greatest."""
+    """Explain a flagged row. `benign` holds ascending quantiles of each feature."""
     is_category = [feature.levels is not None for feature in classifier.encoding.features]
     typical = np.where(is_category, benign[0], benign[len(benign) // 2])
     one, score = np.eye(len(row), dtype=bool), classifier.scorer.score
@@ -42,7 +42,7 @@ def _is_benign(classifier: Classifier, rows: Array) -> Array:
 
 
 def _single_change(classifier: Classifier, row: Floats, benign: Floats) -> dict[int, float]:
-    """Of the changes to one feature that turn the verdict, the one past the fewest benign rows."""
+    """The smallest change to one feature, in benign quantiles, that flips the verdict."""
     steps, columns = np.indices(benign.shape).reshape(2, -1)
     trials = np.tile(row, (benign.size, 1))
     trials[np.arange(benign.size), columns] = benign.ravel()
@@ -57,7 +57,7 @@ def _single_change(classifier: Classifier, row: Floats, benign: Floats) -> dict[
 def _joint_change(
     classifier: Classifier, row: Floats, typical: Floats, by_weight: Array
 ) -> dict[int, float]:
-    """Make features typical, the weightiest first, then undo whatever was not needed."""
+    """Make features typical, most important first, until the verdict flips. Undo the needless."""
     changed = np.tri(len(row), dtype=bool)[:, by_weight.argsort()]
     turning = np.flatnonzero(_is_benign(classifier, np.where(changed, typical, row)))
     if not len(turning):

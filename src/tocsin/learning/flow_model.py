@@ -1,4 +1,4 @@
-"""What a classifier needs, besides itself, to run on traffic."""
+"""The parts of a model that let its classifier run on traffic."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ QUANTILES = 33
 class FlowModel(Stored, kind="flow-model"):
     view_name: str
     benign: Floats  # Quantiles of each feature among the benign rows, to explain verdicts by.
-    rarity: TailCalibrator | None  # Of the worst flow in a host's hour. None if trained on a table.
+    rarity: TailCalibrator | None  # For the worst flow of a host-hour. None if trained on a table.
     raises_incidents: bool = True
 
     def __post_init__(self) -> None:

@@ -58,7 +58,7 @@ class _Draws(NamedTuple):
 
 
 class Bootstrap:
-    """All methods must have been tested on the same rows in the same runs."""
+    """Intervals and paired tests for methods that were tested on the same rows and runs."""
 
     def __init__(self, methods: Mapping[str, Runs]) -> None:
         self._draws = {name: dict(_draws(runs)) for name, runs in methods.items()}
@@ -83,7 +83,7 @@ class Bootstrap:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them is the level of one."""
+    """Holm-Bonferroni adjusted p-values, which control the family-wise error rate."""
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     return list(map(float, adjusted.clip(max=1)[order.argsort()]))

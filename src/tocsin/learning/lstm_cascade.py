@@ -1,4 +1,4 @@
-"""Adding an LSTM over each host's latest flows to a classifier of flows."""
+"""Adds a second stage to a flow classifier: an LSTM over each host's latest flows."""
 
 from dataclasses import replace
 
@@ -14,12 +14,12 @@ from tocsin.learning.examples import Examples
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.base import Chain
 from tocsin.learning.scorers.cascade import Cascade, Sequences
-from tocsin.learning.stages.networks import Recurrence
+from tocsin.learning.stages.networks import RecurrentNetwork
 from tocsin.learning.stages.scaling import standardise
 from tocsin.learning.training import Training
 from tocsin.stored import Flags
 
-_DOUBT = 10  # A flow is in doubt if its p-value is within this factor of the threshold.
+_UNCERTAIN_FACTOR = 10  # The LSTM gets flows whose p-value is within this factor of the threshold.
 _MAX_ROWS = 4_000  # Of each class.
 _UNITS = 32
 
@@ -30,14 +30,18 @@ def with_lstm_cascade(
     """`rows` and `held_out` are those that the classifier was trained with."""
     steps = tuple(Feature(name) for name in SEQUENCES.meanings if name not in CONTEXT.meanings)
     matrix, is_attack = Encoding(steps).matrix(rows), (rows["type"] != BENIGN).to_numpy()
-    examples = Examples.of_two_classes(matrix, is_attack, steps, training.seed)
+    examples = Examples.of_binary_labels(matrix, is_attack, steps, training.seed)
     attacks = hold_out_attacks(rows["type"], training.seed)
-    examples = examples.rows(~held_out & ~attacks).at_most(_MAX_ROWS)
+    examples = examples.rows(~held_out & ~attacks).capped(_MAX_ROWS)
     width = len(steps) // STEPS
     latest = replace(examples, matrix=examples.matrix[:, -width:], features=steps[-width:])
     folding = Sequences(STEPS, replace(standardise(latest), imputes=False))
-    lstm = Recurrence("lstm", _UNITS)(replace(examples, matrix=folding.apply(examples.matrix)))
-    rates = np.clip([training.max_fpr * _DOUBT, training.max_fpr / _DOUBT], 0, 1)
+    lstm = RecurrentNetwork("lstm", _UNITS)(
+        replace(examples, matrix=folding.apply(examples.matrix))
+    )
+    rates = np.clip(
+        [training.max_fpr * _UNCERTAIN_FACTOR, training.max_fpr / _UNCERTAIN_FACTOR], 0, 1
+    )
     low, high = map(float, np.quantile(classifier.calibration.scores, 1 - rates))
     first, features = classifier.scorer, classifier.encoding.features
     scorer = Cascade(first, len(features), Chain((folding, lstm)), low, high, first.categories)

@@ -1,4 +1,4 @@
-"""How well verdicts match labels. A rate that has no rows to rest on is None."""
+"""Evaluation metrics. A rate whose denominator is empty is None."""
 
 from collections.abc import Collection
 from typing import Any
@@ -26,7 +26,7 @@ def true_types(
     tally: Tally,
     benign: tuple[str, ...] = (),
 ) -> pl.Series:
-    """For each row `benign`, its type of attack, or null. It takes at least one label."""
+    """Each row's true type: `benign`, an attack type, or null. Fails if no row has a label."""
     labelling = classifier.labelling_of(table, label, benign)
     if labelling is None:
         raise TocsinError(
@@ -104,7 +104,7 @@ def _per_class(rows: pl.DataFrame, trained_on: Collection[str]) -> dict[str, Eva
 
 
 def _is_unseen(name: str, trained_on: Collection[str]) -> bool | None:
-    """None where either set of labels does not name its attacks."""
+    """Whether training lacked this attack type. None if either set of labels names no types."""
     if name in trained_on or category_of(name) in trained_on:
         return None if name == ATTACK else False
     if set(trained_on) == {BENIGN}:

@@ -1,4 +1,4 @@
-"""A model: named parts, and where they came from."""
+"""A trained model: its named parts, and their provenance."""
 
 import os
 from collections.abc import Iterator
@@ -40,6 +40,8 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Model(Stored, kind="model"):
+    """What `tocsin.train` returns and `tocsin.load` opens: a classifier, a baseline, or both."""
+
     parts: dict[str, Stored] = field(repr=False)
     provenance: dict[str, str]
 
@@ -63,7 +65,7 @@ class Model(Stored, kind="model"):
 
     @property
     def flows(self) -> FlowModel | None:
-        """What lets the classifier run on traffic, if it can."""
+        """The part that lets the classifier run on traffic, if it has one."""
         return self._part(FLOWS, FlowModel)
 
     @property
@@ -73,10 +75,16 @@ class Model(Stored, kind="model"):
     def score(
         self, data: Any, *, home: Names = (), reading: Reading | None = None, **options: Any
     ) -> pl.DataFrame:
-        """For each row of a table, its `verdict`, `score`, `p_value` and `category`.
+        """Classify each row of a table, or each flow of some traffic.
 
-        For traffic, each row is a flow, and starts with its time, addresses, ports and protocol.
-        The other options are those of `read_flows`.
+        Args:
+            data: Paths, or a Polars, pandas or Arrow table.
+            home: The networks being defended, for features that depend on direction.
+            **options: Those of `tocsin.read_flows`.
+
+        Returns:
+            A row for each input row, with `verdict`, `score`, `p_value` and `category`. A flow's
+                row starts with its time, addresses, ports and protocol.
         """
         with reading_by(reading, options) as reading:
             return pl.concat(self.score_in_parts(Data.open(data, reading), home))
@@ -92,7 +100,7 @@ class Model(Stored, kind="model"):
             yield part.drop("row").with_columns(*addresses, pl.col("protocol").cast(pl.String))
 
     def scored(self, source: Data, home: Names, label: str | None) -> Scored:
-        """Verdicts to evaluate. Features are let go part by part, but for the column `label`."""
+        """Verdicts and labels, for evaluation. Feature columns are dropped to save memory."""
         if self.flows and source.is_traffic:
             flows = pl.concat(self._scored_flows(self.flows.view, source, home, "label"))
             return Scored(flows.select("label"), flows[VERDICT], True)
@@ -106,11 +114,12 @@ class Model(Stored, kind="model"):
         return Scored(pl.concat(rows, how="vertical_relaxed"), pl.concat(verdicts), False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file: a ZIP archive of JSON and arrays, which holds no code."""
         archive.write(self, Path(path))
 
     @property
     def seeds(self) -> list[int]:
-        """That of its training, if it is known."""
+        """The training seed, if the provenance has it."""
         seed = self.provenance.get("seed", "")
         return [int(seed)] if seed.isdecimal() else []
 
@@ -119,7 +128,7 @@ class Model(Stored, kind="model"):
         return self.baseline is not None or self.flows is not None
 
     def unfit_for_traffic(self) -> TocsinError:
-        """Why a classifier that was trained on a table cannot run on flows."""
+        """The error for running a classifier of a table on flows that lack its features."""
         features = [feature.name for feature in self.classifier.encoding.features]
         lacking = [name for name in features if not meaning_of(name, KDD)]
         return TocsinError(

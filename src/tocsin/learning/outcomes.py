@@ -1,4 +1,4 @@
-"""What a classifier made of each test row, and the figures that follow. Rows may be weighted."""
+"""Per-row test outcomes, and the metrics computed from them. Rows may be weighted."""
 
 import math
 import re
@@ -32,11 +32,11 @@ class Outcomes:
             "unseen_recall": ratio(float(unseen @ self.flagged), float(unseen.sum())),
             "category_macro_f1": self._category_macro_f1(weights),
             **{f"own_{name}": own.get(name) for name in ("accuracy", "fpr", "recall")},
-            **self._by_rank(weights),
+            **self._ranking_metrics(weights),
         }
 
     def units_behind(self, figure: str) -> tuple[Integers, ...]:
-        """A figure is as unsure as the smallest of these sets of units makes it."""
+        """The sets of units that a metric rests on. The smallest bounds its sample size."""
         benign = self.units[~self.is_attack]
         attacks = self.units[self.is_unseen if figure.startswith("unseen") else self.is_attack]
         sides = {"accuracy": (self.units,), "fpr": (benign,), "recall": (attacks,)}
@@ -56,15 +56,15 @@ class Outcomes:
         return float(np.mean(2 * right[rows > 0] / (rows + answers)[rows > 0]))
 
     @cached_property
-    def _places(self) -> Integers:
-        """0 for the highest score. Ties share a place."""
+    def _ranks(self) -> Integers:
+        """Dense ranks: 0 for the highest score, and ties share a rank."""
         return np.asarray(np.unique(-self.scores, return_inverse=True)[1])
 
-    def _by_rank(self, weights: Array) -> Figures:
+    def _ranking_metrics(self, weights: Array) -> Figures:
         sides = (~self.is_attack, self.is_attack, self.is_unseen)
         # Rows at or above each place, after a first point at which nothing is flagged.
         false, found, unseen = (
-            np.bincount(self._places + 1, weights * it, 1).cumsum() for it in sides
+            np.bincount(self._ranks + 1, weights * it, 1).cumsum() for it in sides
         )
         pairs, gained = float(false[-1] * found[-1]), np.diff(found)
         precision = found[1:] / np.maximum((found + false)[1:], 1e-300)
@@ -109,7 +109,7 @@ def ratio(part: float, whole: float) -> float | None:
 
 
 def _recall_at(rate: float, false: Doubles, found: Doubles) -> float | None:
-    """Where scores tie across the rate, a random part of those rows counts as flagged."""
+    """Recall at a false-positive rate, interpolated along the ROC curve where scores tie."""
     last = np.searchsorted(false, allowed := rate * false[-1], "right") - 1
     reached = np.interp(allowed, false[last : last + 2], found[last : last + 2])
     return ratio(float(reached), float(found[-1]))

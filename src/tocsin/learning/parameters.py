@@ -77,7 +77,7 @@ def as_call(name: str, arguments: Mapping[str, Any]) -> str:
 
 
 def parameters_of(part: Any) -> dict[str, Parameter]:
-    """Those of a method or stage, and of all the stages in it."""
+    """The hyperparameters of a method or stage, with those of the stages nested in it."""
     return dict(_parameters(part))
 
 

@@ -18,7 +18,7 @@ _LOW_RECALL = 0.5
 
 
 def hold_out_attacks(types: pl.Series, seed: int) -> Flags:
-    """Mark a tenth of each attack type that can spare it."""
+    """A mask that holds out a tenth of each attack type that has enough rows."""
     place = pl.int_range(pl.len()).shuffle(seed)
     marked = (place < (_HELD_OUT_SHARE * pl.len()).clip(upper_bound=_MAX_ROWS)) & (
         pl.len() >= _MIN_TYPE_ROWS
@@ -30,7 +30,7 @@ def hold_out_attacks(types: pl.Series, seed: int) -> Flags:
 def with_recall(
     classifier: Classifier, table: pl.DataFrame, types: pl.Series, held_out: Flags, threads: int
 ) -> Classifier:
-    """Measure on the `held_out` attacks or, if there are none, on those that it learned from."""
+    """Record recall on the `held_out` attacks or, if there are none, on the training attacks."""
     is_attack = (types != BENIGN).to_numpy()
     held_out = held_out & is_attack
     tested = held_out if held_out.any() else is_attack

@@ -1,4 +1,4 @@
-"""What a method is, and the usual way to make one: as a recipe of shared stages."""
+"""The `Method` protocol, and `Recipe`: a method built as a pipeline of shared stages."""
 
 import logging
 from collections.abc import Callable
@@ -27,14 +27,21 @@ class Method(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each stage is fitted on the output of the one before. `Direct` reads the last one's."""
+    """A pipeline of stages, each fitted on the output of the one before.
+
+    Attributes:
+        summary: One line for `tocsin lab methods`.
+        stages: Callables from `Examples` to a fitted `Step`. The last gives the score or votes.
+        learns: The classes to tell apart. "benign" makes a one-class method.
+        max_rows: The size of a sample to fit on, for stages whose cost is more than linear.
+        deep: Whether fitting needs PyTorch.
+    """
 
     summary: str
     stages: tuple[Stage, ...]
-    # What the stages are to tell apart. "benign" gives them benign rows alone.
     learns: Literal["benign", "attack", "category", "type"] = "attack"
-    max_rows: Limit = None  # For stages whose cost grows faster than the rows do.
-    deep: bool = False  # Whether fitting needs PyTorch.
+    max_rows: Limit = None
+    deep: bool = False
 
     @property
     def one_class(self) -> bool:
@@ -57,7 +64,7 @@ class Recipe:
         if self.one_class:
             return Direct(fit_stages(self.stages, examples), (UNKNOWN,))
         if self.learns == "attack":
-            examples = examples.as_two_classes()
+            examples = examples.as_binary()
         elif self.learns == "category":
             examples = examples.merged(examples.categories)
         return Direct(fit_stages(self.stages, examples), examples.categories[1:])

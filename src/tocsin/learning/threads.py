@@ -1,14 +1,14 @@
 """How many threads the training libraries get.
 
 OpenMP and BLAS threads wait for each other many times a second, spinning as they do. If one of them
-loses its core, all stall, so on a busy machine a team is many times slower than a single thread.
+loses its core, all stall, so on a busy machine a pool is many times slower than a single thread.
 """
 
 import os
 from contextlib import AbstractContextManager
 from typing import Any
 
-_CELLS_PER_THREAD = 4_000_000  # With less work than this, a team gains little even when idle.
+_CELLS_PER_THREAD = 4_000_000  # With less work than this, a thread gains little even when idle.
 
 
 def boosting_threads(threads: int, cells: int) -> int:

@@ -34,7 +34,7 @@ MAX_TYPES = 64  # Rarer attack types are learned together, as `attack`.
 
 @dataclass(frozen=True)
 class Training:
-    """How to train."""
+    """The options of training."""
 
     method: str | None = None  # By default the hybrid, or a baseline if there are no labels.
     max_fpr: float = 0.01
@@ -64,7 +64,7 @@ def fit_table(
     tally: Tally,
     keep: tuple[str, ...] = (),
 ) -> Classifier:
-    """Train on a table as a user has it: with its labels, unlabelled rows and leaking columns."""
+    """Train on a raw table: drop unlabelled rows and columns that leak the label, then `fit`."""
     types = None
     if labelling:
         table, types = labelling.labelled(table, tally)
@@ -135,7 +135,7 @@ def trusted_rows(matrix: Floats, encoding: Encoding, types: pl.Series, training:
 
 
 def _counts(types: pl.Series) -> dict[str, int]:
-    """Commonest first."""
+    """The number of rows of each type, commonest first."""
     return dict(Counter(dict(sorted(types.rename("type").value_counts().rows()))).most_common())
 
 

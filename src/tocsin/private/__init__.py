@@ -1,4 +1,4 @@
-"""Scoring rows that the scorer cannot read. docs/private-scoring.md says who learns what."""
+"""Scoring under homomorphic encryption (CKKS). docs/private-scoring.md says who learns what."""
 
 from tocsin.private.client import decrypt, encrypt, make_key
 from tocsin.private.server import score, write_form

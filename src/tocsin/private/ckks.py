@@ -15,17 +15,17 @@ from tocsin.learning.scorers.linear import Layer
 from tocsin.stored import Array, Doubles, require
 
 ROWS = 4096  # In a ciphertext: half the degree of its polynomials.
-MAX_DEPTH = 3  # Products in a row: weights, a square, and weights again.
+MAX_DEPTH = 3  # Multiplicative depth: weights, a square, and weights again.
 _SCALE_BITS, _RESULT_BITS = 36, 60
 _PRIME_BITS = [_RESULT_BITS, *[_SCALE_BITS] * MAX_DEPTH, 50]  # 218, the most for 128-bit security.
 _SCALE = 2.0**_SCALE_BITS
 LARGEST_RESULT = 2.0 ** (_RESULT_BITS - _SCALE_BITS - 2)  # A larger one may spoil all its rows.
 
-Sealed = Any  # One of SEAL's objects. They are saved to paths and loaded from them.
+SealObject = Any  # One of SEAL's objects. They are saved to paths and loaded from them.
 
 
 class Scheme:
-    """All that needs no secret key."""
+    """The CKKS parameters, and the operations that need no secret key."""
 
     def __init__(self) -> None:
         require_extra("tenseal", "private", "Private scoring")
@@ -40,29 +40,29 @@ class Scheme:
         self.encoder = sealapi.CKKSEncoder(self.context)
         self._evaluator = sealapi.Evaluator(self.context)
 
-    def level(self, depth: int) -> Sealed:
-        """The smallest modulus that leaves room for so many products."""
+    def level(self, depth: int) -> SealObject:
+        """The smallest modulus that allows `depth` multiplications."""
         data = self.context.first_context_data()
         for _ in range(MAX_DEPTH - depth):
             data = data.next_context_data()
         return data.parms_id()
 
-    def load(self, kind: str, path: Path) -> Sealed:
+    def load(self, kind: str, path: Path) -> SealObject:
         loaded = getattr(self.seal, kind)()
         loaded.load(self.context, str(path))
         return loaded
 
-    def load_column(self, path: Path, depth: int) -> Sealed:
+    def load_column(self, path: Path, depth: int) -> SealObject:
         column = self.load("Ciphertext", path)
         fits = column.parms_id() == self.level(depth) and column.size() == 2
         require(fits and 0.5 < column.scale / _SCALE < 2, "a ciphertext is of another shape")
         return column
 
-    def affine(self, layer: Layer, columns: Iterable[Sealed]) -> list[Sealed]:
+    def affine(self, layer: Layer, columns: Iterable[SealObject]) -> list[SealObject]:
         """A layer without its activation. It holds one input column at a time."""
         # SEAL refuses a product with zero, so the smallest weight it can hold stands in.
         weights = np.where(np.abs(layer.weights) * _SCALE < 1, 1 / _SCALE, layer.weights)
-        sums: list[Sealed] = []
+        sums: list[SealObject] = []
         for column, row in zip(columns, weights, strict=True):
             terms = [self._times(column, weight) for weight in row]
             for total, term in zip(sums, terms, strict=False):
@@ -74,46 +74,48 @@ class Scheme:
             self._evaluator.add_plain_inplace(total, plain)
         return sums
 
-    def square(self, column: Sealed, relinearisation_keys: Sealed) -> Sealed:
+    def square(self, column: SealObject, relinearisation_keys: SealObject) -> SealObject:
         self._evaluator.square_inplace(column)
         self._evaluator.relinearize_inplace(column, relinearisation_keys)
         self._evaluator.rescale_to_next_inplace(column)
         return column
 
-    def plain(self, values: float | list[float], level: Sealed, scale: float = _SCALE) -> Sealed:
+    def plain(
+        self, values: float | list[float], level: SealObject, scale: float = _SCALE
+    ) -> SealObject:
         plain = self.seal.Plaintext()
         self.encoder.encode(values, level, scale, plain)
         return plain
 
-    def _times(self, column: Sealed, weight: float) -> Sealed:
+    def _times(self, column: SealObject, weight: float) -> SealObject:
         product = self.seal.Ciphertext()
         self._evaluator.multiply_plain(column, self.plain(weight, column.parms_id()), product)
         return product
 
 
-def new_secret_key(scheme: Scheme) -> Sealed:
+def new_secret_key(scheme: Scheme) -> SealObject:
     return scheme.seal.KeyGenerator(scheme.context).secret_key()
 
 
 class KeyHolder:
-    """All that needs the secret key."""
+    """The operations that need the secret key."""
 
-    def __init__(self, scheme: Scheme, key: Sealed) -> None:
+    def __init__(self, scheme: Scheme, key: SealObject) -> None:
         self._scheme = scheme
         self._generator = scheme.seal.KeyGenerator(scheme.context, key)
         self._encryptor = scheme.seal.Encryptor(scheme.context, key)
         self._decryptor = scheme.seal.Decryptor(scheme.context, key)
 
-    def relinearisation_keys(self) -> Sealed:
-        """Public keys, which let the scorer square."""
+    def relinearisation_keys(self) -> SealObject:
+        """Public evaluation keys, which let the server square a ciphertext."""
         return self._generator.create_relin_keys()
 
-    def encrypt(self, values: Array, depth: int) -> Sealed:
-        """Made with the secret key, half of a ciphertext can be saved as a short seed."""
+    def encrypt(self, values: Array, depth: int) -> SealObject:
+        """Encrypt symmetrically, so that half of the ciphertext can be saved as a short seed."""
         plain = self._scheme.plain(values.tolist(), self._scheme.level(depth))
         return self._encryptor.encrypt_symmetric(plain)
 
-    def decrypt(self, column: Sealed) -> Doubles:
+    def decrypt(self, column: SealObject) -> Doubles:
         plain = self._scheme.seal.Plaintext()
         self._decryptor.decrypt(column, plain)
         return np.array(self._scheme.encoder.decode_double(plain))

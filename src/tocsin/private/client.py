@@ -1,4 +1,4 @@
-"""The side that has the rows and the secret key."""
+"""The client: it has the rows and the secret key."""
 
 import hashlib
 import os
@@ -37,20 +37,22 @@ def encrypt(form: File, data: Any, key: File, output: File, reading: Reading | N
     refuse_to_replace(Path(output), [Path(form), Path(key)])
     reading = reading or Reading()
     holder, fingerprint = _open_key(Scheme(), Path(key))
-    blank = _open_form(Path(form))
-    matrix = blank.encoding.matrix(Data.open(data, reading).table(), reading.tally)
+    client_form = _open_form(Path(form))
+    matrix = client_form.encoding.matrix(Data.open(data, reading).table(), reading.tally)
     if not len(matrix):
         raise TocsinError("The table has no rows to encrypt.")
-    label = message_file.Manifest(message_file.REQUEST, blank.fingerprint, fingerprint, len(matrix))
+    label = message_file.Manifest(
+        message_file.REQUEST, client_form.fingerprint, fingerprint, len(matrix)
+    )
     cut = 0
     with whole_file(Path(output)) as draft, message_file.writing(draft, label) as add:
-        if blank.depth > 1:
+        if client_form.depth > 1:
             add(holder.relinearisation_keys())
         for start in range(0, len(matrix), ROWS):
-            scaled = np.nan_to_num(blank.scaling.apply(matrix[start : start + ROWS]))
-            cut += int((np.abs(scaled) > blank.limit).sum())
-            for column in scaled.clip(-blank.limit, blank.limit).T:
-                add(holder.encrypt(column, blank.depth))
+            scaled = np.nan_to_num(client_form.scaling.apply(matrix[start : start + ROWS]))
+            cut += int((np.abs(scaled) > client_form.limit).sum())
+            for column in scaled.clip(-client_form.limit, client_form.limit).T:
+                add(holder.encrypt(column, client_form.depth))
     if cut:
         reading.tally.warn(f"Values too extreme to encrypt were brought into range: {cut:,}.")
     return label.rows
@@ -60,9 +62,12 @@ def decrypt(form: File, reply: File, key: File) -> pl.DataFrame:
     """For each row of the request, its `verdict`, `score`, `p_value` and `category`."""
     scheme = Scheme()
     holder, fingerprint = _open_key(scheme, Path(key))
-    blank = _open_form(Path(form))
-    names = [feature.name for feature in blank.conclusion.encoding.features]
-    with message_file.reading(Path(reply), message_file.REPLY, blank.fingerprint) as (label, take):
+    client_form = _open_form(Path(form))
+    names = [feature.name for feature in client_form.conclusion.encoding.features]
+    with message_file.reading(Path(reply), message_file.REPLY, client_form.fingerprint) as (
+        label,
+        take,
+    ):
         if label.key != fingerprint:
             raise TocsinError(f"{reply} answers a request that was made with another key.")
         batches = [
@@ -71,7 +76,7 @@ def decrypt(form: File, reply: File, key: File) -> pl.DataFrame:
         ]
         outputs = np.vstack(batches)[: label.rows].round(_DECIMALS)
         require(np.abs(outputs).max() <= LARGEST_RESULT, "its results are out of range")
-    return blank.conclusion.score(pl.DataFrame(outputs, names, orient="row"))
+    return client_form.conclusion.score(pl.DataFrame(outputs, names, orient="row"))
 
 
 def _open_form(path: Path) -> Form:

@@ -1,4 +1,4 @@
-"""Dividing a model into the weights that the server keeps, and a form for the client."""
+"""Splits a model into the server's weights and the client's form."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from tocsin.stored import Stored, pack, require
 
 @dataclass(frozen=True)
 class Form(Stored, kind="private-form"):
-    """What the client does to rows before it encrypts them, and to results once it has them."""
+    """The client's part of a model: preprocessing before encryption, and verdicts after it."""
 
     encoding: Encoding
     scaling: Chain
@@ -43,7 +43,7 @@ def split_model(model: Model) -> tuple[Form, tuple[Layer, ...]]:
     classifier, scorer = model.classifier, model.classifier.scorer
     if model.flows and model.flows.rarity:
         raise TocsinError("Private scoring takes tables. Train the model with --as-table.")
-    steps = _in_order(scorer.step) if isinstance(scorer, Direct) else []
+    steps = _flatten(scorer.step) if isinstance(scorer, Direct) else []
     kept = 2 if len(steps) > 1 and _is_layer(steps[-2], "square") else 1
     scaling, layers = steps[:-kept], tuple(s for s in steps[-kept:] if isinstance(s, Layer))
     ends_well = steps and _is_layer(steps[-1], "identity", "softmax")
@@ -67,9 +67,9 @@ def split_model(model: Model) -> tuple[Form, tuple[Layer, ...]]:
     return Form(classifier.encoding, Chain(tuple(scaling)), limit, depth, conclusion), layers
 
 
-def _in_order(step: Step) -> list[Step]:
+def _flatten(step: Step) -> list[Step]:
     if isinstance(step, Chain):
-        return [inner for link in step.steps for inner in _in_order(link)]
+        return [inner for link in step.steps for inner in _flatten(link)]
     return [step]
 
 

@@ -1,4 +1,4 @@
-"""The files that go between client and server: a ZIP archive of a label and SEAL's objects."""
+"""Request and reply files: a ZIP archive of a manifest and SEAL's objects."""
 
 import json
 import zipfile
@@ -10,19 +10,19 @@ from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from tocsin.errors import TocsinError
-from tocsin.private.ckks import ROWS, Sealed
+from tocsin.private.ckks import ROWS, SealObject
 from tocsin.stored import Stored, pack, require, unpack
 
 REQUEST, REPLY = "request", "reply"
-_LABEL = "label.json"
+_MANIFEST = "label.json"
 _MAX_MEMBER_BYTES = 1 << 22  # The largest, a set of relinearisation keys, has about 1.3 MB.
 # What the ZIP and JSON readers and SEAL raise on malformed content.
-_DAMAGE = (ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
+_PARSE_ERRORS = (ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
 
 
 @dataclass(frozen=True)
 class Manifest(Stored, kind="private-label"):
-    """All that a parcel holds in the clear."""
+    """The only part of a request or reply that is not encrypted."""
 
     role: str
     form: str  # A fingerprint, as is the key's.
@@ -39,12 +39,12 @@ class Manifest(Stored, kind="private-label"):
 
 
 @contextmanager
-def writing(path: Path, label: Manifest) -> Iterator[Callable[[Sealed], None]]:
+def writing(path: Path, manifest: Manifest) -> Iterator[Callable[[SealObject], None]]:
     """Yield a function that adds the next object."""
     with zipfile.ZipFile(path, "w") as archive, TemporaryDirectory() as folder:
-        archive.writestr(_LABEL, json.dumps(pack(label, str)))
+        archive.writestr(_MANIFEST, json.dumps(pack(manifest, str)))
 
-        def add(sealed: Sealed) -> None:
+        def add(sealed: SealObject) -> None:
             sealed.save(str(scratch := Path(folder, "object")))
             archive.writestr(str(len(archive.filelist)), scratch.read_bytes())
 
@@ -53,7 +53,7 @@ def writing(path: Path, label: Manifest) -> Iterator[Callable[[Sealed], None]]:
 
 @contextmanager
 def reading(path: Path, role: str, form: str) -> Iterator[tuple[Manifest, Callable[[], Path]]]:
-    """Yield the label, and a function that unpacks the next object and says where it is.
+    """Yield the manifest, and a function that extracts the next object and returns its path.
 
     Whatever the content makes fail within the block is reported as damage.
     """
@@ -70,15 +70,15 @@ def reading(path: Path, role: str, form: str) -> Iterator[tuple[Manifest, Callab
                     (scratch := Path(folder, "object")).write_bytes(file.read(_MAX_MEMBER_BYTES))
                 return scratch
 
-            require(members and members[-1].filename == _LABEL, "it has no label")
-            label = unpack(json.loads(take().read_bytes()), Manifest, _no_array)
-            if label.role != role:
-                raise TocsinError(f"{path} is a {label.role}, and this step takes a {role}.")
-            if label.form != form:
+            require(members and members[-1].filename == _MANIFEST, "it has no label")
+            manifest = unpack(json.loads(take().read_bytes()), Manifest, _no_array)
+            if manifest.role != role:
+                raise TocsinError(f"{path} is a {manifest.role}, and this step takes a {role}.")
+            if manifest.form != form:
                 raise TocsinError(f"{path} was made with the form of another model.")
-            yield label, take
+            yield manifest, take
             require(not members, "it has more parts than its label says")
-    except _DAMAGE as error:
+    except _PARSE_ERRORS as error:
         raise TocsinError(f"{path} is damaged or not a {role}: {error!s:.200}.") from error
 
 

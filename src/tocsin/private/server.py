@@ -1,4 +1,4 @@
-"""The side that has the model. Nothing here can take a secret key."""
+"""The server: it has the model. Nothing here can take a secret key."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 from tocsin.files import File, refuse_to_replace, whole_file
 from tocsin.learning import archive
 from tocsin.learning.model import Model
-from tocsin.private import message_file
 from tocsin.private.ckks import Scheme
 from tocsin.private.client_form import split_model
+from tocsin.private.message_file import REPLY, REQUEST, reading, writing
 
 
 def write_form(model: Model, output: File) -> None:
@@ -23,18 +23,15 @@ def score(model: Model, request: File, output: File) -> int:
     form, (first, *later) = split_model(model)
     with (
         whole_file(Path(output)) as draft,
-        message_file.reading(Path(request), message_file.REQUEST, form.fingerprint) as (
-            label,
-            take,
-        ),
-        message_file.writing(draft, replace(label, role=message_file.REPLY)) as add,
+        reading(Path(request), REQUEST, form.fingerprint) as (manifest, take),
+        writing(draft, replace(manifest, role=REPLY)) as add,
     ):
         keys = scheme.load("RelinKeys", take()) if later else None
-        for _ in range(label.batches):
+        for _ in range(manifest.batches):
             inputs = (scheme.load_column(take(), form.depth) for _ in first.weights)
             columns = scheme.affine(first, inputs)
             for layer in later:
                 columns = scheme.affine(layer, [scheme.square(column, keys) for column in columns])
             for column in columns:
                 add(column)
-    return label.rows
+    return manifest.rows

@@ -111,7 +111,7 @@ class Robustness:
 
     def _examples(self, table: pl.DataFrame, types: pl.Series) -> Examples:
         matrix, is_attack = self.encoding.matrix(table), (types != BENIGN).to_numpy()
-        rows = Examples.of_two_classes(
+        rows = Examples.of_binary_labels(
             matrix, is_attack, self.encoding.features, self.training.seed
         )
         return replace(rows, threads=self.training.threads)

@@ -45,7 +45,7 @@ class EncodedStream:
 
     def trees(self, places: Integers) -> Trees:
         rows, is_attack = self.points[places], self.stream.is_attack[places]
-        examples = Examples.of_two_classes(rows, is_attack, seed=self.seed)
+        examples = Examples.of_binary_labels(rows, is_attack, seed=self.seed)
         return Boosting(100, {"min_data_in_leaf": 5})(examples)
 
 

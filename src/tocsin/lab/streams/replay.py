@@ -71,7 +71,7 @@ class ReplayResult(NamedTuple):
 def load_libraries() -> None:
     """So that no learner is timed on its imports, or on loading a compiled kernel."""
     rows = np.eye(2, dtype=np.float32)
-    Boosting(1)(Examples.of_two_classes(rows, np.array([False, True]))).apply(rows)
+    Boosting(1)(Examples.of_binary_labels(rows, np.array([False, True]))).apply(rows)
 
 
 def replay(learner: Learner, blocks: list[range], arrivals: list[Integers]) -> ReplayResult:
@@ -122,7 +122,7 @@ class AdaptiveLearner:
         at_random = self._random.random(len(places)) < _RANDOM_SHARE
         self._ask(places, at_random, np.zeros(len(places), bool), first)
         lessons = self._lessons(self.answers(first))
-        benign, attacks = (lessons.marks(it).sum() for it in (policy.calibrates, policy.is_attack))
+        benign, attacks = (lessons.mask(it).sum() for it in (policy.calibrates, policy.is_attack))
         if start is None and min(benign, attacks) < MIN_BENIGN_ROWS:
             raise TocsinError(
                 f"The {lessons.rows.height:,} labels of the warm-up have too few benign rows or "

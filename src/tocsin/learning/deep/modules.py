@@ -1,4 +1,4 @@
-"""Networks as PyTorch trains them. Each exports the step that computes the same without it."""
+"""PyTorch modules for training. Each exports a NumPy `Step` that computes the same."""
 
 from itertools import pairwise
 from typing import Self
@@ -57,7 +57,7 @@ class Layers(Body):
 
 
 class RecurrentCell(Body):
-    """Written out because PyTorch's own LSTM has no ReLU, and pads only at the end."""
+    """An LSTM or plain RNN. PyTorch's own LSTM has no ReLU, and pads only at the end."""
 
     def __init__(self, cell: str, columns: int, units: int, dropout: float) -> None:
         super().__init__()
@@ -74,10 +74,12 @@ class RecurrentCell(Body):
             if step:
                 gates = gates + self.feedback(state)
             if self.cell == "lstm":
-                admit, keep, show = gates[:, : -self.width].sigmoid().chunk(3, dim=1)
+                input_gate, forget_gate, output_gate = (
+                    gates[:, : -self.width].sigmoid().chunk(3, dim=1)
+                )
                 candidate = gates[:, -self.width :].relu()
-                memory = torch.where(padding, memory, keep * memory + admit * candidate)
-                state = torch.where(padding, state, show * memory.relu())
+                memory = torch.where(padding, memory, forget_gate * memory + input_gate * candidate)
+                state = torch.where(padding, state, output_gate * memory.relu())
             else:
                 state = torch.where(padding, state, gates.tanh())
         return functional.dropout(state, self.dropout, self.training)

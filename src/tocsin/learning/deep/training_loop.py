@@ -37,7 +37,7 @@ def training_device() -> torch.device:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed PyTorch for a while. Batches this small are quickest, and repeat, on one thread."""
+    """Seed PyTorch in the block. One thread is deterministic, and fastest on small batches."""
     threads = torch.get_num_threads()
     with (
         torch.random.fork_rng(range(torch.cuda.device_count())),
@@ -62,14 +62,14 @@ def classifier(body: Body, examples: Examples, optimiser: Optimiser, epochs: int
             return functional.binary_cross_entropy_with_logits(output[:, 0], classes.float())
         return functional.cross_entropy(output, classes)
 
-    _descend(nn.ModuleList([body, head]), loss, examples, optimiser, epochs)
+    _train(nn.ModuleList([body, head]), loss, examples, optimiser, epochs)
     return Chain((body.export(), export_layer(head, "identity" if binary else "softmax")))
 
 
 def autoencoder(
     body: Body, examples: Examples, activity: float | None = None, epochs: int = 30
 ) -> Step:
-    """Train to give each row back. `activity` is the mean that the body's outputs are held to."""
+    """Train to reconstruct the input. `activity` is a sparsity target for the code's mean."""
     head = nn.Linear(body.width, examples.matrix.shape[1])
 
     def loss(rows: Tensor, _: Tensor) -> Tensor:
@@ -82,18 +82,18 @@ def autoencoder(
         divergence = functional.binary_cross_entropy(mean, wanted, reduction="sum")
         return error + SPARSITY_WEIGHT * divergence
 
-    _descend(nn.ModuleList([body, head]), loss, examples, adam(0.003), epochs)
+    _train(nn.ModuleList([body, head]), loss, examples, adam(0.003), epochs)
     return Chain((body.export(), export_layer(head)))
 
 
-def _descend(
+def _train(
     network: nn.Module,
     loss: Callable[[Tensor, Tensor], Tensor],
     examples: Examples,
     optimiser: Optimiser,
     epochs: int,
 ) -> None:
-    """Leave the network with the weights that had the lowest validation loss."""
+    """Run the epochs, and restore the weights that had the lowest validation loss."""
     device = training_device()
     rows = torch.tensor(examples.matrix, dtype=torch.float32, device=device)
     classes = torch.tensor(examples.classes, device=device)

@@ -1,1 +1,1 @@
-"""Making a classifier harder to slip past. docs/robustness.md measures how much."""
+"""Defences against evasion and label poisoning. docs/robustness.md measures them."""

@@ -16,14 +16,14 @@ from tocsin.learning.scorers.base import Scorer
 DEFENCES = ("adversarial", "monotone", "soft-labels", "clean-labels")
 ADVERSARIAL, MONOTONE, SOFT_LABELS, CLEAN_LABELS = DEFENCES  # `training.fit` does the last.
 BOOSTED_METHODS = ("hybrid", "boosted-trees")
-_SOFTNESS = 0.01
+_LABEL_SMOOTHING = 0.01
 _ROUNDS, _TRIES = 2, 16
-# Attacks that are copied in a round. Copying all of them crowds out the attacks as they really are.
-_COPIED_SHARE, _COPIED = 0.15, (500, 20_000)  # The fewest and the most.
+# The attacks perturbed in each round. Perturbing all would crowd out the real ones.
+_ADVERSARIAL_SHARE, _ADVERSARIAL_ROWS = 0.15, (500, 20_000)  # Minimum and maximum.
 
 
 def defences_named(names: Iterable[str]) -> tuple[str, ...]:
-    """From names as users give them: in any order, and perhaps joined by commas."""
+    """Parse defence names, given in any order and perhaps joined by commas."""
     asked = {name.strip().lower() for text in names for name in text.split(",")}
     if unknown := sorted(asked - {*DEFENCES, "all"}):
         raise TocsinError(f'There is no defence "{unknown[0]}". Try {", ".join(DEFENCES)} or all.')
@@ -57,18 +57,18 @@ class _Hardened:
 
     def fit(self, examples: Examples) -> Scorer:
         if SOFT_LABELS in self.defences:
-            examples = replace(examples, softness=_SOFTNESS)
+            examples = replace(examples, label_smoothing=_LABEL_SMOOTHING)
         if MONOTONE in self.defences:
             examples = _monotone(examples)
         scorer = self.method.fit(examples)
         if ADVERSARIAL not in self.defences:
             return scorer
-        sender, attacks = Perturber.of(examples, Bounds()), examples.rows(examples.is_attack)
+        perturber, attacks = Perturber.of(examples, Bounds()), examples.rows(examples.is_attack)
         random = np.random.default_rng([examples.seed, 3])
-        count = int(np.clip(_COPIED_SHARE * len(attacks.classes), *_COPIED))
+        count = int(np.clip(_ADVERSARIAL_SHARE * len(attacks.classes), *_ADVERSARIAL_ROWS))
         for _ in range(_ROUNDS):
             drawn = attacks.rows(random.integers(len(attacks.classes), size=count))
-            copies = _evasive_copies(drawn, scorer, sender, random)
+            copies = _adversarial_examples(drawn, scorer, perturber, random)
             if not len(copies.classes):
                 break
             examples = replace(
@@ -81,20 +81,20 @@ class _Hardened:
 
 
 def _monotone(examples: Examples) -> Examples:
-    """Ratios, which a sender can move either way, are blanked so that no tree splits on them."""
-    sender = Perturber.of(examples, Bounds())
+    """Add monotone constraints, and blank the ratios, which an attacker can move either way."""
+    perturber = Perturber.of(examples, Bounds())
     matrix = examples.matrix.copy()
-    matrix[:, sender.derived] = np.nan
-    rising = frozenset(examples.features[column].name for column in sender.growing)
-    return replace(examples, matrix=matrix, rising=rising)
+    matrix[:, perturber.derived] = np.nan
+    monotone = frozenset(examples.features[column].name for column in perturber.growing)
+    return replace(examples, matrix=matrix, monotone_features=monotone)
 
 
-def _evasive_copies(
-    attacks: Examples, scorer: Scorer, sender: Perturber, random: np.random.Generator
+def _adversarial_examples(
+    attacks: Examples, scorer: Scorer, perturber: Perturber, random: np.random.Generator
 ) -> Examples:
-    """Each attack under the best of some random changes, if that lowers its score."""
+    """Each attack under the best of some random perturbations, if that lowers its score."""
     efforts = random_efforts(random, len(attacks.classes), _TRIES)
-    scores = sender.scores(scorer.score, attacks.matrix, efforts)
+    scores = perturber.scores(scorer.score, attacks.matrix, efforts)
     best = efforts[np.arange(len(efforts)), scores.argmin(axis=1)]
-    copies = replace(attacks, matrix=sender.changed(attacks.matrix, best))
+    copies = replace(attacks, matrix=perturber.changed(attacks.matrix, best))
     return copies.rows(scores.min(axis=1) < scorer.score(attacks.matrix))

@@ -1,9 +1,8 @@
-"""Finding attacks that are labelled benign. docs/robustness.md measures how well.
+"""Label-noise filter: finds attacks that are labelled benign. See docs/robustness.md.
 
-A few of them among the calibration rows lift the threshold above many real attacks. Benign rows
-that merely resemble attacks must stay, or the false-positive rate is no longer kept. The two can be
-told apart: lookalikes thin out towards the plainest rows of an attack type, and wrong labels, which
-are rows of that type, do not.
+A few of them among the calibration rows lift the threshold above many real attacks. Benign
+lookalikes must stay, or the false-positive rate no longer holds. The two differ: lookalikes thin
+out towards an attack type's highest scores, while mislabelled rows are spread evenly.
 """
 
 import logging
@@ -24,8 +23,8 @@ from tocsin.records.wording import counted
 from tocsin.stored import Doubles, Flags, Integers
 
 
-class _Evenness(NamedTuple):
-    """A test that benign rows lie evenly in the plainest two bands of a group of attacks."""
+class _UniformityTest(NamedTuple):
+    """Tests whether benign rows lie evenly in the two top-scoring bands of a group of attacks."""
 
     band: float  # Share of the group's rows.
     max_rise: float  # From the benign rows in the first band to those in the second.
@@ -42,22 +41,22 @@ class _Evenness(NamedTuple):
 
 
 # The narrow test is for a type whose harder half is mixed with lookalikes.
-_TYPE_TESTS = (_Evenness(0.4, 3), _Evenness(0.2, 2, max_share=0.05))
-_CLUSTER_TESTS = (_Evenness(0.4, 2, chance_rows=4),)
-_PLAINEST, _MAX_OVERLAP = 0.5, 0.01  # A share of the attacks, and benign rows for each of those.
+_TYPE_TESTS = (_UniformityTest(0.4, 3), _UniformityTest(0.2, 2, max_share=0.05))
+_CLUSTER_TESTS = (_UniformityTest(0.4, 2, chance_rows=4),)
+_TOP_SHARE, _MAX_OVERLAP = 0.5, 0.01  # A share of the attacks, and benign rows for each of those.
 _STRATA = 10
 # A log-likelihood ratio, and the benign rows past it for each row with less. Two normal clouds that
 # overlap give 0.2 to 0.4.
 _STRONG_EVIDENCE, _MAX_TAIL = 2, 0.42
-_JUDGE = Boosting(
+_SCREENING_MODEL = Boosting(
     60, {"num_leaves": 16, "learning_rate": 0.2, "min_data_in_leaf": 10, "max_bin": 63}
 )
-_FOLDS, _JUDGE_ROWS = 3, 30_000
+_FOLDS, _SCREENING_ROWS = 3, 30_000
 # Clusters stand in for types, where the labels name none.
 _MAX_CLUSTERS, _CLUSTER_SIZE, _CLUSTERED_ROWS = 32, 250, 5000
 _MIN_GROUP_ROWS = 30
 # A group's share of the attacks in a leaf. Within these bounds it says where the group lies, and
-# beyond them the judge alone orders the rows.
+# beyond them the screening model alone orders the rows.
 _SHARE_RANGE = (0.001, 0.25)
 # More suspects than this may as well be benign rows that no column tells from the attacks.
 _MAX_SHARE_OF_BENIGN, _MAX_PER_ATTACK = 0.3, 1.5
@@ -76,14 +75,14 @@ def trusted_labels(examples: Examples, max_fpr: float, strict: bool = False) -> 
     groups = examples.classes if is_typed else _clusters(examples)
     enough = max_fpr * len(benign) / 2  # Fewer rows than this do not reach the threshold.
     max_dropped, inseparable = int(_MAX_SHARE_OF_BENIGN * len(benign)), []
-    attack, likenesses = _judged(examples, groups)
+    attack, similarities = _out_of_fold_scores(examples, groups)
     ranks = _ranks(attack, is_attack, benign)
     # Where classes overlap, any small cluster holds benign rows evenly.
-    overlap = (ranks < _PLAINEST).sum() > _MAX_OVERLAP * _PLAINEST * is_attack.sum()
+    overlap = (ranks < _TOP_SHARE).sum() > _MAX_OVERLAP * _TOP_SHARE * is_attack.sum()
     every_attack: tuple[int, Doubles] = 0, np.ones(len(attack))
-    for group, likeness in chain([every_attack], likenesses if is_typed or not overlap else ()):
+    for group, similarity in chain([every_attack], similarities if is_typed or not overlap else ()):
         members = groups == group if group else is_attack
-        attacks_above = _ranks(attack * likeness, members, benign)
+        attacks_above = _ranks(attack * similarity, members, benign)
         tests = _TYPE_TESTS if is_typed or not group else _CLUSTER_TESTS
         count = next(filter(None, (test.count(attacks_above) for test in tests)), 0)
         if 0 < count <= min(max_dropped, _MAX_PER_ATTACK * members.sum()):
@@ -169,19 +168,23 @@ def _clusters(examples: Examples) -> Integers:
     return groups
 
 
-def _judged(examples: Examples, groups: Integers) -> tuple[Doubles, Iterator[tuple[int, Doubles]]]:
-    """Out of fold: each row's probability of being an attack, and its likeness to each group."""
+def _out_of_fold_scores(
+    examples: Examples, groups: Integers
+) -> tuple[Doubles, Iterator[tuple[int, Doubles]]]:
+    """Out of fold: each row's probability of being an attack, and its similarity to each group."""
     from sklearn.tree import DecisionTreeClassifier
 
     random = np.random.default_rng([examples.seed, 5])
     fold = random.permutation(len(groups)) % _FOLDS
     odds, leaf = np.zeros(len(fold)), np.zeros(len(fold), np.int64)
     shares = np.zeros((1, groups.max() + 1))  # Of each group, among the attacks in each leaf.
-    binary = examples.as_two_classes()
+    binary = examples.as_binary()
     positions = replace(binary, matrix=np.arange(len(fold)))  # To sample without copying rows.
     for number in range(_FOLDS):
-        known, later = positions.rows(fold != number).sample(_JUDGE_ROWS).matrix, fold == number
-        odds[later] = _JUDGE(binary.rows(known)).apply(rows := examples.matrix[later])[:, 0]
+        known, later = positions.rows(fold != number).sample(_SCREENING_ROWS).matrix, fold == number
+        odds[later] = _SCREENING_MODEL(binary.rows(known)).apply(rows := examples.matrix[later])[
+            :, 0
+        ]
         if len(attacks := known[examples.is_attack[known]]):
             namer = DecisionTreeClassifier(min_samples_leaf=10, max_leaf_nodes=64, random_state=0)
             namer.fit(examples.matrix[attacks], groups[attacks])

@@ -1,4 +1,7 @@
-"""What the sender of a flow can do to its row of features: add padding, packets or delay."""
+"""Feasible perturbations of a flow's features: an attacker can add padding, packets or delay.
+
+An "effort" is a perturbation in the unit cube: one "lever" from 0 to 1 for each of the three.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +14,10 @@ from tocsin.features.columns import key
 from tocsin.learning.examples import Examples
 from tocsin.stored import Array, Doubles, Floats
 
-LEVERS = 3  # An effort has a number from 0 to 1 for each field of `Bounds`.
+LEVERS = 3  # One for each field of `Bounds`.
 _HEADER_BYTES, _PACKET_BYTES = 40, 1500
 _TICK = 1e-4  # Seconds. Delay grows by factors from about here, as the others do from 1.
-_IDLE_SHARE = 0.25  # Of random efforts, those that leave a given lever alone.
+_UNUSED_LEVER_SHARE = 0.25
 _SCORED_AT_ONCE = 1 << 15
 
 
@@ -69,7 +72,7 @@ _DERIVED = _COMPUTED | _PROPORTIONAL
 
 @dataclass(frozen=True)
 class Perturber:
-    """Changes rows of an encoded table, and keeps the columns that follow from others in step."""
+    """Perturbs encoded rows, and keeps derived columns such as rates consistent."""
 
     columns: dict[str, int]  # The numeric ones, by name without punctuation.
     whole: frozenset[int]  # Columns that hold whole numbers, where a fraction would be a giveaway.
@@ -90,26 +93,26 @@ class Perturber:
 
     @property
     def growing(self) -> list[int]:
-        """The columns that it adds to."""
-        return [column for quantity in _GROWING for column in self._holding(quantity)]
+        """The columns that a perturbation adds to."""
+        return [column for quantity in _GROWING for column in self._columns_of(quantity)]
 
     @property
     def derived(self) -> list[int]:
-        """The columns that follow, up or down."""
+        """The columns that are computed from those, and may rise or fall."""
         return [column for name, column in self.columns.items() if name in _DERIVED]
 
     def changed(self, rows: Array, efforts: Array) -> Floats:
-        """Each row after its effort."""
+        """Each row, perturbed by its effort."""
         before = _Flow(*(self._values(rows, quantity) for quantity in _Flow._fields))
         added = self._added(before, efforts)
         result = np.array(rows, np.float32, order="F")
         for quantity in _GROWING:
-            for column in self._holding(quantity):
+            for column in self._columns_of(quantity):
                 result[:, column] += added[quantity]
         after = _Flow(*(self._values(result, quantity) for quantity in _Flow._fields))
         for name in _DERIVED.keys() & self.columns.keys():
             column = self.columns[name]
-            values = _following(name, result[:, column], before, after)
+            values = _recomputed(name, result[:, column], before, after)
             result[:, column] = values.round() if column in self.whole else values
         return result
 
@@ -125,7 +128,7 @@ class Perturber:
         return np.concatenate([score(matrix) for matrix in changed]).reshape(-1, tries)
 
     def efforts_towards(self, rows: Array, goals: Array) -> Doubles:
-        """What brings each row as near to its goal as adding can."""
+        """The efforts that bring each row as near to its goal as adding can."""
         gap = {q: (self._values(goals, q) - self._values(rows, q)).clip(0) for q in _GROWING}
         headers = _HEADER_BYTES * np.nan_to_num(gap["packets"]).clip(max=self.bounds.packets)
         padding = np.where(np.isnan(gap["payload"]), gap["sent"] - headers, gap["payload"])
@@ -136,11 +139,11 @@ class Perturber:
     def _spans(self) -> Doubles:
         return np.log1p([self.bounds.padding, self.bounds.packets, self.bounds.delay / _TICK])
 
-    def _holding(self, quantity: str) -> list[int]:
+    def _columns_of(self, quantity: str) -> list[int]:
         return [self.columns[name] for name in _NAMES[quantity] if name in self.columns]
 
     def _values(self, rows: Array, quantity: str) -> Doubles:
-        if columns := self._holding(quantity):
+        if columns := self._columns_of(quantity):
             return rows[:, columns[0]].astype(np.float64)
         return np.full(len(rows), np.nan)
 
@@ -152,7 +155,7 @@ class Perturber:
         padding = np.fmin(padding, room.clip(0)).round()
         is_lone_packet = flow.packets + packets + flow.replies < 2
         seconds = np.where(is_lone_packet, 0, ticks * _TICK)
-        if self.whole.intersection(self._holding("seconds")):
+        if self.whole.intersection(self._columns_of("seconds")):
             seconds = np.floor(seconds + _TICK / 2)
         sizes = {"sent": padding + _HEADER_BYTES * packets, "payload": padding}
         return {**sizes, "packets": packets, "seconds": seconds}
@@ -160,11 +163,11 @@ class Perturber:
 
 def random_efforts(random: np.random.Generator, rows: int, tries: int) -> Doubles:
     shape = (rows, tries, LEVERS)
-    return np.where(random.random(shape) < _IDLE_SHARE, 0, random.random(shape))
+    return np.where(random.random(shape) < _UNUSED_LEVER_SHARE, 0, random.random(shape))
 
 
-def _following(name: str, values: Array, before: _Flow, after: _Flow) -> Array:
-    """Scaled where possible, which keeps a table's own conventions and leaves no seam at 0."""
+def _recomputed(name: str, values: Array, before: _Flow, after: _Flow) -> Array:
+    """A derived column after a perturbation. Rescaling keeps the table's own conventions."""
     with np.errstate(all="ignore"):
         old, new = _DERIVED[name](before), _DERIVED[name](after)
         scaled = values * (new / old)

@@ -1,4 +1,4 @@
-"""Evidence from numbers far outside the benign range, where fitted trees have nothing to go on."""
+"""Outlier fences: log-odds for values far outside the benign range, where trees are flat."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _LOG_ODDS = 4.0  # For each fence passed.
 
 
 def fences(benign: Examples) -> list[Tree]:
-    """A small tree for each number. It adds nothing to any row near the benign range."""
+    """A small tree for each numeric feature, which adds 0 in and near the benign range."""
     trees = []
     for column in np.flatnonzero(benign.levels == 0):
         values = benign.matrix[:, column]

@@ -1,6 +1,6 @@
-"""The methods, by name. Each module here has a `METHODS` dictionary, and is found by itself.
+"""The registry of methods. Each module here has a `METHODS` dictionary, found automatically.
 
-All of them are imported to list or find one, so each imports its library only as it fits.
+Listing or finding a method imports every module, so each imports its library only in `fit`.
 """
 
 import pkgutil
@@ -42,7 +42,7 @@ PRESETS = {
 
 @cache
 def all_methods() -> dict[str, Method]:
-    """Presets come last."""
+    """Every method by name, with the presets last."""
     modules = (import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__))
     methods = {name: method for module in modules for name, method in module.METHODS.items()}
     for preset, call in PRESETS.items():
@@ -52,7 +52,7 @@ def all_methods() -> dict[str, Method]:
 
 
 def method_named(call: str) -> Method:
-    """From a name, perhaps with hyperparameters: `svm`, or `svm(cost=10)`."""
+    """Look up a method, perhaps with hyperparameters: `svm`, or `svm(cost=10)`."""
     (name, values), methods = parse_call(call), all_methods()
     if ":" in name:
         raise TocsinError(f'"{name}" is for `lab compare`: a model file holds no outside code.')

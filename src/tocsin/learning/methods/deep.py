@@ -5,7 +5,7 @@ from functools import partial
 from tocsin.learning.methods.classic import ROWS
 from tocsin.learning.recipe import Method, Recipe, Stage
 from tocsin.learning.stages import networks
-from tocsin.learning.stages.networks import FineTuned, Perceptron, Recurrence
+from tocsin.learning.stages.networks import FineTuned, Perceptron, RecurrentNetwork
 from tocsin.learning.stages.optimisers import ANT_OPTIONS
 from tocsin.learning.stages.scaling import standardise, unit_range
 from tocsin.learning.stages.tuning import Tuned
@@ -21,7 +21,7 @@ def _perceptron_at(settings: Doubles) -> tuple[Stage, ...]:
 
 METHODS: dict[str, Method] = {
     "mlp": _network("A perceptron with layers of 20 and 10.", (standardise, Perceptron((20, 10)))),
-    "lstm": _network("An LSTM of 64 units.", (standardise, Recurrence("lstm"))),
+    "lstm": _network("An LSTM of 64 units.", (standardise, RecurrentNetwork("lstm"))),
     "cnn": _network("A convolution along each row.", (standardise, networks.Convolutional())),
     "deep-belief": _network(
         "Two stacked RBMs, fine-tuned with labels.",

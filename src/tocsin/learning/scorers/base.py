@@ -1,4 +1,4 @@
-"""The two interfaces of a fitted method, and how steps are joined."""
+"""The interfaces of a fitted model, `Step` and `Scorer`, and the combinators of steps."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,10 +9,12 @@ from tocsin.stored import Array, Doubles, Flags, Integers, Stored, require
 
 UNKNOWN = "unknown"  # The category of a row that is unusual, but like no attack seen in training.
 # A small file must not be able to fill memory by doubling its columns at each step.
-_MAX_COLUMNS, _MAX_BESIDE = 1 << 20, 64
+_MAX_COLUMNS, _MAX_CONCATENATED = 1 << 20, 64
 
 
 class Step(Stored, ABC):
+    """A fitted transform of rows, made of plain arrays so that a model file can store it."""
+
     @abstractmethod
     def apply(self, matrix: Array) -> Array:
         """Map each row to a new row, or raise ValueError if the matrix has the wrong width."""
@@ -31,7 +33,7 @@ class Scorer(Stored, ABC):
         """For rows taken to be attacks, positions in `categories`."""
 
     def own_verdicts(self, matrix: Array) -> Flags | None:
-        """What the method's own rule flags, without calibration. None if it has no such rule."""
+        """Predictions by the method's own decision rule, uncalibrated. None if it has none."""
         return self.score(matrix) > 0 if self.gives_log_odds else None
 
     def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
@@ -59,7 +61,9 @@ class Concatenate(Step, kind="beside"):
     steps: tuple[Step, ...]
 
     def __post_init__(self) -> None:
-        require(0 < len(self.steps) <= _MAX_BESIDE, "too few or too many steps are side by side")
+        require(
+            0 < len(self.steps) <= _MAX_CONCATENATED, "too few or too many steps are side by side"
+        )
 
     def apply(self, matrix: Array) -> Array:
         return np.hstack([step.apply(matrix) for step in self.steps])
@@ -75,26 +79,26 @@ class Columns(Step, kind="columns"):
 
 
 def attack_score(output: Array) -> Doubles:
-    """A single column is the score. Several are votes or probabilities, with benign's first."""
+    """A step's output as a score: its only column, or the attack classes' share of the votes."""
     output = output.astype(np.float64, copy=False)
     if output.shape[1] == 1:
         return output[:, 0]
     return np.asarray(output[:, 1:].sum(axis=1) / np.maximum(output.sum(axis=1), 1e-300))
 
 
-def even_prior(classes: int) -> Doubles:
-    """One vote that takes no side: half for benign, and half shared among the attacks."""
+def neutral_prior(classes: int) -> Doubles:
+    """A pseudo-count of one vote: half for benign, and half shared among the attack classes."""
     return np.append(0.5, np.full(classes - 1, 0.5 / (classes - 1)))
 
 
-def leans_to_attack(output: Array) -> Flags:
+def predicts_attack(output: Array) -> Flags:
     """A supervised step's own verdict, without calibration: a positive margin or most votes."""
     return attack_score(output) > (0 if output.shape[1] == 1 else 0.5)
 
 
 @dataclass(frozen=True)
 class Direct(Scorer, kind="direct"):
-    """Reads the answer off a step's output. Votes are for benign, then for each category."""
+    """Scores rows by a step's output, whose columns are benign and then each category."""
 
     step: Step
     categories: tuple[str, ...]
@@ -110,7 +114,7 @@ class Direct(Scorer, kind="direct"):
 
     def own_verdicts(self, matrix: Array) -> Flags | None:
         is_one_class = self.categories == (UNKNOWN,)
-        return None if is_one_class else leans_to_attack(self.step.apply(matrix))
+        return None if is_one_class else predicts_attack(self.step.apply(matrix))
 
     def judge(self, matrix: Array, threshold: float) -> tuple[Doubles, Integers]:
         scores = attack_score(output := self.step.apply(matrix))

@@ -1,4 +1,4 @@
-"""A second look, by a network over a host's latest flows, at the flows that a scorer doubts."""
+"""A two-stage scorer: a recurrent network rescores the flows on which the first is uncertain."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from tocsin.stored import Array, Doubles, Integers, require
 
 @dataclass(frozen=True)
 class Sequences(Step, kind="sequences"):
-    """Folds rows of `steps` flows side by side into sequences, and scales each flow."""
+    """Reshapes rows of `steps` concatenated flows into sequences, and scales each flow."""
 
     steps: int
     scaling: Step
@@ -22,7 +22,7 @@ class Sequences(Step, kind="sequences"):
 
 @dataclass(frozen=True)
 class Cascade(Scorer, kind="cascade"):
-    """Scores between `low` and `high` stay between them, in the order that the network gives."""
+    """The network reorders the scores between `low` and `high`, within that band."""
 
     first: Scorer
     width: int  # The columns that `first` takes. The network takes the rest.

@@ -1,4 +1,4 @@
-"""A classifier that was trained earlier or elsewhere, with trees that mend its mistakes here."""
+"""An earlier classifier (the `founder`), with boosted trees that correct its errors here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,22 +11,21 @@ from tocsin.learning.scorers.base import Scorer, Step
 from tocsin.learning.scorers.trees import Trees
 from tocsin.stored import Array, Doubles, Floats, Integers, require
 
-MAX_MARKS = 1024
-_SOFT_MARGIN_LIMIT = (
-    1.0  # Log-odds beyond this grow slowly, so that a few labels can overturn them.
-)
+MAX_INDICATORS = 1024
+# Log-odds beyond this are compressed, so that a few labels can overturn them.
+_MARGIN_SCALE = 1.0
 
 
 @dataclass(frozen=True)
 class Indicators(Step, kind="marks"):
-    """Adds a column for each of some values, such as a port, that is 1 where a row has it."""
+    """Appends a 0/1 column for each (column, value) pair, such as a given port."""
 
     columns: Integers
     values: Floats
 
     def __post_init__(self) -> None:
         require(self.columns.ndim == 1 and self.columns.shape == self.values.shape, "bad marks")
-        require(len(self.columns) <= MAX_MARKS and (self.columns >= 0).all(), "bad marks")
+        require(len(self.columns) <= MAX_INDICATORS and (self.columns >= 0).all(), "bad marks")
 
     def apply(self, matrix: Array) -> Array:
         require(self.columns.max(initial=0) < matrix.shape[1], "a marked feature is missing")
@@ -37,7 +36,7 @@ class Indicators(Step, kind="marks"):
 
 @dataclass(frozen=True)
 class ConstantScorer(Scorer, kind="blank"):
-    """Gives every row the same odds: what is corrected where there is no classifier yet."""
+    """Gives every row the same log-odds: the base for a correction with no classifier yet."""
 
     log_odds: float
     categories: tuple[str, ...] = (ATTACK,)
@@ -53,12 +52,12 @@ class ConstantScorer(Scorer, kind="blank"):
 
 @dataclass(frozen=True)
 class Corrected(Scorer, kind="corrected"):
-    """It takes the founder's features, where new categories follow those that the founder knows."""
+    """Takes the founder's features. New categories are encoded after those that it knows."""
 
     founder: Classifier
     marks: Indicators
     trees: Trees  # Log-odds to add to the founder's.
-    namer: Trees | None  # A column that leaves the name to the founder, then one for each category.
+    namer: Trees | None  # Column 0 defers to the founder. Then one for each category.
     categories: tuple[str, ...]  # The founder's come first.
     is_provisional: bool = False  # Its examples are kept, so the next correction replaces it.
 
@@ -71,8 +70,8 @@ class Corrected(Scorer, kind="corrected"):
         require(outputs <= len(self.categories) + 1, "categories lack their names")
 
     def score(self, matrix: Array) -> Doubles:
-        mending = self.trees.apply(self.marks.apply(matrix))[:, 0]
-        return np.asarray(margins(self.founder, np.minimum(matrix, self._unseen)) + mending)
+        correction = self.trees.apply(self.marks.apply(matrix))[:, 0]
+        return np.asarray(margins(self.founder, np.minimum(matrix, self._unseen)) + correction)
 
     def categorise(self, matrix: Array) -> Integers:
         inherited = self.founder.scorer.categorise(np.minimum(matrix, self._unseen))
@@ -83,7 +82,7 @@ class Corrected(Scorer, kind="corrected"):
 
     @cached_property
     def _unseen(self) -> Floats:
-        """For each feature, what the founder takes a category to be that it has not met."""
+        """For each feature, the founder's code for a category that it has not seen."""
         levels = (feature.levels for feature in self.founder.encoding.features)
         return np.array([np.inf if it is None else len(it) for it in levels], np.float32)
 
@@ -93,6 +92,4 @@ def margins(classifier: Classifier, matrix: Array, threads: int = 1) -> Doubles:
     scores = np.append(in_chunks(classifier.scorer.score, matrix, threads), classifier.threshold)
     if not classifier.scorer.gives_log_odds:
         scores = classifier.calibration.surprise(scores)
-    return np.asarray(
-        _SOFT_MARGIN_LIMIT * np.arcsinh((scores[:-1] - scores[-1]) / _SOFT_MARGIN_LIMIT)
-    )
+    return np.asarray(_MARGIN_SCALE * np.arcsinh((scores[:-1] - scores[-1]) / _MARGIN_SCALE))

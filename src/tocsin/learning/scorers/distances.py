@@ -26,7 +26,7 @@ def gaussian(squares: Array, gammas: Doubles, mix: Doubles) -> Array:
 
 @dataclass(frozen=True)
 class Kernel(Step, kind="kernel"):
-    """A linear map of a row's likeness to each centre: any SVM, or kernel PCA."""
+    """A linear map of a row's RBF kernel values with each centre: any SVM, or kernel PCA."""
 
     centres: Doubles
     gammas: Doubles

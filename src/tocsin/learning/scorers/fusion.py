@@ -1,4 +1,4 @@
-"""The hybrid and the baseline, fitted."""
+"""The fitted scorers of the hybrid and of the one-class baseline."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tocsin.stored import Array, Doubles, Integers, require
 
 @dataclass(frozen=True)
 class Surprise(Step, kind="surprise"):
-    """The sum of several scores' negative log p-values."""
+    """Fisher's method: the sum of several scores' negative log p-values."""
 
     sides: tuple[Step, ...]
     calibrations: tuple[Calibration, ...]

@@ -27,13 +27,13 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def signed_log(values: Array) -> Array:
-    """Bytes and counts span many orders of magnitude."""
+    """sign(x) * log(1 + |x|), since bytes and counts span many orders of magnitude."""
     return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
 
 
 @dataclass(frozen=True)
 class Dense(Step, kind="dense"):
-    """An encoded table as geometry needs it: scaled numbers first, then a column for each level.
+    """Standardises numbers and one-hot encodes categories. The numbers come first.
 
     A missing or unseen category sets no column.
     """

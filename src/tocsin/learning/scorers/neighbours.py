@@ -1,4 +1,4 @@
-"""Steps that answer from a row's nearest training rows."""
+"""Nearest-neighbour search, and the steps that score by it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tocsin.learning.neighbour_kernels import BLOCK_ROWS, COLUMNS_PER_PASS, find_nearest
-from tocsin.learning.scorers.base import Step, even_prior
+from tocsin.learning.scorers.base import Step, neutral_prior
 from tocsin.learning.scorers.distances import squared_distances
 from tocsin.learning.scorers.trees import MAX_OUTPUTS
 from tocsin.stored import Array, Floats, Integers, Stored, require
@@ -82,7 +82,7 @@ class NeighbourVotes(Step, kind="neighbour-votes"):
         # A few whole votes leave too many ties to set a false-positive rate by. Distant
         # neighbours add doubt, equally for and against, so it never changes the majority.
         spread = distances.mean(axis=1, keepdims=True, dtype=np.float64)
-        return np.asarray(votes + spread / (1 + spread) * even_prior(self.class_count) / 4)
+        return np.asarray(votes + spread / (1 + spread) * neutral_prior(self.class_count) / 4)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The parts of neural networks that are more than a `Layer`."""
+"""Recurrent, convolutional and autoencoder steps, in NumPy."""
 
 from dataclasses import dataclass
 
@@ -41,9 +41,11 @@ class Recurrent(Step, kind="recurrent"):
                 gates += state @ self.feedback
             if self.cell == "lstm":
                 *controls, candidate = np.split(gates, 4, axis=1)
-                admit, keep, show = map(ACTIVATIONS["sigmoid"], controls)
-                memory = np.where(padding, memory, keep * memory + admit * np.maximum(candidate, 0))
-                state = np.where(padding, state, show * np.maximum(memory, 0))
+                input_gate, forget_gate, output_gate = map(ACTIVATIONS["sigmoid"], controls)
+                memory = np.where(
+                    padding, memory, forget_gate * memory + input_gate * np.maximum(candidate, 0)
+                )
+                state = np.where(padding, state, output_gate * np.maximum(memory, 0))
             else:
                 state = np.where(padding, state, np.tanh(gates))
         return state
@@ -55,7 +57,7 @@ def as_sequences(matrix: Array) -> Array:
 
 @dataclass(frozen=True)
 class Convolution(Step, kind="convolution"):
-    """Slides filters along a row, padded with zeros, and keeps the larger of each two results."""
+    """A 1-D convolution along a zero-padded row, then max pooling over pairs."""
 
     filters: Layer  # From a window of odd width.
 
@@ -75,7 +77,7 @@ class Convolution(Step, kind="convolution"):
 
 @dataclass(frozen=True)
 class Reconstruction(Step, kind="reconstruction"):
-    """The mean squared error with which an autoencoder gives a row back."""
+    """An autoencoder's mean squared reconstruction error."""
 
     autoencoder: Step
 

@@ -1,4 +1,4 @@
-"""A sample of what a model learned from, to tell later rows from."""
+"""A sample of a model's training rows: the reference window for drift detection."""
 
 from dataclasses import dataclass
 

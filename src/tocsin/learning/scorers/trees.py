@@ -1,4 +1,4 @@
-"""Decision trees whose leaves add up: boosted trees, forests, isolation forests, single trees."""
+"""Additive tree ensembles: boosted trees, forests, isolation forests and single trees."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -101,7 +101,7 @@ class Trees(Step, kind="trees"):
 
     @cached_property
     def _lanes(self) -> tuple[Integers, Array]:
-        """Each pair of a feature and a side for its NaNs that is split on, and each node's."""
+        """The distinct (feature, side for NaN) pairs that are split on, and each node's pair."""
         pairs = np.where(self.feature == LEAF, 0, 2 * self.feature + self.missing_left)
         lanes, lane = np.unique(pairs, return_inverse=True)
         return lanes, lane.astype(np.uint32)
@@ -116,7 +116,7 @@ class Trees(Step, kind="trees"):
 
     @cached_property
     def _masks(self) -> tuple[Array, ...] | None:
-        """The trees as `add_by_masks` takes them, unless one has more leaves than a mask bits."""
+        """The trees as `add_by_masks` takes them. None if one has more leaves than MASK_BITS."""
         is_leaf = self.feature == LEAF
         leaves_before = np.cumsum(is_leaf) - is_leaf
         first_leaf = leaves_before[self.roots]

@@ -16,7 +16,7 @@ from tocsin.stored import Array, Doubles
 
 @dataclass(frozen=True)
 class Boosting:
-    """Gives log-odds: one column for two classes, else one for each.
+    """Fits log-odds: one column for two classes, else one for each class.
 
     It takes an encoded table as it is. Categories are split on their rank, so that an unseen one
     is treated like the rarest.
@@ -49,7 +49,7 @@ class Boosting:
         labels: Array = examples.classes
         if settings["objective"] == "binary":
             settings |= _hardening(examples)
-            labels = np.abs(labels - examples.softness)
+            labels = np.abs(labels - examples.label_smoothing)
         rows = lightgbm.Dataset(examples.matrix, labels, weight=weights)
         return from_lightgbm(lightgbm.train(settings, rows, self.rounds))
 
@@ -59,8 +59,10 @@ def _multiclass(classes: int) -> dict[str, Any]:
 
 
 def _hardening(examples: Examples) -> dict[str, Any]:
-    settings: dict[str, Any] = {"objective": "cross_entropy"} if examples.softness else {}
-    if examples.rising:
-        rising = [int(feature.name in examples.rising) for feature in examples.features]
-        settings["monotone_constraints"] = rising
+    settings: dict[str, Any] = {"objective": "cross_entropy"} if examples.label_smoothing else {}
+    if examples.monotone_features:
+        monotone_features = [
+            int(feature.name in examples.monotone_features) for feature in examples.features
+        ]
+        settings["monotone_constraints"] = monotone_features
     return settings

@@ -7,18 +7,18 @@ import numpy as np
 
 from tocsin.learning.examples import Examples
 from tocsin.learning.parameters import Count, Limit, Switch
-from tocsin.learning.scorers.base import even_prior
+from tocsin.learning.scorers.base import neutral_prior
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.tree_import import Tree, from_sklearn, join
 from tocsin.stored import Array
 
 
 def leaf_shares(counts: Array) -> Array:
-    """Class probabilities that are surer in a fuller leaf.
+    """Class probabilities with additive smoothing, so that a fuller leaf is more confident.
 
     Plain shares are nearly all 0 or 1, which leaves no threshold for a false-positive rate.
     """
-    return np.asarray((counts + even_prior(counts.shape[1])) / (counts.sum(axis=1)[:, None] + 1))
+    return np.asarray((counts + neutral_prior(counts.shape[1])) / (counts.sum(axis=1)[:, None] + 1))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""SVMs that learn a batch at a time, and carry only a few rows over to the next."""
+"""Incremental SVMs: the reserved set (Yi, Wu and Xu, 2011).
+
+`half_partition` is the candidate support vector method (Chitrakar and Huang, 2014).
+"""
 
 from dataclasses import dataclass
 
@@ -46,9 +49,9 @@ class IncrementalSvm:
         reserved = np.zeros(len(matrix), bool)
         for sign in (-1, 1):
             rows = matrix[signs == sign]
-            # In the kernel's space, the lower a row's mean likeness, the farther from the centre.
-            likeness = np.exp(-machine.gammas[0] * squared_distances(rows, rows)).mean(axis=1)
-            ring = likeness < np.quantile(likeness, _RING)
+            # In kernel space, a lower mean similarity means farther from the class's centre.
+            similarity = np.exp(-machine.gammas[0] * squared_distances(rows, rows)).mean(axis=1)
+            ring = similarity < np.quantile(similarity, _RING)
             if self.half_partition:
                 margins = sign * machine.apply(rows)[:, 0]
                 ring &= margins < margins.mean()

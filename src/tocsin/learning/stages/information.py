@@ -1,4 +1,4 @@
-"""Entropy, in bits, and cutting numbers into intervals by it."""
+"""Entropy and information gain, in bits, and supervised discretisation."""
 
 import numpy as np
 
@@ -12,27 +12,27 @@ def total_entropy(counts: Array) -> Array:
 
 
 def contingency(values: Integers, classes: Integers) -> Integers:
-    """Rows by value, then by class."""
+    """The contingency table: counts by value, then by class."""
     width = classes.max() + 1
     cells = np.bincount(values * width + classes, minlength=(values.max() + 1) * width)
     return cells.reshape(-1, width)
 
 
 def gain(counts: Array) -> float:
-    """What a row's value tells of its class, from their contingency table."""
+    """Information gain, from a contingency table of values by class."""
     saved = total_entropy(counts.sum(axis=0)) - total_entropy(counts).sum()
     return float(saved / counts.sum())
 
 
 def symmetric_uncertainty(first: Integers, second: Integers) -> float:
-    """Shared information, from 0 to 1."""
+    """Mutual information, normalised to lie from 0 to 1."""
     counts = contingency(first, second)
     both = total_entropy(counts.sum(axis=0)) + total_entropy(counts.sum(axis=1))
     return float(2 * gain(counts) * counts.sum() / both) if both > 0 else 0.0
 
 
 def best_cut(counts: Array, fewest: float = 1) -> tuple[int, Array] | None:
-    """How many of the ordered values go below the cut of most gain, and both sides' counts."""
+    """The binary split of most gain: the number of values below it, and both sides' counts."""
     below = counts[:-1].cumsum(axis=0)
     sides = np.stack([below, counts.sum(axis=0) - below], axis=1)
     allowed = np.flatnonzero(sides.sum(axis=2).min(axis=1) >= fewest)
@@ -59,7 +59,7 @@ def interval_edges(examples: Examples, column: int) -> Doubles:
     while pending:
         start, end = pending.pop()
         cut = best_cut(counts[start:end])
-        if cut and _pays_for_itself(cut[1], end - start - 1):
+        if cut and _passes_mdl(cut[1], end - start - 1):
             middle = start + cut[0]
             edges.append(values[middle - 1 : middle + 1].mean())
             pending += (start, middle), (middle, end)
@@ -75,10 +75,10 @@ def discretise(examples: Examples) -> list[Integers]:
     return [intervals(v, interval_edges(examples, c)) for c, v in enumerate(examples.matrix.T)]
 
 
-def _pays_for_itself(sides: Array, places: int) -> bool:
-    """Whether a cut shortens the description of the classes by more than its own.
+def _passes_mdl(sides: Array, places: int) -> bool:
+    """Fayyad and Irani's minimum description length criterion for a cut.
 
-    It is named among the `places` between distinct values, as in Weka's selection, not among rows.
+    As in Weka, the cut is coded among the `places` between distinct values, not among the rows.
     """
     parts = np.vstack([sides.sum(axis=0), sides])
     rows, classes = parts.sum(axis=1), (parts > 0).sum(axis=1)

@@ -33,7 +33,7 @@ class Perceptron:
 
 
 @dataclass(frozen=True)
-class Recurrence:
+class RecurrentNetwork:
     """An LSTM or a plain RNN. The matrix holds single rows, or sequences as `Recurrent` takes."""
 
     cell: Annotated[str, choice("lstm", "rnn")]
@@ -110,7 +110,7 @@ class Autoencoder:
 
 
 def sparse_encoder(examples: Examples) -> list[Layer]:
-    """The first half of an autoencoder whose 64 sigmoid units are each seldom active."""
+    """Pretrain the encoder of a sparse autoencoder, with 64 sigmoid units."""
     from tocsin.learning.deep import modules, training_loop
 
     body = modules.Layers((examples.matrix.shape[1], 64), "sigmoid")
@@ -119,7 +119,7 @@ def sparse_encoder(examples: Examples) -> list[Layer]:
 
 
 def boltzmann_machines(examples: Examples) -> list[Layer]:
-    """Each is fitted on the hidden units of the one before. Needs input from 0 to 1."""
+    """Pretrain two stacked RBMs, as in a deep belief network. Needs input from 0 to 1."""
     from sklearn.neural_network import BernoulliRBM
 
     layers, visible = [], examples.matrix

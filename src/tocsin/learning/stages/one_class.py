@@ -1,4 +1,4 @@
-"""A model of what is usual, which gives one column that grows with a row's oddity."""
+"""The isolation forest, fitted by scikit-learn."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tocsin.learning.tree_import import from_sklearn, join
 
 @dataclass(frozen=True)
 class IsolationForest:
-    """Minus the mean number of random cuts that set a row apart. Needs input without NaN."""
+    """Gives minus the mean path length, so outliers score higher. Needs input without NaN."""
 
     trees: Count = 100
 

@@ -1,4 +1,4 @@
-"""Population searches over the unit cube.
+"""Metaheuristic optimisers over the unit cube.
 
 Each is an endless generator that yields points, one a row, and is sent their costs.
 """
@@ -20,7 +20,7 @@ ANT_OPTIONS = 4  # In each dimension.
 def minimise(
     cost: Callable[[Doubles], float], optimiser: Optimiser, dimensions: int, trials: int, seed: int
 ) -> Doubles:
-    """The best point met. Costs are not negative, so one of zero ends the search."""
+    """The best point within `trials` evaluations. A cost of 0, the minimum, ends the search."""
     search = optimiser(np.random.default_rng(seed), dimensions, trials)
     met: list[tuple[float, Doubles]] = []
     points = next(search)
@@ -33,7 +33,7 @@ def minimise(
 
 
 def genetic(random: Random, dimensions: int, trials: int) -> Search:
-    """Tournaments of two, uniform crossover and mutation. The best of both generations survive."""
+    """Genetic algorithm: binary tournaments, uniform crossover, mutation and elitism."""
     parents = random.random((POPULATION, dimensions))
     costs = yield parents
     while True:
@@ -48,7 +48,7 @@ def genetic(random: Random, dimensions: int, trials: int) -> Search:
 
 
 def particle_swarm(random: Random, dimensions: int, trials: int) -> Search:
-    """Each particle is drawn to its own best point and to the swarm's, with constriction."""
+    """Particle swarm optimisation, with a constriction factor."""
     points = random.random((POPULATION, dimensions))
     velocities = (random.random(points.shape) - points) / 2
     bests, best_costs = points.copy(), (yield points)
@@ -63,7 +63,7 @@ def particle_swarm(random: Random, dimensions: int, trials: int) -> Search:
 
 
 def gravitational(random: Random, dimensions: int, trials: int) -> Search:
-    """Better points are heavier and pull the others. Gravity, and the number that pull, decay."""
+    """Gravitational search: better points attract the others, with a force that decays."""
     points = random.random((POPULATION, dimensions))
     velocities = np.zeros_like(points)
     progress = 0.0
@@ -82,7 +82,7 @@ def gravitational(random: Random, dimensions: int, trials: int) -> Search:
 
 
 def bee_colony(random: Random, dimensions: int, trials: int) -> Search:
-    """Workers try a point near each source, onlookers near good ones, and scouts replace stale."""
+    """Artificial bee colony: workers and onlookers search locally, and scouts restart."""
     count = POPULATION // 2
     sources, failures = random.random((count, dimensions)), np.zeros(count, int)
     costs = yield sources
@@ -104,7 +104,7 @@ def bee_colony(random: Random, dimensions: int, trials: int) -> Search:
 
 
 def ant_colony(random: Random, dimensions: int, trials: int) -> Search:
-    """Ants pick an option in each dimension by its pheromone, and lay more on cheaper paths."""
+    """Ant colony optimisation: pheromone on each dimension's options favours cheaper paths."""
     pheromone = np.ones((dimensions, ANT_OPTIONS))
     while True:
         odds = pheromone / pheromone.sum(axis=1, keepdims=True)

@@ -25,7 +25,7 @@ _CONFIDENCE = 0.25  # Of C4.5's pruning.
 _NO_GAIN = 1e-9
 
 
-class _Test(NamedTuple):
+class _Split(NamedTuple):
     column: int
     edges: Doubles  # Between its branches.
     gain: float
@@ -35,7 +35,7 @@ class _Test(NamedTuple):
 @dataclass
 class _Node:
     counts: Integers
-    test: _Test | None = None
+    test: _Split | None = None
     branches: list["_Node"] = field(default_factory=list)
 
 
@@ -43,18 +43,18 @@ def id3(examples: Examples) -> Trees:
     """Branches on every value of the column with most gain. Numbers are cut into intervals once."""
     edges = [interval_edges(examples, column) for column in range(len(examples.features))]
 
-    def choose(rows: Examples) -> _Test | None:
+    def choose(rows: Examples) -> _Split | None:
         tests = [_many_way(rows, column, cuts, 1) for column, cuts in enumerate(edges)]
         return max(filter(None, tests), key=lambda test: test.gain, default=None)
 
-    return _as_trees(_grown(examples, choose))
+    return _as_trees(_grow(examples, choose))
 
 
 def c45(examples: Examples) -> Trees:
     """Branches by gain ratio, cuts numbers anew at each node, and prunes by estimated errors."""
     levels = examples.levels
 
-    def choose(rows: Examples) -> _Test | None:
+    def choose(rows: Examples) -> _Split | None:
         candidates = (
             _many_way(rows, column, np.arange(count) + 0.5, _MIN_ROWS)
             if count
@@ -66,40 +66,40 @@ def c45(examples: Examples) -> Trees:
         good = (test for test in tests if test.gain >= average - _NO_GAIN)
         return max(good, key=lambda test: test.ratio, default=None)
 
-    root = _grown(examples, choose)
+    root = _grow(examples, choose)
     _prune(root)
     return _as_trees(root)
 
 
-def _many_way(rows: Examples, column: int, edges: Doubles, fewest: int) -> _Test | None:
+def _many_way(rows: Examples, column: int, edges: Doubles, fewest: int) -> _Split | None:
     branch = np.searchsorted(edges, rows.matrix[:, column]).astype(float)
     branch[np.isnan(rows.matrix[:, column])] = np.nan
     counts = tally_values(branch, rows.classes)[1]
     if (counts.sum(axis=1) >= fewest).sum() < 2:
         return None
-    return _rated(column, edges, counts, len(rows.classes))
+    return _scored_split(column, edges, counts, len(rows.classes))
 
 
-def _two_way(rows: Examples, column: int) -> _Test | None:
+def _two_way(rows: Examples, column: int) -> _Split | None:
     values, counts = tally_values(rows.matrix[:, column], rows.classes)
     fewest = min(max(0.1 * counts.sum() / len(rows.categories), _MIN_ROWS), 25)
     if len(values) < 2 or not (cut := best_cut(counts, fewest)):
         return None
     edges = values[cut[0] - 1 : cut[0] + 1].mean(keepdims=True)
     # Release 8 charges a number for the many cuts that it could choose from.
-    return _rated(column, edges, cut[1], len(rows.classes), np.log2(len(values) - 1))
+    return _scored_split(column, edges, cut[1], len(rows.classes), np.log2(len(values) - 1))
 
 
-def _rated(
+def _scored_split(
     column: int, edges: Doubles, counts: Array, rows: int, charge: float = 0
-) -> _Test | None:
+) -> _Split | None:
     """Rows that lack the value gain nothing, and count as a branch of their own."""
     bits = gain(counts) * counts.sum() - charge
     branching = total_entropy(np.append(counts.sum(axis=1), rows - counts.sum()))
-    return _Test(column, edges, bits / rows, bits / branching) if bits > _NO_GAIN else None
+    return _Split(column, edges, bits / rows, bits / branching) if bits > _NO_GAIN else None
 
 
-def _grown(rows: Examples, choose: Callable[[Examples], _Test | None], depth: int = 0) -> _Node:
+def _grow(rows: Examples, choose: Callable[[Examples], _Split | None], depth: int = 0) -> _Node:
     counts = np.bincount(rows.classes, minlength=len(rows.categories))
     if (counts > 0).sum() < 2 or depth == _MAX_DEPTH or not (test := choose(rows)):
         return _Node(counts)
@@ -107,11 +107,11 @@ def _grown(rows: Examples, choose: Callable[[Examples], _Test | None], depth: in
     branch, missing = np.searchsorted(test.edges, values), np.isnan(values)
     branch[missing] = np.bincount(branch[~missing]).argmax()
     parts = (rows.rows(branch == number) for number in range(len(test.edges) + 1))
-    return _Node(counts, test, [_grown(part, choose, depth + 1) for part in parts])
+    return _Node(counts, test, [_grow(part, choose, depth + 1) for part in parts])
 
 
 def _prune(node: _Node) -> float:
-    """Make a leaf of any subtree that is expected to err no less. Gives the expected errors."""
+    """Error-based pruning, in place. Returns the subtree's expected errors."""
     from scipy.special import betaincinv
 
     rows, right = node.counts.sum(), node.counts.max()
@@ -126,7 +126,10 @@ def _prune(node: _Node) -> float:
 
 
 def _as_trees(root: _Node) -> Trees:
-    """A test with many branches becomes a ladder of thresholds. Empty ones answer as it would."""
+    """Convert to binary trees: a multi-way split becomes a chain of thresholds.
+
+    An empty branch predicts as its parent does.
+    """
     nodes: list[list[Any]] = []
 
     def add(node: _Node, fallback: Integers) -> int:

@@ -1,4 +1,4 @@
-"""Stages that make fewer, new columns from scaled ones."""
+"""Dimensionality reduction: PCA, kernel PCA, wavelets and distances to clusters."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Changing which rows the later stages learn from."""
+"""Resampling of the training rows: SMOTE, k-medoids and outlier removal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Resampled:
 
 
 def smote(examples: Examples) -> Examples:
-    """Add rows to rare classes, each between a real row and one of its neighbours in the class.
+    """SMOTE: oversample rare classes by interpolating between a row and a neighbour.
 
     It takes an encoded table. A new row has the categories of the nearer of its two parents.
     """
@@ -55,7 +55,7 @@ def smote(examples: Examples) -> Examples:
 
 def medoids(examples: Examples) -> Examples:
     """Cluster each class, and put each row's medoid in its place. It takes an encoded table."""
-    examples = examples.at_most(_CLUSTERED_ROWS)
+    examples = examples.capped(_CLUSTERED_ROWS)
     matrix = standardise(examples).apply(examples.matrix)
     members = (np.flatnonzero(examples.classes == c) for c in np.unique(examples.classes))
     kept = [rows[_k_medoids(matrix[rows], examples.seed)] for rows in members]
@@ -63,9 +63,12 @@ def medoids(examples: Examples) -> Examples:
 
 
 def without_suspects(examples: Examples) -> Examples:
-    """Label rows without help, and drop those that look like attacks. Needs scaled input."""
-    oddity = IsolationForest()(examples).apply(examples.matrix)[:, 0]
-    return examples.rows(oddity <= np.quantile(oddity, 1 - _SUSPECT))
+    """Self-labelling (Catania, Bromberg and García Garino, 2012), by an isolation forest.
+
+    Drops the most anomalous rows as likely attacks. Needs scaled input.
+    """
+    scores = IsolationForest()(examples).apply(examples.matrix)[:, 0]
+    return examples.rows(scores <= np.quantile(scores, 1 - _SUSPECT))
 
 
 def _k_medoids(matrix: Array, seed: int) -> Integers:

@@ -1,4 +1,4 @@
-"""The first stage of any recipe that measures distances or weighs columns."""
+"""Feature scaling and one-hot encoding."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from tocsin.learning.scorers.linear import Dense, Layer, signed_log
 
 
 def standardise(examples: Examples, logarithmic: bool = True) -> Dense:
+    """Z-score the numbers, by default after a signed logarithm, and one-hot the categories."""
     numbers = examples.matrix[:, examples.levels == 0].astype(np.float64)
     known = np.ma.masked_invalid(signed_log(numbers) if logarithmic else numbers)
     centre, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
@@ -14,13 +15,13 @@ def standardise(examples: Examples, logarithmic: bool = True) -> Dense:
 
 
 def one_hot(examples: Examples) -> Dense:
-    """For trees, whose rules should keep each number's unit, and its gaps."""
+    """One-hot encode the categories only. For trees, whose rules keep units and missing values."""
     numbers = (examples.levels == 0).sum()
     return Dense(examples.levels, np.zeros(numbers), np.ones(numbers), False, imputes=False)
 
 
 def unit_range(examples: Examples) -> Layer:
-    """Each column from 0 to 1, as far as the training rows reach. Needs input without NaN."""
+    """Min-max scaling, clipped to the training range. Needs input without NaN."""
     lowest, spread = examples.matrix.min(axis=0), np.ptp(examples.matrix, axis=0)
     factor = 1 / np.where(spread > 0, spread, 1)
     return Layer(np.diag(factor), -lowest * factor, "clip")

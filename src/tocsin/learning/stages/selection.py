@@ -1,4 +1,4 @@
-"""Stages that keep some of an encoded table's columns."""
+"""Feature selection: information gain, SVM-RFE and CFS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class InformationGain:
 
 @dataclass(frozen=True)
 class SvmElimination:
-    """Drops the column that a linear SVM weighs least, refits, and so on. For two classes."""
+    """Recursive feature elimination by a linear SVM's weights (SVM-RFE). For two classes."""
 
     columns: Count
 
@@ -52,9 +52,9 @@ class SvmElimination:
 
 @dataclass(frozen=True)
 class Cfs:
-    """Hall's correlation-based selection: columns that tell of the class, and not of each other."""
+    """Hall's correlation-based feature selection: relevant to the class, and not redundant."""
 
-    columns: Limit = None  # Given one, it adds the best column that many times.
+    columns: Limit = None  # Select this many by greedy forward search. None searches best-first.
 
     def __call__(self, examples: Examples) -> Columns:
         subsets = _Subsets(examples)
@@ -98,7 +98,7 @@ class _Subsets:
         return best
 
     def with_local_predictors(self, subset: Subset) -> Subset:
-        """A column that predicts only a small class hardly moves a subset's merit."""
+        """Add locally predictive columns: those of a small class hardly move the merit."""
         for column in np.argsort(-self.relevance, kind="stable").tolist():
             if self.overlap[column, list(subset)].max() < self.relevance[column]:
                 subset = (*subset, column)

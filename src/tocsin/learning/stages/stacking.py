@@ -1,4 +1,4 @@
-"""Learning how far to trust each of several classifiers."""
+"""Stacked generalisation."""
 
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ _FOLDS = 3
 
 @dataclass(frozen=True)
 class Stacked:
-    """A logistic regression on what each member says of rows that it was not fitted on."""
+    """A logistic regression on the members' out-of-fold predictions."""
 
     members: tuple[Stage, ...]
 

@@ -12,23 +12,23 @@ from tocsin.learning.scorers.distances import Kernel, gaussian, squared_distance
 from tocsin.learning.scorers.linear import Layer
 from tocsin.stored import Array, Doubles
 
-_SHARPNESSES = 4.0 ** np.arange(-2, 3)  # Of the kernels to mix.
+_GAMMA_FACTORS = 4.0 ** np.arange(-2, 3)  # Of the kernels to mix.
 _MIXING_ROWS, _MIXING_ROUNDS = 1500, 10
 _KERNEL_ROWS = 64  # Computed at once. All of them would take five times the kernel's own memory.
 _STEEPNESS = 3  # Gives a row on the margin nearly all of the vote.
 
 
 def default_gamma(matrix: Array) -> float:
-    """Makes the kernel about as wide as the rows are spread."""
+    """The RBF kernel's gamma: one over the rows' total variance."""
     return 1 / (float(matrix.var(axis=0).sum()) or 1)
 
 
 @dataclass(frozen=True)
 class Svm:
-    """Gives the margin, for two classes."""
+    """A binary SVM with an RBF kernel, which gives the margin. `cost` is C."""
 
     cost: Positive = 100.0
-    sharpness: Positive = 1.0  # Gamma, as a multiple of the usual one.
+    sharpness: Positive = 1.0  # Gamma, as a multiple of `default_gamma`.
 
     def __call__(self, examples: Examples) -> Kernel:
         gamma = self.sharpness * default_gamma(examples.matrix)
@@ -78,7 +78,7 @@ class OneClassSvm:
 
 def multiple_kernel_svm(examples: Examples) -> Kernel:
     """Learns a convex mix of five kernel widths, by the closed-form update of l1-norm MKL."""
-    gammas = _SHARPNESSES * default_gamma(examples.matrix)
+    gammas = _GAMMA_FACTORS * default_gamma(examples.matrix)
     mix = np.full(len(gammas), 1 / len(gammas))
     sample = examples.sample(_MIXING_ROWS)
     for _ in range(_MIXING_ROUNDS):

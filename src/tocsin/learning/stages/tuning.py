@@ -1,4 +1,4 @@
-"""Searching for a stage's settings, and for its columns, on training rows alone."""
+"""Hyperparameter search and wrapper feature selection, on training rows alone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from tocsin.learning.examples import Examples
 from tocsin.learning.parameters import Count, choice
 from tocsin.learning.recipe import Stage, fit_stages
-from tocsin.learning.scorers.base import Columns, Step, leans_to_attack
+from tocsin.learning.scorers.base import Columns, Step, predicts_attack
 from tocsin.learning.stages import optimisers
 from tocsin.stored import Doubles
 
@@ -22,12 +22,12 @@ _SEARCHES: dict[str, optimisers.Optimiser] = {
 }
 _SEARCH_ROWS = 8000
 _FITTED_SHARE = 0.3  # Fitting costs far more than validating does.
-_DROPPED_BELOW = 0.25  # A column's gene.
+_DROPPED_BELOW = 0.25  # A column whose gene is below this is dropped.
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """Finds the point with fewest validation errors on a sample, then fits it on all rows."""
+    """Minimises the validation error on a sample, then refits the best stages on all rows."""
 
     search: Annotated[str, choice(*_SEARCHES)]
     stages: Callable[[Doubles], tuple[Stage, ...]]  # From settings, each between 0 and 1.
@@ -42,7 +42,7 @@ class Tuned:
 
         def error(point: Doubles) -> float:
             output = fit_stages(self._recipe(point), known).apply(later.matrix)
-            return float(np.mean(leans_to_attack(output) != later.is_attack))
+            return float(np.mean(predicts_attack(output) != later.is_attack))
 
         dimensions = self.settings + self.selects * len(examples.features)
         best = optimisers.minimise(
