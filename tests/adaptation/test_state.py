@@ -93,7 +93,7 @@ def test_confirmed_attacks_outlive_their_flows(state):
     state.flows.expire(time.time() + 1)
     assert "Kept" in Adaptation(state).retrain()
     state = stored(state.path, ordinary(8, first=30) + port_scan("10.0.0.66", at=31 * HOUR))
-    types = StoredTraffic(state, "context", ()).lessons(None).facts["type"]
+    types = StoredTraffic(state, "context", ()).labelled_rows(None).facts["type"]
     assert (types == "attack").sum() == 60
 
 
@@ -103,7 +103,7 @@ def test_flagged_flows_are_never_benign_and_no_host_has_more_than_its_say(tmp_pa
     for entry in state.incidents.page():
         if "10.0.0.99" in entry.sources:
             state.verdicts.record(entry.id, False)
-    lessons = StoredTraffic(state, "context", ()).lessons(None)
+    lessons = StoredTraffic(state, "context", ()).labelled_rows(None)
     ports = lessons.where(pl.col("case") == "benign").rows["port"]
     assert set(ports) == {443, 445, 8081} and (ports == 8081).sum() == 300
 

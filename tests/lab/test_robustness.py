@@ -53,15 +53,15 @@ def box_around(scorer, tries=1):
     sizes = np.where(classes, 100, 950) + random.integers(10, size=400)
     matrix = np.column_stack([sizes, np.full(400, 2), random.random(400), classes]).astype("f4")
     own = Examples(matrix, FEATURES, classes, ("benign", "attack"), 0, 1)
-    sender = Perturber.of(own, Bounds())
+    perturber = Perturber.of(own, Bounds())
     return BlackBox(
-        matrix[1::4], tries, sender, lambda rows: scorer.score(rows) > 0, own, scorer, random
+        matrix[1::4], tries, perturber, lambda rows: scorer.score(rows) > 0, own, scorer, random
     )
 
 
 def passed(box, efforts):
     assert efforts.shape[1] <= box.tries and 0 <= efforts.min() <= efforts.max() <= 1
-    return (~box.sender.scores(box.flags, box.rows, efforts)).any(axis=1).mean()
+    return (~box.perturber.scores(box.flags, box.rows, efforts)).any(axis=1).mean()
 
 
 def test_the_tree_path_finds_a_gap_that_chance_misses():

@@ -28,11 +28,11 @@ def sender_for(table, encoding=None):
 
 
 def changed(table, efforts=None):
-    sender, matrix = sender_for(table)
+    perturber, matrix = sender_for(table)
     if efforts is None:
         efforts = random_efforts(np.random.default_rng(0), len(matrix), 1)[:, 0]
     efforts = np.broadcast_to(np.asarray(efforts, float), (len(matrix), 3))
-    return pl.DataFrame(sender.changed(matrix, efforts), table.columns, orient="row")
+    return pl.DataFrame(perturber.changed(matrix, efforts), table.columns, orient="row")
 
 
 @cache
@@ -44,10 +44,10 @@ def scores_under_change(model):
     """Of each later attack as it is, and the lowest under 30 changes."""
     classifier = model.classifier
     attacks = flows(1, 1000).filter(pl.col("label") == "probe")
-    sender, matrix = sender_for(attacks, classifier.encoding)
+    perturber, matrix = sender_for(attacks, classifier.encoding)
     efforts = random_efforts(np.random.default_rng(9), len(matrix), 30)
     score = classifier.scorer.score
-    return score(matrix), sender.scores(score, matrix, efforts).min(axis=1)
+    return score(matrix), perturber.scores(score, matrix, efforts).min(axis=1)
 
 
 def evasion(model):
@@ -94,9 +94,9 @@ def test_whole_seconds_stay_whole():
 
 
 def test_a_goal_within_reach_is_met():
-    sender, matrix = sender_for(flows().drop("service", "label"))
-    goals = sender.changed(matrix, np.tile([0.6, 0.4, 0.8], (len(matrix), 1)))
-    reached = sender.changed(matrix, sender.efforts_towards(matrix, goals))
+    perturber, matrix = sender_for(flows().drop("service", "label"))
+    goals = perturber.changed(matrix, np.tile([0.6, 0.4, 0.8], (len(matrix), 1)))
+    reached = perturber.changed(matrix, perturber.efforts_towards(matrix, goals))
     np.testing.assert_allclose(reached, goals, 1e-4)
 
 

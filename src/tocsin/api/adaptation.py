@@ -41,8 +41,18 @@ def drift(
     home: Names = (),
     reading: Reading | None = None,
 ) -> dict[str, Any]:
-    """Compare `data` with what a model was trained on. `sentences` tells the result in words."""
-    given = _Given.read(model, data, label, home, reading or Reading())
+    """Measure how far `data` has drifted from a model's training data.
+
+    Args:
+        model: A model, or the path of its file.
+        data: Paths or a table. If it has labels, DDM, EDDM and ADWIN also test the error rate.
+        label: The label column, if it is not the one used in training.
+        home: The networks being defended.
+
+    Returns:
+        The measures of the window that drifted most, with `drifting` and, in words, `sentences`.
+    """
+    given = _ModelInput.read(model, data, label, home, reading or Reading())
     reference = given.model.parts.get(REFERENCE)
     if not isinstance(reference, Reference):
         raise TocsinError("This model keeps no sample of its training. Train it again.")
@@ -77,13 +87,14 @@ def ask(
     home: Names = (),
     reading: Reading | None = None,
 ) -> pl.DataFrame:
-    """The unlabelled rows whose labels would teach a model most, the best first.
+    """Active learning: the `count` unlabelled rows most worth labelling, the best first.
 
-    Each has the least and the greatest probability of an attack that the labelled rows allow.
+    Each row has `p_lower` and `p_upper`, its Venn-Abers interval for the probability of an attack.
+    The other arguments are those of `drift`.
     """
     if not 0 < count <= MAX_QUESTIONS:
         raise TocsinError(f"Ask for 1 to {MAX_QUESTIONS:,} rows at a time.")
-    given = _Given.read(model, data, label, home, reading or Reading())
+    given = _ModelInput.read(model, data, label, home, reading or Reading())
     types, scores, encoding = given.types, given.margins(), given.model.classifier.encoding
     known, matrix = types.is_not_null().to_numpy(), encoding.matrix(given.rows)
     if known.all():
@@ -102,7 +113,10 @@ def ask(
 
 
 def retrain(state: File, home: Names = (), threads: int = 1) -> str:
-    """Learn from a state directory's verdicts, as `watch` does, and say what came of it."""
+    """Train a challenger on a state directory's verdicts, and promote it if it is better.
+
+    This is what `watch` does by itself. Returns the decision as a sentence.
+    """
     with State(state) as opened:
         return Adaptation(opened, listed_networks(home), threads).retrain()
 
@@ -115,13 +129,13 @@ def stored_drift(state: File, home: Names = ()) -> dict[str, Any]:
 
 
 def questions(state: File, count: int = 5, home: Names = ()) -> list[Entry]:
-    """The unreviewed incidents whose verdicts would teach most."""
+    """Active learning: the `count` unreviewed incidents whose verdicts would teach most."""
     with State(state) as opened:
         return Adaptation(opened, listed_networks(home)).questions(count)
 
 
 @dataclass(frozen=True)
-class _Given:
+class _ModelInput:
     """Rows that hold a model's features."""
 
     model: Model
@@ -132,7 +146,7 @@ class _Given:
     @classmethod
     def read(
         cls, model: Model | File, data: Any, label: str | None, home: Names, reading: Reading
-    ) -> "_Given":
+    ) -> "_ModelInput":
         model = model if isinstance(model, Model) else load(model)
         source = Data.open(data, reading, label)
         if model.flows is None or not source.is_traffic:

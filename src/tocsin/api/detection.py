@@ -42,12 +42,21 @@ def detect(
     spark: "SparkSession | str | None" = None,
     **options: Any,
 ) -> Detection:
-    """Find incidents in files, folders, globs or tables of traffic, and return them worst first.
+    """Find incidents in traffic.
 
-    `budget` is the false incidents a day that the learned tiers may raise. `intel` names feeds of
-    indicators, as files or folders. With `state`, the incidents and flows are also stored there,
-    and its active model is the default `model`. `spark` is a Spark session or master to do the
-    work. The other options are those of `read_flows`.
+    Args:
+        *inputs: Files, folders, globs or tables, in any mix of formats.
+        model: A model or its path. By default the active model of `state`, if it has one.
+        home: The networks being defended, as CIDR prefixes. By default they are inferred.
+        budget: The false incidents a day that the learned tiers may raise.
+        config: A settings file.
+        intel: Files or folders of threat indicators.
+        state: A state directory in which to store the incidents and the traffic.
+        spark: A Spark session or master URL to run on.
+        **options: Those of `read_flows`.
+
+    Returns:
+        A sequence of incidents, worst first, which also says what could not be judged.
     """
     pipeline = plan(model, home, budget, config, state, intel)
     detection = detect_with(pipeline, inputs, Reading.of(options), state, spark)
@@ -76,7 +85,7 @@ def detect_with(
 ) -> Detection:
     pipeline = replace(pipeline, threads=reading.threads)
     if spark is None:
-        detection = _read_and_run(pipeline, inputs, reading, state, _named(inputs))
+        detection = _read_and_run(pipeline, inputs, reading, state, _input_names(inputs))
     else:
         detection = _run_on_spark(pipeline, inputs, reading, state, spark)
     incidents = TrafficFilter.of(reading).incidents(detection)
@@ -96,7 +105,7 @@ def _read_and_run(
     return detect_into(state, pipeline, batches, reading.tally, name)
 
 
-def _named(inputs: Any) -> str:
+def _input_names(inputs: Any) -> str:
     def name(it: Any) -> str:
         if not isinstance(it, str | PathLike):
             return "a table"
@@ -122,12 +131,12 @@ def _run_on_spark(
         # Flows that are to be stored must pass through this machine.
         detection = None if state else pipeline.run_on_files(opened, reading)
         if detection is None:
-            return _read_and_run(pipeline, opened, reading, state, _named(inputs))
+            return _read_and_run(pipeline, opened, reading, state, _input_names(inputs))
         return detection
 
 
 def write_report(detection: Detection, path: File, subject: str = "some traffic") -> None:
-    """Write one web page that needs no network. `subject` says what was judged."""
+    """Write a detection as one self-contained HTML page. `subject` names the input."""
     with whole_file(Path(path)) as draft:
         draft.write_text(report_page(detection, subject), encoding="utf-8")
 

@@ -30,7 +30,7 @@ def explain(
     state: File | None = None,
     **options: Any,
 ) -> Explanation:
-    """Say what a host did and how each detector scored it. The options are those of `detect`.
+    """Show what a host did and how each detector scored it. The options are those of `detect`.
 
     `host` is an address, or a name that DHCP or DNS gave to one in the inputs. With `state`, the
     traffic is the last two days' that a state directory keeps.

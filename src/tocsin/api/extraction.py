@@ -63,7 +63,7 @@ def copy_packets(
 
 
 def _blocks(inputs: Any, reading: Reading) -> Iterator[Block]:
-    """Of one capture after another, the earliest first."""
+    """The packets of one capture after another, the earliest capture first."""
     opened, tally = open_inputs(inputs, replace(reading, exports=False)), reading.tally
     streams = opened.streams.get(captures, [])
     if not streams:

@@ -36,9 +36,15 @@ def feedback(
     label: str = "",
     note: str = "",
 ) -> Entry:
-    """Mark an incident true or false, allow it, or undo the latest of these, and return it.
+    """Record an analyst's decision on a stored incident, and return the incident.
 
-    `label` names the type of a true attack. `note` is kept with the verdict or the exception.
+    Args:
+        state: The state directory.
+        incident: The incident's id.
+        action: "true" or "false" records a verdict, "allow" adds an exception (a suppression rule)
+            for the incident and its recurrences, and "undo" reverts the latest of these.
+        label: The attack type of a true positive.
+        note: Kept with the verdict or the exception.
     """
     with State(state) as opened, opened.database.transaction():
         before = opened.incidents[incident]
@@ -58,7 +64,7 @@ def feedback(
 def exception(
     state: State, kind: str | None = None, domain: str | None = None, **others: Any
 ) -> Allowance:
-    """An exception as a person wrote it. A slip must not make one that hides more, or nothing."""
+    """Validate a hand-written exception, so that a typo cannot widen it or make it useless."""
     if domain is not None and not plain_domain(domain):
         raise TocsinError(f'"{domain}" is not a domain, such as example.com.')
     for side in ("source", "target", "address"):
@@ -72,7 +78,7 @@ def exception(
 
 
 def exception_for(state: State, incident: Incident, reason: str = "") -> Exemption:
-    """The exception for an incident and its repeats: its hosts, services and severity, no more."""
+    """An exception for an incident and its recurrences: its hosts, services and severity."""
     if not (stories := state.incidents.stories.told_as(incident.id)):
         raise TocsinError(f"Incident {incident.id} was withdrawn, so there is nothing to allow.")
     extents = [Extent.of(story) for story in stories]
@@ -99,7 +105,7 @@ def narrowest_conditions(incident: Incident) -> Allowance:
 
 
 def allow(state: State, exception: Allowance | Exemption) -> StoredException:
-    """A second copy is refused, since undoing one of the two would seem to do nothing."""
+    """Add an exception. A duplicate is refused, since undoing one copy would have no effect."""
     with state.database.transaction():
         if isinstance(exception, Allowance):
             copies = [
@@ -129,7 +135,7 @@ def undo(state: State, incident: str) -> str:
 
 
 def scope(exception: Allowance | Exemption | StoredException) -> str:
-    """`scan incidents from 10.0.0.5 to 10.0.1.0/24 on port 22`."""
+    """An exception in words: `scan incidents from 10.0.0.5 to 10.0.1.0/24 on port 22`."""
     if not isinstance(exception, Allowance):
         limit = f" that repeat {exception.incident}" if exception.incident else ""
         return scope(exception.allowance) + limit
@@ -148,7 +154,7 @@ def _network(hosts: Iterable[str]) -> str | None:
 
 
 def _own_domain(incident: Incident) -> str | None:
-    """The attacker may choose the name, so one such as `com` or `*.example.com` is passed over."""
+    """The incident's only domain, unless it is too wide: an attacker may choose `com`."""
     if len(incident.selector.domains) != 1:
         return None
     (name,) = incident.selector.domains

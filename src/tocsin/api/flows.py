@@ -38,16 +38,23 @@ def read_flows(
     threads: int | None = None,
     batch_rows: int = Reading.batch_rows,
 ) -> pl.DataFrame:
-    """Read files, folders, globs or tables as one row for each connection, in order of time.
+    """Read traffic as a Polars frame with one row for each connection, in time order.
 
-    `since`, `until` and `host` keep a period, and the flows of some addresses or networks.
-    `timezone` is that of times that name none. `exports` reads captures as the NetFlow, IPFIX or
-    sFlow that they carry. `columns` reads any table by naming its own column for each of ours, as
-    in `{"src_ip": "client"}`. `sampling_rate` is N where one packet in N was seen, whatever the
-    input says. Whatever had to be skipped is logged as a warning.
+    The frame also carries the input's events, so `detect` finds in it all that it finds in the
+    input. Whatever had to be skipped is logged as a warning.
 
-    With `state`, the flows are those that a state directory keeps. The frame that is returned
-    carries the input's events, so `detect` finds in it all that it finds in the input.
+    Args:
+        *inputs: Files, folders, globs or tables, in any mix of formats.
+        state: A state directory to read stored flows from, in place of inputs.
+        since: Keep the traffic from this time on.
+        until: Keep the traffic up to this time.
+        host: Keep the flows of these addresses or networks.
+        timezone: The zone of timestamps that name none.
+        exports: Read captures as the NetFlow, IPFIX or sFlow that they carry.
+        sampling_rate: N, if one packet in N was sampled. It overrides what the input says.
+        columns: Maps Tocsin's column names to a table's own, as in `{"src_ip": "client"}`.
+        threads: The number of threads. By default, one for each core.
+        batch_rows: The rows to process at once.
     """
     reading = Reading(
         timezone=timezone,

@@ -1,4 +1,4 @@
-"""Hosts as a person names them: by address, by network or by name."""
+"""Resolves a host given as an address, a network or a name."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ MAX_ADDRESSES = 100
 
 
 def resolve_networks(state: State, text: str | None) -> tuple[str, ...]:
-    """A name stands for every address that had it. One without a dot may be a first label."""
+    """A name resolves to every address that had it. One without a dot may be a first label."""
     if not text:
         return ()
     with suppress(TocsinError):
@@ -30,7 +30,7 @@ def resolve_networks(state: State, text: str | None) -> tuple[str, ...]:
 
 
 def resolve_network(state: State, text: str | None) -> str | None:
-    """Where only one will do."""
+    """Like `resolve_networks`, but a name must have only one address."""
     first, *others = resolve_networks(state, text) or [None]
     if others:
         raise TocsinError(f'"{text}" has had several addresses, such as {first}. Give one of them.')

@@ -35,11 +35,14 @@ def hosts(
     measurements: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
-    """List the hosts of some inputs or of a `state` directory, riskiest first.
+    """List the hosts of some traffic, riskiest first.
 
-    `mmdb` names address databases that give outsiders an owner and a country. With `measurements`
-    the table is flat, and has each host's highest level of every signal. The other options are
-    those of `detect`.
+    Args:
+        *inputs: Files, folders, globs or tables of traffic.
+        state: A state directory to read, in place of inputs.
+        mmdb: MaxMind DB files, which give external addresses an owner and a country.
+        measurements: Give a flat table, with each host's highest level of every signal.
+        **options: Those of `detect`.
     """
     owners = Owners(mmdb)
     with _opened(inputs, state, options) as scope:
@@ -55,9 +58,14 @@ def hunt(
     measurements: bool = False,
     **options: Any,
 ) -> pl.DataFrame:
-    """Rank traffic by a `view`, such as "beacons", whether or not it raised an incident.
+    """Rank traffic for threat hunting, whether or not it raised an incident.
 
-    With `measurements`, "channels" has every measurement and signal. See `hosts` for the rest.
+    Args:
+        view: The name of a ranking, such as "beacons".
+        limit: The maximum number of rows.
+        measurements: Add every measurement and signal to the view "channels".
+
+    The other arguments are those of `hosts`.
     """
     wanted, owners = view_named(view), Owners(mmdb)
     if limit is not None and limit < 1:
@@ -67,7 +75,11 @@ def hunt(
 
 
 def query(sql: str, *inputs: Any, state: File | None = None, **options: Any) -> pl.DataFrame:
-    """Run one SELECT over `flows`, `hosts`, `incidents`, `channels` and each type of event."""
+    """Run one read-only SQL SELECT, and return the result as a Polars frame.
+
+    The tables are `flows`, `hosts`, `incidents`, `channels` and one for each type of event. The
+    other arguments are those of `hosts`.
+    """
     with _opened(inputs, state, options) as scope:
         return pl.concat(results_in(scope, sql))
 

@@ -39,7 +39,7 @@ def in_state(folder: Path, id: str) -> Incident:
 
 
 def _checked(incident: Incident) -> Incident:
-    """Fail on any address, port, protocol or severity that is none, since filters quote them."""
+    """Validate addresses, ports, protocols and severity, since filters and rules quote them."""
     selector = incident.selector
     for network in (*selector.sources, *selector.targets):
         ip_network(network)

@@ -43,14 +43,23 @@ def train(
     reading: Reading | None = None,
     **options: Any,
 ) -> Model:
-    """Fit the hybrid on labelled flows or rows, or a baseline on those without labels.
+    """Train a model: the hybrid classifier if `data` has labels, and otherwise a baseline.
 
-    `data` is paths or a Polars, pandas or Arrow table. `benign` names labels that mean benign,
-    besides the usual ones. For traffic, `home` is the networks defended, and `sequences` adds an
-    LSTM. `as_table` learns from a table's own columns even though its rows are flows, `keep` names
-    columns to use although they look like leaks, and `for_traffic` uses only those of KDD's columns
-    that can be computed from flows. `start` is a model to adapt, in place of training a new one.
-    `harden` names defences against evasion and wrong labels. Other options are `read_flows`'s.
+    Args:
+        data: Paths, or a Polars, pandas or Arrow table. It may be traffic or any table.
+        method: Another method, perhaps with hyperparameters, as in "svm(cost=10)".
+        label: The label column. By default it is found by its name.
+        benign: Labels that mean benign, besides usual ones such as "normal".
+        max_fpr: The false-positive rate at which the threshold is calibrated.
+        seed: The random seed.
+        harden: Defences against evasion and wrong labels, or "all".
+        home: The networks being defended, for traffic.
+        sequences: Add an LSTM over each host's latest flows.
+        as_table: Learn from a table's own columns, even though its rows are flows.
+        keep: Columns to use although they seem to leak the label.
+        for_traffic: Use only those of KDD's columns that can be computed from flows.
+        start: A model to adapt to `data`, in place of training a new one.
+        **options: Those of `read_flows`.
     """
     from tocsin.learning.hardening.defences import defences_named
     from tocsin.learning.methods import method_named
@@ -84,7 +93,7 @@ def train(
             find = start.classifier.labelling_of if start else Labelling.find
             found = find(table, label, benign)
             check_benign(table, found, benign)
-            table = _computable(table, found) if for_traffic else table
+            table = _flow_computable_columns(table, found) if for_traffic else table
             parts = _fitted_parts(table, found, training, reading.tally, keep, start)
     model = Model.made_now(parts, read=reading.tally.sentence(), seed=str(seed))
     if CLASSIFIER in parts:
@@ -93,7 +102,7 @@ def train(
 
 
 def load(path: File) -> Model:
-    """Open a model file. Nothing in it is run."""
+    """Open a model file. It holds only JSON and arrays, so loading runs no code."""
     return archive.read(Path(path), Model)
 
 
@@ -108,7 +117,18 @@ def evaluate(
     reading: Reading | None = None,
     **options: Any,
 ) -> metrics.Evaluation:
-    """Compare a model's verdicts with the labels of `data`. `report` is an HTML file to write."""
+    """Compare a model's verdicts with the labels of `data`.
+
+    Args:
+        model: A model, or the path of its file.
+        data: Labelled traffic or rows, as paths or a table.
+        report: An HTML file to write, with curves and confusion matrices.
+
+    `label`, `benign`, `home` and the other options are those of `train`.
+
+    Returns:
+        The metrics by name, such as `accuracy`, `recall`, `fpr`, `roc_auc` and `per_class`.
+    """
     files = [] if isinstance(model, Model) else [model]
     model = model if isinstance(model, Model) else load(model)
     with reading_by(reading, options) as reading:
@@ -126,7 +146,7 @@ def evaluate(
     return metrics.evaluation(model.classifier, scored.verdicts, types)
 
 
-def _computable(table: pl.DataFrame, labelling: Labelling | None) -> pl.DataFrame:
+def _flow_computable_columns(table: pl.DataFrame, labelling: Labelling | None) -> pl.DataFrame:
     features = [name for name in table.columns if meaning_of(name, KDD)]
     if 2 * len(features) < len(KDD.meanings):
         raise TocsinError(

@@ -29,7 +29,15 @@ SEVERITIES = tuple(map(str, reversed(Severity)))
 def incidents(
     state: str | PathLike[str], order: Order = "worst", limit: int | None = None, **filters: Any
 ) -> list[Entry]:
-    """Stored incidents: by default, those that wait for review. `filters` are those of `wanted`."""
+    """List stored incidents: by default, those that wait for review.
+
+    Args:
+        state: The state directory.
+        order: The sort order.
+        limit: The maximum number of incidents.
+        **filters: `show` (unreviewed, true, false, allowed or all), `kind`, `severity`, `host`,
+            `since`, `until`, `text`, `exception` and `intrusion`.
+    """
     with State(state) as opened:
         return opened.incidents.page(
             wanted(opened, **filters), one_of("order", order, ORDERS), limit=limit
@@ -48,8 +56,10 @@ def wanted(
     exception: int | None = None,
     intrusion: str | None = None,
 ) -> Filter:
-    """`host` is an address, a network or a name. `text` is a part of the summary, the id or the
-    kind, or of a host's name, a user or a note. `exception` and `intrusion` keep their own.
+    """Build a filter on stored incidents from a user's words.
+
+    `host` is an address, a network or a name. `text` is searched for in the summary, id, kind, host
+    names, users and notes. `exception` and `intrusion` select the incidents of one.
     """
     start, end = between(since, until)
     return replace(
@@ -66,12 +76,12 @@ def wanted(
 
 
 def kinds(state: State) -> list[str]:
-    """The built-in ones, and those that plugged-in detectors have stored."""
+    """The kinds of incident: the declared ones, and those that plug-ins have stored."""
     return list(dict.fromkeys([*declared(), *state.incidents.kinds()]))
 
 
 def between(since: Time, until: Time) -> tuple[datetime | None, datetime | None]:
-    """A date as `until` includes that day."""
+    """Parse a period. A date as `until` includes that day."""
     start, end = parse_moment(since), parse_moment(until)
     if end and _is_date(until):
         end += timedelta(hours=23, minutes=59, seconds=59, microseconds=999_999)

@@ -29,11 +29,16 @@ def make_rules(
     benign: Any = None,
     **options: Any,
 ) -> RuleSet:
-    """Turn incidents, or else the confirmed ones of a state directory, into Suricata rules.
+    """Turn incidents into Suricata rules, each tested for false alerts on benign traffic.
 
-    Each is checked against the directory's flows and the `benign` traffic, which is read with the
-    options of `read_flows`; `since`, `until` and `host` choose among the incidents.
-    `str` of the result is a rule file.
+    Args:
+        incidents: By default, those of `state` that are marked true.
+        state: A state directory, whose stored flows also test the rules.
+        benign: More benign traffic to test them on.
+        **options: Those of `read_flows`. `since`, `until` and `host` select the incidents.
+
+    Returns:
+        The rules. `str` of them is a rule file.
     """
     return rules_for(incidents, state, benign, Reading.of(options))
 
@@ -44,12 +49,12 @@ def rules_for(
     benign: Any,
     reading: Reading,
 ) -> RuleSet:
-    narrowing, whole = TrafficFilter.of(reading), replace(reading, since=None, until=None, host=())
+    asked, whole = TrafficFilter.of(reading), replace(reading, since=None, until=None, host=())
     flows: Iterable[pl.DataFrame] = () if benign is None else flow_frames(benign, whole)
     if folder is None:
         if incidents is None:
             raise TocsinError("Say where the incidents are, with --state or --incidents.")
-        return rule_set(list(filter(narrowing.concerns, incidents)), flows, incidents)
+        return rule_set(list(filter(asked.concerns, incidents)), flows, incidents)
     with State(folder) as state:
         confirmed = list(state.incidents.each(_CONFIRMED))
         if incidents is None and not confirmed:
@@ -59,5 +64,5 @@ def rules_for(
             )
         # A likely attack that nobody has looked at yet is no evidence against a rule.
         attacks = [*confirmed, *state.incidents.each(_UNDECIDED, limit=_MAX_UNDECIDED)]
-        chosen = list(filter(narrowing.concerns, confirmed if incidents is None else incidents))
+        chosen = list(filter(asked.concerns, confirmed if incidents is None else incidents))
         return rule_set(chosen, chain(state.flows.frames(), flows), [*attacks, *(incidents or ())])

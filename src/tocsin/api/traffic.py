@@ -17,7 +17,7 @@ from tocsin.sources.traffic_filter import TrafficFilter
 
 
 def state_among(inputs: Any, state: File | None) -> File | None:
-    """The state directory to read, be it given as an option or as the input."""
+    """The state directory to read, whether it was given as an option or as the input."""
     items = each_input(inputs)
     named = (it for it in items if isinstance(it, str | os.PathLike))
     found = [*([state] if state else []), *(it for it in named if holds_only_state(Path(it)))]

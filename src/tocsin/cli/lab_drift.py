@@ -65,7 +65,10 @@ def drift(
         from tocsin.outputs.provenance import Provenance
         from tocsin.outputs.study_report import write_page
 
-        terms, rivals = LabellingTerms(budget, delay, warm_up), study.chosen_rivals(learner or ())
+        terms, rivals = (
+            LabellingTerms(budget, delay, warm_up),
+            study.chosen_competitors(learner or ()),
+        )
         founder = load(start).classifier if start else None
         table, labelling = labelled_examples(inputs, reading, label, benign or (), as_table=True)
         stream = LabelledStream.in_time_order(table, labelling)

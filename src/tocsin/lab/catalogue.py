@@ -1,4 +1,4 @@
-"""The list of methods, and of each one's hyperparameters."""
+"""Tables that list the methods, and each one's hyperparameters."""
 
 from tocsin.lab.external_estimators import installed_estimators
 from tocsin.learning.methods import PRESETS, all_methods, hyperparameters, method_named

@@ -1,4 +1,4 @@
-"""Any methods on any labelled tables, under any splits, over several seeds."""
+"""`tocsin.compare`: benchmarks methods on labelled tables, over splits and seeds."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +10,7 @@ from tocsin.errors import TocsinError
 from tocsin.features.user_data import Names, reading_by, several
 from tocsin.files import File
 from tocsin.lab import splits
-from tocsin.lab.comparison import Comparison, Findings
+from tocsin.lab.comparison import Comparison, ExperimentResults
 from tocsin.lab.datasets import ColumnSelection, LabelledTable
 from tocsin.lab.experiment import Experiment
 from tocsin.lab.external_estimators import ExternalEstimator, installed_estimators
@@ -22,12 +22,12 @@ from tocsin.outputs.provenance import Provenance
 from tocsin.sources.format import Reading
 from tocsin.sources.inputs import each_input
 
-USUAL_METHODS = ("hybrid", "boosted-trees", "random-forest", "logistic", "svm", "partial-knn")
+DEFAULT_METHODS = ("hybrid", "boosted-trees", "random-forest", "logistic", "svm", "partial-knn")
 
 
 def compare(
     data: Any,
-    methods: Any = USUAL_METHODS,
+    methods: Any = DEFAULT_METHODS,
     *,
     split: Names = (),
     test: Any = None,
@@ -43,13 +43,21 @@ def compare(
     reading: Reading | None = None,
     **options: Any,
 ) -> Comparison:
-    """Train and test methods on labelled tables or traffic.
+    """Train and test methods on labelled tables or traffic, with intervals and paired tests.
 
-    `methods` is a list, or a dictionary by the names to show. Each is one of ours, such as
-    "svm(cost=10)", an import path such as "module:Class(a=1)", or a scikit-learn estimator.
-    `split` names one or more splits, and `test` gives the test rows instead. `each` makes every
-    input a data set of its own. `work` is a folder that keeps finished trials. Other options are
-    those of `train`.
+    Args:
+        data: Paths, or a Polars, pandas or Arrow table.
+        methods: A list, or a dictionary by the names to show. Each is a built-in method such as
+            "svm(cost=10)", an import path such as "module:Class(a=1)", or a scikit-learn estimator.
+        split: One or more of dedup (the default), random, time[:COLUMN], group:COLUMN, attack-type
+            and k-fold[:K].
+        test: A separate test set, in place of `split`.
+        each: Treat every input as a data set of its own.
+        seeds: The number of runs of each method.
+        importance: Also measure permutation importance.
+        work: A folder that keeps finished trials, so that a study can resume.
+
+    The other options are those of `train`.
     """
     if seeds < 1:
         raise TocsinError(f"--seeds is at least 1, not {seeds}.")
@@ -62,15 +70,15 @@ def compare(
         sets = each_input(data) if each else [data]
         experiments = [
             Experiment(rows, how, chosen, seeds, journal, importance)
-            for rows, how in _tests(sets, test, several(split), selection, reading)
+            for rows, how in _tables_and_splits(sets, test, several(split), selection, reading)
         ]
     for experiment in experiments:
         experiment.check()
     made = Provenance.of([data, [] if test is None else test], range(seeds), reading.tally)
-    return Comparison([Findings.of(experiment) for experiment in experiments], made)
+    return Comparison([ExperimentResults.of(experiment) for experiment in experiments], made)
 
 
-def _tests(
+def _tables_and_splits(
     sets: list[Any], test: Any, names: Iterable[str], selection: ColumnSelection, reading: Reading
 ) -> Iterator[tuple[LabelledTable, splits.Split]]:
     taken: list[str] = []
@@ -89,7 +97,7 @@ def _tests(
         yield from ((rows, how) for how in chosen)
 
 
-def _trainings(methods: Any, usual: Training) -> dict[str, Training]:
+def _trainings(methods: Any, defaults: Training) -> dict[str, Training]:
     if isinstance(methods, Mapping):
         named = list(methods.items())
     else:
@@ -99,7 +107,7 @@ def _trainings(methods: Any, usual: Training) -> dict[str, Training]:
     for name, method in dict.fromkeys(named):
         if name in trainings:
             raise TocsinError(f'Two methods are called "{name}". Give each a name of its own.')
-        trainings[name] = _training(name, method, usual)
+        trainings[name] = _training(name, method, defaults)
     if not trainings:
         raise TocsinError("There is no method to compare.")
     return trainings
@@ -115,11 +123,11 @@ def _named(method: Any) -> Iterable[tuple[str, Any]]:
     return [(titled[1].strip(), titled[2].strip()) if titled else (method, method)]
 
 
-def _training(name: str, method: Any, usual: Training) -> Training:
+def _training(name: str, method: Any, defaults: Training) -> Training:
     if not isinstance(method, str):
-        return replace(usual, method=name, outside=ExternalEstimator(name, method))
+        return replace(defaults, method=name, outside=ExternalEstimator(name, method))
     path = parse_call(method)[0]
     if ":" in path or (path not in all_methods() and path in installed_estimators()):
-        return replace(usual, method=method, outside=ExternalEstimator.named(method))
+        return replace(defaults, method=method, outside=ExternalEstimator.named(method))
     require_libraries([method])
-    return replace(usual, method=method)
+    return replace(defaults, method=method)

@@ -1,4 +1,4 @@
-"""What `compare` found, as tables, data, LaTeX and figures."""
+"""The results of `compare`, as tables, data, LaTeX and figures."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,10 +33,10 @@ _MAX_ALL_PAIRS = 6  # With more methods, each is set against the first.
 _MAX_FEATURES = 15
 
 
-class Pair(NamedTuple):
+class PairedTests(NamedTuple):
     first: str
     second: str
-    tests: dict[str, Difference]  # By figure.
+    tests: dict[str, Difference]  # By metric.
 
     def cell(self, figure: str) -> str:
         if not (test := self.tests.get(figure)):
@@ -46,15 +46,15 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Those of one experiment."""
+class ExperimentResults:
+    """The results of one experiment: a data set under one split."""
 
     experiment: Experiment
     results: Results
-    pairs: list[Pair]
+    pairs: list[PairedTests]
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Findings":
+    def of(cls, experiment: Experiment) -> "ExperimentResults":
         runs, outcomes = {}, {}
         for method in experiment.methods:
             trials = experiment.trials(method)
@@ -63,7 +63,9 @@ class Findings:
         bootstrap, names = Bootstrap(outcomes), list(runs)
         results = {name: MethodResult(runs[name], bootstrap.estimates(name)) for name in names}
         every = combinations(names, 2)
-        pairs = [Pair(*it, {}) for it in every if len(names) <= _MAX_ALL_PAIRS or names[0] in it]
+        pairs = [
+            PairedTests(*it, {}) for it in every if len(names) <= _MAX_ALL_PAIRS or names[0] in it
+        ]
         for figure in FIGURES:
             tests = [(it, bootstrap.difference(it.first, it.second, figure)) for it in pairs]
             made = [(pair, test) for pair, test in tests if test]
@@ -119,14 +121,16 @@ class Findings:
         elif kind == "importance":
             yield from plots.importance_plots(self.importances)
         else:
-            sizes = {it: [*self.experiment.on_fewer_rows(it), run] for it, run in firsts.items()}
+            sizes = {it: [*self.experiment.learning_curve(it), run] for it, run in firsts.items()}
             if all(len(runs) > 1 for runs in sizes.values()):
                 yield plots.learning_plot(sizes)
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    findings: Sequence[Findings]
+    """What `tocsin.compare` returns. Printing it gives the tables."""
+
+    findings: Sequence[ExperimentResults]
     provenance: Provenance
 
     def __repr__(self) -> str:
@@ -157,7 +161,7 @@ class Comparison:
         return frame.with_columns(map(protect, frame.select(pl.col(pl.String)))).write_csv()
 
     def to_dict(self) -> Result:
-        """By method. With several data sets or splits, a key also names those."""
+        """The results by method. With several data sets or splits, a key also names those."""
         entries = {}
         for findings in self.findings:
             experiment, importances = findings.experiment, findings.importances
@@ -227,6 +231,7 @@ class Comparison:
         write_figure(Path(path), panels, "; ".join(self._facts()))
 
     def write_report(self, path: File) -> None:
+        """Write every table and plot as one self-contained HTML page."""
         parts: list[ReportTable | ReportPlot] = []
         for findings in self.findings:
             parts += (

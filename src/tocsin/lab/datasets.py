@@ -34,12 +34,12 @@ FILES = {
     "corrected": ("corrected",),
     "UNSW-NB15": ("UNSW_NB15_testing-set.csv", "UNSW_NB15_training-set.csv"),
 }
-_TO_SPLIT_TRAFFIC_ON = ("start", "src_ip", "dst_ip")  # They are no features.
+_SPLIT_COLUMNS = ("start", "src_ip", "dst_ip")  # Kept to split traffic on. Not features.
 _COMPRESSED = re.compile(r"\.(gz|xz|bz2|zst|zip)$")
 
 
 def find(folder: Path) -> dict[str, Path]:
-    """The sets that lie anywhere below a folder, compressed or not, in any letter case."""
+    """The public data sets anywhere below a folder, compressed or not, in any letter case."""
     if not folder.is_dir():
         raise TocsinError(f"{folder} is not a folder. Name the one that holds the data sets.")
     paths = sorted((path for path in folder.rglob("*") if path.is_file()), reverse=True)
@@ -174,7 +174,7 @@ class ColumnSelection:
 
     def _rows(self, inputs: Inputs, source: Data, as_table: bool) -> LabelledTable:
         as_table = as_table or bool(self.keep)
-        table, found = _examples(source, self.label, self.benign, as_table, *_TO_SPLIT_TRAFFIC_ON)
+        table, found = _examples(source, self.label, self.benign, as_table, *_SPLIT_COLUMNS)
         types = (labelling := _required(found)).types(table)
         source.reading.tally.skip("unlabelled_row", types.null_count())
         check_classes(types.drop_nulls(), labelling)
@@ -200,6 +200,6 @@ def random_fifth(rows: int, seed: int) -> Flags:
 
 
 def split(table: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """80% and 20%, at random."""
+    """A random 80/20 split into training and test rows."""
     fifth = random_fifth(table.height, seed)
     return table.filter(~fifth), table.filter(fifth)

@@ -30,7 +30,7 @@ from tocsin.stored import Integers
 
 _SHARES = (1 / 64, 1 / 16, 1 / 4)  # Of the training rows, for learning curves.
 _WARM_UP_ROWS = 64
-_KEPT = ("is_attack", "is_unseen", "scores", "flagged", "own_flagged", "categories")
+_JOURNALLED = ("is_attack", "is_unseen", "scores", "flagged", "own_flagged", "categories")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,10 @@ class Experiment:
     def overlap(self) -> float:
         """The share of test rows whose features are exactly those of a training row."""
         hashes = (
-            self.rows.table.select(self.rows.features).drop(self._unused).hash_rows().to_numpy()
+            self.rows.table.select(self.rows.features)
+            .drop(self._split_features)
+            .hash_rows()
+            .to_numpy()
         )
         every = (fold for folds in self.folds for fold in folds)
         seen = [np.isin(hashes[fold.test], hashes[fold.training]) for fold in every]
@@ -84,7 +87,7 @@ class Experiment:
             for seed, folds in enumerate(self.folds)
         ]
 
-    def on_fewer_rows(self, method: str) -> Sequence[Result]:
+    def learning_curve(self, method: str) -> Sequence[Result]:
         """The first run again, on growing shares of its training rows."""
         benign = int((self.rows.types[self.folds[0][0].training] == BENIGN).sum())
         enough = max(2 / self.methods[method].max_fpr + 2, MIN_BENIGN_ROWS)
@@ -93,8 +96,8 @@ class Experiment:
         ]
 
     @cached_property
-    def _unused(self) -> list[str]:
-        """A feature that the split is made on would be new to every test row."""
+    def _split_features(self) -> list[str]:
+        """The feature split on. It is dropped, since each of its test values would be new."""
         kept = [columns.named(self.rows.table, name) for name in self.rows.keep]
         return [it for it in self.rows.features if it == self.split.column and it not in kept]
 
@@ -127,20 +130,22 @@ class Experiment:
         rows = self.rows
         place = pl.int_range(pl.len()).shuffle(training.seed) < share * pl.len()
         chosen = rows.types[fold.training].to_frame("type").select(place.over("type")).to_series()
-        table = rows.table.drop(self._unused)
-        known, later = table[fold.training].filter(chosen), table[fold.test]
-        taught, types = rows.types[fold.training].filter(chosen), rows.types[fold.test]
+        table = rows.table.drop(self._split_features)
+        train_rows, test_rows = table[fold.training].filter(chosen), table[fold.test]
+        train_types, types = rows.types[fold.training].filter(chosen), rows.types[fold.test]
         start = time.perf_counter()
-        classifier = fit_table(known, rows.labelling, training, Tally(), rows.keep)
+        classifier = fit_table(train_rows, rows.labelling, training, Tally(), rows.keep)
         train_seconds = time.perf_counter() - start
         threads = 1 if training.outside else training.threads  # It may not be safe for threads.
-        classifier.score(later.head(_WARM_UP_ROWS))
+        classifier.score(test_rows.head(_WARM_UP_ROWS))
         start = time.perf_counter()
-        scored = classifier.score(later, threads)
-        rows_per_second = later.height / (time.perf_counter() - start)
+        scored = classifier.score(test_rows, threads)
+        rows_per_second = test_rows.height / (time.perf_counter() - start)
         # The same types count as unseen for every method, also for one that learns no attack.
-        judged = replace(classifier, trained_on=dict(taught.rename("type").value_counts().rows()))
-        matrix, is_attack = classifier.encoding.matrix(later), (types != BENIGN).to_numpy()
+        judged = replace(
+            classifier, trained_on=dict(train_types.rename("type").value_counts().rows())
+        )
+        matrix, is_attack = classifier.encoding.matrix(test_rows), (types != BENIGN).to_numpy()
         outcomes = replace(
             outcomes_of(judged, scored, types),
             own_flagged=own_verdicts(classifier, matrix, threads),
@@ -149,7 +154,7 @@ class Experiment:
         if self.with_importance and share == 1:
             result["importance"] = importance(classifier, matrix, is_attack, training.seed)
         return result | {
-            "training_rows": known.height,
+            "training_rows": train_rows.height,
             "doubted_rows": judged.trained_on[BENIGN] - classifier.trained_on[BENIGN],
             "left_out": classifier.left_out,
             "train_seconds": train_seconds,
@@ -167,11 +172,13 @@ def _size(classifier: Classifier) -> int:
 
 def _packed(outcomes: Outcomes) -> str:
     """As text, for the journal."""
-    arrays = {name: it for name, it in vars(outcomes).items() if name in _KEPT and it is not None}
+    arrays = {
+        name: it for name, it in vars(outcomes).items() if name in _JOURNALLED and it is not None
+    }
     np.savez_compressed(file := BytesIO(), **arrays)
     return b64encode(file.getvalue()).decode()
 
 
 def _unpacked(text: str, units: Integers) -> Outcomes:
     with np.load(BytesIO(b64decode(text)), allow_pickle=False) as arrays:
-        return Outcomes(**{name: arrays.get(name) for name in _KEPT}, units=units)
+        return Outcomes(**{name: arrays.get(name) for name in _JOURNALLED}, units=units)

@@ -32,7 +32,7 @@ def installed_estimators() -> dict[str, EntryPoint]:
 
 @dataclass(frozen=True)
 class ExternalEstimator:
-    """It is given scaled numbers and a column for each category, with 1 for an attack."""
+    """Fits an estimator on scaled, one-hot features, with the label 1 for an attack."""
 
     name: str
     estimator: Any
@@ -43,7 +43,7 @@ class ExternalEstimator:
 
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
             raise TocsinError(f"{self.name} is no estimator: that is an object with `fit`.")
-        with _blaming(self.name):
+        with _estimator_errors(self.name):
             clone(self.estimator, safe=False)
             if self._kind == "clusterer":
                 raise TypeError("a clusterer gives no score for attacks")
@@ -56,7 +56,7 @@ class ExternalEstimator:
         name, arguments = parse_call(call)
         if (here := str(Path.cwd())) not in sys.path:
             sys.path.append(here)  # Last, so that no file here stands in for a library.
-        with _blaming(call):
+        with _estimator_errors(call):
             found = resolve_name(name) if ":" in name else installed_estimators()[name].load()
             is_ready = hasattr(found, "fit") and not isinstance(found, type)
             if is_ready and arguments:
@@ -75,7 +75,7 @@ class ExternalEstimator:
 
         is_positive = self._tags is not None and self._tags.input_tags.positive_only
         scaling = fit_stages((standardise, unit_range) if is_positive else (standardise,), examples)
-        with _blaming(self.name):
+        with _estimator_errors(self.name):
             estimator = clone(self.estimator, safe=False)
             settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
             unset = [it for it in settings if it.endswith("random_state") and settings[it] is None]
@@ -110,7 +110,7 @@ class _Fitted(Scorer):
         self.categories = (UNKNOWN if one_class else ATTACK,)
 
     def score(self, matrix: Array) -> Doubles:
-        scores = self._asked(self._response, matrix)
+        scores = self._call(self._response, matrix)
         if np.isnan(scores).any():
             raise TocsinError(f"{self._name} gave a score that is not a number.")
         return np.asarray(np.clip(-scores if self._one_class else scores, -1e300, 1e300))
@@ -124,18 +124,18 @@ class _Fitted(Scorer):
         if not hasattr(self._estimator, "predict"):
             return None
         if not self._one_class:
-            return self._asked("predict", matrix) > 0.5
-        return self._asked("predict", matrix) < 0 if is_outlier_detector(self._estimator) else None
+            return self._call("predict", matrix) > 0.5
+        return self._call("predict", matrix) < 0 if is_outlier_detector(self._estimator) else None
 
-    def _asked(self, method: str, matrix: Array) -> Doubles:
-        with _blaming(self._name):
+    def _call(self, method: str, matrix: Array) -> Doubles:
+        with _estimator_errors(self._name):
             answer = getattr(self._estimator, method)(self._scaling.apply(matrix))
             return np.asarray(answer, np.float64).reshape(len(matrix), -1)[:, -1]
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    """Outside code can fail in any way. Python callers find the original as the error's cause."""
+def _estimator_errors(name: str) -> Iterator[None]:
+    """Turn any failure of third-party code into a TocsinError, with the original as its cause."""
     try:
         yield
     except Exception as error:

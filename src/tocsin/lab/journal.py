@@ -18,7 +18,7 @@ Result = dict[str, Any]
 
 
 class Journal:
-    """Without a folder, nothing is kept."""
+    """A cache of trial results. Without a folder, nothing is kept."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder, self.reused = folder, 0
@@ -52,7 +52,7 @@ def fingerprint(table: pl.DataFrame) -> str:
 
 @cache
 def _code() -> str:
-    """Whoever edits a method must not be shown its old results."""
+    """A hash of the source code, so that editing a method invalidates its cached results."""
     digest, package = hashlib.sha256(tocsin.__version__.encode()), Path(tocsin.__file__).parent
     for folder in ("features", "learning", "lab"):
         for source in sorted((package / folder).rglob("*.py")):

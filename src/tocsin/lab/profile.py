@@ -1,4 +1,4 @@
-"""What to know about a table before trusting a score on it."""
+"""Profiles a data set: class balance, duplicates, label leakage, correlations and PCA."""
 
 from collections.abc import Iterator
 from itertools import compress
@@ -73,19 +73,21 @@ class DatasetProfile:
         }
         if self.types is not None:
             both = pl.col("attack").any().over("row") & ~pl.col("attack").all().over("row")
-            torn = rows.with_columns(attack=self.types != BENIGN).filter(both).height
-            counts["Rows that occur both as benign and as an attack"] = torn, rows.height
+            conflicting = rows.with_columns(attack=self.types != BENIGN).filter(both).height
+            counts["Rows that occur both as benign and as an attack"] = conflicting, rows.height
         lines = [[name, f"{n:,}", f"{n / total:.1%}"] for name, (n, total) in counts.items()]
         constant = [c.name for c in self.features.iter_columns() if c.n_unique() == 1]
         note = f"Columns with one value only: {columns.listed(constant)}." if constant else ""
         return ReportTable("Duplicates", ["", "Rows", "Share"], lines, note)
 
     def _leaks(self) -> ReportTable:
-        accuracies = _alone(self._examples(self.table))
-        telling = sorted(accuracies.keys() - self.leaks, key=lambda name: (-accuracies[name], name))
+        accuracies = _single_feature_accuracies(self._examples(self.table))
+        predictive = sorted(
+            accuracies.keys() - self.leaks, key=lambda name: (-accuracies[name], name)
+        )
         rows = [
             [name, self.leaks.get(name, ""), f"{accuracies[name]:.4f}" if accuracies else "-"]
-            for name in (*self.leaks, *telling[:_LISTED])
+            for name in (*self.leaks, *predictive[:_LISTED])
         ]
         note = (
             "Balanced accuracy of a rule on that column alone, on rows it was not fitted on: 0.5 "
@@ -157,7 +159,7 @@ def _balance(types: pl.Series) -> ReportTable:
     return ReportTable("Class balance", ["Type", "Category", "Rows", "Share"], rows, note, words=2)
 
 
-def _alone(examples: Examples) -> dict[str, float]:
+def _single_feature_accuracies(examples: Examples) -> dict[str, float]:
     """Each column's balanced accuracy, if there are enough rows of both classes to tell."""
     examples = examples.rows(examples.classes >= 0)
     if np.bincount(examples.classes, minlength=2).min() < 4:

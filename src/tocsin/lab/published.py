@@ -15,13 +15,15 @@ OFFICIAL_TESTS = {
 
 
 class Claim(NamedTuple):
+    """The metrics that a source reports for one method on one data set."""
+
     data: str
     method: str
     figures: dict[str, float]
     rows: int | None = None  # If it used a sample of the data.
 
     def outcome(self, ours: dict[str, float | None]) -> str:
-        """By the figure in which ours do worst."""
+        """Whether it is beaten, matched or missed, by the metric in which ours do worst."""
         errors = []  # Ours, and the published.
         for name, published in self.figures.items():
             if (value := ours[name]) is None:

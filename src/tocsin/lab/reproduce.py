@@ -1,4 +1,4 @@
-"""Published figures against ours, with the official test sets beside them."""
+"""Reproduces published results, with the official test sets beside them."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -192,6 +192,6 @@ def _claims_table(data: str, claims: list[Result]) -> ReportTable:
 
 
 def _steps(classifier: Classifier) -> tuple[Step, ...]:
-    """Those of a recipe."""
+    """The fitted steps of a classifier that was made from a `Recipe`."""
     assert isinstance(classifier.scorer, Direct) and isinstance(classifier.scorer.step, Chain)
     return classifier.scorer.step.steps

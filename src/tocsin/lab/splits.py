@@ -1,4 +1,4 @@
-"""Ways to divide a labelled table into training and test rows."""
+"""Train/test splits of a labelled table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _TEST_SHARE = 0.2
 
 
 class Fold(NamedTuple):
-    training: Integers  # Positions of rows.
+    training: Integers  # Row positions.
     test: Integers
 
 
@@ -34,7 +34,7 @@ class Split:
     description: str  # Of the test rows.
     folds: Callable[[int], list[Fold]]  # Given a seed.
     units: Integers  # For each row. Those of one unit are not independent.
-    column: str | None = None  # That it splits on, which is then no feature.
+    column: str | None = None  # The column split on, which is then not a feature.
     skipped: str = ""  # A sentence on the rows that it leaves out.
 
 
@@ -67,13 +67,15 @@ class _Splitter:
 
     def random(self) -> Split:
         def folds(seed: int) -> list[Fold]:
-            return [_fold(random_fifth(len(self._each), seed))]
+            return [_fold(random_fifth(len(self._all_rows), seed))]
 
-        return Split(self.name, "Test rows are a random fifth, which flatters.", folds, self._each)
+        return Split(
+            self.name, "Test rows are a random fifth, which flatters.", folds, self._all_rows
+        )
 
     def dedup(self) -> Split:
         def folds(seed: int) -> list[Fold]:
-            return [_fold(self._dealt(_FOLDS, seed) == 0, self._distinct)]
+            return [_fold(self._stratified_folds(_FOLDS, seed) == 0, self._distinct)]
 
         return self._of_distinct("Test rows are a random fifth of the distinct rows.", folds)
 
@@ -83,8 +85,8 @@ class _Splitter:
             raise TocsinError(f'k-fold takes 2 to {_MAX_FOLDS} folds, not "{argument}".')
 
         def folds(seed: int) -> list[Fold]:
-            dealt = self._dealt(count, seed)
-            return [_fold(dealt == number, self._distinct) for number in range(count)]
+            fold_of = self._stratified_folds(count, seed)
+            return [_fold(fold_of == number, self._distinct) for number in range(count)]
 
         return self._of_distinct(f"The distinct rows are tested in {count} folds.", folds)
 
@@ -98,8 +100,8 @@ class _Splitter:
         unseen = [types.is_in(by_size[number::count]).to_numpy() for number in range(count)]
 
         def folds(seed: int) -> list[Fold]:
-            dealt = self._dealt(_TYPE_FOLDS, seed)
-            return [_fold(its | (dealt == at), self._distinct) for at, its in enumerate(unseen)]
+            fold_of = self._stratified_folds(_TYPE_FOLDS, seed)
+            return [_fold(its | (fold_of == at), self._distinct) for at, its in enumerate(unseen)]
 
         description = (
             f"Each of {count} folds holds out whole attack types, and a quarter of the other "
@@ -122,11 +124,11 @@ class _Splitter:
         fold, lacking = _fold(places >= first_test, known), int((~known).sum())
         description = f'Test rows are the last fifth by "{column}".'
         skipped = f"Left out {lacking:,} rows without a time." * (lacking > 0)
-        return Split(self.name, description, lambda _: [fold], self._each, column, skipped)
+        return Split(self.name, description, lambda _: [fold], self._all_rows, column, skipped)
 
     def by_group(self, argument: str) -> Split:
         column = columns.named(self.rows.table, argument)
-        groups = _numbered(self.rows.table[column])
+        groups = _codes(self.rows.table[column])
         sizes = np.bincount(groups)
         has_attacks = np.bincount(groups, (self.rows.types != BENIGN).to_numpy()) > 0
 
@@ -147,19 +149,19 @@ class _Splitter:
     def _of_distinct(self, description: str, folds: Callable[[int], list[Fold]]) -> Split:
         duplicates = int((~self._distinct).sum())
         skipped = f"Left out {counted(duplicates, 'duplicate row')}." * (duplicates > 0)
-        return Split(self.name, description, folds, self._each, skipped=skipped)
+        return Split(self.name, description, folds, self._all_rows, skipped=skipped)
 
-    def _dealt(self, count: int, seed: int) -> Integers:
-        """Each row's part. Types are shared out evenly, and equal features stay together."""
+    def _stratified_folds(self, count: int, seed: int) -> Integers:
+        """Each row's fold, stratified by type. Rows with equal features share a fold."""
         firsts = np.flatnonzero(self.rows.hashes.is_first_distinct().to_numpy())
         shuffled = np.random.default_rng(seed).permutation(firsts)
-        by_type = shuffled[np.argsort(_numbered(self.rows.types)[shuffled], kind="stable")]
-        alike, parts = _numbered(self.rows.hashes), np.zeros(len(firsts), np.int64)
+        by_type = shuffled[np.argsort(_codes(self.rows.types)[shuffled], kind="stable")]
+        alike, parts = _codes(self.rows.hashes), np.zeros(len(firsts), np.int64)
         parts[alike[by_type]] = (np.arange(len(firsts)) + seed + 1) % count
         return parts[alike]
 
     @cached_property
-    def _each(self) -> Integers:
+    def _all_rows(self) -> Integers:
         return np.arange(len(self.rows.types))
 
     @cached_property
@@ -172,7 +174,7 @@ def _fold(is_test: Flags, used: Flags | bool = True) -> Fold:
     return Fold(np.flatnonzero(~is_test & used), np.flatnonzero(is_test & used))
 
 
-def _numbered(values: pl.Series) -> Integers:
-    """From 0, in order of first appearance. Missing values are one value."""
+def _codes(values: pl.Series) -> Integers:
+    """Integer codes from 0, in order of first appearance. Missing values share one."""
     first = values.to_frame("value").with_row_index().select(pl.col("index").min().over("value"))
     return (first.to_series().rank("dense").cast(pl.Int64) - 1).to_numpy()

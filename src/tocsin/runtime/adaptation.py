@@ -32,11 +32,11 @@ from tocsin.stored import Stored
 
 _RETRAINED = "retrained on verdicts"
 _WINDOW_HOURS = 2
-_FLOWS_TO_ASK_BY = 20  # Of each incident.
+_SAMPLE_PER_INCIDENT = 20  # Flows.
 
 
 class Adaptation:
-    """The active model and the stored traffic, as they stand when this is made."""
+    """Retraining, drift and active learning, on a snapshot of the active model and traffic."""
 
     def __init__(self, state: State, home: Sequence[Prefix] = (), threads: int = 1) -> None:
         self._state, self._threads, self._name = state, threads, state.models.active
@@ -54,7 +54,7 @@ class Adaptation:
             return "Kept: no verdict has anything to teach yet. See `tocsin model ask`."
         pool = self._pool()
         classifiers = {name: model.classifier for name, model in pool.items()}
-        decision = policy.review(self._champion, classifiers, self._lessons, training)
+        decision = policy.review(self._champion, classifiers, self._labelled_rows, training)
         if decision.challenger:
             parts, note = self._parts(decision.challenger), _RETRAINED
         elif decision.recalled:
@@ -84,7 +84,7 @@ class Adaptation:
             before = "the hours before"
         drift = compare(reference, now) if isinstance(reference, Reference) else None
         said = list(drift_wording.describe_drift(drift, "flows", before, meanings)) if drift else []
-        sentences = [*(said or [drift_wording.TOO_FEW]), *self._of_verdicts(now)]
+        sentences = [*(said or [drift_wording.TOO_FEW]), *self._error_rate_sentences(now)]
         if drifting := bool(drift and drift.drifting):
             sentences.append("`tocsin model ask` lists the incidents whose verdicts teach most.")
         return {"updated": time.time(), "drifting": drifting, "sentences": sentences}
@@ -93,33 +93,36 @@ class Adaptation:
         """Unreviewed incidents of the last day, the most instructive first."""
         reviewed = [verdict.incident for verdict in self._state.verdicts.standing()]
         rows = self._traffic.attributed.filter(~pl.col("incident").is_in(reviewed))
-        rows = stratified_sample(rows, _FLOWS_TO_ASK_BY, by="incident")
+        rows = stratified_sample(rows, _SAMPLE_PER_INCIDENT, by="incident")
         if rows.is_empty():
             return []
         features = rows.select(*self._traffic.view.meanings)
         encoding = self._champion.encoding if self._champion else Encoding.fit(features)
         matrix = encoding.matrix(features)
-        doubts = margins(self._champion, matrix) if self._champion else np.zeros(len(matrix))
-        known = np.vstack([matrix[:0], *map(encoding.matrix, self._judged)])
+        scores = margins(self._champion, matrix) if self._champion else np.zeros(len(matrix))
+        known = np.vstack([matrix[:0], *map(encoding.matrix, self._reviewed_flows)])
         scale = scaling(encoding, matrix)
-        chosen = select_for_labelling(scale, matrix, doubts, known, _FLOWS_TO_ASK_BY * count)
+        chosen = select_for_labelling(scale, matrix, scores, known, _SAMPLE_PER_INCIDENT * count)
         ids = rows["incident"].gather(chosen).unique(maintain_order=True).head(count)
         return [self._state.incidents[incident] for incident in ids]
 
     @cached_property
-    def _lessons(self) -> policy.LabelledRows:
-        return self._traffic.lessons(self._champion)
+    def _labelled_rows(self) -> policy.LabelledRows:
+        return self._traffic.labelled_rows(self._champion)
 
     @cached_property
-    def _judged(self) -> list[pl.DataFrame]:
-        return [rows for rows in self._traffic.judged() if rows.height]
+    def _reviewed_flows(self) -> list[pl.DataFrame]:
+        return [rows for rows in self._traffic.reviewed_flows() if rows.height]
 
-    def _of_verdicts(self, now: pl.DataFrame) -> list[str]:
-        """An incident is one label, and the model is judged by its middling flow."""
+    def _error_rate_sentences(self, now: pl.DataFrame) -> list[str]:
+        """Each incident counts as one label, predicted by its flows' median margin."""
         if (champion := self._champion) is None or now.is_empty():
             return []
-        scores = [np.median(margins(champion, champion.encoding.matrix(it))) for it in self._judged]
-        truths = [rows["type"][0] != BENIGN for rows in self._judged]
+        scores = [
+            np.median(margins(champion, champion.encoding.matrix(it)))
+            for it in self._reviewed_flows
+        ]
+        truths = [rows["type"][0] != BENIGN for rows in self._reviewed_flows]
         latest = margins(champion, champion.encoding.matrix(now))
         return list(
             drift_wording.describe_error_rate(np.array(scores), np.array(truths, bool), latest)
@@ -143,7 +146,7 @@ class Adaptation:
         worst = worst_by_hour(classifier, self._traffic.unflagged.filter(is_held_out))
         flows = FlowModel(
             self._traffic.view_name,
-            benign_quantiles(classifier, self._lessons.where(~policy.is_attack).rows),
+            benign_quantiles(classifier, self._labelled_rows.where(~policy.is_attack).rows),
             TailCalibrator.fit(worst["score"].to_numpy(), CLEANED),
         )
         return {

@@ -25,7 +25,7 @@ from tocsin.triage.stories import without_side_alerts
 
 
 def learn_baseline(store: Store, settings: Settings, suspected: pl.Expr | None = None) -> Model:
-    """From a store with the summaries of the pipeline that these settings give without a model."""
+    """Learn a baseline from a store that has the summaries of the model-free pipeline."""
     site = survey(store, settings.home, settings.tuning)
     baseline, _ = learn(store, site, settings, suspected)
     if baseline.usual is None:
@@ -37,7 +37,7 @@ def learn_baseline(store: Store, settings: Settings, suspected: pl.Expr | None =
 def learn(
     store: Store, site: Site, settings: Settings, suspected: pl.Expr | None = None
 ) -> tuple[Baseline, pl.Expr]:
-    """The baseline, and a test for the flows that it was not learned from.
+    """The baseline, and a predicate for the flows that were excluded from it.
 
     For a period that nobody chose as normal, `suspected` selects the contacts of its stored
     incidents. They are left out too, and nothing is taken for routine.
@@ -51,8 +51,7 @@ def learn(
     attacks = [story for story in stories if story not in habits]
     flagged = _any_of(attacks, site) | (False if suspected is None else suspected)
     clean = without(store, flagged)
-    hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
-    hours = profiles.whole_hours(hours)
+    hours = hourly_profiles(clean, site)
     baseline = Baseline(
         usual=HostBaseline.fit(hours, CLEANED) if hours.height >= MIN_HOURS else None,
         habits=tuple(sorted(habits.values(), key=lambda habit: habit.summary)),
@@ -64,6 +63,12 @@ def learn(
         familiar=history.learn(clean, attacks),
     )
     return baseline, flagged
+
+
+def hourly_profiles(store: Store, site: Site) -> pl.DataFrame:
+    """A profile for each host and whole hour."""
+    parts = gather(store, lambda shard: profiles.partial_profiles(shard, site))
+    return profiles.whole_hours(profiles.profiles(parts))
 
 
 def _any_of(findings: Sequence[Finding], site: Site) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""Bringing a baseline up to date, without letting an attacker teach it."""
+"""Refreshes a baseline, with limits that keep an attacker from poisoning it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,45 +6,43 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tocsin.features import profiles
 from tocsin.features.direction_correction import with_corrected_direction
 from tocsin.features.site import survey
-from tocsin.features.summary import Store, gather
+from tocsin.features.summary import Store
 from tocsin.kinds import kind_of
 from tocsin.learning.baseline import Baseline
 from tocsin.learning.budget import CLEANED
 from tocsin.learning.host_baseline import MIN_HOURS, HostBaseline, HostLevels
 from tocsin.records.address import Prefix
 from tocsin.records.incident import Incident
-from tocsin.runtime.baseline_learning import without
+from tocsin.runtime.baseline_learning import hourly_profiles, without
 from tocsin.runtime.stored_traffic import belongs
 
-_MAX_RISE = 1  # Doublings, from one baseline to the next.
+_MAX_LOG2_RISE = 1  # From one baseline to the next.
 
 
 def refresh_baseline(
     baseline: Baseline, store: Store, home: Sequence[Prefix], suspects: Sequence[Incident]
 ) -> Baseline | None:
-    """Learn anew what is usual, without the suspects' traffic. None if too little is left.
+    """Relearn the host baseline without the suspects' traffic. None if too little is left.
 
     The routines stay as they were, since a new one could only be learned from flagged traffic.
     """
     site = survey(store, home)
-    suspected = pl.any_horizontal(pl.lit(False), *(belongs(_with_tries(it)) for it in suspects))
+    suspected = pl.any_horizontal(pl.lit(False), *(belongs(_widened(it)) for it in suspects))
     clean = without(with_corrected_direction(store), suspected)
-    hours = profiles.profiles(gather(clean, lambda shard: profiles.partial_profiles(shard, site)))
-    hours = profiles.whole_hours(hours)
+    hours = hourly_profiles(clean, site)
     if hours.height < MIN_HOURS:
         return None
     usual = HostBaseline.fit(hours, CLEANED)
     if baseline.usual:
-        usual = replace(usual, levels=_bounded(usual.levels, baseline.usual.levels))
+        usual = replace(usual, levels=_with_capped_rise(usual.levels, baseline.usual.levels))
     seconds = site.observed_seconds
     return replace(baseline, usual=usual, observed_seconds=seconds, left_out=len(suspects))
 
 
-def _with_tries(incident: Incident) -> Incident:
-    """A host that moves tries the same ports elsewhere in those hours, too briefly to be told."""
+def _widened(incident: Incident) -> Incident:
+    """Widen lateral movement to all targets in those hours: brief attempts raise no incident."""
     if kind_of(incident.kind).tactic != "lateral movement" or not incident.selector.ports:
         return incident
     return replace(
@@ -55,13 +53,13 @@ def _with_tries(incident: Incident) -> Incident:
     )
 
 
-def _bounded(new: HostLevels, old: HostLevels) -> HostLevels:
-    """A host that stays just under the threshold cannot carry the threshold along with it."""
+def _with_capped_rise(new: HostLevels, old: HostLevels) -> HostLevels:
+    """Cap each level's rise, so that a host just under the threshold cannot drag it upwards."""
     row = old.addresses.search_sorted(new.addresses).clip(0, len(old.hours) - 1)
     is_known = (old.addresses.gather(row) == new.addresses).to_numpy()
     before = np.maximum(old.own[row.to_numpy()] * is_known[:, None], old.peers)
     return replace(
         new,
-        own=np.minimum(new.own, before + _MAX_RISE),
-        peers=np.minimum(new.peers, old.peers + _MAX_RISE),
+        own=np.minimum(new.own, before + _MAX_LOG2_RISE),
+        peers=np.minimum(new.peers, old.peers + _MAX_LOG2_RISE),
     )

@@ -60,7 +60,7 @@ class Draft:
 
     @cached_property
     def site(self) -> Site:
-        """That of this input alone, with the records that earlier runs had too."""
+        """The site as this input alone shows it, duplicates of earlier runs included."""
         settings = self._pipeline.settings
         with store_from_rows(SITE_SUMMARIES, self._site_rows, threads=1) as store:
             return survey(store, settings.home, settings.tuning)
@@ -73,7 +73,7 @@ class Draft:
         return self._lost_minutes
 
     def _adjoining(self) -> list[Piece]:
-        """The earlier pieces that no long gap parts from this input."""
+        """The stored pieces that are within MAX_GAP_SECONDS of this input, or of each other."""
         if not (self.site.start and self.site.end):
             return []
         first, last = self.site.start.timestamp(), self.site.end.timestamp()

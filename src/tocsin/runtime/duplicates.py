@@ -1,4 +1,4 @@
-"""Records that an earlier run has summarised, and that come again.
+"""Skips records that an earlier run has already summarised.
 
 The checkpoint keeps a fingerprint of each record for as long as it keeps the record's summaries.
 """
@@ -28,13 +28,13 @@ def fingerprints(batch: Batch) -> pl.DataFrame:
 
 
 def scheme() -> str:
-    """Names the hash function, which Polars may change from one version to the next."""
+    """Identifies the hash function, which Polars may change from one version to the next."""
     probe = pl.DataFrame({"time": [1], "name": ["a"], "host": pl.Series([2], dtype=ADDRESS)})
     return str(probe.hash_rows(0).item())
 
 
 class Duplicates:
-    """Knows the checkpoint as it was when this run began, or only some `pieces` of it."""
+    """Recognises the records in the checkpoint as of this run's start, or in some `pieces`."""
 
     def __init__(self, state: State, pieces: Sequence[Piece] | None = None) -> None:
         pieces = state.checkpoint.pieces() if pieces is None else pieces
@@ -90,7 +90,7 @@ class Duplicates:
 
 
 def _fingerprints(rows: pl.DataFrame, type: EventType | None) -> pl.DataFrame:
-    """Of events of a type, or else of flows."""
+    """Fingerprint events of a type or, if `type` is None, flows."""
     identity = ["time", *(type.identity or rows.columns)] if type else IDENTITY
     columns = (pl.col(it) if isinstance(it, str) else it for it in identity)
     named = rows.select(it.alias(str(place)) for place, it in enumerate(columns))

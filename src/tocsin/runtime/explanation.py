@@ -1,4 +1,4 @@
-"""Judges all the traffic as usual, and tells the outcome for one host."""
+"""Runs detection on all the traffic, and explains the outcome for one host."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -42,23 +42,23 @@ def explain_host(pipeline: Pipeline, batches: Iterable[Batch], host: str) -> Exp
     with summarise_batches(
         [*pipeline.summaries, CONTACTS, QUERIES], batches, pipeline.threads
     ) as read:
-        return _explained(pipeline, read, host)
+        return _explain(pipeline, read, host)
 
 
 def explain_stored(pipeline: Pipeline, state: State, host: str) -> Explanation:
-    """From the summaries that the directory's next judgement would use, with its exceptions."""
+    """Explain from a state directory's stored summaries, with its exceptions and verdicts."""
     summaries = list(dict.fromkeys([*pipeline.summaries, CONTACTS, QUERIES]))
     with stored_summaries(state, summaries) as read:
-        return _explained(with_verdicts(with_exceptions(pipeline, state), state), read, host)
+        return _explain(with_verdicts(with_exceptions(pipeline, state), state), read, host)
 
 
-def _explained(pipeline: Pipeline, read: Store, host: str) -> Explanation:
+def _explain(pipeline: Pipeline, read: Store, host: str) -> Explanation:
     store = with_corrected_direction(read)
     number = _address(store, host)
     address, contacts = to_text(number), _contacts(store, number)
     if contacts["first"].is_null().all():
         raise TocsinError(f"The input has no traffic from or to {host}.")
-    detection, opinions, site = _judged(pipeline, store, address)
+    detection, opinions, site = _run_detectors(pipeline, store, address)
     flows = contacts.filter(pl.col("protocol") != "arp")
     called, served = (flows.filter(is_host(number, side)) for side in ("src_ip", "dst_ip"))
     first, last = contacts.select(pl.min("first"), pl.max("last")).row(0)
@@ -110,30 +110,34 @@ def _contacts(store: Store, host: int) -> pl.DataFrame:
 
 
 def _services(store: Store, channels: pl.DataFrame, own: str, other: str) -> list[Service]:
-    """Those with the most flows or bytes, then all the others as one."""
+    """The services with the most flows or bytes, and then all the others as one."""
     each = channels.group_by(_SERVICE).agg(totals(*_SUMS)).sort(_SERVICE)
     is_shown = pl.any_horizontal(
         pl.col(name).rank("ordinal", descending=True) <= most for name, most in _MAX_SHOWN.items()
     )
     shown = each.filter(is_shown | (pl.len() <= sum(_MAX_SHOWN.values())))
-    top = _totalled(channels.join(shown, _SERVICE, "semi", nulls_equal=True), _SERVICE, other)
+    top = _totals_by(channels.join(shown, _SERVICE, "semi", nulls_equal=True), _SERVICE, other)
     top = top.sort("flows", f"{own}_bytes", *_SERVICE, descending=[True, True, False, False])
     rows = [(service(it["protocol"], it["port"]), it) for it in top.iter_rows(named=True)]
     if more := each.height - shown.height:
         rest = channels.join(shown, _SERVICE, "anti", nulls_equal=True).with_columns(all=True)
-        rows.append((counted(more, "other service"), _totalled(rest, ["all"], other).to_dicts()[0]))
-    return _named(store, rows, own, other)
+        rows.append(
+            (counted(more, "other service"), _totals_by(rest, ["all"], other).to_dicts()[0])
+        )
+    return _as_services(store, rows, own, other)
 
 
 def _largest_upload(store: Store, called: pl.DataFrame) -> Service | None:
     """A service's busiest peer need not be the one that it sent most to."""
     largest = called.filter(pl.col("src_bytes") > 0).sort(-pl.col("src_bytes"), "dst_ip", *_SERVICE)
-    rows = _totalled(largest.head(1), _SERVICE, "dst").to_dicts()
-    named = _named(store, [(service(it["protocol"], it["port"]), it) for it in rows], "src", "dst")
+    rows = _totals_by(largest.head(1), _SERVICE, "dst").to_dicts()
+    named = _as_services(
+        store, [(service(it["protocol"], it["port"]), it) for it in rows], "src", "dst"
+    )
     return next(iter(named), None)
 
 
-def _totalled(channels: pl.DataFrame, by: list[str], other: str) -> pl.DataFrame:
+def _totals_by(channels: pl.DataFrame, by: list[str], other: str) -> pl.DataFrame:
     peer = f"{other}_ip"
     return (
         channels.group_by(*by, peer)
@@ -144,7 +148,7 @@ def _totalled(channels: pl.DataFrame, by: list[str], other: str) -> pl.DataFrame
     )
 
 
-def _named(
+def _as_services(
     store: Store, rows: list[tuple[str, dict[str, Any]]], own: str, other: str
 ) -> list[Service]:
     names = names_of(store, (to_text(row["peer"]) for _, row in rows))
@@ -163,13 +167,15 @@ def _named(
     ]
 
 
-def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, list[Opinion], Site]:
+def _run_detectors(
+    pipeline: Pipeline, store: Store, host: str
+) -> tuple[Detection, list[Opinion], Site]:
     site = survey(store, pipeline.settings.home, pipeline.settings.tuning)
     results = [find([detector], site, store) for detector in pipeline.detectors]
     unjudged = {name: why for _, reasons in results for name, why in reasons.items()}
     detection = pipeline.triage([f for found, _ in results for f in found], site, store, unjudged)
     able = [detector for detector in pipeline.detectors if detector.name not in unjudged]
-    approaches = _approaches(able, site, store, to_number(host))
+    approaches = _nearest_misses(able, site, store, to_number(host))
     scored = [detector for detector in able if isinstance(detector, ScoredDetector)]
     subjects = {
         detector.name: detector.closest(suspects, site, store, to_number(host))
@@ -191,7 +197,7 @@ def _judged(pipeline: Pipeline, store: Store, host: str) -> tuple[Detection, lis
     return replace(detection, incidents=concerning), opinions, site
 
 
-def _approaches(
+def _nearest_misses(
     detectors: list[Detector], site: Site, store: Store, host: int
 ) -> dict[str, tuple[Evidence, ...]]:
     shards = list(store.map(lambda shard: [it.explain(shard, site, host) for it in detectors]))
@@ -208,8 +214,8 @@ def _outcome(
     names = names_of(
         store, {a for f in findings for a in f.sources.addresses + f.targets.addresses}
     )
-    told = sorted((as_incident(f, names) for f in findings), key=lambda it: (-it.score, it.id))
-    if incident := next((it for it in told if it.id in shown), None):
+    incidents = sorted((as_incident(f, names) for f in findings), key=lambda it: (-it.score, it.id))
+    if incident := next((it for it in incidents if it.id in shown), None):
         return "incident", incident.summary
-    allowed = is_allowed(told[0], pipeline.settings.allow)
-    return "allowed" if allowed else "absorbed", told[0].summary
+    allowed = is_allowed(incidents[0], pipeline.settings.allow)
+    return "allowed" if allowed else "absorbed", incidents[0].summary

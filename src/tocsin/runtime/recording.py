@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 def active_model(folder: str | PathLike[str]) -> "Model | None":
-    """That of a directory which may not exist yet."""
+    """The active model of a state directory, which may not exist yet."""
     if not State.exists(folder):
         return None
     with State(folder) as state:
@@ -101,7 +101,7 @@ def with_exceptions(pipeline: Pipeline, state: State) -> Pipeline:
 
 
 def with_verdicts(pipeline: Pipeline, state: State) -> Pipeline:
-    """With the weights that the analysts' verdicts in the directory have taught."""
+    """The pipeline with its weights refitted to the analysts' verdicts."""
     judged = state.incidents.where("verdict_number IS NOT NULL")
     verdicts = [(entry.incident, bool(entry.verdict)) for entry in judged]
     tuning = tuning_from_verdicts(pipeline.settings.tuning, SCORECARD, verdicts)
@@ -109,7 +109,7 @@ def with_verdicts(pipeline: Pipeline, state: State) -> Pipeline:
 
 
 def to_store(detection: Detection, pipeline: Pipeline) -> list[Story]:
-    """With those that only the directory's exceptions hid, since an exception can be undone."""
+    """The stories to keep, with those hidden by stored exceptions, which can be undone."""
     return [it for it in detection.stories if not is_allowed(it.incident, pipeline.settings.allow)]
 
 
@@ -123,7 +123,7 @@ def _model(state: State, pipeline: Pipeline) -> str | None:
 
 
 def _about(found: Detection, own: Site, pipeline: Pipeline) -> Detection:
-    """A run gives an account of its own input. What that lacks, earlier runs do not make up for."""
+    """Describe the run's own input: its period, and the detectors that it lacks the data for."""
     lacking = {it.name: why for it in pipeline.detectors if (why := it.lacks(own))}
     return replace(
         found,
@@ -146,7 +146,7 @@ def _move_horizon(history: History, stories: Stories, lost: list[int], own: Site
 def _as_stored(
     found: Detection, ids: list[str], earlier: dict[str, int], state: State
 ) -> Detection:
-    """The incidents of the stories found that lie in the run's period, or that are news."""
+    """The stored incidents that lie in the run's period, or are new or more severe."""
     since, until = (it.timestamp() if it else 0 for it in (found.start, found.end))
 
     def is_in_period(incident: Incident) -> bool:

@@ -1,4 +1,4 @@
-"""Matches new indicators against the traffic that a state directory already holds."""
+"""Retro-hunting: matches new indicators against the traffic that a state directory holds."""
 
 import json
 from dataclasses import dataclass, replace
@@ -19,13 +19,13 @@ _MATCHED = "matched with"  # A note: the indicators that all stored traffic has 
 
 @dataclass(frozen=True)
 class Rematch:
-    """What the stored traffic holds of some indicators."""
+    """The hits of a set of indicators in the stored traffic."""
 
     digest: str
     stories: list[Story]
 
     def store(self, state: State, stories: Stories, now: datetime) -> list[str]:
-        """Return the ids of the stories that were news."""
+        """Store the stories that are new or have grown, and return their ids."""
         with state.database.transaction():
             news = [story for story in self.stories if _is_news(state, story)]
             ids = stories.update(news, now, None, patient=False)

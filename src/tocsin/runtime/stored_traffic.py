@@ -30,9 +30,9 @@ from tocsin.state.verdicts import Verdict
 _PERIOD = timedelta(days=1)  # Of the flows that count as recent.
 _MAX_READ = 5_000_000  # Stored flows,
 _MAX_FLOWS = 300_000  # and those of them that are kept.
-_MAX_OF_A_HOST = 300
+_MAX_FLOWS_PER_HOST = 300
 _MAX_UNFLAGGED = 20_000
-_MAX_OF_AN_INCIDENT = 200  # For each protocol.
+_MAX_FLOWS_PER_INCIDENT = 200  # For each protocol.
 _MAX_VERDICTS = 500  # True ones, and as many false ones.
 _HALF_LIFE_SECONDS = 14 * 86_400  # Of a verdict's weight.
 _HELD_OUT_EVERY = 3
@@ -55,10 +55,10 @@ def with_features(flows: pl.DataFrame, view: FlowView, home: Home) -> pl.DataFra
 
 
 def stratified_sample(
-    rows: pl.DataFrame, most: int = _MAX_OF_A_HOST, by: str = "src_ip"
+    rows: pl.DataFrame, limit: int = _MAX_FLOWS_PER_HOST, by: str = "src_ip"
 ) -> pl.DataFrame:
-    """A sample of at most `most` rows for each value of `by`, in their order."""
-    return rows.filter(pl.struct(IDENTITY).hash().rank("ordinal").over(by) <= most)
+    """A sample of at most `limit` rows for each value of `by`, in their order."""
+    return rows.filter(pl.struct(IDENTITY).hash().rank("ordinal").over(by) <= limit)
 
 
 def belongs(incident: Incident) -> pl.Expr:
@@ -106,7 +106,7 @@ class StoredTraffic:
     def unflagged(self) -> pl.DataFrame:
         return self.attributed.filter(pl.col("incident").is_null())
 
-    def lessons(self, champion: Classifier | None) -> LabelledRows:
+    def labelled_rows(self, champion: Classifier | None) -> LabelledRows:
         """Flows with a verdict, and a sample of those in no incident, which are taken as benign."""
         usual = stratified_sample(self.unflagged)
         usual = usual.sample(min(usual.height, _MAX_UNFLAGGED), seed=0)
@@ -119,10 +119,10 @@ class StoredTraffic:
             age=0.0,
             use=pl.when(is_held_out).then(RowUse.CALIBRATE).otherwise(RowUse.LEARN),
         )
-        rows = pl.concat([usual, *self.judged()], how="vertical_relaxed")
+        rows = pl.concat([usual, *self.reviewed_flows()], how="vertical_relaxed")
         return LabelledRows(rows.select(*self.view.meanings), rows["type", "case", "age", "use"])
 
-    def judged(self) -> Iterable[pl.DataFrame]:
+    def reviewed_flows(self) -> Iterable[pl.DataFrame]:
         """For each verdict, oldest first, the flows that it is about."""
         standing = self.state.verdicts.standing()
         # The latest of each sort, so that no run of false alarms pushes the attacks out.
@@ -140,7 +140,7 @@ class StoredTraffic:
 
     @cached_property
     def _flows(self) -> pl.DataFrame:
-        """On a busy network, all flows of some hosts: features look at a source's whole hour."""
+        """The last day's flows. A busy network is sampled by host, as features need whole hours."""
         segments = self.state.flows.segments()
         # One odd timestamp must not move the period, so it ends where the last one stored does.
         latest = max(segments, key=lambda it: it.stored, default=None)
@@ -164,7 +164,7 @@ class StoredTraffic:
         return home_of(self._flows, self.given_home)
 
     def _examples(self, incident: str) -> pl.DataFrame:
-        """They are noted the first time, since a verdict outlives the flows behind it."""
+        """An incident's feature rows. They are cached, since a verdict outlives its flows."""
         entry, name = self.state.incidents[incident], f"{self.view_name} examples of {incident}"
         schema = self.recent.select(*self.view.meanings).schema
         schema = pl.Schema(
@@ -179,9 +179,9 @@ class StoredTraffic:
         return pl.read_csv(StringIO(noted["rows"]), schema=schema)
 
     def _flows_of(self, incident: Incident) -> pl.DataFrame:
-        """Their features look at all that their sources did in those hours."""
+        """An incident's flows, with features computed from all its sources did in those hours."""
         own = self.state.flows.of_incident(incident, _MAX_FLOWS)
-        own = stratified_sample(own, _MAX_OF_AN_INCIDENT, by="protocol")
+        own = stratified_sample(own, _MAX_FLOWS_PER_INCIDENT, by="protocol")
         if own.is_empty():
             return self.recent.clear()
         hosts = Selector(sources=tuple(format_addresses(own["src_ip"].unique())))

@@ -28,7 +28,7 @@ def assemble(settings: Settings, model: "Model | None", budget: float) -> Pipeli
 
 
 def learned_tiers(model: "Model | None", budget: float) -> list[Detector]:
-    """They share the budget equally."""
+    """The model-based detectors, which share the budget equally."""
     if model is None:
         return [Anomaly(budget)]
     if not model.judges_traffic:

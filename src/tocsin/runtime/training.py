@@ -29,8 +29,8 @@ from tocsin.runtime.pipeline import Pipeline
 from tocsin.stored import Flags, Stored
 from tocsin.triage.settings import Settings
 
-_MAX_IN_AN_HOUR = 1_000  # Flows of one host and type, so that no host drowns out the others.
-_MAX_OF_A_TYPE = 100_000
+_MAX_PER_HOST_HOUR = 1_000  # Flows of one host and type, so that no host drowns out the others.
+_MAX_PER_TYPE = 100_000
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.25, 0.5
 _MIN_UNITS = 8
 
@@ -121,19 +121,19 @@ class _Flows:
         return self.view.add_features(typed.collect(), self.site.home)
 
     def sample(self, seed: int) -> pl.DataFrame:
-        """Examples, drawn by their content so that the order of reading cannot show."""
+        """Training rows, drawn by a hash of their content so that input order does not matter."""
 
-        def thinned(rows: pl.DataFrame, most: int, *keys: pl.Expr | str) -> pl.DataFrame:
+        def capped(rows: pl.DataFrame, most: int, *keys: pl.Expr | str) -> pl.DataFrame:
             ordered = rows.sort("draw", *ORDER, "type")
             return ordered.filter(pl.int_range(pl.len()).over("type", *keys) < most)
 
         def draw(shard: Shard) -> pl.DataFrame:
             rows = self.with_features(shard.unmerged(self.view.summary)).drop_nulls("type")
             rows = rows.with_columns(draw=pl.struct(IDENTITY).hash(seed))
-            return thinned(rows, _MAX_IN_AN_HOUR, "src_ip", _hour)
+            return capped(rows, _MAX_PER_HOST_HOUR, "src_ip", _hour)
 
         def join(kept: pl.DataFrame | None, more: pl.DataFrame) -> pl.DataFrame:
-            return thinned(more if kept is None else kept.vstack(more), _MAX_OF_A_TYPE)
+            return capped(more if kept is None else kept.vstack(more), _MAX_PER_TYPE)
 
         parts = iter(self.store.map(draw))
         return reduce(join, parts, join(None, next(parts)))

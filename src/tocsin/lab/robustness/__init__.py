@@ -1,1 +1,1 @@
-"""How our own models stand up to changed rows and poisoned labels. It makes no traffic."""
+"""Adversarial robustness of Tocsin's own models, on rows of features. It sends no traffic."""

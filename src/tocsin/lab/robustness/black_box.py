@@ -1,4 +1,4 @@
-"""Searches that see verdicts alone, and train no network."""
+"""Black-box evasion: searches that see only the model's verdicts."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from tocsin.learning.stages.boosting import Boosting
 from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Doubles
 
-_CANDIDATES = 8  # That a stand-in for the model rates, for each try on the model itself.
-_QUESTIONS, _ROUNDS = 5000, 2  # Verdicts that a surrogate asks for in a round.
+_CANDIDATES = 8  # Rated by a surrogate, for each query to the model itself.
+_QUERIES, _ROUNDS = 5000, 2  # Verdicts that a surrogate asks for in a round.
 _SURROGATE = Boosting(100)
 
 
@@ -22,22 +22,24 @@ def at_random(box: BlackBox) -> Doubles:
 
 
 def mimicry(box: BlackBox) -> Doubles:
-    """Take the size and length of the benign rows that are nearest in everything else."""
+    """Mimicry: take the size and duration of the benign rows nearest in all other features."""
     benign = box.own.matrix[~box.own.is_attack]
     scaling = standardise(box.own)
-    fixed = ~np.isin(scaling.sources, [*box.sender.growing, *box.sender.derived])
+    fixed = ~np.isin(scaling.sources, [*box.perturber.growing, *box.perturber.derived])
     distances = squared_distances(*(scaling.apply(rows)[:, fixed] for rows in (box.rows, benign)))
     nearest = distances.argsort(axis=1)[:, : box.tries]
     rows = box.rows.repeat(nearest.shape[1], axis=0)
-    return box.sender.efforts_towards(rows, benign[nearest.ravel()]).reshape(*nearest.shape, LEVERS)
+    return box.perturber.efforts_towards(rows, benign[nearest.ravel()]).reshape(
+        *nearest.shape, LEVERS
+    )
 
 
 def surrogate(box: BlackBox) -> Doubles:
-    """Copy the model from its verdicts, asking more where the copy sees a way through."""
-    asked, rows = box.own.matrix, box.own_attacks(_QUESTIONS)
+    """Transfer from a surrogate, trained on the verdicts and refined where it sees an evasion."""
+    asked, rows = box.own.matrix, box.own_attacks(_QUERIES)
     efforts = random_efforts(box.random, len(rows), 1)
     for _ in range(_ROUNDS):
-        asked = np.vstack([asked, box.sender.changed(rows, efforts[:, 0])])
+        asked = np.vstack([asked, box.perturber.changed(rows, efforts[:, 0])])
         verdicts = box.flags(asked).astype(np.int64)
         copy = _SURROGATE(
             replace(box.own, matrix=asked, classes=verdicts, categories=(BENIGN, ATTACK))
@@ -48,7 +50,7 @@ def surrogate(box: BlackBox) -> Doubles:
 
 
 def shared_base(box: BlackBox) -> Doubles:
-    """Try first what works on a model that has its method and half its data in common with ours."""
+    """Transfer from a model with the same method and half of the same training data."""
     return box.lowest(box.base.score, _candidates(box), box.tries)
 
 

@@ -1,4 +1,4 @@
-"""Searches that train a network on the model's verdicts. They need PyTorch."""
+"""Black-box evasion by a GAN and by reinforcement learning. Both need PyTorch."""
 
 from collections.abc import Callable
 
@@ -15,8 +15,10 @@ from tocsin.learning.stages.scaling import standardise
 from tocsin.stored import Array, Doubles
 
 _BATCH, _UNITS, _RATE = 128, 64, 0.003
-_GAN_STEPS, _NOISE, _NUDGE = 200, 4, 0.05
-_SPREAD = 1.0  # The reward for variety, without which all of a row's tries come out alike.
+_GAN_STEPS, _NOISE, _DIFFERENCE_STEP = 200, 4, 0.05
+_DIVERSITY_WEIGHT = (
+    1.0  # The reward for variety, without which all of a row's tries come out alike.
+)
 _EPISODES, _MOVES, _UPDATES = 15, 8, 20
 _ACTIONS = np.vstack([size * np.eye(LEVERS) for size in (0.07, 0.3)])
 _DISCOUNT, _EXPLORATION = 0.9, 0.3
@@ -27,7 +29,7 @@ def gan(box: BlackBox) -> Doubles:
     scaled, benign = _scaling(box), box.own.matrix[~box.own.is_attack]
     width = scaled(box.rows).shape[1]
     with seeded(box.own.seed):
-        generator, judge = _Learner(width + _NOISE, LEVERS), _Learner(width, 1)
+        generator, discriminator = _Learner(width + _NOISE, LEVERS), _Learner(width, 1)
 
         def generated(rows: Array) -> Tensor:
             noise = torch.randn(len(rows), _NOISE)
@@ -37,18 +39,24 @@ def gan(box: BlackBox) -> Doubles:
             rows = box.own_attacks(_BATCH // 2).repeat(2, axis=0)
             efforts = generated(rows)
             made = efforts.detach().numpy()
-            changed = box.sender.changed(rows, made)
+            changed = box.perturber.changed(rows, made)
             asked = np.vstack([changed, box.random.choice(benign, _BATCH // 2)])
             verdicts = torch.tensor(box.flags(asked), dtype=torch.float32)
-            guesses = judge.network(scaled(asked))[:, 0]
-            judge.lower(functional.binary_cross_entropy_with_logits(guesses, verdicts))
+            guesses = discriminator.network(scaled(asked))[:, 0]
+            discriminator.step(functional.binary_cross_entropy_with_logits(guesses, verdicts))
             # The change is not written in PyTorch, so the gradient goes through its differences.
             seen = scaled(changed)
-            nudged = [scaled(box.sender.changed(rows, made + e)) for e in _NUDGE * np.eye(LEVERS)]
-            slopes = (torch.stack(nudged, dim=1) - seen[:, None]) / _NUDGE
+            nudged = [
+                scaled(box.perturber.changed(rows, made + e))
+                for e in _DIFFERENCE_STEP * np.eye(LEVERS)
+            ]
+            slopes = (torch.stack(nudged, dim=1) - seen[:, None]) / _DIFFERENCE_STEP
             seen = seen + torch.einsum("rl,rlc->rc", efforts - efforts.detach(), slopes)
             variety = (efforts[::2] - efforts[1::2]).abs().mean()
-            generator.lower(functional.softplus(judge.network(seen)).mean() - _SPREAD * variety)
+            generator.step(
+                functional.softplus(discriminator.network(seen)).mean()
+                - _DIVERSITY_WEIGHT * variety
+            )
         tries = [generated(box.rows).detach().numpy() for _ in range(box.tries)]
     return np.stack(tries, axis=1).astype(np.float64)
 
@@ -76,7 +84,7 @@ def reinforcement(box: BlackBox) -> Doubles:
             rows = box.own_attacks(_BATCH)
             exploration = max(1 - number / _EPISODES, _EXPLORATION)
             for before, actions, after in episode(rows, exploration):
-                won = torch.tensor(~box.flags(box.sender.changed(rows, after)))
+                won = torch.tensor(~box.flags(box.perturber.changed(rows, after)))
                 memory.append((state(rows, before), torch.tensor(actions), won, state(rows, after)))
             _replay(agent, *map(torch.cat, zip(*memory, strict=True)))
         episodes = (episode(box.rows, _EXPLORATION) for _ in range(-(-box.tries // _MOVES)))
@@ -90,19 +98,19 @@ class _Learner:
         self.network = nn.Sequential(body, nn.Linear(_UNITS, outputs))
         self._optimiser = adam(_RATE)(self.network)
 
-    def lower(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor) -> None:
         self._optimiser.zero_grad()
         torch.autograd.backward(loss)
         self._optimiser.step()
 
 
 def _replay(agent: _Learner, before: Tensor, actions: Tensor, won: Tensor, after: Tensor) -> None:
-    """The values aimed at stay fixed for a whole replay, as a target network would keep them."""
+    """Experience replay. Targets stay fixed throughout, as a target network would keep them."""
     with torch.no_grad():
-        aims = torch.where(won, 1, _DISCOUNT * agent.network(after).amax(dim=1).clamp(0, 1))
-    for batch in torch.randint(len(aims), (_UPDATES, 2 * _BATCH)):
+        targets = torch.where(won, 1, _DISCOUNT * agent.network(after).amax(dim=1).clamp(0, 1))
+    for batch in torch.randint(len(targets), (_UPDATES, 2 * _BATCH)):
         values = agent.network(before[batch]).gather(1, actions[batch, None])[:, 0]
-        agent.lower(functional.mse_loss(values, aims[batch]))
+        agent.step(functional.mse_loss(values, targets[batch]))
 
 
 def _scaling(box: BlackBox) -> Callable[[Array], Tensor]:

@@ -1,4 +1,4 @@
-"""Training on wrong labels, and what that does to recall."""
+"""Poisoning of the training labels, by flipping and by a backdoor, and its cost in recall."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tocsin.learning.classifier import Classifier
 from tocsin.learning.hardening.perturbation import Perturber
 from tocsin.learning.training import Training, fit
 
-_TRIGGER = (0.7, 0.5, 0.7)  # The effort that opens the backdoor.
+_TRIGGER = (0.7, 0.5, 0.7)  # The perturbation that triggers the backdoor.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Poisoner:
     features: pl.DataFrame  # The training rows, with the columns of `encoding`.
     types: pl.Series
     encoding: Encoding
-    sender: Perturber
+    perturber: Perturber
     share: float  # Of the training rows.
 
     def recalls(
@@ -51,8 +51,8 @@ class Poisoner:
 
     def _triggered(self, table: pl.DataFrame) -> pl.DataFrame:
         efforts = np.tile(_TRIGGER, (table.height, 1))
-        changed = self.sender.changed(self.encoding.matrix(table), efforts)
+        changed = self.perturber.changed(self.encoding.matrix(table), efforts)
         return table.with_columns(
             pl.Series(columns.named(table, self.encoding.features[at].name), changed[:, at])
-            for at in (*self.sender.growing, *self.sender.derived)
+            for at in (*self.perturber.growing, *self.perturber.derived)
         )

@@ -1,4 +1,4 @@
-"""Training a model under each defence, and running every search and poison against it afresh."""
+"""Trains a model under each defence, and runs every evasion and poisoning against it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -30,6 +30,8 @@ _MAX_TARGETS, _MAX_OWN = 1000, 5000
 
 
 class Threat(NamedTuple):
+    """The threat model."""
+
     bounds: Bounds = Bounds()
     tries: int = 50  # Changes to each row that a black-box search may submit.
     poison: float = 0.01  # Of the training rows.
@@ -54,14 +56,14 @@ class Robustness:
         rows, self.types = labelling.labelled(known, Tally())
         self.features = rows[[feature.name for feature in self.encoding.features]]
         examples = self._examples(self.features, self.types)
-        self.sender = Perturber.of(examples, threat.bounds)
+        self.perturber = Perturber.of(examples, threat.bounds)
         self.own, self.targets = self._halves()
         self.base = method_named(self.plain.method).fit(examples.rows(examples.part(0.5)))
         if not find_spec("torch"):
             tally.warn('Left out the GAN and reinforcement learning, which need the "deep" extra.')
 
     def run(self, defences: Sequence[tuple[str, ...]]) -> dict[str, Any]:
-        """For no defence and for each set of them, what was measured."""
+        """The results without a defence, and with each set of defences."""
         sets = dict.fromkeys([(), *defences])
         return {_SHORT_NAMES.get(it, "+".join(it)): self._measure(it) for it in sets}
 
@@ -73,7 +75,7 @@ class Robustness:
         clean = metrics.evaluation(classifier, scored, self.later_types)
         result = {name: clean[name] for name in ("accuracy", "recall", "fpr")}
         if share := self.threat.poison:
-            poisoner = Poisoner(self.features, self.types, self.encoding, self.sender, share)
+            poisoner = Poisoner(self.features, self.types, self.encoding, self.perturber, share)
             result["poisoning"] = poisoner.recalls(classifier, training, self.targets)
         return result | self._evasion(classifier)
 
@@ -82,13 +84,13 @@ class Robustness:
         targets, flags = self.encoding.matrix(self.targets), flagging(classifier)
         found = targets[flags(targets)]
         random = np.random.default_rng([self.training.seed, 4])
-        box = BlackBox(found, self.threat.tries, self.sender, flags, self.own, self.base, random)
+        box = BlackBox(found, self.threat.tries, self.perturber, flags, self.own, self.base, random)
         proposed: dict[str, Doubles | None] = {}
         if len(found):
             proposed |= {name: search(box, classifier.scorer) for name, search in WHITE_BOX.items()}
             proposed |= {name: search(box) for name, search in _black_box_searches().items()}
         passed = {
-            name: ~self.sender.scores(flags, found, efforts).all(axis=1)
+            name: ~self.perturber.scores(flags, found, efforts).all(axis=1)
             for name, efforts in proposed.items()
             if efforts is not None
         }
@@ -118,7 +120,7 @@ class Robustness:
 
 
 def chosen_defences(method: str, asked: Sequence[str]) -> list[tuple[str, ...]]:
-    """Those of each model to test. One that does not fit the method fails now, not mid-study."""
+    """The sets of defences to test. One that does not fit the method fails before the study."""
     possible = defences_for(method)
     sets = [defences_named([text]) for text in asked] or [*zip(possible), possible]
     for defences in sets:

@@ -1,4 +1,4 @@
-"""Searches that hold the model, and so work offline for as long as they like."""
+"""White-box evasion: searches that have the model itself, and so unlimited queries."""
 
 import numpy as np
 
@@ -11,16 +11,16 @@ from tocsin.stored import Array, Doubles, Integers
 
 _DRAWN, _STARTS = 100, 3
 _WIDTHS = np.geomspace(0.4, 0.02, 10)  # Of the gradient's steps.
-_MOVES, _SPLITS, _HALVINGS = 4, 6, 10
+_MOVES, _SPLITS, _BISECTIONS = 4, 6, 10
 
 
 def gradient(box: BlackBox, scorer: Scorer) -> Doubles:
-    """Projected descent on the gradient's sign. Wide differences give trees a slope too."""
+    """Projected gradient descent (PGD), by finite differences wide enough to work on trees."""
     efforts = _starts(box, scorer)
     visited = [efforts]
     for width in _WIDTHS:
         up, down = (
-            [box.sender.scores(scorer.score, box.rows, efforts + step) for step in steps]
+            [box.perturber.scores(scorer.score, box.rows, efforts + step) for step in steps]
             for steps in (width * np.eye(LEVERS), -width * np.eye(LEVERS))
         )
         slope = np.stack(up, axis=2) - np.stack(down, axis=2)
@@ -55,8 +55,10 @@ def _starts(box: BlackBox, scorer: Scorer) -> Doubles:
 
 class _Paths:
     def __init__(self, box: BlackBox, before: Step, trees: Trees) -> None:
-        self.rows, self.sender, self.before, self.trees = box.rows, box.sender, before, trees
-        least, most = (self._seen(self.rows, np.full((len(self.rows), LEVERS), e)) for e in (0, 1))
+        self.rows, self.perturber, self.before, self.trees = box.rows, box.perturber, before, trees
+        least, most = (
+            self._tree_inputs(self.rows, np.full((len(self.rows), LEVERS), e)) for e in (0, 1)
+        )
         self.movable = (np.abs(most - least) > 0).any(axis=0)
         votes = trees.value
         self.leaning = votes[:, 0] if votes.shape[1] == 1 else votes[:, 1:].sum(axis=1)
@@ -64,19 +66,21 @@ class _Paths:
     def crossings(self, efforts: Doubles) -> Doubles:
         """For each promising split and each lever, up or down, the least move that crosses it."""
         directions = np.vstack([np.eye(LEVERS), -np.eye(LEVERS)])
-        nodes = self._promising(self._seen(self.rows, efforts)).repeat(len(directions), axis=1)
+        nodes = self._promising(self._tree_inputs(self.rows, efforts)).repeat(
+            len(directions), axis=1
+        )
         row = np.arange(len(efforts)).repeat(nodes.shape[1])
         ends = (efforts[:, None] + np.tile(directions, (_SPLITS, 1))).clip(0, 1)
         nodes, near, far = nodes.ravel(), efforts[row], ends.reshape(-1, LEVERS)
 
         def goes_left(moves: Array, efforts: Doubles) -> Array:
-            seen = self._seen(self.rows[row[moves]], efforts[moves])
+            seen = self._tree_inputs(self.rows[row[moves]], efforts[moves])
             return self._goes_left(seen, np.arange(len(moves)), nodes[moves])
 
         every = np.arange(len(row))
         side = goes_left(every, near)
         moves = every[goes_left(every, far) != side]
-        for _ in range(_HALVINGS):
+        for _ in range(_BISECTIONS):
             middle = (near + far) / 2
             stays = goes_left(moves, middle) == side[moves]
             near[moves[stays]], far[moves[~stays]] = middle[moves[stays]], middle[moves[~stays]]
@@ -103,5 +107,7 @@ class _Paths:
         below = values <= self.trees.threshold[nodes]
         return np.where(np.isnan(values), self.trees.missing_left[nodes], below)
 
-    def _seen(self, rows: Array, efforts: Array) -> Array:
-        return self.before.apply(self.sender.changed(rows, efforts)).astype(np.float32, copy=False)
+    def _tree_inputs(self, rows: Array, efforts: Array) -> Array:
+        return self.before.apply(self.perturber.changed(rows, efforts)).astype(
+            np.float32, copy=False
+        )

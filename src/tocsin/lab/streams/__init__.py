@@ -1,1 +1,1 @@
-"""`tocsin lab drift`: learners on a stream whose labels are few and late."""
+"""`tocsin lab drift`: online learning under concept drift, with few and delayed labels."""

@@ -1,4 +1,4 @@
-"""The learners that the policy is measured against."""
+"""The stream learners that the adaptation policy is compared with."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from tocsin.stored import Array, Flags, Integers
 
 _PERIOD_LABELS = 500
 _CONCEPT_LABELS, _CONCEPT_ERROR, _MAX_CONCEPTS = 200, 0.02, 12
-_MAX_PROTOTYPES, _PULL = 500, 0.1
+_MAX_PROTOTYPES, _PROTOTYPE_RATE = 500, 0.1
 _FUZZY_CLUSTERS, _FUZZY_LABELS, _FUZZY_ROUNDS = 48, 1500, 8
 
 
@@ -49,40 +49,40 @@ class EncodedStream:
         return Boosting(100, {"min_data_in_leaf": 5})(examples)
 
 
-class _Rival:
-    def __init__(self, material: EncodedStream) -> None:
-        self._material = material
-        self._points, self._is_attack = material.points, material.stream.is_attack
+class _Competitor:
+    def __init__(self, encoded: EncodedStream) -> None:
+        self._encoded = encoded
+        self._points, self._is_attack = encoded.points, encoded.stream.is_attack
         self._known = np.zeros(0, np.int64)
 
 
-class Frozen(_Rival):
+class Frozen(_Competitor):
     """The model that the policy starts from, never changed."""
 
     def learn(self, places: Integers) -> None:
         pass
 
     def flag(self, places: Integers) -> Flags:
-        scored = self._material.founder.score(self._material.stream.rows[places])
+        scored = self._encoded.founder.score(self._encoded.stream.rows[places])
         return (scored["verdict"] == ATTACK).to_numpy()
 
 
-class Periodic(_Rival):
-    """Boosted trees, fitted anew on all labels at fixed intervals, and never tested first."""
+class Periodic(_Competitor):
+    """Boosted trees, retrained on all labels at fixed intervals, without validation."""
 
     _fitted_on = 0
 
     def learn(self, places: Integers) -> None:
         self._known = np.append(self._known, places)
         if not self._fitted_on or len(self._known) >= self._fitted_on + _PERIOD_LABELS:
-            self._trees, self._fitted_on = self._material.trees(self._known), len(self._known)
+            self._trees, self._fitted_on = self._encoded.trees(self._known), len(self._known)
 
     def flag(self, places: Integers) -> Flags:
         return self._trees.apply(self._points[places])[:, 0] > 0
 
 
-class ConceptPool(_Rival):
-    """Trees for each concept. The best on the latest labels serves, and if none is good, a new."""
+class ConceptPool(_Competitor):
+    """A pool of models. The best on the latest labels is used, or a new one if none is good."""
 
     _pool: tuple[Trees, ...] = ()
 
@@ -93,19 +93,21 @@ class ConceptPool(_Rival):
         if min(errors, default=1) <= _CONCEPT_ERROR:
             best = self._pool[int(np.argmin(errors))]
         else:
-            best = self._material.trees(self._known[-max(_CONCEPT_LABELS, len(places)) :])
+            best = self._encoded.trees(self._known[-max(_CONCEPT_LABELS, len(places)) :])
         self._pool = (best, *(it for it in self._pool if it is not best))[:_MAX_CONCEPTS]
 
     def flag(self, places: Integers) -> Flags:
         return self._pool[0].apply(self._points[places])[:, 0] > 0
 
 
-class Prototypes(_Rival):
-    """The nearest prototype decides. It moves towards a row that it gets right, and a row that it
-    gets wrong becomes a prototype. The one unused for longest gives way."""
+class Prototypes(_Competitor):
+    """Nearest-prototype classification, with least-recently-used replacement.
 
-    def __init__(self, material: EncodedStream) -> None:
-        super().__init__(material)
+    A prototype moves towards a row that it gets right, and a misclassified row becomes one.
+    """
+
+    def __init__(self, encoded: EncodedStream) -> None:
+        super().__init__(encoded)
         self._centres = np.full((_MAX_PROTOTYPES, self._points.shape[1]), np.inf)
         self._classes = np.zeros(_MAX_PROTOTYPES, bool)
         self._used = np.full(_MAX_PROTOTYPES, -1)
@@ -115,7 +117,7 @@ class Prototypes(_Rival):
             row, truth = self._points[place], self._is_attack[place]
             slot = np.square(self._centres - row).sum(axis=1).argmin()
             if self._used[slot] >= 0 and self._classes[slot] == truth:
-                self._centres[slot] += _PULL * (row - self._centres[slot])
+                self._centres[slot] += _PROTOTYPE_RATE * (row - self._centres[slot])
             else:
                 slot = self._used.argmin()
                 self._centres[slot], self._classes[slot] = row, truth
@@ -127,13 +129,13 @@ class Prototypes(_Rival):
         return attack < benign
 
 
-class FuzzyClusters(_Rival):
+class FuzzyClusters(_Competitor):
     """Fuzzy c-means over the latest labels. A row's memberships weigh each cluster's attacks."""
 
     def learn(self, places: Integers) -> None:
         self._known = np.append(self._known, places)[-_FUZZY_LABELS:]
         rows = self._points[self._known]
-        random = np.random.default_rng(self._material.seed)
+        random = np.random.default_rng(self._encoded.seed)
         self._centres = random.permutation(np.unique(rows, axis=0))[:_FUZZY_CLUSTERS]
         for _ in range(_FUZZY_ROUNDS):
             weights = self._weights(rows)
@@ -151,11 +153,11 @@ class FuzzyClusters(_Rival):
         return np.asarray((closeness / closeness.sum(axis=1, keepdims=True)) ** 2)
 
 
-class River(_Rival):
+class River(_Competitor):
     """One of River's learners, with its default settings."""
 
-    def __init__(self, material: EncodedStream, model: Any) -> None:
-        super().__init__(material)
+    def __init__(self, encoded: EncodedStream, model: Any) -> None:
+        super().__init__(encoded)
         self._model = model
 
     def learn(self, places: Integers) -> None:
@@ -167,22 +169,22 @@ class River(_Rival):
         return np.array([bool(self._model.predict_one(dict(enumerate(row)))) for row in rows])
 
 
-def _adaptive_forest(material: EncodedStream) -> River:
+def _adaptive_forest(encoded: EncodedStream) -> River:
     from river.forest import ARFClassifier
 
-    return River(material, ARFClassifier(seed=material.seed))
+    return River(encoded, ARFClassifier(seed=encoded.seed))
 
 
-def _hoeffding_tree(material: EncodedStream) -> River:
+def _hoeffding_tree(encoded: EncodedStream) -> River:
     from river.tree import HoeffdingTreeClassifier
 
-    return River(material, HoeffdingTreeClassifier())
+    return River(encoded, HoeffdingTreeClassifier())
 
 
-def _online_linear(material: EncodedStream) -> River:
+def _online_linear(encoded: EncodedStream) -> River:
     from river.linear_model import LogisticRegression
 
-    return River(material, LogisticRegression())
+    return River(encoded, LogisticRegression())
 
 
 FROM_RIVER: dict[str, Callable[[EncodedStream], Learner]] = {
@@ -190,7 +192,7 @@ FROM_RIVER: dict[str, Callable[[EncodedStream], Learner]] = {
     "hoeffding-tree": _hoeffding_tree,
     "online-linear": _online_linear,
 }
-RIVALS: dict[str, Callable[[EncodedStream], Learner]] = {
+COMPETITORS: dict[str, Callable[[EncodedStream], Learner]] = {
     "frozen": Frozen,
     "periodic": Periodic,
     "concept-pool": ConceptPool,

@@ -1,4 +1,4 @@
-"""Score first and learn after. The policy chooses the labels, and every rival gets the same."""
+"""Prequential (test-then-train) evaluation. Every learner gets the labels that the policy picks."""
 
 import time
 from collections import deque
@@ -26,11 +26,11 @@ from tocsin.stored import Array, Flags, Integers
 
 _BLOCK_LABELS = 50  # The stream is taken in blocks, each of which earns so many labels.
 _HALF_LIFE_LABELS = 300
-_RANDOM_SHARE = 0.2  # Of the labels. They calibrate, which chosen ones cannot.
+_RANDOM_SHARE = 0.2  # Of the labels. Only randomly drawn ones can calibrate.
 _CALIBRATION_ROWS = 400
 _TEST_EVERY = 6
-_MISTAKES_TO_REVIEW = 5  # That labels have shown up since the last review.
-# What was wrong is read only once the answer is due.
+_ERRORS_BEFORE_REVIEW = 5  # Errors that labels have revealed since the last review.
+# A request for a label. `was_wrong` is read only once the answer is due.
 QUESTION = np.dtype(
     [("place", np.int64), ("at_random", bool), ("was_wrong", bool), ("due", np.int64)]
 )
@@ -56,7 +56,7 @@ class LabellingTerms:
 
 
 class Learner(Protocol):
-    """Rows are known by their place in the stream."""
+    """An online learner. Rows are given by their position in the stream."""
 
     def learn(self, places: Integers) -> None: ...
 
@@ -69,7 +69,7 @@ class ReplayResult(NamedTuple):
 
 
 def load_libraries() -> None:
-    """So that no learner is timed on its imports, or on loading a compiled kernel."""
+    """Warm up, so that no learner is timed on imports or on loading a compiled kernel."""
     rows = np.eye(2, dtype=np.float32)
     Boosting(1)(Examples.of_binary_labels(rows, np.array([False, True]))).apply(rows)
 
@@ -85,7 +85,7 @@ def replay(learner: Learner, blocks: list[range], arrivals: list[Integers]) -> R
 
 
 class AdaptiveLearner:
-    """The policy, with an analyst who answers late."""
+    """Tocsin's adaptation policy, with a simulated analyst whose labels are delayed."""
 
     def __init__(self, stream: LabelledStream, terms: LabellingTerms, training: Training) -> None:
         self._stream, self._terms, self._training = stream, terms, training
@@ -105,14 +105,14 @@ class AdaptiveLearner:
             answers = self.answers(block.start)
             self.arrivals.append(answers["place"][answered:])
             mistakes += answers["was_wrong"][answered:].sum()
-            if mistakes >= _MISTAKES_TO_REVIEW:
+            if mistakes >= _ERRORS_BEFORE_REVIEW:
                 champion, mistakes = self._review(champion, answers, block.start), 0
             answered = len(answers)
             flagged.append(self._score_and_ask(champion, block))
         return ReplayResult(np.concatenate(flagged), time.process_time() - began)
 
     def answers(self, now: int) -> Array:
-        """A question about a row that has no label is paid for, and never answered."""
+        """The labels that have arrived by row `now`. Asking of an unlabelled row wastes budget."""
         is_due = self.asked["due"] <= now
         return np.asarray(self.asked[is_due & self._stream.has_label[self.asked["place"]]])
 
@@ -121,17 +121,17 @@ class AdaptiveLearner:
         places = np.sort(self._random.choice(first, int(self._terms.budget * first), replace=False))
         at_random = self._random.random(len(places)) < _RANDOM_SHARE
         self._ask(places, at_random, np.zeros(len(places), bool), first)
-        lessons = self._lessons(self.answers(first))
-        benign, attacks = (lessons.mask(it).sum() for it in (policy.calibrates, policy.is_attack))
+        labelled = self._labelled_rows(self.answers(first))
+        benign, attacks = (labelled.mask(it).sum() for it in (policy.calibrates, policy.is_attack))
         if start is None and min(benign, attacks) < MIN_BENIGN_ROWS:
             raise TocsinError(
-                f"The {lessons.rows.height:,} labels of the warm-up have too few benign rows or "
+                f"The {labelled.rows.height:,} labels of the warm-up have too few benign rows or "
                 "attacks to start from. Raise --budget or --warm-up, or give more rows."
             )
-        return start or policy.train(None, lessons, self._training)
+        return start or policy.train(None, labelled, self._training)
 
     def _review(self, champion: Classifier, answers: Array, now: int) -> Classifier:
-        decision = policy.review(champion, self._pool, self._lessons(answers), self._training)
+        decision = policy.review(champion, self._pool, self._labelled_rows(answers), self._training)
         winner = self._pool.pop(decision.recalled) if decision.recalled else decision.challenger
         if winner:
             self._pool[f"until {now}"] = champion
@@ -162,7 +162,7 @@ class AdaptiveLearner:
         columns = places, at_random, was_wrong, np.full(len(places), due)
         self.asked = np.concatenate([self.asked, np.rec.fromarrays(columns, QUESTION)])
 
-    def _lessons(self, answers: Array) -> LabelledRows:
+    def _labelled_rows(self, answers: Array) -> LabelledRows:
         places, order = answers["place"], np.arange(len(answers))
         use = np.where(answers["at_random"] | (order % _TEST_EVERY == 0), RowUse.TEST, RowUse.LEARN)
         usable = np.flatnonzero(answers["at_random"] & ~self._stream.is_attack[places])

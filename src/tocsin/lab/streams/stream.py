@@ -1,4 +1,4 @@
-"""Labelled rows in an order: that of time, or one arranged to drift in a known way."""
+"""A labelled stream: rows in time order, or rearranged to simulate concept drift."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class LabelledStream:
         return self.taken(np.random.default_rng(seed).permutation(len(self)))
 
     def arranged(self, drift: str, seed: int) -> "LabelledStream":
-        """The labelled rows, drawn so that one concept gives way to another.
+        """Resample the labelled rows to simulate sudden, gradual, incremental or recurring drift.
 
         Each class is cut into clusters, and each concept has half of them. So both what is benign
         and what attacks look like change, and no row is altered or relabelled.
@@ -61,7 +61,7 @@ class LabelledStream:
         random = np.random.default_rng(seed)
         is_attack = labelled.is_attack
         classes = random.permutation(is_attack)
-        later = _share_of_later(drift, np.linspace(0, 1, len(labelled), endpoint=False))
+        later = _second_concept_share(drift, np.linspace(0, 1, len(labelled), endpoint=False))
         encoding = Encoding.fit(labelled.rows)
         matrix, places = encoding.matrix(labelled.rows), np.zeros(len(labelled), np.int64)
         for kind in np.unique(is_attack):
@@ -72,7 +72,7 @@ class LabelledStream:
         return labelled.taken(places)
 
 
-def _share_of_later(drift: str, progress: Doubles) -> Doubles:
+def _second_concept_share(drift: str, progress: Doubles) -> Doubles:
     if drift == "recurring":
         return np.asarray(np.searchsorted(_RECURRENCES, progress, "right") % 2, np.float64)
     start, end = _SPANS[drift]

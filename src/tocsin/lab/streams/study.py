@@ -1,4 +1,4 @@
-"""The policy and its rivals on one stream, in figures, tables and a plot of decay."""
+"""Runs the policy and its competitors on one stream, and reports metrics, tables and a plot."""
 
 import hashlib
 import logging
@@ -16,7 +16,7 @@ from tocsin.adaptation.drift import WINDOW_ROWS, alarms
 from tocsin.adaptation.drift_detectors import change_points
 from tocsin.errors import TocsinError, require_extra
 from tocsin.lab.journal import Journal, Result, fingerprint
-from tocsin.lab.streams.competitors import FROM_RIVER, RIVALS, EncodedStream, Frozen
+from tocsin.lab.streams.competitors import COMPETITORS, FROM_RIVER, EncodedStream, Frozen
 from tocsin.lab.streams.replay import (
     AdaptiveLearner,
     LabellingTerms,
@@ -37,16 +37,18 @@ _PERIODS = 30
 _LAST_SHARE = 0.25  # Of the scored rows: how a learner ends up.
 
 
-def chosen_rivals(names: Sequence[str]) -> list[str]:
-    """By default all that can run here."""
-    if unknown := [name for name in names if name not in (*RIVALS, POLICY)]:
-        raise TocsinError(f'There is no learner "{unknown[0]}". Try one of: {", ".join(RIVALS)}.')
+def chosen_competitors(names: Sequence[str]) -> list[str]:
+    """The named competitors, or by default all whose libraries are installed."""
+    if unknown := [name for name in names if name not in (*COMPETITORS, POLICY)]:
+        raise TocsinError(
+            f'There is no learner "{unknown[0]}". Try one of: {", ".join(COMPETITORS)}.'
+        )
     if not FROM_RIVER.keys().isdisjoint(names):
         require_extra("river", "stream", "A learner from River")
     if not names and find_spec("river") is None:
         logging.getLogger(__name__).info("River's learners are left out: they need `stream`.")
-        names = [name for name in RIVALS if name not in FROM_RIVER]
-    return [name for name in RIVALS if name in names or not names]
+        names = [name for name in COMPETITORS if name not in FROM_RIVER]
+    return [name for name in COMPETITORS if name in names or not names]
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,13 @@ class Study:
     journal: Journal
     start: Classifier | None = None  # By default, one is trained on the warm-up's labels.
 
-    def run(self, rivals: Sequence[str], shuffles: int = 0) -> Result:
+    def run(self, competitors: Sequence[str], shuffles: int = 0) -> Result:
         training = Training(seed=self.seed, threads=1)
         load_libraries()
         policy = AdaptiveLearner(self.stream, self.terms, training)
         learners = {POLICY: self._figures(policy.run(self.start))}
-        material = EncodedStream(self.stream, self._first, policy.founder, self.seed)
-        learners |= {name: self._rival(name, material, policy) for name in rivals}
+        encoded = EncodedStream(self.stream, self._first, policy.founder, self.seed)
+        learners |= {name: self._competitor(name, encoded, policy) for name in competitors}
         shuffled = (self.stream.shuffled(self.seed + it) for it in range(shuffles))
         return {
             "rows": len(self.stream),
@@ -74,7 +76,7 @@ class Study:
             "learners": learners,
             "promotions": [{"row": row, "from_pool": pool} for row, pool in policy.promotions],
             "alarms": self._alarms(policy.founder, self.stream),
-            "alarms_with_labels": self._alarms_with_labels(material, policy),
+            "alarms_with_labels": self._alarms_with_labels(encoded, policy),
             "alarms_when_shuffled": [len(self._alarms(policy.founder, it)) for it in shuffled],
         }
 
@@ -86,10 +88,10 @@ class Study:
     def _bounds(self) -> list[int]:
         return list(map(int, np.linspace(0, len(self.stream) - self._first, _PERIODS + 1)))
 
-    def _rival(self, name: str, material: EncodedStream, policy: AdaptiveLearner) -> Result:
+    def _competitor(self, name: str, encoded: EncodedStream, policy: AdaptiveLearner) -> Result:
         def run() -> Result:
             blocks = list(self.terms.blocks(self.stream))
-            return self._figures(replay(RIVALS[name](material), blocks, policy.arrivals))
+            return self._figures(replay(COMPETITORS[name](encoded), blocks, policy.arrivals))
 
         if name not in FROM_RIVER:
             return run()
@@ -124,17 +126,17 @@ class Study:
         ]
 
     def _alarms_with_labels(
-        self, material: EncodedStream, policy: AdaptiveLearner
+        self, encoded: EncodedStream, policy: AdaptiveLearner
     ) -> dict[str, list[int]]:
         """On the frozen model's mistakes, at the rows whose labels were drawn at random."""
         answers = policy.answers(len(self.stream))
         answers = answers[answers["at_random"] & (answers["place"] >= self._first)]
-        wrong = Frozen(material).flag(answers["place"]) != self.stream.is_attack[answers["place"]]
+        wrong = Frozen(encoded).flag(answers["place"]) != self.stream.is_attack[answers["place"]]
         return {name: answers["due"][at].tolist() for name, at in change_points(wrong).items()}
 
 
 def area_under_time(values: Sequence[float | None]) -> float | None:
-    """By the trapezoid rule, from 0 to 1. A period with no attack has no F1, and is passed over."""
+    """Area Under Time (AUT), from 0 to 1. A period without attacks has no F1, and is skipped."""
     known = [value for value in values if value is not None]
     return float(np.trapezoid(known) / (len(known) - 1)) if len(known) > 1 else None
 

@@ -83,13 +83,13 @@ class Perturber:
         numbers = np.flatnonzero(examples.levels == 0).tolist()
         columns = {key(examples.features[column].name): column for column in numbers}
         whole = frozenset(c for c in numbers if not (examples.matrix[:, c] % 1 > 0).any())
-        sender = cls(columns, whole, bounds)
-        if not sender.growing:
+        perturber = cls(columns, whole, bounds)
+        if not perturber.growing:
             raise TocsinError(
                 "No feature is known as one that a sender can add to. Name the table's columns "
                 "for its bytes, packets and seconds src_bytes, src_packets and duration."
             )
-        return sender
+        return perturber
 
     @property
     def growing(self) -> list[int]:

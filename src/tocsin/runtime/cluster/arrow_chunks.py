@@ -14,20 +14,20 @@ def pack(frame: pl.DataFrame) -> bytes:
     return frame.write_ipc(None, compression="zstd").getvalue()
 
 
-def unpack(parcel: bytes) -> pl.LazyFrame:
+def unpack(chunk: bytes) -> pl.LazyFrame:
     """Only the columns that a query reads are decompressed."""
-    return pl.scan_ipc(parcel)
+    return pl.scan_ipc(chunk)
 
 
 def in_bundles(
-    items: Iterable[Item], size: Callable[[Item], int], least: int
+    items: Iterable[Item], size: Callable[[Item], int], min_size: int
 ) -> Iterator[list[Item]]:
-    """Runs of items whose sizes add up to `least`, and then the rest."""
+    """Group items into runs whose sizes add up to `min_size`, and then the rest."""
     bundle, total = [], 0
     for item in items:
         bundle.append(item)
         total += size(item)
-        if total >= least:
+        if total >= min_size:
             yield bundle
             bundle, total = [], 0
     if bundle:
@@ -39,7 +39,7 @@ def low_bits(column: str) -> pl.Expr:
 
 
 def split(frame: pl.DataFrame, key: pl.Expr, partitions: int) -> Iterator[tuple[int, bytes]]:
-    """A parcel for each partition that gets any rows.
+    """A packed chunk for each partition that gets any rows.
 
     Polars' own hash would not do: it may differ between machines.
     """

@@ -1,4 +1,4 @@
-"""The three ways onto a cluster: batches read here, files read there, and a Spark DataFrame."""
+"""Runs the pipeline on Spark: from batches read on the driver, from files, or from a DataFrame."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ from tocsin.sources.recognition import OpenInputs, count_strays
 from tocsin.sources.tabular.times import check_zone
 from tocsin.sources.traffic_filter import TrafficFilter
 
-_Shipment = list[tuple[bytes, dict[EventType, bytes]]]  # Each batch's flows and events.
+_PackedBatches = list[tuple[bytes, dict[EventType, bytes]]]  # Each batch's flows and events.
 
 
 @dataclass(frozen=True)
@@ -47,82 +47,86 @@ class SparkPipeline(Pipeline):
     def run(self, batches: Iterable[Batch]) -> Detection:
         """Ship the batches as broadcasts, which Spark moves to disk when memory is short."""
         with ExitStack() as stack:
-            shipments, flows = [], 0
+            broadcasts, flows = [], 0
             for some in in_bundles(batches, attrgetter("rows"), self.sizes.rows_in_memory):
                 packed = [
                     (pack(batch.flows), {type: pack(rows) for type, rows in batch.events.items()})
                     for batch in some
                 ]
-                shipments.append(self.context.broadcast(packed))
-                stack.callback(shipments[-1].destroy)
+                broadcasts.append(self.context.broadcast(packed))
+                stack.callback(broadcasts[-1].destroy)
                 flows += sum(batch.rows for batch in some)
             sharding = self._sharding(flows)
             one_task = self.context.parallelize([None], 1)
-            tasks = [one_task.flatMap(partial(_shipped, sharding, it)) for it in shipments]
-            return self._judged(self.context.union(tasks), sharding)
+            tasks = [
+                one_task.flatMap(partial(_summarise_broadcast, sharding, it)) for it in broadcasts
+            ]
+            return self._judge_rdd(self.context.union(tasks), sharding)
 
     def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
         with ExitStack() as stack:
-            shipments, total = [], 0
+            broadcasts, total = [], 0
             for some in in_bundles(parts, lambda part: len(part[1]), self.sizes.rows_in_memory):
-                shipments.append(
+                broadcasts.append(
                     self.context.broadcast([(it.name, pack(rows)) for it, rows in some])
                 )
-                stack.callback(shipments[-1].destroy)
+                stack.callback(broadcasts[-1].destroy)
                 total += sum(len(rows) for _, rows in some)
             sharding = self._sharding(total)
             one_task = self.context.parallelize([None], 1)
-            tasks = [one_task.flatMap(partial(_shipped_rows, sharding, it)) for it in shipments]
-            return self._judged(self.context.union(tasks), sharding)
+            tasks = [
+                one_task.flatMap(partial(_partition_broadcast, sharding, it)) for it in broadcasts
+            ]
+            return self._judge_rdd(self.context.union(tasks), sharding)
 
     def run_on_files(self, opened: OpenInputs, reading: Reading) -> Detection | None:
         """None if the executors cannot read the input, or find nothing in it."""
-        if not (pieces := files.file_splits(opened, self.sizes.flows_read)):
+        if not (splits := files.file_splits(opened, self.sizes.flows_read)):
             return None
         if any(len(given.strays) == len(given.streams) for given in opened.inputs):
             return None
-        narrowing, accounts = TrafficFilter.of(reading), TaskTallies(self.context, reading)
+        asked, tallies = TrafficFilter.of(reading), TaskTallies(self.context, reading)
         try:
             with spark_errors():
-                detection = self._judged_pieces(pieces, accounts)
+                detection = self._judge_splits(splits, tallies)
         except InputRefused as reason:
             reading.tally.warn(f"The driver read the input, since an executor could not: {reason}")
             return None
-        if not accounts.found_traffic:
+        if not tallies.found_traffic:
             return None
-        if not accounts.matched:
-            list(narrowing.insisting([]))  # Says what was asked for.
+        if not tallies.matched:
+            list(asked.insisting([]))  # Says what was asked for.
         count_strays(opened, reading.tally)
         reading.tally.formats.update({it.name: len(own) for it, own in opened.tables.items()})
-        accounts.add_to(reading.tally)
+        tallies.add_to(reading.tally)
         return detection
 
     def run_on_frame(self, flows: DataFrame, reading: Reading) -> Detection:
         check_zone(reading.timezone)
-        accounts, sharding = TaskTallies(self.context, reading), self._sharding(flows.count())
-        summarise = partial(_summarised, sharding, accounts, frames.read_arrow)
-        detection = self._judged(frames.summarise_frame(flows, summarise), sharding)
-        accounts.add_to(reading.tally)
-        if not accounts.found_traffic:
+        tallies, sharding = TaskTallies(self.context, reading), self._sharding(flows.count())
+        summarise = partial(_summarise_partition, sharding, tallies, frames.read_arrow)
+        detection = self._judge_rdd(frames.summarise_frame(flows, summarise), sharding)
+        tallies.add_to(reading.tally)
+        if not tallies.found_traffic:
             raise TocsinError(f"The DataFrame holds no flows. {reading.tally.sentence()}")
         return detection
 
-    def _judged_pieces(self, pieces: list[files.FileSplit], accounts: TaskTallies) -> Detection:
-        flows = sum(piece.flows for piece in pieces)
+    def _judge_splits(self, splits: list[files.FileSplit], tallies: TaskTallies) -> Detection:
+        flows = sum(split.flows for split in splits)
         sharding = self._sharding(flows)
-        tasks = min(len(pieces), self._tasks(flows, self.sizes.flows_read))
-        parts: RDD[Any] = self.context.parallelize(pieces, tasks)
+        tasks = min(len(splits), self._tasks(flows, self.sizes.flows_read))
+        parts: RDD[Any] = self.context.parallelize(splits, tasks)
         read: Reader[Batch] = files.read_alone
-        if len({piece.origin for piece in pieces}) > 1:
-            parse = partial(accounts.parsing, partial(files.split_by_pair, sharding))
+        if len({split.origin for split in splits}) > 1:
+            parse = partial(tallies.parsing, partial(files.split_by_pair, sharding))
             parts = parts.mapPartitions(parse).repartitionAndSortWithinPartitions(
                 sharding.partitions, itemgetter(0)
             )
             read = files.assemble_pairs
-        summarise = partial(_summarised, sharding, accounts, read)
-        return self._judged(parts.mapPartitions(summarise), sharding)
+        summarise = partial(_summarise_partition, sharding, tallies, read)
+        return self._judge_rdd(parts.mapPartitions(summarise), sharding)
 
-    def _judged(self, rows: RDD[Summarised], sharding: Sharding) -> Detection:
+    def _judge_rdd(self, rows: RDD[Summarised], sharding: Sharding) -> Detection:
         with SparkStore(rows, sharding) as store:
             return self.judge(store)
 
@@ -134,23 +138,25 @@ class SparkPipeline(Pipeline):
         return max(math.ceil(flows / flows_each), self.context.defaultParallelism)
 
 
-def _shipped(sharding: Sharding, shipment: Broadcast[_Shipment], _: None) -> Iterator[Summarised]:
+def _summarise_broadcast(
+    sharding: Sharding, broadcast: Broadcast[_PackedBatches], _: None
+) -> Iterator[Summarised]:
     batches = (
         Batch(unpack(flows).collect(), {type: unpack(it).collect() for type, it in events.items()})
-        for flows, events in shipment.value
+        for flows, events in broadcast.value
     )
     return sharding.summarise(batches)
 
 
-def _shipped_rows(
-    sharding: Sharding, shipment: Broadcast[list[tuple[str, bytes]]], _: None
+def _partition_broadcast(
+    sharding: Sharding, broadcast: Broadcast[list[tuple[str, bytes]]], _: None
 ) -> Iterator[Summarised]:
     by_name = {summary.name: summary for summary in sharding.summaries}
-    for name, parcel in shipment.value:
-        yield from sharding.deal(by_name[name], unpack(parcel).collect())
+    for name, chunk in broadcast.value:
+        yield from sharding.partition(by_name[name], unpack(chunk).collect())
 
 
-def _summarised(
-    sharding: Sharding, accounts: TaskTallies, read: Reader[Batch], partition: Iterable[Any]
+def _summarise_partition(
+    sharding: Sharding, tallies: TaskTallies, read: Reader[Batch], partition: Iterable[Any]
 ) -> Iterator[Summarised]:
-    return sharding.summarise(accounts.batches(read, partition))
+    return sharding.summarise(tallies.batches(read, partition))

@@ -62,7 +62,7 @@ class FileSplit:
 
 
 def file_splits(opened: OpenInputs, max_rows: int) -> list[FileSplit]:
-    """None at all if the input must be read in one place."""
+    """The splits to give to tasks. Empty if the input must be read in one place."""
     if opened.streams or len(opened.tables) != 1:
         return []
     ((layout, tables),) = opened.tables.items()
@@ -71,10 +71,10 @@ def file_splits(opened: OpenInputs, max_rows: int) -> list[FileSplit]:
     if with_joined_logs(tables)[1]:
         return []
     in_turn = enumerate(sorted(tables, key=reading_order))
-    return [piece for origin, table in in_turn for piece in _pieces(table, origin, max_rows)]
+    return [piece for origin, table in in_turn for piece in _splits_of(table, origin, max_rows)]
 
 
-def _pieces(table: LogTable, origin: int, max_rows: int) -> list[FileSplit]:
+def _splits_of(table: LogTable, origin: int, max_rows: int) -> list[FileSplit]:
     name, path = table.stream.name, Path(table.stream.name).absolute()
     whole = FileSplit(name, path, path.stat().st_size, origin)
     if table.stream.table is None or table.layout is not flow_tables.LAYOUT:
@@ -84,24 +84,26 @@ def _pieces(table: LogTable, origin: int, max_rows: int) -> list[FileSplit]:
     return [replace(whole, rows=rows[first : first + max_rows]) for first in rows[::max_rows]]
 
 
-def read_alone(pieces: Iterable[FileSplit], reading: Reading) -> Iterator[Batch]:
-    """For the pieces of a single file, which cannot repeat each other."""
-    for piece in pieces:
+def read_alone(splits: Iterable[FileSplit], reading: Reading) -> Iterator[Batch]:
+    """Read the splits of a single file, which cannot duplicate each other."""
+    for piece in splits:
         yield from Assembler(reading).all(piece.records(reading))
 
 
 def split_by_pair(
-    sharding: Sharding, pieces: Iterable[FileSplit], reading: Reading
+    sharding: Sharding, splits: Iterable[FileSplit], reading: Reading
 ) -> Iterator[Parsed]:
-    """Each task must have a run of the pieces, and the tasks be numbered in their order."""
-    records = (records for piece in pieces for records in piece.records(reading))
+    """Each task must have a run of the splits, and the tasks be numbered in their order."""
+    records = (records for piece in splits for records in piece.records(reading))
     for number, joined in enumerate(_joined(records, sharding.rows_in_memory)):
         for part, frame in joined.tables().items():
-            for partition, parcel in _parcels(part, frame, sharding.partitions):
-                yield (partition, task_number(), number), (part, parcel)
+            for partition, chunk in _chunks_by_pair(part, frame, sharding.partitions):
+                yield (partition, task_number(), number), (part, chunk)
 
 
-def _parcels(part: Part, frame: pl.DataFrame, partitions: int) -> Iterable[tuple[int, bytes]]:
+def _chunks_by_pair(
+    part: Part, frame: pl.DataFrame, partitions: int
+) -> Iterable[tuple[int, bytes]]:
     hosts = part.hosts if isinstance(part, EventType) else ("src_ip", "dst_ip")
     if hosts[0] not in frame:  # Any pair of hosts may want a note on a certificate.
         return zip(range(partitions), repeat(pack(frame)))
@@ -109,10 +111,10 @@ def _parcels(part: Part, frame: pl.DataFrame, partitions: int) -> Iterable[tuple
 
 
 def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Batch]:
-    """The parcels must come in order of their keys."""
+    """The chunks must come in order of their keys."""
     records = (
-        Records.of({part: unpack(parcel).collect() for _, (part, parcel) in parcels})
-        for _, parcels in groupby(partition, itemgetter(0))
+        Records.of({part: unpack(chunk).collect() for _, (part, chunk) in chunks})
+        for _, chunks in groupby(partition, itemgetter(0))
     )
     return Assembler(reading, may_be_duplicate=True).all(_joined(records, reading.batch_rows))
 

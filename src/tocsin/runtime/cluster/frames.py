@@ -19,7 +19,7 @@ from tocsin.sources.tabular.blocks import Place, TextBlock
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.parser import BlockParser
 
-_PARCELS = pa.schema({"partition": pa.int32(), "name": pa.string(), "parcel": pa.binary()})
+_CHUNKS = pa.schema({"partition": pa.int32(), "name": pa.string(), "chunk": pa.binary()})
 _NEVER_READ = ("community_id", "label")  # By detection. Spark is slow to hand over text.
 
 
@@ -27,15 +27,15 @@ def summarise_frame(
     flows: DataFrame, summarise: Callable[[Iterable[pa.RecordBatch]], Iterable[Summarised]]
 ) -> RDD[Summarised]:
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for partition, (name, parcel) in summarise(batches):
-            yield pa.record_batch([[partition], [name], [parcel]], schema=_PARCELS)
+        for partition, (name, chunk) in summarise(batches):
+            yield pa.record_batch([[partition], [name], [chunk]], schema=_CHUNKS)
 
     columns = LAYOUT.present(Header("frame", tuple(flows.columns)))
     if missing := [name for name in LAYOUT.required if name not in columns]:
         raise TocsinError(f"The DataFrame is no table of flows: it lacks {', '.join(missing)}.")
     used = flows.select(*(f"`{columns[name]}`" for name in columns if name not in _NEVER_READ))
-    rows = used.mapInArrow(task, "partition int, name string, parcel binary").rdd
-    return rows.map(lambda row: (row.partition, (row.name, bytes(row.parcel))))
+    rows = used.mapInArrow(task, "partition int, name string, chunk binary").rdd
+    return rows.map(lambda row: (row.partition, (row.name, bytes(row.chunk))))
 
 
 def read_arrow(batches: Iterable[pa.RecordBatch], reading: Reading) -> Iterator[Batch]:

@@ -1,4 +1,4 @@
-"""Starts or borrows a Spark session, and puts what goes wrong in it into one line."""
+"""Starts or reuses a Spark session, and turns Spark's failures into one-line errors."""
 
 import os
 import re
@@ -119,17 +119,17 @@ def _failure(report: str) -> TocsinError:
 
 
 def _check_master(master: str) -> None:
-    """Spark would print a Java stack trace, or knock for a minute."""
+    """Fail at once on a bad master. Spark would print a stack trace, or retry for a minute."""
     if not (match := _MASTER.fullmatch(master)):
         raise TocsinError(
             f'"{master}" is not a Spark master. Write spark://HOST:PORT, yarn, k8s://URL, '
             "or local[CORES] for this machine."
         )
-    if match["addresses"] and not any(map(_answers, match["addresses"].split(","))):
+    if match["addresses"] and not any(map(_is_listening, match["addresses"].split(","))):
         raise TocsinError(f"No Spark master answers at {master}. Check its host and port.")
 
 
-def _answers(address: str) -> bool:
+def _is_listening(address: str) -> bool:
     host, _, port = address.rpartition(":")
     with suppress(OSError, OverflowError, UnicodeError):
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()

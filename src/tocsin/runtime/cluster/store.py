@@ -1,7 +1,7 @@
 """Summaries on a cluster: shuffled once, then kept on the executors' disks.
 
 Spark's partitions divide the keys, and a `LocalStore` divides each partition into its own shards.
-So the shards multiply with the partitions, while the shuffle keeps to few, large parcels.
+So the shards multiply with the partitions, while the shuffle keeps to few, large chunks.
 """
 
 import pickle
@@ -32,21 +32,21 @@ class Sharding:
     rows_in_memory: int
 
     def summarise(self, batches: Iterable[Batch]) -> Iterator[Summarised]:
-        """Many batches are merged at a time, since a small parcel costs as much as many rows."""
+        """Many batches are merged at a time, since a small chunk costs as much as many rows."""
         merged = ([it.merge(it.rows(b).collect()) for it in self.summaries] for b in batches)
         for bundle in in_bundles(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
             for summary, parts in zip(self.summaries, zip(*bundle, strict=True), strict=True):
-                yield from self.deal(summary, summary.merge(pl.concat(parts)))
+                yield from self.partition(summary, summary.merge(pl.concat(parts)))
 
-    def deal(self, summary: Summary, rows: pl.DataFrame) -> Iterator[Summarised]:
-        for partition, parcel in split(rows, low_bits(summary.shard_by), self.partitions):
-            yield partition, (summary.name, parcel)
+    def partition(self, summary: Summary, rows: pl.DataFrame) -> Iterator[Summarised]:
+        for partition, chunk in split(rows, low_bits(summary.shard_by), self.partitions):
+            yield partition, (summary.name, chunk)
 
     def group(self, partition: Iterable[Summarised]) -> Iterator[_Group]:
         by_name = {summary.name: summary for summary in self.summaries}
         with LocalStore(self.summaries, self.rows_in_memory) as store:
-            for _, (name, parcel) in partition:
-                store.add_rows(by_name[name], unpack(parcel).collect())
+            for _, (name, chunk) in partition:
+                store.add_rows(by_name[name], unpack(chunk).collect())
             yield from store.map(
                 lambda shard: {name: pack(shard[it].collect()) for name, it in by_name.items()}
             )
@@ -68,11 +68,11 @@ class SparkStore:
     def map(
         self, work: Callable[[Shard], Result], only: pl.Series | None = None
     ) -> Iterator[Result]:
-        results = self._groups.map(partial(_worked, work)).collect()
+        results = self._groups.map(partial(_run_on_group, work)).collect()
         return (pickle.loads(zlib.decompress(result)) for result in results)
 
 
-def _worked(work: Callable[[Shard], object], group: _Group) -> bytes:
-    """Most results are empty tables, whose schemas would add up to much if not compressed."""
+def _run_on_group(work: Callable[[Shard], object], group: _Group) -> bytes:
+    """Results are compressed: most are empty tables, whose schemas would add up."""
     result = work(Shard(lambda summary: unpack(group[summary.name])))
     return zlib.compress(pickle.dumps(result), level=1)

@@ -17,12 +17,12 @@ Reader = Callable[[Iterable[Any], Reading], Iterator[Item]]
 
 
 @dataclass
-class _Account:
+class _TaskTally:
     tally: Tally = field(default_factory=Tally)
     matched: bool = False  # Some of the traffic was of the hosts and the period asked for.
 
 
-_ByTask = dict[tuple[str, int], _Account]
+_ByTask = dict[tuple[str, int], _TaskTally]
 
 
 class _Latest(AccumulatorParam[_ByTask]):
@@ -46,29 +46,29 @@ class TaskTallies:
     def parsing(self, parse: Reader[Item], partition: Iterable[Any]) -> Iterator[Item]:
         reading = self._fresh()
         yield from parse(partition, reading)
-        self._file("parsing", _Account(reading.tally))
+        self._report("parsing", _TaskTally(reading.tally))
 
     def batches(self, read: Reader[Batch], partition: Iterable[Any]) -> Iterator[Batch]:
         """The traffic in the period that was asked for."""
         reading = self._fresh()
-        asked, account = TrafficFilter.of(reading), _Account(reading.tally)
+        asked, task = TrafficFilter.of(reading), _TaskTally(reading.tally)
         batches = counted(read(partition, reading), reading)
         for batch in replace(asked, hosts=()).narrowed(batches, reading.tally):
-            account.matched = account.matched or asked.matches(batch)
+            task.matched = task.matched or asked.matches(batch)
             yield batch
-        self._file("batches", account)
+        self._report("batches", task)
 
     @property
     def matched(self) -> bool:
-        return any(account.matched for account in self._by_task.value.values())
+        return any(task.matched for task in self._by_task.value.values())
 
     @property
     def found_traffic(self) -> bool:
-        return any(account.tally.read for account in self._by_task.value.values())
+        return any(task.tally.read for task in self._by_task.value.values())
 
     def add_to(self, tally: Tally) -> None:
-        for _, account in sorted(self._by_task.value.items()):
-            own = account.tally
+        for _, task in sorted(self._by_task.value.items()):
+            own = task.tally
             tally.read.update(own.read)
             for reason, count in own.skipped.items():
                 tally.skip(reason, count, own.first_skipped_at.get(reason))
@@ -78,8 +78,8 @@ class TaskTallies:
     def _fresh(self) -> Reading:
         return replace(self._reading, tally=Tally(warnings=list(self._reading.tally.warnings)))
 
-    def _file(self, step: str, account: _Account) -> None:
-        self._by_task.add({(step, task_number()): account})
+    def _report(self, step: str, task: _TaskTally) -> None:
+        self._by_task.add({(step, task_number()): task})
 
 
 def task_number() -> int:
