@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Atomic output files, which never overwrite an input or a state directory's data."""
 
 import os
 import secrets
@@ -11,9 +11,9 @@ from tocsin.errors import TocsinError
 File = str | os.PathLike[str]  # As the Python API takes a path.
 
 DATABASE, LOCK, WRITER = "tocsin.db", "tocsin.lock", "tocsin.pid"  # In a state directory.
-_BESIDE_DATABASE = {f"{DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
-_BESIDE_DATABASE |= {LOCK, WRITER}
-_SHELVES = {"flows", "events", "models", "rollups"}
+_STATE_FILES = {f"{DATABASE}{end}" for end in ("", "-wal", "-shm", "-journal")}
+_STATE_FILES |= {LOCK, WRITER}
+_STATE_FOLDERS = {"flows", "events", "models", "rollups"}
 
 
 def is_special(path: Path) -> bool:
@@ -23,9 +23,9 @@ def is_special(path: Path) -> bool:
 
 def is_state_file(path: Path) -> bool:
     """Whether a state directory keeps, or may come to keep, its own data under this name."""
-    if path.parent.name in _SHELVES and is_state_file(path.parent):
+    if path.parent.name in _STATE_FOLDERS and is_state_file(path.parent):
         return True
-    return path.name in _BESIDE_DATABASE | _SHELVES and path.with_name(DATABASE).exists()
+    return path.name in _STATE_FILES | _STATE_FOLDERS and path.with_name(DATABASE).exists()
 
 
 def holds_only_state(folder: Path) -> bool:
@@ -50,7 +50,7 @@ def refuse_to_replace(output: Path, inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def whole_file(path: Path, private: bool = False) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds.
+    """Yield a temporary path, which atomically replaces `path` if the block succeeds.
 
     A `private` file is its owner's alone, unless it replaces one that was shared with just a group.
     """

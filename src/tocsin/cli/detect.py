@@ -83,7 +83,7 @@ def detect(
 
 
 def _subject(inputs: list[str], hosts: list[str] | None) -> str:
-    """Without folders, which say more of the sender than a report should."""
+    """The inputs' names for a report, without folders, which could reveal private paths."""
     from tocsin.records.wording import listed
 
     names = ["standard input" if name == "-" else Path(name).absolute().name for name in inputs]

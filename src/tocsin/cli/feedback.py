@@ -172,7 +172,7 @@ def exceptions(folder: StateFolder) -> None:
 
 
 def _mark(folder: Path, ids: list[str], is_attack: bool, label: str, note: str) -> None:
-    """One mistyped id leaves all unmarked."""
+    """Record the verdicts in one transaction, so that a mistyped id leaves all unmarked."""
     from tocsin.records.wording import counted
 
     with open_state(folder) as state, state.database.transaction():

@@ -95,7 +95,7 @@ def events(
 def output_file(
     output: Path | None, inputs: list[str] | None, also_read: Iterable[Path] = ()
 ) -> Path | None:
-    """None for standard output."""
+    """The file to write, or None for standard output."""
     from tocsin.api.traffic import state_among
     from tocsin.sources.inputs import input_files
 

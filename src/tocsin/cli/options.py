@@ -61,7 +61,7 @@ IncidentFile = Annotated[
 
 @dataclass(frozen=True)
 class InputOptions:
-    """How to read the inputs, and which part of them. For a command that is `grouped`."""
+    """Options for reading and filtering the inputs, for a command that is `grouped`."""
 
     since: Annotated[
         str | None,
@@ -100,7 +100,7 @@ class InputOptions:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those of `Reading`, but for the threads."""
+        """The arguments of `Reading`, except the threads."""
         return {
             "since": self.since,
             "until": self.until,
@@ -117,7 +117,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class DetectionOptions:
-    """What to judge traffic by. Its fields are the arguments of `api.detection.plan`."""
+    """Options of detection. The fields are the arguments of `api.detection.plan`."""
 
     model: Annotated[
         Path | None, option("FILE", "A baseline or classifier from `tocsin train`.")
@@ -139,7 +139,7 @@ class DetectionOptions:
 
     @property
     def files(self) -> list[Path]:
-        """Those that are read, which no output may replace."""
+        """The files that these options read, which no output may overwrite."""
         return [path for path in (self.model, self.config, *(self.intel or ())) if path]
 
 

@@ -26,7 +26,7 @@ Work = Annotated[
 
 @contextmanager
 def claimed_page(report: Path | None, inputs: list[str]) -> Iterator[Path | None]:
-    """Claim the report's place first, so that a long study cannot end in a file error."""
+    """Open the report's file first, so that a long study cannot end in a file error."""
     if report is None:
         yield None
         return

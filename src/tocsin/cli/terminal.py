@@ -44,7 +44,7 @@ def limit_threads(threads: int | None) -> None:
 
 @contextmanager
 def text_output(path: Path | None, read: Iterable[Path]) -> Iterator[TextIO]:
-    """Standard output, or a file that is none of those being read."""
+    """Standard output, or a file that must not be one of those being `read`."""
     if path is None or path == Path("-"):
         with until_closed(sys.stdout) as file:
             yield file

@@ -16,7 +16,7 @@ _BUILT_IN = (
 
 @cache
 def declared() -> dict[str, Kind]:
-    """Ours, and those that other packages register under the entry point `tocsin.kinds`."""
+    """The built-in kinds, and those registered under the entry point `tocsin.kinds`."""
     kinds = {kind.name: kind for kind in _BUILT_IN}
     for kind in load_plugins("tocsin.kinds"):
         if not isinstance(kind, Kind) or kind.name in kinds:

@@ -1,4 +1,4 @@
-"""Getting in and moving on: exploits, stolen or guessed credentials, and remote execution."""
+"""Initial access, credential access and lateral movement."""
 
 from tocsin.kinds.kind import CHANNELS, Kind, RuleTemplate
 

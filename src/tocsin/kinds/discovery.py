@@ -1,4 +1,4 @@
-"""Looking around: for hosts and ports, and for accounts and shares."""
+"""Reconnaissance and discovery: of hosts and ports, and of accounts and shares."""
 
 from tocsin.kinds.kind import CHANNELS, Kind, RuleTemplate
 

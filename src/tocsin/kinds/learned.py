@@ -1,4 +1,4 @@
-"""What the learned tiers raise. They have weighed the baseline already."""
+"""The kinds that the models raise. Their scores already account for the baseline."""
 
 from tocsin.kinds.kind import Kind
 

@@ -1,4 +1,4 @@
-"""What others say is bad: the user's lists, and the alerts of other tools."""
+"""Matches of threat intelligence and watchlists, and the alerts of other tools."""
 
 from tocsin.kinds.kind import Kind, RuleTemplate
 

@@ -1,4 +1,4 @@
-"""The damage: data that leaves, and services that are denied."""
+"""Exfiltration and denial of service."""
 
 from tocsin.kinds.kind import CHANNELS, Kind, RuleTemplate
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogFormatter, NullFormatter
 from tocsin.outputs.text import printable
 
 GREEN, RED = "#1a7f37", "#cf222e"
-_LONGEST_LABEL = 40
+_MAX_LABEL_LENGTH = 40
 _COLOURS = matplotlib.rcParamsDefault["axes.prop_cycle"]
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(linestyle=["-", "--", ":", "-."]) * _COLOURS,
@@ -31,7 +31,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
-    """In inches. Draw and save within the block."""
+    """A Matplotlib figure of this size in inches. Draw and save it within the block."""
     with matplotlib.rc_context(_STYLE), catch_warnings():
         filterwarnings("ignore", "Glyph .* missing")  # In SVG, the viewer's fonts set the text.
         yield Figure((width, height), layout="constrained")
@@ -42,7 +42,7 @@ def svg(drawn: Figure) -> bytes:
 
 
 def render(drawn: Figure, kind: str, description: str | None = None) -> bytes:
-    """As `svg` or `pdf`, without a date, so that the same figure gives the same bytes."""
+    """The figure as `svg` or `pdf`, without a date, so that its bytes are reproducible."""
     for axis in (axis for plot in drawn.axes for axis in (plot.xaxis, plot.yaxis)):
         if isinstance(axis.get_major_formatter(), LogFormatter):  # It writes math, which is off.
             axis.set_major_formatter("{x:,g}")
@@ -55,10 +55,10 @@ def render(drawn: Figure, kind: str, description: str | None = None) -> bytes:
 
 def label(text: str) -> str:
     text = printable(text)
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return text if len(text) <= _MAX_LABEL_LENGTH else text[: _MAX_LABEL_LENGTH - 1] + "…"
 
 
 def legend(drawn: Figure) -> None:
-    """Name the lines of the first plot, beside all of them."""
+    """Add one legend beside all the plots, for the lines of the first."""
     lines = drawn.axes[0].lines
     drawn.legend(handles=lines, loc="outside right upper", ncols=len(lines) // 20 + 1)

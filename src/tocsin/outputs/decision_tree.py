@@ -20,7 +20,7 @@ from tocsin.outputs.text import printable
 MAX_LEAVES_DRAWN = 128
 DRAWING_FORMATS = (".svg", ".png", ".pdf")
 _MAX_LEVELS_NAMED = 4
-_LARGEST = float(np.finfo(np.float32).max)  # As a threshold, it parts known from missing.
+_LARGEST = float(np.finfo(np.float32).max)  # As a threshold, it splits known from missing.
 
 
 class _Column(NamedTuple):
@@ -41,20 +41,20 @@ class TreeNode(NamedTuple):
     step: str  # The condition that leads here from the parent.
     rule: str  # All conditions from the root.
     verdict: str
-    attacks: float  # Their estimated share.
+    attacks: float  # The estimated share of attacks.
     rows: int
     is_leaf: bool
 
 
 def nodes_of(classifier: Classifier) -> list[TreeNode]:
-    """In preorder."""
+    """The nodes of a single-tree model, in preorder."""
     columns, tree = _single_tree(classifier)
     scores = attack_score(tree.value)
     flagged = classifier.calibration.p_values(scores) <= classifier.promised_fpr
-    ways: dict[int, tuple[int | None, str, dict[int, _Range]]] = {0: (None, "all rows", {})}
+    paths: dict[int, tuple[int | None, str, dict[int, _Range]]] = {0: (None, "all rows", {})}
     nodes: list[TreeNode] = []
     for at, column in enumerate(tree.feature.tolist()):
-        parent, step, ranges = ways.get(at, ways[0])
+        parent, step, ranges = paths.get(at, paths[0])
         rule = " and ".join(_condition(columns[c], span) for c, span in ranges.items()) or step
         depth = 0 if parent is None else nodes[parent].depth + 1
         verdict, rows = ATTACK if flagged[at] else BENIGN, int(tree.cover[at])
@@ -64,12 +64,12 @@ def nodes_of(classifier: Classifier) -> list[TreeNode]:
             left = _Range(low, min(edge, high), missing and tree.missing_left[at])
             right = _Range(max(edge, low), high, missing and not tree.missing_left[at])
             for child, span in ((at + 1, left), (int(tree.right[at]), right)):
-                ways[child] = at, _condition(columns[column], span), {**ranges, column: span}
+                paths[child] = at, _condition(columns[column], span), {**ranges, column: span}
     return nodes
 
 
 def rule_lines(nodes: list[TreeNode]) -> Iterator[str]:
-    """One for each leaf, the fullest first."""
+    """A rule for each leaf, the leaf with most rows first."""
     leaves = sorted((node for node in nodes if node.is_leaf), key=lambda node: -node.rows)
     for leaf in leaves:
         yield printable(f"{leaf.verdict} if {leaf.rule}  ({_contents(leaf)})")
@@ -79,7 +79,7 @@ def rule_lines(nodes: list[TreeNode]) -> Iterator[str]:
 
 
 def draw(nodes: list[TreeNode], path: Path) -> None:
-    """From left to right, with benign leaves in green and attacks in red."""
+    """Draw the tree from left to right, with benign leaves in green and attacks in red."""
     from tocsin.outputs import charts
 
     if path.suffix.lower() not in DRAWING_FORMATS:
@@ -130,14 +130,14 @@ def _single_tree(classifier: Classifier) -> tuple[list[_Column], Trees]:
         case Direct(Chain((*before, Trees() as tree))) if len(tree.roots) == 1 < tree.outputs:
             columns = [_Column(feature) for feature in classifier.encoding.features]
             for step in before:
-                columns = _after(step, columns)
+                columns = _columns_after(step, columns)
             return columns, tree
     raise TocsinError(
         f'This model is "{classifier.method}", not one tree. Train one with --method small-tree.'
     )
 
 
-def _after(step: Step, columns: list[_Column]) -> list[_Column]:
+def _columns_after(step: Step, columns: list[_Column]) -> list[_Column]:
     match step:
         case Columns():
             return list(compress(columns, step.kept))

@@ -1,4 +1,4 @@
-"""An incident as one connection, for the formats that have room for no more."""
+"""An incident as one client and server, for formats that describe a single connection."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class End(NamedTuple):
 
 
 def sides(incident: Incident) -> tuple[list[str], list[str]]:
-    """The clients and the servers. The accused are the servers if it was they who were called."""
+    """The clients and the servers. The accused are servers if they received the connections."""
     accused, selector = set(incident.sources), incident.selector
     if accused and accused <= set(selector.targets) and accused.isdisjoint(selector.sources):
         return incident.targets, incident.sources

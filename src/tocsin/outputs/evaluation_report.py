@@ -100,7 +100,7 @@ def figure_tables(results: Results, note: str = "") -> Iterator[ReportTable]:
 
 
 def details(results: Results) -> Iterator[ReportTable | ReportPlot]:
-    """Those of each method's first run."""
+    """The curves, recall by type and confusion matrix of each method's first run."""
     firsts = {method: measured.runs[0] for method, measured in results.items()}
     yield from curve_plots(firsts)
     yield from loss_plots(firsts)

@@ -1,4 +1,4 @@
-"""How often Suricata would have raised a signature on benign flows. It is an estimate."""
+"""Estimates how often Suricata would have fired a rule on benign flows."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,18 +18,18 @@ Hosts = Sequence[str]
 def false_alerts(
     signatures: Sequence[RuleSignature], flows: Iterable[pl.DataFrame], attacks: Sequence[Incident]
 ) -> tuple[list[int], int]:
-    """The alerts of each signature, and the number of flows that were of none of the attacks."""
+    """The number of alerts for each signature, and of benign flows checked."""
     if not signatures:
         return [], 0
     conditions = list(map(_condition, signatures))
-    concerned = _touching(
+    concerned = _prefilter(
         [it.senders or it.receivers for it in signatures if not it.domain],
         [it.domain for it in signatures if it.domain],
     )
     windows: list[list[pl.DataFrame]] = []
     checked = 0
     for frame in flows:
-        hostile = _of_attacks(frame, attacks)
+        hostile = _attack_rows(frame, attacks)
         checked += frame.height - len(hostile)
         sent = _each_way(
             frame.with_row_index().filter(concerned, ~pl.col("index").is_in(hostile.implode()))
@@ -39,7 +39,7 @@ def false_alerts(
     return [_alerts([it[n] for it in windows], one) for n, one in enumerate(signatures)], checked
 
 
-def _touching(hosts: Sequence[Hosts], domains: Sequence[str]) -> pl.Expr:
+def _prefilter(hosts: Sequence[Hosts], domains: Sequence[str]) -> pl.Expr:
     """One quick test for many conditions, each of which needs one of its hosts or a domain."""
     if not all(hosts):
         return pl.lit(True)
@@ -48,14 +48,14 @@ def _touching(hosts: Sequence[Hosts], domains: Sequence[str]) -> pl.Expr:
     return near | under(pl.col("server_name"), domains).fill_null(False)
 
 
-def _of_attacks(flows: pl.DataFrame, attacks: Sequence[Incident]) -> pl.Series:
-    """The numbers of those rows."""
+def _attack_rows(flows: pl.DataFrame, attacks: Sequence[Incident]) -> pl.Series:
+    """The indices of the flows that belong to any of the attacks."""
     first, last = flows.select(pl.min("start"), last=end.max()).row(0)
     meanwhile = [it for it in attacks if first and it.start <= last and it.end >= first]
     # Look-ups of an attack's names come before it, and go to a resolver.
     named = {(tuple(it.sources), it.selector.domains) for it in attacks if it.selector.domains}
     near = flows.with_row_index().filter(
-        _touching(
+        _prefilter(
             [it.selector.sources or it.selector.targets for it in meanwhile],
             [domain for _, domains in named for domain in domains],
         )

@@ -1,4 +1,4 @@
-"""The forms in which incidents can be written."""
+"""The registry of output formats for incidents."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -24,7 +24,7 @@ _TEXT_SUFFIXES = ("", ".txt", ".log", ".out")
 
 
 def format_by_name(path: Path) -> str:
-    """A name such as `found.html` or `found.jsonl.gz` must not be given plain text."""
+    """The format that a file's suffix implies. An unknown one, such as `.html`, is an error."""
     suffix = path.suffix.lower()
     if suffix not in (*BY_SUFFIX, *_TEXT_SUFFIXES):
         cure = (

@@ -12,13 +12,15 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def write_events(events: Iterable[dict[str, Any]], file: TextIO, keep_empty: bool = False) -> None:
-    """The schemas of other tools have no null, so what is unknown is left out for them."""
+    """Write JSON lines. Unknown values are omitted, since other tools' schemas have no null."""
     for event in events:
-        file.write(json.dumps(event if keep_empty else _known(event), allow_nan=False) + "\n")
+        file.write(
+            json.dumps(event if keep_empty else _without_empty(event), allow_nan=False) + "\n"
+        )
 
 
-def _known(value: Any) -> Any:
+def _without_empty(value: Any) -> Any:
     if isinstance(value, dict):
-        items = ((key, _known(item)) for key, item in value.items())
+        items = ((key, _without_empty(item)) for key, item in value.items())
         return {key: item for key, item in items if item not in (None, [], {})}
-    return list(map(_known, value)) if isinstance(value, list) else value
+    return list(map(_without_empty, value)) if isinstance(value, list) else value

@@ -35,7 +35,7 @@ def _lines(table: ReportTable) -> Iterator[str]:
 
 
 def _cell(text: str, is_figure: bool) -> str:
-    """A figure's interval goes below it."""
+    """An escaped cell. A confidence interval goes below its value."""
     figure, gap, interval = text.partition(" [") if is_figure else (text, "", "")
     if not gap:
         return text.translate(_ESCAPES)

@@ -25,7 +25,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def write_changes(changes: Iterable[tuple[Incident, str, bool]], file: TextIO) -> None:
-    """Each is an incident, its status in the sensor, and whether it has been written before."""
+    """Write (incident, sensor status, whether it was written before) as OCSF activities."""
     for incident, status, is_known in changes:
         if is_known:
             finding = _finding(incident, "Update" if status == "open" else "Close")

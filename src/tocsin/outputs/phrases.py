@@ -1,4 +1,4 @@
-"""The words in which every output speaks of incidents."""
+"""Wording that all the outputs share."""
 
 import re
 from collections import Counter
@@ -14,6 +14,7 @@ from tocsin.records.wording import counted, listed
 
 
 def verdict(incidents: Sequence[Incident]) -> str:
+    """The count of incidents by severity, as a sentence."""
     counts = Counter(incident.level for incident in incidents)
     levels = ", ".join(
         f"{counts[level]:,} {level!s}" for level in reversed(Severity) if counts[level]
@@ -25,7 +26,7 @@ def verdict(incidents: Sequence[Incident]) -> str:
 
 
 def headline(counts: Mapping[str, int]) -> str:
-    """What to make of this many incidents, by the name of their severity."""
+    """A report's headline, from the number of incidents of each severity."""
     levels = [level for level in Severity if counts.get(str(level))]
     if not levels:
         return "No incidents found"
@@ -40,6 +41,7 @@ def headline(counts: Mapping[str, int]) -> str:
 
 
 def blind_spots(detection: Detection) -> list[str]:
+    """A sentence for each reason why some detectors could not run."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in detection.unjudged.items():
         by_reason.setdefault(reason, []).append(noun(name))
@@ -72,7 +74,7 @@ def route(step: IntrusionStep) -> str:
 
 
 def intrusions_of(incidents: Iterable[Incident]) -> list[Intrusion]:
-    """In the order of their first incident."""
+    """The distinct intrusions among the incidents, in the order of their first incident."""
     return list({it.intrusion.id: it.intrusion for it in incidents if it.intrusion}.values())
 
 

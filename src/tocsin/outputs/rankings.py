@@ -18,14 +18,14 @@ _MAX_CELL = 120
 
 
 def format_rows(rows: pl.DataFrame) -> pl.DataFrame:
-    """With addresses and codes as text."""
+    """Convert addresses and codes to text."""
     columns = (Column(name, dtype, "") for name, dtype in rows.schema.items())
     coded = (it for it in columns if it.dtype == ADDRESS or it.is_mac)
     return plain_types(rows.with_columns(format_cells(it, rows[it.name]) for it in coded))
 
 
 def first_rows(frames: Iterable[pl.DataFrame], count: int) -> pl.DataFrame:
-    """No more frames are asked for than it takes."""
+    """The first `count` rows, reading no more frames than needed."""
     taken = []
     for frame in frames:
         taken.append(frame)
@@ -54,7 +54,7 @@ def in_words(column: str, value: Any) -> str:
 
 
 def as_texts(rows: pl.DataFrame) -> pl.DataFrame:
-    """Whatever a query gave, as text. Python could not hold all of it, such as the year 10,000."""
+    """Cast a query's result to text. Python cannot hold every value, such as the year 10,000."""
     return flatten_lists(rows).cast(pl.String)
 
 

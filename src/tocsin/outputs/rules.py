@@ -22,7 +22,7 @@ from tocsin.records.selector import WITH_PORTS
 from tocsin.records.wording import counted
 
 _SIDS = range(1_000_000_000, 2_000_000_000)  # Far above those of published rule sets.
-_LONGEST_LIST = 3_000  # Characters. Suricata reads no more than 8,192 of a rule.
+_MAX_LIST_LENGTH = 3_000  # Characters. Suricata reads no more than 8,192 of a rule.
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class RuleSet:
 def rule_set(
     incidents: Sequence[Incident], flows: Iterable[pl.DataFrame], attacks: Sequence[Incident]
 ) -> RuleSet:
-    """`flows` count as benign, but for those of the `attacks`."""
+    """Make rules for the incidents, and test them on the `flows` outside the `attacks`."""
     drafts: dict[str, tuple[RuleSignature, Incident]] = {}
     for incident in incidents:
         for signature in signatures(incident):
@@ -86,7 +86,7 @@ def _rule(signature: RuleSignature, incident: Incident, alerts: int) -> Rule:
 
 
 def _detection(signature: RuleSignature) -> str:
-    """A rule's start, which says when it fires."""
+    """The start of a rule: its header, match options and threshold."""
     protocol, options = signature.protocol, signature.match.options
     if protocol in ("icmp", "icmp6", "other"):
         protocol = "ip" if protocol == "other" else "icmp"
@@ -101,7 +101,7 @@ def _detection(signature: RuleSignature) -> str:
 
 
 def _hosts(networks: tuple[str, ...]) -> str:
-    if len(text := _list(networks)) <= _LONGEST_LIST:
+    if len(text := _list(networks)) <= _MAX_LIST_LENGTH:
         return text
     bounds = [to_number(ip_network(network)[edge]) for network in networks for edge in (0, -1)]
     return str(covering(min(bounds), max(bounds)) or "any")

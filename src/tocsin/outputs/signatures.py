@@ -1,4 +1,4 @@
-"""What Suricata should look for, to see an incident's behaviour again."""
+"""Derives from an incident the match conditions of Suricata rules."""
 
 import re
 from dataclasses import dataclass, replace
@@ -62,7 +62,7 @@ def signatures(incident: Incident) -> list[RuleSignature]:
         protocols = ["dns"] if selector.names_in == "dns" else list(_NAME_BUFFERS)
         named = [_by_name(protocol, domain) for domain in domains for protocol in protocols]
         plain = filter(_PLAIN_NAME.fullmatch, domains if template.match == "tunnel" else ())
-        return named + list(map(_joined_late, plain))
+        return named + list(map(_midstream_dns, plain))
     if template.match == "nxdomain":
         answers = RuleSignature("udp", _NO_SUCH_NAME, (), (53,), selector.sources, track="dst")
         return [_with_threshold(answers, incident, incident.packets or incident.flows)]
@@ -71,7 +71,7 @@ def signatures(incident: Incident) -> list[RuleSignature]:
 
 
 def _by_name(protocol: str, domain: str) -> RuleSignature:
-    """From any host, to any server."""
+    """Match a domain in DNS queries, SNI or the HTTP host, between any hosts."""
     any_case = protocol != "http"  # Its host is put in lower case.
     if _PLAIN_NAME.fullmatch(domain):
         test = f'dotprefix; content:".{domain}";{" nocase;" * any_case} endswith;'
@@ -84,7 +84,7 @@ def _by_name(protocol: str, domain: str) -> RuleSignature:
     return RuleSignature(protocol, match, domain=domain)
 
 
-def _joined_late(domain: str) -> RuleSignature:
+def _midstream_dns(domain: str) -> RuleSignature:
     """If Suricata first sees a flow at a response, it reads none of its queries as DNS.
 
     A tunnel may keep one flow for good, so this looks for the name's bytes in such flows.
@@ -98,44 +98,50 @@ def _joined_late(domain: str) -> RuleSignature:
 def _by_behaviour(incident: Incident, protocol: str, protocols: int) -> RuleSignature:
     selector, template = incident.selector, kind_of(incident.kind).rule
     opening = _SYN if protocol == "tcp" else _ANY
-    seen = RuleSignature(protocol, opening, selector.sources, (), selector.targets, selector.ports)
+    signature = RuleSignature(
+        protocol, opening, selector.sources, (), selector.targets, selector.ports
+    )
     events = incident.flows
     if template.match == "server":
-        return replace(seen, senders=()) if _is_outside(selector.targets) else seen
+        return replace(signature, senders=()) if _is_outside(selector.targets) else signature
     if template.match == "contact":
-        return seen
+        return signature
     if template.match == "upload":
         is_ping = protocol.startswith("icmp")
-        return replace(seen, count=20) if is_ping else replace(seen, match=_LARGE, count=500)
+        return (
+            replace(signature, count=20) if is_ping else replace(signature, match=_LARGE, count=500)
+        )
     if template.match == "flood":
-        seen = _flood(seen, incident)
+        signature = _flood(signature, incident)
         events = incident.packets or events
         events //= 1 if protocol == "tcp" else _FRAGMENTS
     flags = incident.probe_flags
     if protocol == "tcp" and flags is not None and not flags & TcpFlag.SYN:
-        seen = replace(seen, match=_PROBE)
+        signature = replace(signature, match=_PROBE)
     if template.any_sender and selector.ports and selector.targets:
-        seen = replace(seen, senders=())
+        signature = replace(signature, senders=())
     if template.match == "flood" or incident.source_count > incident.target_count:
-        seen = replace(seen, track="dst")
-    hosts = incident.target_count if seen.track == "dst" else incident.source_count
-    return _with_threshold(seen, incident, events / protocols / max(hosts, 1))
+        signature = replace(signature, track="dst")
+    hosts = incident.target_count if signature.track == "dst" else incident.source_count
+    return _with_threshold(signature, incident, events / protocols / max(hosts, 1))
 
 
-def _flood(seen: RuleSignature, incident: Incident) -> RuleSignature:
+def _flood(signature: RuleSignature, incident: Incident) -> RuleSignature:
     if REFLECTION in incident.techniques:
-        return replace(seen, match=_ANY, sender_ports=seen.receiver_ports, receiver_ports=())
-    return seen if _SYN_FLOODS & set(incident.techniques) else replace(seen, match=_ANY)
+        return replace(
+            signature, match=_ANY, sender_ports=signature.receiver_ports, receiver_ports=()
+        )
+    return signature if _SYN_FLOODS & set(incident.techniques) else replace(signature, match=_ANY)
 
 
-def _with_threshold(seen: RuleSignature, incident: Incident, events: float) -> RuleSignature:
-    """Half of what the incident's busiest window must have held, in the shortest that serves."""
-    least, most = kind_of(incident.kind).rule.counts
+def _with_threshold(signature: RuleSignature, incident: Incident, events: float) -> RuleSignature:
+    """Set the threshold to half the incident's rate, in the shortest window that suffices."""
+    min_count, max_count = kind_of(incident.kind).rule.counts
     lasted = (incident.end - incident.start).total_seconds()
     halves = {seconds: int(events / (lasted // seconds + 1) / 2) for seconds in _WINDOWS}
-    needed = min(least, halves[_WINDOWS[-1]])
+    needed = min(min_count, halves[_WINDOWS[-1]])
     seconds = next(seconds for seconds, half in halves.items() if half >= needed)
-    return replace(seen, count=min(max(halves[seconds], 1), most), seconds=seconds)
+    return replace(signature, count=min(max(halves[seconds], 1), max_count), seconds=seconds)
 
 
 def _is_outside(networks: tuple[str, ...]) -> bool:

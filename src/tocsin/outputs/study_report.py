@@ -25,7 +25,7 @@ class ReportTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str | ReportCell]]
     note: str = ""
-    words: int = 1  # How many of the first columns hold words, not figures.
+    words: int = 1  # The number of leading text columns, which are aligned left.
 
     def cells(self) -> list[list[ReportCell]]:
         """The header if it has one, then the rows, safe to show."""
@@ -41,7 +41,7 @@ class ReportChart(NamedTuple):
 
     @property
     def address(self) -> str:
-        """As an image, it cannot run a script whatever its labels hold."""
+        """A data URL. As an image, the SVG cannot run a script, whatever its labels hold."""
         return f"data:image/svg+xml;base64,{b64encode(self.svg).decode()}"
 
 

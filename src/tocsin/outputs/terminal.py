@@ -53,7 +53,7 @@ def write(incidents: Iterable[Incident], file: TextIO) -> None:
 
 
 def remarks(detection: Detection) -> list[str]:
-    """What the incidents must be read with: the period, the home network and the blind spots."""
+    """Context for the incidents: the period, the home network and the blind spots."""
     lines = [f"Observed {duration_text(detection.observed_seconds)}. Home is {detection.home}."]
     lines += blind_spots(detection)
     if detection.allowed:

@@ -1,4 +1,4 @@
-"""Which words and marks of injection attacks a request holds.
+"""Extracts the keywords and syntax of injection attacks from HTTP requests.
 
 Masking removes the values that carry an attack. This keeps what a detector needs of them, and
 nothing else: every term comes from the fixed vocabulary or the shapes below.

@@ -1,4 +1,4 @@
-"""How text from traffic is kept harmless in a CSV cell, and how it is read back exactly.
+"""Escapes text from traffic against CSV (formula) injection, reversibly.
 
 A cell that a spreadsheet or a terminal would obey starts with an apostrophe, and only such a cell
 has escapes in it. Empty text has the apostrophe too, or it would pass for a missing value.

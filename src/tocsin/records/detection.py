@@ -1,4 +1,4 @@
-"""The result of judging some traffic."""
+"""The result of `tocsin.detect`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from tocsin.records.wording import counted, duration_text
 
 @dataclass(frozen=True)
 class Detection(Sequence[Incident]):
-    """The incidents, worst first, and what they must be read with."""
+    """A sequence of incidents, worst first, with the context needed to interpret them."""
 
     incidents: list[Incident]
     home: str  # The networks taken as home, and why.
@@ -27,7 +27,7 @@ class Detection(Sequence[Incident]):
     allowed: int = 0  # Incidents that the allow-list hid.
     tally: Tally = field(default_factory=Tally)
     hidden: list[Incident] = field(default_factory=list)  # Those that `allowed` counts.
-    stories: list[Story] = field(default_factory=list, repr=False)  # What both were made from.
+    stories: list[Story] = field(default_factory=list, repr=False)  # The source of both lists.
 
     def __getitem__(self, index: Any) -> Any:
         return self.incidents[index]

@@ -1,4 +1,4 @@
-"""What one host did, and what each detector made of it."""
+"""The result of `tocsin.explain`: what one host did, and how each detector scored it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,11 +25,13 @@ class Subject:
 
 @dataclass(frozen=True)
 class Opinion:
+    """One detector's outcome for the host."""
+
     detector: str
     outcome: Outcome
     reason: str  # Why it could not judge, or what it found.
     evidence: tuple[Evidence, ...]  # What a detector without a scorecard measured.
-    subjects: tuple[Subject, ...] = ()  # The host's closest, from a detector with one.
+    subjects: tuple[Subject, ...] = ()  # The host's highest-scoring rows, if it has a scorecard.
 
 
 @dataclass(frozen=True)

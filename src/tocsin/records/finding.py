@@ -12,7 +12,7 @@ from tocsin.records.selector import Selector
 
 ACCOUNT = "account"  # The name of the evidence that gives an account which the accused used.
 MAX_HOSTS_LISTED = 100
-MAX_HOSTS = 1 << 20  # On one side of a finding, that can be searched for.
+MAX_HOSTS = 1 << 20  # The searchable addresses on one side of a finding.
 
 
 class Severity(IntEnum):
@@ -51,7 +51,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Hosts:
-    """Addresses, busiest first and cut at MAX_HOSTS_LISTED, and how many there were."""
+    """One side of a finding: up to MAX_HOSTS_LISTED addresses, busiest first, and a count."""
 
     addresses: tuple[str, ...] = ()
     count: int = 0
@@ -64,7 +64,7 @@ class Hosts:
 
     @classmethod
     def joined(cls, sides: "Sequence[Hosts]") -> "Hosts":
-        """Where some are not known, the count is the least that it can be."""
+        """The union. If some addresses are not known, the count is a lower bound."""
         listed = tuple(dict.fromkeys(host for side in sides for host in side.addresses))
         known = address_sets.union(side.packed for side in sides)
         count = max(address_sets.size(known), *(side.count for side in sides))
@@ -73,7 +73,7 @@ class Hosts:
 
     @property
     def packed(self) -> bytes:
-        """All that are known."""
+        """All known addresses, as an `address_sets` set."""
         return self.whole or address_sets.pack(self.addresses)
 
     def has_any_in(self, network: Prefix) -> bool:
@@ -91,8 +91,10 @@ class Hosts:
 
 @dataclass(frozen=True)
 class Finding:
+    """A detector's alert, before triage makes it an incident or suppresses it."""
+
     kind: str
-    subject: str  # Who or what the story is about. It stays the same as the story grows.
+    subject: str  # Who or what it is about. Part of the id, so stable as the finding grows.
     severity: Severity
     strength: float  # From 0 to 1. Orders findings of one severity.
     start: datetime
@@ -105,9 +107,9 @@ class Finding:
     techniques: tuple[str, ...]
     selector: Selector
     chart: Chart | None = None
-    packets: int | None = None  # That the accused sent, where that is the attack.
+    packets: int | None = None  # Sent by the accused, for volumetric attacks.
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: tuple[tuple[str, float], ...] = ()  # with the level of each signal that holds.
-    contacts: bytes = field(default=b"", repr=False)  # Those that `flows` counts: `contact_keys`.
+    contacts: bytes = field(default=b"", repr=False)  # The `contact_keys` behind `flows`.
     arp_requests: int = 0  # Among its `flows`. They are contacts, but make no Flow rows.

@@ -1,4 +1,4 @@
-"""What an analyst is shown: one story, in the form of the JSON-lines output."""
+"""The incident: what an analyst is shown, with the fields of the JSON-lines output."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ from tocsin.records.wording import iso_time
 
 @dataclass(frozen=True)
 class Incident:
+    """One or more related findings, ranked. `sources` are the accused."""
+
     id: str
     kind: str
     severity: str
@@ -33,12 +35,12 @@ class Incident:
     selector: Selector
     chart: Chart | None = field(default=None, repr=False)
     names: dict[str, str] = field(default_factory=dict)  # Of hosts, from DHCP and DNS.
-    packets: int | None = None  # That the accused sent, where that is the attack.
+    packets: int | None = None  # Sent by the accused, for volumetric attacks.
     probe_flags: int | None = None  # The TCP flags of a scan's probes.
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: dict[str, float] = field(default_factory=dict)  # with the level of each signal.
     users: dict[str, list[str]] = field(default_factory=dict)  # Who logs in from its hosts.
-    intrusion: Intrusion | None = field(default=None, repr=False)  # That it is part of.
+    intrusion: Intrusion | None = field(default=None, repr=False)  # The one that it is part of.
 
     @property
     def level(self) -> Severity:
@@ -46,7 +48,7 @@ class Incident:
 
     @property
     def all_sources(self) -> Sequence[str]:
-        """Where the list was cut, the prefix that holds them all stands for it."""
+        """The sources or, if the list was cut, the prefix that holds them all."""
         return self.sources if len(self.sources) == self.source_count else self.selector.sources
 
     @property
@@ -55,7 +57,7 @@ class Incident:
 
     @property
     def accounts(self) -> list[str]:
-        """Those that the accused used."""
+        """The accounts that the accused used."""
         return [str(item.value) for item in self.evidence if item.name == ACCOUNT]
 
     @property
@@ -65,7 +67,7 @@ class Incident:
 
     @property
     def domains(self) -> Sequence[str]:
-        """Those that it is about, or else its targets' names, with "" for each that has none."""
+        """Its domains, or else its targets' names, with "" for each target that has none."""
         return self.selector.domains or [self.names.get(host, "") for host in self.targets]
 
     @property
@@ -106,11 +108,11 @@ class Incident:
         return cls(**values)
 
 
-_Some = TypeVar("_Some", bound=Incident)
+_IncidentType = TypeVar("_Some", bound=Incident)
 
 
-def with_id(incidents: Iterable[_Some], id: str, where: str) -> _Some:
-    """The first characters of an id will do, if no other starts with them."""
+def with_id(incidents: Iterable[_IncidentType], id: str, where: str) -> _IncidentType:
+    """The one incident whose id starts with `id`. `where` ends the error message."""
     found = [incident for incident in incidents if incident.id.startswith(id.strip().lower())]
     if len(found) != 1:
         how_many = "Several incidents have" if found else "No incident has"

@@ -1,4 +1,4 @@
-"""Incidents on several hosts that belong together, and the order in which they happened."""
+"""An intrusion: related incidents on several hosts, in time order."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -22,7 +22,7 @@ class Party:
 
 @dataclass(frozen=True)
 class IntrusionStep:
-    """One incident of an intrusion, or as a hop its part that concerns one target."""
+    """One incident of an intrusion or, for a hop, the part of it with one target."""
 
     time: datetime
     incident: str
@@ -35,7 +35,7 @@ class IntrusionStep:
 
 @dataclass(frozen=True)
 class Intrusion:
-    """Each list is in order of time, and cut at 100."""
+    """A chain of lateral movement with its incidents. Lists are in time order, cut at 100."""
 
     id: str
     severity: str  # That of its worst incident.

@@ -1,4 +1,4 @@
-"""Turns raw HTTP requests into what may be kept. Packets and logs both come through here."""
+"""Sanitises HTTP requests from packets and logs: masks secrets, and derives features first."""
 
 from collections.abc import Callable
 
@@ -21,14 +21,14 @@ def safe_requests(requests: pl.DataFrame) -> pl.DataFrame:
     `syntax` and dropped. Others are kept. A `user_agent` and a `referrer` are searched too.
     """
     targets = requests["uri"].cast(pl.String)
-    safe = _once_each(targets, _of_targets)
+    safe = _per_distinct_value(targets, _of_targets)
     bodies = requests.get_column("body", default=targets.clear(len(targets))).cast(pl.String)
     headers = _odd_headers(requests)
     if len(rows := (bodies.is_not_null() | headers.is_not_null()).arg_true()):
         whole = attack_syntax(targets.gather(rows), bodies.gather(rows), headers.gather(rows))
         safe = safe.with_columns(safe["syntax"].scatter(rows, whole))
     for name in {"host", "referrer"}.intersection(requests.columns):
-        safe = safe.hstack(_once_each(requests[name].cast(pl.String), _hosts))
+        safe = safe.hstack(_per_distinct_value(requests[name].cast(pl.String), _hosts))
     return requests.drop("body", "odd_headers", strict=False).with_columns(safe.get_columns())
 
 
@@ -57,8 +57,10 @@ def _hosts(urls: pl.Series) -> pl.DataFrame:
     return urls.to_frame().select(host_of_url(pl.first()))
 
 
-def _once_each(texts: pl.Series, work: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
-    """Most requests repeat another's host, and many its target."""
+def _per_distinct_value(
+    texts: pl.Series, work: Callable[[pl.Series], pl.DataFrame]
+) -> pl.DataFrame:
+    """Apply `work` once to each distinct text, since most requests repeat a host or a target."""
     distinct = texts.unique()
     if 4 * len(distinct) > 3 * len(texts):
         return work(texts)

@@ -1,4 +1,4 @@
-"""A finding as it is kept: before folding, corroboration and exceptions, with all of its hosts."""
+"""A story: a finding as stored, with all its hosts, before merging, correlation and exceptions."""
 
 from dataclasses import dataclass, field
 

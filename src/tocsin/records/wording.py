@@ -1,4 +1,4 @@
-"""Quantities in the words that summaries use."""
+"""Formats counts, durations, sizes and services for summaries."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Attacks on the office. Any can be used together.
+"""Simulated attacks on the office. Any can be combined.
 
 Each is made by a host of its own, but for three that make one intrusion: `infection`, `spreading`
 and `theft`.
@@ -106,7 +106,7 @@ def _dns_tunnel(wire: Wire, start: float, end: float) -> Parties:
 
 
 def _generated_domains(wire: Wire, start: float, end: float) -> Parties:
-    """Under a reserved suffix, names that do not exist would be mere misses of a search list."""
+    """DGA look-ups. Under a reserved suffix they would pass for search-list misses."""
     bot, random, time = WORKSTATIONS[5], wire.random, start
     for _ in range(200):
         label = "".join(random.choices(string.ascii_lowercase, k=random.randint(12, 20)))

@@ -1,4 +1,4 @@
-"""Where the marks of a chart or a timeline go. Macros turn them into SVG.
+"""The geometry of charts and timelines. Jinja macros turn it into SVG.
 
 Places are percentages, so a drawing fills any width while its text keeps its size.
 """
@@ -105,7 +105,7 @@ def part_charted(incident: Incident) -> tuple[datetime, datetime] | None:
 def timeline(
     incidents: Sequence[Incident], start: datetime | None = None, end: datetime | None = None
 ) -> Timeline:
-    """Of the worst incidents, over their own period and the one given."""
+    """Lay out the worst incidents, over their own period extended to `start` and `end`."""
     worst = sorted(incidents, key=lambda incident: -incident.score)[:_MAX_SPANS]
     moments = [start, end, *(moment for it in worst for moment in (it.start, it.end))]
     seconds = [moment.timestamp() for moment in moments if moment]
@@ -119,7 +119,7 @@ def timeline(
 
 
 def _row_for(span: Span, rows: list[list[Span]]) -> list[Span]:
-    """The first with room. In a full lane the last row takes all, with the worst drawn on top."""
+    """The first row with room. In a full lane the last row takes the rest, the worst on top."""
     for row in rows:
         if all(it.at > span.at + span.width or span.at > it.at + it.width for it in row):
             return row
