@@ -34,13 +34,13 @@ def test_another_mix_of_familiar_rows_is_no_drift(model, seed):
     )
 
 
-def test_a_new_kind_of_row_is_noticed_without_labels_and_told(model):
+def test_a_new_kind_of_row_is_reported_as_drift_without_labels(model):
     found = adaptation.drift(model, connections(1, normal=700, novel=300).drop("label"))
     assert found["drifting"] and found["strange"] == pytest.approx(0.3, abs=0.03)
     assert '"service" is something new in 30% of the rows, up from 0%.' in found["sentences"]
 
 
-def test_with_labels_the_rise_in_mistakes_is_told(model):
+def test_with_labels_a_rising_error_rate_is_reported(model):
     later = connections(2, normal=300, novel=300).with_columns(label=pl.lit("normal"))
     words = adaptation.drift(model, pl.concat([connections(1), later]))["sentences"]
     assert "first seen by DDM at label 1,3" in words[-2] and "ADWIN" in words[-2]
@@ -61,7 +61,7 @@ def test_the_rows_asked_for_are_new_and_unlike_those_with_labels(model):
 
 
 @pytest.mark.parametrize("name", drift_detectors.TESTS)
-def test_each_test_sees_a_rise_in_mistakes_soon(name):
+def test_each_drift_detector_soon_sees_a_rising_error_rate(name):
     places = drift_detectors.change_points(wrong_at(0.03, 0.4))[name]
     assert any(1500 <= place < 1800 for place in places)
 
@@ -90,7 +90,7 @@ def test_venn_abers_equals_isotonic_regression_with_each_label():
         )
 
 
-def test_it_does_not_know_where_it_has_seen_no_labels():
+def test_venn_abers_is_uncertain_where_it_has_seen_no_labels():
     odds = VennAbers.fit(np.repeat([-5.0, 5], 50), np.repeat([False, True], 50))
     assert odds.is_uncertain(np.array([-5.0, 0, 5])).tolist() == [False, True, False]
 

@@ -38,7 +38,7 @@ def flagged(classifier, **rows):
     return (classifier.score(connections(9, **rows))["verdict"] == "attack").mean()
 
 
-def test_false_alarms_are_mended_and_attacks_without_examples_are_still_found(model):
+def test_false_positives_are_corrected_and_earlier_attacks_are_still_found(model):
     taught = lessons(called("normal", connections(1, normal=600, novel=40)))
     challenger = policy.review(model.classifier, {}, taught, TRAINING).challenger
     assert flagged(model.classifier, novel=200) > 0.9 and flagged(challenger, novel=200) < 0.05

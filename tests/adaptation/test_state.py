@@ -97,7 +97,7 @@ def test_confirmed_attacks_outlive_their_flows(state):
     assert (types == "attack").sum() == 60
 
 
-def test_flagged_flows_are_never_benign_and_no_host_has_more_than_its_say(tmp_path):
+def test_flagged_flows_are_never_benign_and_each_hosts_flows_are_capped(tmp_path):
     chatter = [talk(5 * n, "10.0.0.99", "10.0.0.5", 8081, 900 + n) for n in range(3000)]
     state = stored(tmp_path, ordinary(8) + ATTACKS + chatter)
     for entry in state.incidents.page():
@@ -123,7 +123,7 @@ def test_a_busy_network_is_sampled_by_whole_hosts(state, monkeypatch):
     assert sample.equals(everyone.filter(pl.col("src_ip").is_in(sample["src_ip"].implode())))
 
 
-def test_it_asks_about_unreviewed_incidents(state):
+def test_active_learning_picks_unreviewed_incidents(state):
     assert "tried 200 ports" in run("model", "ask", "--state", state.path)
     mark(state, "scan")
     kinds = [it.kind for it in Adaptation(state).questions(5)]
@@ -140,7 +140,7 @@ def test_drift_is_noted_for_the_console(state, tmp_path):
     assert found == state.notes.get("drift") and found["drifting"]
 
 
-def test_the_chore_learns_each_verdict_once_and_respects_a_rollback(state, monkeypatch):
+def test_maintenance_learns_each_verdict_once_and_respects_a_rollback(state, monkeypatch):
     monkeypatch.setattr(chore, "RETRAINING_SECONDS", 0)
     mark(state, "brute_force")
     chore.adapt(state, PIPELINE)
@@ -150,7 +150,7 @@ def test_the_chore_learns_each_verdict_once_and_respects_a_rollback(state, monke
     assert state.models.active is None
 
 
-def test_the_chore_refreshes_an_old_baseline_after_drift(tmp_path, monkeypatch):
+def test_maintenance_refreshes_an_old_baseline_after_drift(tmp_path, monkeypatch):
     monkeypatch.setattr(chore, "REFRESHING_MINUTES", 10)
     flows = ordinary(8) + backups(6, 2)
     state = stored(tmp_path, flows)

@@ -36,7 +36,7 @@ def as_process(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_incidents_go_to_stdout_and_the_account_to_stderr(capture):
+def test_incidents_go_to_stdout_and_the_tally_to_stderr(capture):
     result = detect(capture, "--format", "jsonl")
     assert set(json.loads(result.stdout.splitlines()[0])) >= CONTRACT
     assert "Skipped nothing" in result.stderr

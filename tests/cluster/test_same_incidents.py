@@ -117,7 +117,7 @@ def test_a_data_frame_is_judged_with_a_model_and_settings(spark, tmp_path, caplo
         detect_spark(spark.range(1).toDF("src_ip"))
 
 
-def test_zeek_logs_are_joined_and_repeats_dropped_on_the_executors(spark, tmp_path):
+def test_zeek_logs_are_joined_and_duplicates_dropped_on_the_executors(spark, tmp_path):
     flows = table(ordinary(6) + port_scan() + calls(port=443, count=300)).sort("start")
     ends = {"id.orig_h": "src_ip", "id.resp_h": "dst_ip", "id.resp_p": "dst_port"}
     log = flows.select(
@@ -194,7 +194,7 @@ def test_a_host_with_half_the_flows_and_a_killed_executor_change_nothing(spark, 
     assert found == expected
 
 
-def test_what_cannot_be_read_apart_is_not(tmp_path):
+def test_inputs_that_cannot_be_split_are_read_on_the_driver(tmp_path):
     flows = table(port_scan())
     flows.write_parquet(parquet := tmp_path / "flows.parquet")
     flows.rename({"src_ip": "client"}).write_csv(mapped := tmp_path / "mapped.csv")

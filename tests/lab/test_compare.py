@@ -41,9 +41,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_an_own_estimator_against_ours_on_two_data_sets_and_splits_makes_a_paper(
-    folder, monkeypatch
-):
+def test_an_external_estimator_is_compared_on_two_data_sets_and_splits(folder, monkeypatch):
     Path("my_model.py").write_text(MINE, encoding="utf-8")
     flows(rows=1000).write_csv("other_rows.csv")
     words = [

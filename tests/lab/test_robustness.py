@@ -125,7 +125,7 @@ def test_nothing_passes_if_nothing_may_be_added(table, monkeypatch):
         (lambda rows: rows, "--test benign.csv", "too few attacks"),
     ],
 )
-def test_it_says_what_is_wrong(table, change, options, message):
+def test_bad_usage_names_its_cause(table, change, options, message):
     change(flows()).write_csv("rows.csv")
     flows().filter(pl.col("label") == "normal").write_csv("benign.csv")
     with pytest.raises(TocsinError, match=message):

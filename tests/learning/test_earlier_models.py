@@ -16,12 +16,12 @@ FOLDERS = sorted(Path(__file__).parents[1].glob("fixtures/model-*"))
 every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
-def test_the_first_release_is_among_them():
+def test_the_fixtures_include_the_first_release():
     assert "model-0.1.0" in {folder.name for folder in FOLDERS}
 
 
 @every_release
-def test_it_scores_as_it_did(folder):
+def test_an_earlier_model_scores_as_it_did(folder):
     scored = tocsin.load(folder / "office.model").score(folder / "flows.parquet")
     expected = pl.read_parquet(folder / "scores.parquet")
     assert set(expected["verdict"]) == {"benign", "attack"}
@@ -29,7 +29,7 @@ def test_it_scores_as_it_did(folder):
 
 
 @every_release
-def test_its_baseline_and_classifier_still_detect(folder):
+def test_an_earlier_models_baseline_and_classifier_still_detect(folder):
     model, flows = tocsin.load(folder / "office.model"), pl.read_parquet(folder / "flows.parquet")
     assert model.classifier.method == "hybrid"
     assert model.baseline.usual.levels.hours.any()

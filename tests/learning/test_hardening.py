@@ -55,7 +55,7 @@ def evasion(model):
     return 1 - still_found[found].mean()
 
 
-def test_a_sender_only_adds_within_bounds_and_derived_columns_follow():
+def test_a_perturbation_only_adds_within_bounds_and_derived_columns_follow():
     before = flows().drop("service", "label")
     after = changed(before)
     added = after - before
@@ -69,12 +69,12 @@ def test_a_sender_only_adds_within_bounds_and_derived_columns_follow():
     np.testing.assert_allclose(after["rate"], rate, 1e-5)
 
 
-def test_no_effort_changes_nothing():
+def test_a_zero_perturbation_changes_nothing():
     table = flows().drop("service", "label").cast(pl.Float32)
     assert_frame_equal(changed(table, [0, 0, 0]), table, check_exact=True)
 
 
-def test_what_a_flow_cannot_do_is_not_done():
+def test_infeasible_perturbations_are_not_applied():
     table = pl.DataFrame(
         {
             "src_bytes": [1400, 60, None],
@@ -101,7 +101,7 @@ def test_a_goal_within_reach_is_met():
 
 
 @pytest.mark.parametrize("method", ["boosted-trees", "logistic"])
-def test_adversarial_copies_cut_evasion(method):
+def test_adversarial_training_cuts_evasion(method):
     model = trained("adversarial", method)
     assert evasion(model) < evasion(trained((), method)) / 2
     assert tocsin.evaluate(model, flows(1))["accuracy"] > 0.98

@@ -41,7 +41,7 @@ def test_anomalies_include_values_that_no_benign_row_has():
     assert set(rows[:, 2]) == {0, 1, 2, 3}
 
 
-def test_drift_moves_numbers_among_real_values_and_leaves_flags_and_categories():
+def test_jitter_moves_numbers_among_real_values_and_leaves_flags_and_categories():
     examples = benign_examples()
     rows, ordered = jittered_benign(examples, 500), np.sort(examples.matrix, axis=0)
     assert set(rows[:, 0]) <= set(range(11))

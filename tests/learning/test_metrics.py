@@ -19,7 +19,7 @@ def test_rates_equal_scikit_learns():
     assert result["fpr"] + result["tnr"] == result["fnr"] + result["recall"] == pytest.approx(1)
 
 
-def test_always_answering_attack_is_shown_up():
+def test_always_predicting_attack_gets_poor_metrics():
     result = rates(np.arange(100) < 82, np.ones(100, bool))
     assert (result["accuracy"], result["majority_accuracy"], result["fpr"]) == (0.82, 0.82, 1)
 

@@ -44,7 +44,7 @@ def test_the_weather_tree_is_the_textbooks(grow):
     assert accuracy(tree, weather) == 1
 
 
-def test_c45_is_not_taken_in_by_a_column_with_many_values():
+def test_c45_is_not_biased_towards_a_column_with_many_values():
     random = np.random.default_rng(0)
     pair = np.arange(200) // 2
     classes = pair % 2

@@ -156,7 +156,7 @@ def test_the_lab_compares_methods_on_the_features_of_flows(tmp_path):
     assert "hour_flows" in run("lab", "profile", known).stdout
 
 
-def test_the_nearest_change_turns_the_verdict(model):
+def test_the_counterfactual_flips_the_verdict(model):
     classifier = model.classifier
     for row in classifier.encoding.matrix(features(model.flows.view, spam("10.0.0.77", 25, 3))):
         changed, found = row.copy(), explain(classifier, row, model.flows.benign)
@@ -202,7 +202,7 @@ def test_without_labels_flows_can_be_scored_but_raise_no_incidents_of_their_own(
     assert "classified" not in {incident.kind for incident in judge(LATER, model)}
 
 
-def test_the_lstm_reorders_only_the_doubtful_flows(tmp_path):
+def test_the_lstm_reorders_only_the_uncertain_flows(tmp_path):
     pytest.importorskip("torch")
     tocsin.train(table(TRAINING[::2]), method="logistic", sequences=True).save(tmp_path / "m")
     model = tocsin.load(tmp_path / "m")

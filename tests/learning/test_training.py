@@ -118,7 +118,7 @@ def test_training_reports_recall_on_attacks_that_it_held_out():
     assert "its recall is 0.500, on 12 held-out attacks." in "\n".join(training_lines(model))
 
 
-def test_a_model_that_flags_no_attack_is_not_handed_over():
+def test_a_model_that_flags_no_attack_is_refused():
     table = pl.DataFrame({"size": 1, "label": ["normal", "normal", "satan"] * 200})
     with pytest.raises(TocsinError, match=r"flags 0\.0% of the labelled attacks.*no model"):
         tocsin.train(table, method="small-tree")

@@ -84,7 +84,7 @@ def test_the_isolation_forest_ranks_rows_as_scikit_learn_does():
         ("roots", 0, 1), ("output", 0, -1), ("output", 0, 2**63 - 1), ("value", 0, np.nan),
     ],
 )  # fmt: skip
-def test_trees_that_would_lead_a_kernel_astray_are_refused(field, place, value):
+def test_trees_with_indices_out_of_range_are_refused(field, place, value):
     trees = from_lightgbm(booster())
     array = getattr(trees, field).copy()
     array[place] = value

@@ -52,7 +52,7 @@ def test_many_wrong_labels_or_most_of_a_type_are_said_to_be_untrustworthy(kind, 
     assert "the labels cannot be trusted" in caplog.text
 
 
-def test_nor_that_of_an_adapted_model():
+def test_wrong_labels_do_not_lift_an_adapted_models_threshold():
     start = tocsin.train(connections(), method="boosted-trees", threads=1)
     model = tocsin.train(relabelled(20), start=start, threads=1)
     assert tocsin.evaluate(model, connections(1, **ROWS))["recall"] > 0.99
@@ -92,7 +92,7 @@ def test_a_small_table_of_overlapping_classes_loses_no_row(seed):
     assert trusted_labels(examples, 0.01).all()
 
 
-def test_the_strict_rule_leaves_out_those_too():
+def test_the_strict_rule_drops_more_suspect_labels():
     examples = overlapping(3, 0.5)
     left_out = examples.rows(~trusted_labels(examples, 0.01, strict=True))
     assert len(left_out.classes) > 20 and not left_out.is_attack.any()

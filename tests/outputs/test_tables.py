@@ -40,7 +40,7 @@ def test_pieces_read_back_as_one_table(tmp_path, suffix, copies):
     assert_frame_equal(read(path, whole.schema), whole)
 
 
-def test_standard_output_is_csv_that_nothing_would_obey(capsysbinary):
+def test_standard_output_is_csv_with_formulas_and_controls_escaped(capsysbinary):
     with table_writer(None) as write:
         write(TABLE)
     lines = capsysbinary.readouterr().out.decode().split("\n")[:-1]

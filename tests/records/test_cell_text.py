@@ -19,7 +19,7 @@ from tocsin.records.cell_text import protect, restore
         ("a\u202eb", "'a\\u202eb"),
     ],
 )
-def test_only_what_would_be_obeyed_is_marked(text, cell):
+def test_only_formulas_and_control_characters_are_escaped(text, cell):
     assert protect(pl.Series([text])).item() == cell
 
 

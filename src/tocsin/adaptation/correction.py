@@ -23,7 +23,7 @@ from tocsin.learning.scorers.corrected import (
     margins,
 )
 from tocsin.learning.scorers.trees import Trees
-from tocsin.learning.threads import boosting_threads
+from tocsin.learning.stages.boosting import reproducible_settings
 from tocsin.learning.training import MAX_TYPES, MIN_BENIGN_ROWS, Training, trusted_rows
 from tocsin.learning.tree_import import from_lightgbm
 from tocsin.records.tally import Tally
@@ -202,11 +202,7 @@ def _boost(
         "lambda_l2": 0.3,
         "max_delta_step": 3,
         "feature_fraction": 0.5,
-        "seed": training.seed,
-        "num_threads": boosting_threads(training.threads, rows.size),
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
+        **reproducible_settings(training.seed, training.threads, rows.size),
     }
     examples = lightgbm.Dataset(rows, targets, **per_row)  # type: ignore[arg-type]
     rounds = _ROUNDS if classes == 1 else _CATEGORY_ROUNDS

@@ -54,7 +54,7 @@ def fingerprint(table: pl.DataFrame) -> str:
 def _code() -> str:
     """A hash of the source code, so that editing a method invalidates its cached results."""
     digest, package = hashlib.sha256(tocsin.__version__.encode()), Path(tocsin.__file__).parent
-    for folder in ("features", "learning", "lab"):
+    for folder in ("features", "learning", "adaptation", "lab"):
         for source in sorted((package / folder).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -39,11 +39,7 @@ class Boosting:
             "learning_rate": self.learning_rate,
             "lambda_l2": 1.0,
             "feature_fraction": 0.5,
-            "seed": examples.seed,
-            "num_threads": boosting_threads(examples.threads, examples.matrix.size),
-            "deterministic": True,
-            "force_col_wise": True,
-            "verbosity": -1,
+            **reproducible_settings(examples.seed, examples.threads, examples.matrix.size),
             **self.settings,
         }
         labels: Array = examples.classes
@@ -52,6 +48,17 @@ class Boosting:
             labels = np.abs(labels - examples.label_smoothing)
         rows = lightgbm.Dataset(examples.matrix, labels, weight=weights)
         return from_lightgbm(lightgbm.train(settings, rows, self.rounds))
+
+
+def reproducible_settings(seed: int, threads: int, cells: int) -> dict[str, Any]:
+    """LightGBM's settings for a quiet, deterministic fit on a matrix of so many cells."""
+    return {
+        "seed": seed,
+        "num_threads": boosting_threads(threads, cells),
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+    }
 
 
 def _multiclass(classes: int) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Runs the pipeline on Spark: from batches read on the driver, from files, or from a DataFrame."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
 from tocsin.records.events.event_type import EventType
 from tocsin.runtime.cluster import files, frames
-from tocsin.runtime.cluster.arrow_chunks import in_bundles, pack, unpack
+from tocsin.runtime.cluster.arrow_chunks import Item, in_bundles, pack, unpack
 from tocsin.runtime.cluster.session import InputRefused, spark_errors
 from tocsin.runtime.cluster.store import Sharding, SparkStore, Summarised
 from tocsin.runtime.cluster.tallies import Reader, TaskTallies
@@ -45,39 +45,10 @@ class SparkPipeline(Pipeline):
     sizes: Sizes = Sizes()
 
     def run(self, batches: Iterable[Batch]) -> Detection:
-        """Ship the batches as broadcasts, which Spark moves to disk when memory is short."""
-        with ExitStack() as stack:
-            broadcasts, flows = [], 0
-            for some in in_bundles(batches, attrgetter("rows"), self.sizes.rows_in_memory):
-                packed = [
-                    (pack(batch.flows), {type: pack(rows) for type, rows in batch.events.items()})
-                    for batch in some
-                ]
-                broadcasts.append(self.context.broadcast(packed))
-                stack.callback(broadcasts[-1].destroy)
-                flows += sum(batch.rows for batch in some)
-            sharding = self._sharding(flows)
-            one_task = self.context.parallelize([None], 1)
-            tasks = [
-                one_task.flatMap(partial(_summarise_broadcast, sharding, it)) for it in broadcasts
-            ]
-            return self._judge_rdd(self.context.union(tasks), sharding)
+        return self._run_broadcast(batches, attrgetter("rows"), _pack_batch, _summarise_broadcast)
 
     def run_on_summaries(self, parts: Iterable[Rows]) -> Detection:
-        with ExitStack() as stack:
-            broadcasts, total = [], 0
-            for some in in_bundles(parts, lambda part: len(part[1]), self.sizes.rows_in_memory):
-                broadcasts.append(
-                    self.context.broadcast([(it.name, pack(rows)) for it, rows in some])
-                )
-                stack.callback(broadcasts[-1].destroy)
-                total += sum(len(rows) for _, rows in some)
-            sharding = self._sharding(total)
-            one_task = self.context.parallelize([None], 1)
-            tasks = [
-                one_task.flatMap(partial(_partition_broadcast, sharding, it)) for it in broadcasts
-            ]
-            return self._judge_rdd(self.context.union(tasks), sharding)
+        return self._run_broadcast(parts, lambda it: len(it[1]), _pack_rows, _partition_broadcast)
 
     def run_on_files(self, opened: OpenInputs, reading: Reading) -> Detection | None:
         """None if the executors cannot read the input, or find nothing in it."""
@@ -111,6 +82,25 @@ class SparkPipeline(Pipeline):
             raise TocsinError(f"The DataFrame holds no flows. {reading.tally.sentence()}")
         return detection
 
+    def _run_broadcast(
+        self,
+        items: Iterable[Item],
+        rows_in: Callable[[Item], int],
+        packed: Callable[[Item], Any],
+        task: Callable[[Sharding, Broadcast[Any], None], Iterator[Summarised]],
+    ) -> Detection:
+        """Ship the items as broadcasts, which Spark moves to disk when memory is short."""
+        with ExitStack() as stack:
+            broadcasts, rows = [], 0
+            for bundle in in_bundles(items, rows_in, self.sizes.rows_in_memory):
+                broadcasts.append(self.context.broadcast(list(map(packed, bundle))))
+                stack.callback(broadcasts[-1].destroy)
+                rows += sum(map(rows_in, bundle))
+            sharding = self._sharding(rows)
+            one_task = self.context.parallelize([None], 1)
+            tasks = [one_task.flatMap(partial(task, sharding, it)) for it in broadcasts]
+            return self._judge_rdd(self.context.union(tasks), sharding)
+
     def _judge_splits(self, splits: list[files.FileSplit], tallies: TaskTallies) -> Detection:
         flows = sum(split.flows for split in splits)
         sharding = self._sharding(flows)
@@ -136,6 +126,15 @@ class SparkPipeline(Pipeline):
 
     def _tasks(self, flows: int, flows_each: int) -> int:
         return max(math.ceil(flows / flows_each), self.context.defaultParallelism)
+
+
+def _pack_batch(batch: Batch) -> tuple[bytes, dict[EventType, bytes]]:
+    return pack(batch.flows), {type: pack(rows) for type, rows in batch.events.items()}
+
+
+def _pack_rows(part: Rows) -> tuple[str, bytes]:
+    summary, rows = part
+    return summary.name, pack(rows)
 
 
 def _summarise_broadcast(
