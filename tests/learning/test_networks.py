@@ -8,7 +8,7 @@ from tests.learning.tables import connections
 from tocsin.learning.stages import networks
 
 torch = pytest.importorskip("torch")
-descent = pytest.importorskip("tocsin.learning.deep.training_loop")
+training_loop = pytest.importorskip("tocsin.learning.deep.training_loop")
 modules = pytest.importorskip("tocsin.learning.deep.modules")
 
 
@@ -17,15 +17,15 @@ modules = pytest.importorskip("tocsin.learning.deep.modules")
     [
         ("Layers", ((7, 5, 3), "relu", 0.5), (9, 7)),
         ("Layers", ((7, 5), "sigmoid"), (9, 7)),
-        ("Filters", (7, 4, 3, 5), (9, 7)),
-        ("Filters", (8, 4, 3, 5), (9, 8)),
-        ("Cell", ("lstm", 7, 5, 0.5), (9, 7)),
-        ("Cell", ("lstm", 7, 5, 0.5), (9, 4, 7)),
-        ("Cell", ("rnn", 7, 5, 0.5), (9, 4, 7)),
+        ("ConvolutionBody", (7, 4, 3, 5), (9, 7)),
+        ("ConvolutionBody", (8, 4, 3, 5), (9, 8)),
+        ("RecurrentCell", ("lstm", 7, 5, 0.5), (9, 7)),
+        ("RecurrentCell", ("lstm", 7, 5, 0.5), (9, 4, 7)),
+        ("RecurrentCell", ("rnn", 7, 5, 0.5), (9, 4, 7)),
     ],
 )
 def test_an_exported_network_computes_what_pytorch_does(name, arguments, shape):
-    with descent.repeatable(0):
+    with training_loop.seeded(0):
         body = getattr(modules, name)(*arguments).eval()
     rows = np.random.default_rng(0).normal(size=shape)
     if len(shape) == 3:
@@ -47,7 +47,7 @@ def test_a_recurrent_network_learns_from_the_order_of_steps(cell):
 
 def test_the_sparse_encoders_units_are_seldom_active():
     examples = rings(8000, columns=8)
-    with descent.repeatable(0):
+    with training_loop.seeded(0):
         (encoder,) = networks.sparse_encoder(examples)
     assert encoder.apply(examples.matrix).mean() < 0.25
 
@@ -73,7 +73,7 @@ def test_a_network_keeps_its_losses_for_each_epoch(tmp_path):
 @pytest.mark.parametrize(("has_gpu", "device"), [(True, "cuda"), (False, "cpu")])
 def test_a_gpu_is_chosen_where_there_is_one(has_gpu, device, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
-    assert descent.training_device().type == device
+    assert training_loop.training_device().type == device
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")

@@ -108,7 +108,7 @@ class Incident:
         return cls(**values)
 
 
-_IncidentType = TypeVar("_Some", bound=Incident)
+_IncidentType = TypeVar("_IncidentType", bound=Incident)
 
 
 def with_id(incidents: Iterable[_IncidentType], id: str, where: str) -> _IncidentType:
