@@ -7,7 +7,6 @@ without Python's start-up. `detect` is timed as a whole process, once the cache 
 """
 
 import argparse
-import json
 import os
 import shutil
 import sys
@@ -53,11 +52,18 @@ def write_feeds(folder: Path, count: int) -> list[Path]:
     rows, paths = made_up(count), [folder / it for it in ("list.txt", "table.csv", "stix.json")]
     rows.select("value").write_csv(paths[0], include_header=False)
     rows.write_csv(paths[1], quote_style="always")
-    objects = [
-        {"type": "indicator", "name": text, "pattern": f"[{STIX_TYPES[type]}:value = '{value}']"}
-        for value, type, text in rows.rows()
-    ]
-    paths[2].write_text(json.dumps({"type": "bundle", "objects": objects}), encoding="utf-8")
+    # With every property that STIX 2.1 requires of an indicator.
+    made = pl.lit("2024-03-04T12:00:00.000Z")
+    objects = rows.select(
+        type=pl.lit("indicator"),
+        spec_version=pl.lit("2.1"),
+        id=pl.format("indicator--00000000-0000-4000-8000-{}", pl.int_range(pl.len()) + 10**11),
+        **dict.fromkeys(("created", "modified", "valid_from"), made),
+        name="description",
+        pattern=pl.format("[{}:value = '{}']", pl.col("type").replace(STIX_TYPES), "value"),
+        pattern_type=pl.lit("stix"),
+    )
+    paths[2].write_text(f'{{"type":"bundle","objects":{objects.write_json()}}}', encoding="utf-8")
     return paths
 
 

@@ -1,8 +1,11 @@
 """Feeds in JSON: STIX 2.1 bundles, and MISP's events and attributes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from tocsin.intel.entries import ENTRY, NOT_FOR_DETECTION, OTHER_TYPE, entries
@@ -18,14 +21,44 @@ _STIX_PATH = (
 )
 _STIX_OPERATOR = r"\s*(?:=|ISSUBSET|IN)\s*"
 _STIX_COMPARISON = rf"{_STIX_PATH}{_STIX_OPERATOR}(?:{_QUOTED}|\((?:\s*{_QUOTED}\s*,?)+\s*\))"
+# Most patterns are one comparison without escapes, whose value a split finds much faster.
+_SIMPLE_PATTERN = r"^\[(?:ipv[46]-addr|domain-name|url):value ?= ?'[^'\\]*'\]$"
+_BENIGN = ["benign"]
+_STIX_TEXTS = ("pattern", "pattern_type", "name", "description", "valid_until")
 _MISP_TYPES = {
     "ip", "ip-src", "ip-dst", "domain", "hostname", "url",
     "ja3-fingerprint-md5", "ja4-fingerprint",
 }  # fmt: skip
 
 
+class _StixObject(msgspec.Struct, gc=False):
+    """The properties that are used."""
+
+    type: str | None = None
+    pattern: str | None = None
+    pattern_type: str | None = None
+    name: str | None = None
+    description: str | None = None
+    valid_until: str | None = None
+    revoked: Any = None
+    indicator_types: Any = None
+
+
+class _StixBundle(msgspec.Struct):
+    objects: list[_StixObject]
+
+
+def read_bundle(content: bytes) -> pl.DataFrame | None:
+    """None unless it is a plain STIX bundle. No dictionaries are built, which is much faster."""
+    with suppress(ValueError, RecursionError):
+        objects = msgspec.json.decode(content, type=_StixBundle).objects
+        if indicators := [it for it in objects if it.type == "indicator"]:
+            return entries(_stix(indicators))
+    return None
+
+
 def read_document(document: Any) -> pl.DataFrame:
-    stix: list[Node] = []
+    stix: list[_StixObject] = []
     misp: list[tuple[Node, str]] = []
     _collect(document, "", stix, misp)
     of_misp = [(n, *entry) for n, it in enumerate(misp, len(stix) + 1) for entry in _misp(*it)]
@@ -33,13 +66,13 @@ def read_document(document: Any) -> pl.DataFrame:
     return pl.concat(map(entries, (_stix(stix), pl.DataFrame(of_misp, schema, orient="row"))))
 
 
-def _collect(node: Any, event: str, stix: list[Node], misp: list[tuple[Node, str]]) -> None:
+def _collect(node: Any, event: str, stix: list[_StixObject], misp: list[tuple[Node, str]]) -> None:
     """Exports wrap the same objects in many ways. `event` describes the MISP event around."""
     for item in node if isinstance(node, list) else [node]:
         if not isinstance(item, dict):
             continue
         if item.get("type") == "indicator":
-            stix.append(item)
+            stix.append(_stix_object(item))
         elif "to_ids" in item or {"category", "type", "value"} <= item.keys():
             misp.append((item, event))
         elif not item.get("deleted"):
@@ -47,24 +80,27 @@ def _collect(node: Any, event: str, stix: list[Node], misp: list[tuple[Node, str
                 _collect(item[key], _joined(item.get("info") or event), stix, misp)
 
 
-def _stix(indicators: list[Node]) -> pl.DataFrame:
-    def texts(key: str) -> pl.Series:
-        values = (indicator.get(key) for indicator in indicators)
-        return pl.Series(key, [it if type(it) is str else None for it in values], pl.String)
+def _stix_object(item: Node) -> _StixObject:
+    """A text property of another type counts as missing."""
+    kept = {key: it for key, it in item.items() if key not in _STIX_TEXTS or isinstance(it, str)}
+    return msgspec.convert(kept, _StixObject)
 
-    is_off = [
-        bool(it.get("revoked")) or it.get("indicator_types") == ["benign"] for it in indicators
-    ]
-    rows = pl.DataFrame(
-        [*map(texts, ("pattern", "pattern_type", "name", "description", "valid_until"))]
-    ).with_columns(is_off=pl.Series(is_off, dtype=pl.Boolean))
+
+def _stix(indicators: list[_StixObject]) -> pl.DataFrame:
+    def values(key: str) -> list[Any]:
+        return list(map(attrgetter(key), indicators))
+
+    rows = pl.DataFrame(pl.Series(key, values(key), pl.String) for key in _STIX_TEXTS)
+    is_off = [True if it.revoked else it.indicator_types == _BENIGN for it in indicators]
     is_usable = ~pl.col("is_off") & (pl.col("pattern_type").fill_null("stix") == "stix")
-    text, name, description = pl.col("text"), pl.col("name"), pl.col("description")
-    values = text.str.replace(f"^{_STIX_PATH}{_STIX_OPERATOR}", "").str.extract_all(_QUOTED)
-    return (
+    name, description = pl.col("name"), pl.col("description")
+    rows = (
         rows.with_row_index("line", 1)
-        .with_columns(
-            text=pl.when(is_usable).then("pattern").str.extract_all(_STIX_COMPARISON),
+        .with_columns(is_off=pl.Series(is_off, dtype=pl.Boolean))
+        .select(
+            "line",
+            "is_off",
+            text=pl.when(is_usable).then("pattern"),
             description=pl.concat_str(
                 name,
                 pl.when(description.ne_missing(name)).then(description),
@@ -73,17 +109,31 @@ def _stix(indicators: list[Node]) -> pl.DataFrame:
             ),
             valid_until=pl.col("valid_until").str.to_datetime("%+", time_zone="UTC", strict=False),
         )
+    )
+    return _pattern_values(rows).with_columns(
+        pl.col("text").fill_null(""),
+        skipped=pl.when("is_off")
+        .then(pl.lit(NOT_FOR_DETECTION))
+        .when(pl.col("text").is_null())
+        .then(pl.lit(OTHER_TYPE)),
+    )
+
+
+def _pattern_values(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each value that a pattern in `text` compares with, or one with null for none."""
+    text = pl.col("text")
+    is_simple = rows["text"].str.contains(_SIMPLE_PATTERN).fill_null(False)
+    values = text.str.replace(f"^{_STIX_PATH}{_STIX_OPERATOR}", "").str.extract_all(_QUOTED)
+    compound = (
+        rows.filter(~is_simple)
+        .with_columns(text=text.str.extract_all(_STIX_COMPARISON))
         .explode("text", empty_as_null=True)
         .with_columns(text=values)
         .explode("text", empty_as_null=True)
-        .with_columns(
-            text=text.str.slice(1).str.head(-1).str.replace_all(r"\\(.)", "${1}").fill_null(""),
-            skipped=pl.when("is_off")
-            .then(pl.lit(NOT_FOR_DETECTION))
-            .when(text.is_null())
-            .then(pl.lit(OTHER_TYPE)),
-        )
+        .with_columns(text=text.str.slice(1).str.head(-1).str.replace_all(r"\\(.)", "${1}"))
     )
+    simple = rows.filter(is_simple).with_columns(text=text.str.splitn("'", 3).struct[1])
+    return simple.vstack(compound)
 
 
 def _misp(attribute: Node, event: str) -> Iterator[tuple[str, str, str | None]]:

@@ -28,8 +28,13 @@ _FILE_HASH = r"^(?:[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128})$"
 _RESERVED_BLOCKS = (
     "0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16",
     "224.0.0.0/4", "fc00::/7", "fe80::/10", "ff00::/8",
-    "0.0.0.0/32", "127.0.0.1/32", "255.255.255.255/32", "::/128", "::1/128",
+    "0.0.0.0/32", "127.0.0.1/32", "255.255.255.255/32", "::/128", "::1/128", "127.0.0.0/8",
 )  # fmt: skip
+_RESERVED = [
+    (to_number(it[0]), it.prefixlen + ADDRESS_BITS - it.max_prefixlen)
+    for it in map(ip_network, _RESERVED_BLOCKS)
+]
+_MIN_BITS = 8
 
 
 def refang(texts: pl.Series) -> pl.Series:
@@ -76,17 +81,28 @@ def indicators(entries: pl.DataFrame, is_own: bool = False) -> pl.DataFrame:
     rows = rows.with_columns(
         first=first_addresses(rows["first"], rows["bits"]), value=_values(rows)
     )
+    return rows.with_columns(skipped=_reasons_to_skip(rows, is_own)).drop("host", "path")
+
+
+def _reasons_to_skip(rows: pl.DataFrame, is_own: bool) -> pl.Series:
+    """Only the few rows that may have a new reason are tested in full."""
+    is_unknown, is_huge = pl.col("type").is_null(), pl.col("bits") < _MIN_BITS
+    firsts = pl.Series([first for first, _ in _RESERVED], dtype=ADDRESS)
+    may_fail = is_unknown | is_huge | pl.col("first").is_in(firsts.implode())
+    doubtful = rows.with_row_index().filter(pl.col("skipped").is_null(), may_fail)
+    holds_reserved = pl.any_horizontal(
+        (pl.col("first") == pl.lit(first, ADDRESS)) & (pl.col("bits") <= bits)
+        for first, bits in _RESERVED
+    )
     reason = (
-        pl.when(pl.col("type").is_null())
-        .then(
-            pl.when(host.str.contains(_FILE_HASH))
-            .then(pl.lit(OTHER_TYPE))
-            .otherwise(pl.lit(NOT_AN_INDICATOR))
-        )
-        .when(pl.col("type").eq("network") & _holds_reserved_block() & (not is_own))
+        pl.when(is_unknown & pl.col("host").str.contains(_FILE_HASH))
+        .then(pl.lit(OTHER_TYPE))
+        .when(is_unknown)
+        .then(pl.lit(NOT_AN_INDICATOR))
+        .when(pl.col("type").eq("network") & (is_huge | holds_reserved) & (not is_own))
         .then(pl.lit(RESERVED))
     )
-    return rows.with_columns(skipped=pl.coalesce("skipped", reason)).drop("host", "path")
+    return rows["skipped"].clone().scatter(doubtful["index"], doubtful.select(reason).to_series())
 
 
 def first_addresses(addresses: pl.Series, bits: pl.Series) -> pl.Series:
@@ -128,14 +144,3 @@ def _values(rows: pl.DataFrame) -> pl.Series:
         targets = "/" + rows["path"].gather(urls).str.splitn("#", 2).struct[0]
         values = values.scatter(urls, values.gather(urls) + masked_urls(targets))
     return values
-
-
-def _holds_reserved_block() -> pl.Expr:
-    def holds(block: str) -> pl.Expr:
-        network = ip_network(block)
-        bits = network.prefixlen + ADDRESS_BITS - network.max_prefixlen
-        first = pl.lit(to_number(network[0]), ADDRESS)
-        return (pl.col("first") == first) & (pl.col("bits") <= bits)
-
-    is_huge = pl.col("bits") < 8
-    return pl.any_horizontal(is_huge, *map(holds, (*_RESERVED_BLOCKS, "127.0.0.0/8")))

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 from tocsin.errors import TocsinError
 from tocsin.files import File
 from tocsin.intel.cache import Cache
-from tocsin.intel.documents import read_document
+from tocsin.intel.documents import read_bundle, read_document
 from tocsin.intel.entries import entries
 from tocsin.intel.index import Index, Intel
 from tocsin.intel.indicators import NOT_AN_INDICATOR, indicators
@@ -114,7 +115,8 @@ def _entries(stream: Stream) -> pl.DataFrame:
     if stream.table is not None or b"\0" in stream.head:
         raise TocsinError(f"{stream.name} is not text in UTF-8, as a feed must be.")
     if _JSON.match(content):
-        return _document_entries(content.decode("utf-8-sig", "replace"), stream.name)
+        bundle = read_bundle(content.removeprefix(BOM_UTF8))
+        return _document_entries(content, stream.name) if bundle is None else bundle
     lines = pl.read_csv(
         content or b"\n",
         has_header=False,
@@ -136,9 +138,9 @@ def _entries(stream: Stream) -> pl.DataFrame:
     )
 
 
-def _document_entries(text: str, name: str) -> pl.DataFrame:
+def _document_entries(content: bytes, name: str) -> pl.DataFrame:
     try:
-        document = json.loads(text)
+        document = json.loads(content.decode("utf-8-sig", "replace"))
         found = read_document(document)
     except (ValueError, RecursionError) as error:
         raise TocsinError(f"{name} is not one whole JSON document: {error}.") from error
