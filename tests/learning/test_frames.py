@@ -87,8 +87,8 @@ def test_a_model_remembers_its_label_column_for_later_tables():
     assert "of 1,300 labels" in " ".join(drift(model, table)["sentences"])
 
 
-def test_an_adapted_model_keeps_its_benign_label_but_claims_no_defences():
+def test_an_adapted_model_keeps_its_benign_label_and_defences():
     coded = TABLE.with_columns(pl.col("label").replace_strict({"normal": 2}, default=0))
     start = tocsin.train(coded, method="boosted-trees", benign=2, harden="monotone")
     adapted = tocsin.train(coded, start=start).classifier
-    assert (adapted.method, adapted.trained_on["benign"]) == ("boosted-trees", 2000)
+    assert (adapted.defences, adapted.trained_on["benign"]) == (("monotone",), 2000)

@@ -114,6 +114,30 @@ def test_no_change_lowers_a_monotone_score(harden, method):
     assert tocsin.evaluate(trained(harden, method), flows(1))["recall"] > 0.7
 
 
+def adapted_to_small_attacks(harden, method="boosted-trees"):
+    """At the new site, small flows of any other kind are attacks too, which padding would hide."""
+    is_small = (pl.col("sbytes") < pl.col("sbytes").quantile(0.6)) & (pl.col("label") != "probe")
+    label = pl.when(is_small & (pl.col("service") == "dns")).then(pl.lit("dos")).otherwise("label")
+    table = flows(2).with_columns(label=label)
+    return tocsin.train(table, start=trained(harden, method), reading=ONE_THREAD)
+
+
+@pytest.mark.parametrize(("harden", "method"), [("monotone", "boosted-trees"), ("all", "hybrid")])
+def test_an_adapted_model_stays_monotone(harden, method):
+    unchanged, lowest = scores_under_change(adapted_to_small_attacks(harden, method))
+    assert (lowest >= unchanged).all()
+
+
+def test_an_adapted_model_stays_hard_to_evade():
+    assert evasion(adapted_to_small_attacks("adversarial")) < 1.5 * evasion(trained("adversarial"))
+
+
+def test_a_hardened_model_adapts_to_benign_rows_alone():
+    benign = flows(2).filter(pl.col("label") != "probe")
+    adapted = tocsin.train(benign, start=trained("adversarial"), reading=ONE_THREAD)
+    assert tocsin.evaluate(adapted, flows(1))["recall"] > 0.9
+
+
 def test_soft_labels_keep_scores_from_certainty():
     soft, hard = (trained(harden).score(flows(1))["score"] for harden in ("soft-labels", ()))
     assert soft.abs().median() == pytest.approx(np.log(99), abs=0.2)

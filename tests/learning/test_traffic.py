@@ -232,6 +232,8 @@ def test_a_model_of_kdds_table_runs_on_flows_only_without_its_content_columns():
     assert (model.score(table(later)).filter(dst_port=139)["verdict"] == "attack").mean() > 0.9
     assert ("classified", "low", "10.0.0.77") in told(judge(later, model))
     assert model.score(rows).columns == ["verdict", "score", "p_value", "category"]
+    used = {feature.name for feature in model.classifier.encoding.features}
+    assert "count" in used and not used & {"wrong_fragment", "urgent"}
 
 
 @pytest.mark.parametrize(

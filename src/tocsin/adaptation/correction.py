@@ -1,7 +1,9 @@
 """Adapts a classifier to new examples by boosting from its margins, without its training data."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,9 @@ from tocsin.features import columns
 from tocsin.features.encoding import Encoding, Feature
 from tocsin.features.labels import ATTACK, BENIGN, Labelling
 from tocsin.learning.calibration import Calibration, hold_out
-from tocsin.learning.classifier import HARDENED, Classifier, in_chunks
+from tocsin.learning.classifier import Classifier, in_chunks
+from tocsin.learning.examples import Examples
+from tocsin.learning.hardening.defences import HardenedMethod
 from tocsin.learning.hybrid.synthetic_rows import synthetic_anomalies
 from tocsin.learning.recall import hold_out_attacks, with_recall
 from tocsin.learning.scorers.corrected import (
@@ -20,7 +24,7 @@ from tocsin.learning.scorers.corrected import (
     ConstantScorer,
     Corrected,
     Indicators,
-    margins,
+    founder_margins,
 )
 from tocsin.learning.scorers.trees import Trees
 from tocsin.learning.stages.boosting import reproducible_settings
@@ -59,7 +63,8 @@ def fit_correction(
 ) -> Classifier:
     """Add trees that correct the errors of `start`, and calibrate on the benign `held_out` rows.
 
-    `weights` come from a memory of examples, which makes the correction provisional.
+    They get the defences that `start` has. `weights` come from a memory of examples, which makes
+    the correction provisional.
     """
     benign = (types == BENIGN).to_numpy()
     if (held_out & benign).sum() < MIN_BENIGN_ROWS or held_out.all():
@@ -69,30 +74,27 @@ def fit_correction(
     fitted, fitted_types = table.filter(~held_out), types.filter(~held_out)
     encoding = _extended(start.encoding, fitted)
     matrix, is_attack = encoding.matrix(fitted), ~benign[~held_out]
-    before = margins(start, start.encoding.matrix(fitted), training.threads)
+    before = founder_margins(start, matrix, training.threads)
     marks = _indicators(encoding, matrix[(before > 0) != is_attack])
     # Anchors are synthetic rows whose target leaves the margin unchanged. Without them, a few false
     # alarms could be corrected by calling everything benign.
     count = int(np.clip(len(matrix) // 8, *_ANCHORS))
     anchors = marks.apply(synthetic_anomalies(unlabelled(encoding, matrix, training.seed), count))
-    matrix = marks.apply(matrix)
     weight = np.ones(len(matrix)) if weights is None else weights[~held_out]
-    trees = _boost(
-        np.vstack([matrix, anchors]),
-        np.append(is_attack, np.full(count, 0.5)),
-        training,
-        weight=np.append(weight, np.full(count, _ANCHOR_WEIGHT * weight.sum() / count)),
-        init_score=np.append(before, np.zeros(count)),
+    correction = _CorrectionMethod(start, marks, anchors, weight, training)
+    examples = Examples.of_two_classes(matrix, is_attack, encoding.features, training.seed)
+    corrected = cast("Corrected", HardenedMethod(correction, start.defences).fit(examples))
+    attacks = marks.apply(matrix[is_attack])
+    namer, categories = _category_trees(
+        start, attacks, fitted_types.filter(is_attack), anchors, training
     )
-    naming = _category_trees(
-        start, matrix[is_attack], fitted_types.filter(is_attack), anchors, training
+    scorer = replace(
+        corrected, namer=namer, categories=categories, is_provisional=weights is not None
     )
-    scorer = Corrected(start, marks, trees, *naming, is_provisional=weights is not None)
     calibrating = encoding.matrix(table.filter(held_out & benign))
     counts = Counter(start.trained_on) + Counter(dict(types.rename("type").value_counts().rows()))
     adapted = replace(
         start,
-        method=start.method.partition(HARDENED)[0],  # The correction has no defences.
         encoding=encoding,
         scorer=scorer,
         calibration=Calibration.fit(in_chunks(scorer.score, calibrating, training.threads)),
@@ -100,6 +102,38 @@ def fit_correction(
         trained_on=dict(sorted(counts.items(), key=lambda it: (-it[1], it[0]))),
     )
     return with_recall(adapted, table, types, held_out, training.threads)
+
+
+@dataclass(frozen=True)
+class _CorrectionMethod:
+    """Fits the correcting trees. It is a `Method`, so that hardening can wrap it."""
+
+    start: Classifier
+    marks: Indicators
+    anchors: Array
+    weights: Doubles  # Of the first examples. Adversarial copies after them get the mean.
+    training: Training
+    summary = "Trees that correct a classifier."
+    one_class = False
+
+    def fit(self, examples: Examples) -> Corrected:
+        rows, count = self.marks.apply(examples.matrix), len(self.anchors)
+        before = founder_margins(self.start, examples.matrix, self.training.threads)
+        weights = np.pad(self.weights, (0, len(rows) - len(self.weights)), "mean")
+        anchors, rising = self.anchors, []
+        if examples.rising:
+            anchors = np.where(np.isnan(rows).all(axis=0), np.nan, anchors)  # The blanked ratios.
+            rising = [int(feature.name in examples.rising) for feature in examples.features]
+            rising += [0] * len(self.marks.columns)
+        trees = _boost(
+            np.vstack([rows, anchors]),
+            np.append(np.abs(examples.classes - examples.softness), np.full(count, 0.5)),
+            self.training,
+            rising=rising,
+            weight=np.append(weights, np.full(count, _ANCHOR_WEIGHT * weights.sum() / count)),
+            init_score=np.append(before, np.zeros(count)),
+        )
+        return Corrected(self.start, self.marks, trees, None, self.start.scorer.categories)
 
 
 def adapt_to_table(
@@ -111,6 +145,7 @@ def adapt_to_table(
 ) -> Classifier:
     if labelling:
         table, types = labelling.labelled(table, tally)
+        training = replace(training, harden=start.defences)
         trusted = trusted_rows(start.encoding.matrix(table), start.encoding, types, training)
         table, types = table.filter(trusted), types.filter(trusted)
     elif start.labelling:
@@ -187,7 +222,12 @@ def _category_trees(
 
 
 def _boost(
-    rows: Array, targets: Array, training: Training, classes: int = 1, **per_row: Doubles
+    rows: Array,
+    targets: Array,
+    training: Training,
+    classes: int = 1,
+    rising: Sequence[int] = (),
+    **per_row: Doubles,
 ) -> Trees:
     import lightgbm
 
@@ -204,6 +244,8 @@ def _boost(
         "feature_fraction": 0.5,
         **reproducible_settings(training.seed, training.threads, rows.size),
     }
+    if rising:
+        settings["monotone_constraints"] = list(rising)
     examples = lightgbm.Dataset(rows, targets, **per_row)  # type: ignore[arg-type]
     rounds = _ROUNDS if classes == 1 else _CATEGORY_ROUNDS
     return from_lightgbm(lightgbm.train(settings, examples, rounds, keep_training_booster=True))

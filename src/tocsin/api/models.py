@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.features.kdd_flows import KDD
+from tocsin.features.kdd_flows import KDD, UNCOUNTED
 from tocsin.features.labels import BENIGN, Labelling, check_benign
 from tocsin.features.user_data import Data, Names, reading_by, several
 from tocsin.files import File
@@ -153,6 +153,8 @@ def _flow_computable_columns(table: pl.DataFrame, labelling: Labelling | None) -
             f"--for-traffic needs a table with KDD's columns, and this one has {len(features)} of "
             f"the {len(KDD.meanings)} that can be computed from flows."
         )
+    uncounted = [KDD.meanings[name] for name in UNCOUNTED]
+    features = [name for name in features if meaning_of(name, KDD) not in uncounted]
     return table.select(*features, *(labelling.columns if labelling else ()))
 
 

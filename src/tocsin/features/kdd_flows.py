@@ -16,6 +16,8 @@ from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.stored import Array, Doubles
 
+# Flows do not count these, so new models leave them out. Older models get 0, their usual value.
+UNCOUNTED = ("wrong_fragment", "urgent")
 _BLOCK_MINUTES = 10
 _RECENT_MICROSECONDS, _RECENT_CONNECTIONS = 2_000_000, 255
 _TCP_HEADERS, _OTHER_HEADERS = 40, 28
@@ -125,9 +127,7 @@ def _basic() -> dict[str, pl.Expr]:
         "src_bytes": pl.col("src_payload").clip(0),
         "dst_bytes": pl.col("dst_payload").clip(0),
         "land": (pl.col("src_ip") == pl.col("dst_ip")) & (pl.col("src_port") == port),
-        # Flows do not count these. Both are 0 in all but a few of KDD's rows.
-        "wrong_fragment": pl.lit(0),
-        "urgent": pl.lit(0),
+        **dict.fromkeys(UNCOUNTED, pl.lit(0)),
     }
 
 

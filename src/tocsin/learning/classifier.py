@@ -45,6 +45,11 @@ class Classifier(Stored, kind="classifier"):
         require(self.scorer.categorise(row).shape == (1,), "the scorer gives no category")
 
     @property
+    def defences(self) -> tuple[str, ...]:
+        """Those that it was hardened with."""
+        return tuple(filter(None, self.method.partition(HARDENED)[2].split(", ")))
+
+    @property
     def promised_fpr(self) -> float:
         """`max_fpr`, unless there were too few benign rows to promise that."""
         return max(self.max_fpr, self.calibration.min_p_value)

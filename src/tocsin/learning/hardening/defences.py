@@ -45,11 +45,11 @@ def with_defences(method: str, defences: tuple[str, ...]) -> Method:
             f'The defence {unfit[0]} is for {" and ".join(BOOSTED_METHODS)}. "{method}" can be '
             f"hardened with {' and '.join(possible)}."
         )
-    return _Hardened(method_named(method), defences) if defences else method_named(method)
+    return HardenedMethod(method_named(method), defences) if defences else method_named(method)
 
 
 @dataclass(frozen=True)
-class _Hardened:
+class HardenedMethod:
     method: Method
     defences: tuple[str, ...]
     summary = "A method with defences."
@@ -61,7 +61,7 @@ class _Hardened:
         if MONOTONE in self.defences:
             examples = _monotone(examples)
         scorer = self.method.fit(examples)
-        if ADVERSARIAL not in self.defences:
+        if ADVERSARIAL not in self.defences or not examples.is_attack.any():
             return scorer
         perturber, attacks = Perturber.of(examples, Bounds()), examples.rows(examples.is_attack)
         random = np.random.default_rng([examples.seed, 3])

@@ -1,7 +1,6 @@
 """An earlier classifier (the `founder`), with boosted trees that correct its errors here."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -71,20 +70,25 @@ class Corrected(Scorer, kind="corrected"):
 
     def score(self, matrix: Array) -> Doubles:
         correction = self.trees.apply(self.marks.apply(matrix))[:, 0]
-        return np.asarray(margins(self.founder, np.minimum(matrix, self._unseen)) + correction)
+        return np.asarray(founder_margins(self.founder, matrix) + correction)
 
     def categorise(self, matrix: Array) -> Integers:
-        inherited = self.founder.scorer.categorise(np.minimum(matrix, self._unseen))
+        inherited = self.founder.scorer.categorise(_with_known_levels(self.founder, matrix))
         if self.namer is None:
             return inherited
         named = self.namer.apply(self.marks.apply(matrix)).argmax(axis=1)
         return np.where(named > 0, named - 1, inherited)
 
-    @cached_property
-    def _unseen(self) -> Floats:
-        """For each feature, the founder's code for a category that it has not seen."""
-        levels = (feature.levels for feature in self.founder.encoding.features)
-        return np.array([np.inf if it is None else len(it) for it in levels], np.float32)
+
+def founder_margins(founder: Classifier, matrix: Array, threads: int = 1) -> Doubles:
+    return margins(founder, _with_known_levels(founder, matrix), threads)
+
+
+def _with_known_levels(founder: Classifier, matrix: Array) -> Array:
+    """Each category that the founder has not seen becomes its one unseen value."""
+    levels = (feature.levels for feature in founder.encoding.features)
+    unseen = np.array([np.inf if it is None else len(it) for it in levels], np.float32)
+    return np.asarray(np.minimum(matrix, unseen))
 
 
 def margins(classifier: Classifier, matrix: Array, threads: int = 1) -> Doubles:
