@@ -8,6 +8,7 @@ from tests.state.samples import incident
 from tocsin.api import feedback, queue
 from tocsin.cli.main import app
 from tocsin.errors import TocsinError
+from tocsin.records.finding import ACCOUNT, Evidence
 from tocsin.records.selector import Selector
 from tocsin.triage.allow_list import Allowance
 
@@ -51,6 +52,13 @@ def test_allowing_lists_what_it_hides(run):
     )
     run("undo", "--exception", "1")
     assert len(ids(run("list"))) == 4
+
+
+def test_an_account_can_be_allowed(run, state):
+    by_ops = incident(7, "10.0.0.50", evidence=[Evidence(ACCOUNT, "ops")])
+    state.incidents.put([by_ops, incident(8, "10.0.0.50", evidence=[Evidence(ACCOUNT, "eve")])])
+    assert ids(run("allow", "--source", "10.0.0.50", "--account", "Ops")) == [by_ops.id]
+    assert "from 10.0.0.50 as Ops" in run("exceptions").stdout
 
 
 def test_names_cannot_drive_the_terminal(run):

@@ -82,7 +82,7 @@ def fit_correction(
     anchors = marks.apply(synthetic_anomalies(unlabelled(encoding, matrix, training.seed), count))
     weight = np.ones(len(matrix)) if weights is None else weights[~held_out]
     correction = _CorrectionMethod(start, marks, anchors, weight, training)
-    examples = Examples.of_two_classes(matrix, is_attack, encoding.features, training.seed)
+    examples = Examples.of_binary_labels(matrix, is_attack, encoding.features, training.seed)
     corrected = cast("Corrected", HardenedMethod(correction, start.defences).fit(examples))
     attacks = marks.apply(matrix[is_attack])
     namer, categories = _category_trees(

@@ -58,6 +58,7 @@ class ExceptionOptions:
     address: Annotated[str | None, option("CIDR", "Either of the two.")] = None
     domain: Annotated[str | None, option("NAME", "Only this domain and those below.")] = None
     port: Annotated[int | None, option("N", "Only this port.", min=0, max=65_535)] = None
+    account: Annotated[str | None, option("USER", "Only those by this account.")] = None
 
 
 @commands.command("list")
