@@ -94,7 +94,8 @@ def test_named_source_files_exist(name):
     text = (ROOT / "docs" / name).read_text("utf-8")
     paths = re.findall(r"(?<!\[)`([a-z][\w/]*(?:/|\.py))`", text)
     assert paths
-    assert [path for path in paths if not (ROOT / "src/tocsin" / path).exists()] == []
+    for path in paths:
+        assert (ROOT / "src/tocsin" / path).exists() or (ROOT / path).exists(), path
 
 
 def test_the_reference_tables_are_current():

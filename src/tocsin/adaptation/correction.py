@@ -120,16 +120,16 @@ class _CorrectionMethod:
         rows, count = self.marks.apply(examples.matrix), len(self.anchors)
         before = founder_margins(self.start, examples.matrix, self.training.threads)
         weights = np.pad(self.weights, (0, len(rows) - len(self.weights)), "mean")
-        anchors, rising = self.anchors, []
-        if examples.rising:
+        anchors, constraints = self.anchors, []
+        if examples.monotone_features:
             anchors = np.where(np.isnan(rows).all(axis=0), np.nan, anchors)  # The blanked ratios.
-            rising = [int(feature.name in examples.rising) for feature in examples.features]
-            rising += [0] * len(self.marks.columns)
+            constraints = [int(it.name in examples.monotone_features) for it in examples.features]
+            constraints += [0] * len(self.marks.columns)
         trees = _boost(
             np.vstack([rows, anchors]),
-            np.append(np.abs(examples.classes - examples.softness), np.full(count, 0.5)),
+            np.append(np.abs(examples.classes - examples.label_smoothing), np.full(count, 0.5)),
             self.training,
-            rising=rising,
+            constraints=constraints,
             weight=np.append(weights, np.full(count, _ANCHOR_WEIGHT * weights.sum() / count)),
             init_score=np.append(before, np.zeros(count)),
         )
@@ -226,7 +226,7 @@ def _boost(
     targets: Array,
     training: Training,
     classes: int = 1,
-    rising: Sequence[int] = (),
+    constraints: Sequence[int] = (),
     **per_row: Doubles,
 ) -> Trees:
     import lightgbm
@@ -244,8 +244,8 @@ def _boost(
         "feature_fraction": 0.5,
         **reproducible_settings(training.seed, training.threads, rows.size),
     }
-    if rising:
-        settings["monotone_constraints"] = list(rising)
+    if constraints:
+        settings["monotone_constraints"] = list(constraints)
     examples = lightgbm.Dataset(rows, targets, **per_row)  # type: ignore[arg-type]
     rounds = _ROUNDS if classes == 1 else _CATEGORY_ROUNDS
     return from_lightgbm(lightgbm.train(settings, examples, rounds, keep_training_booster=True))
