@@ -90,8 +90,10 @@ class Exceptions:
             "AND told_as IS NOT NULL "
             "ORDER BY (SELECT score FROM incidents WHERE id = told_as) DESC, start, id"
         )
+        # No column holds extents or accounts, so those are checked on the story itself.
+        is_exact = not exemption.extents and exemption.allowance.account is None
         for id, told_as in self._database.rows(query, *values):
-            if not exemption.extents or any(
+            if is_exact or any(
                 exemption.covers(it.story)
                 for it in self._incidents.stories.where("id = ?", id, contacts=False)
             ):
