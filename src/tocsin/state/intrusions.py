@@ -41,13 +41,13 @@ class Intrusions:
 
     def waiting(self, limit: int) -> list[Intrusion]:
         """Those with an incident that waits for review, worst first."""
+        members = "FROM incidents WHERE intrusion = intrusions.id"
         rows = self._database.rows(
-            "SELECT body FROM intrusions JOIN incidents ON intrusion = intrusions.id "
-            "GROUP BY intrusions.id HAVING max(verdict IS NULL) "
-            "ORDER BY max(score) DESC, intrusions.id LIMIT ?",
+            f"SELECT id FROM intrusions WHERE EXISTS (SELECT 1 {members} AND verdict IS NULL) "
+            f"ORDER BY (SELECT max(score) {members}) DESC, id LIMIT ?",
             limit,
         )
-        return [Intrusion.from_dict(json.loads(body)) for (body,) in rows]
+        return list(filter(None, (self.get(id) for (id,) in rows)))
 
     def update(self, changed: Iterable[str] = ()) -> None:
         """Call it in the transaction that changed these incidents, or deleted any."""

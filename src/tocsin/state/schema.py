@@ -148,7 +148,7 @@ ALTER TABLE incidents ADD COLUMN words TEXT NOT NULL DEFAULT '';
 ALTER TABLE incidents ADD COLUMN source TEXT;
 ALTER TABLE incidents ADD COLUMN intrusion TEXT;
 CREATE INDEX incidents_by_source ON incidents (source);
-CREATE INDEX incidents_by_intrusion ON incidents (intrusion) WHERE intrusion IS NOT NULL;
+CREATE INDEX incidents_by_intrusion ON incidents (intrusion, score) WHERE intrusion IS NOT NULL;
 CREATE TABLE intrusions (id TEXT PRIMARY KEY, size INTEGER NOT NULL, body TEXT NOT NULL)
 """
 
