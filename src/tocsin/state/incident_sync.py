@@ -93,7 +93,9 @@ class IncidentSync:
         return [Extent.of(story) for story in self._stories.told_as(id)]
 
     def apply_verdict(self, id: str) -> None:
-        if self._note_verdict(id):
+        is_false = "SELECT verdict IS 0 FROM incidents WHERE id = ?"
+        was_false = self._database.value(is_false, id)
+        if self._note_verdict(id) and self._database.value(is_false, id) != was_false:
             Intrusions(self._database).update([id])
 
     def _note_verdict(self, id: str) -> bool:

@@ -5,11 +5,16 @@ Incidents that were allowed, withdrawn or marked false are part of none.
 
 import json
 from collections.abc import Iterable
+from datetime import datetime
 from functools import lru_cache
+from typing import cast
+
+import msgspec
 
 from tocsin.kinds import declared
 from tocsin.records import address_sets
 from tocsin.records.address import to_text
+from tocsin.records.finding import Evidence
 from tocsin.records.incident import Incident
 from tocsin.records.intrusion import Intrusion
 from tocsin.state.database import LISTED, Database, count_change
@@ -30,6 +35,37 @@ _WINDOW = f'start, "end" + {SAME_ATTACK.total_seconds() + 1}'
 _HOPS = f"FROM incidents JOIN hosts USING (number) WHERE +kind IN {LISTED} AND {_COUNTS}"
 _HOPS_FROM = f"SELECT address, {_WINDOW} {_HOPS} AND source = ?"
 _HOPS_TO = f"SELECT source, {_WINDOW} {_HOPS} AND address = ? AND source != ?"
+
+
+class _Domains(msgspec.Struct, gc=False):
+    domains: list[str] = []
+
+
+class _Member(msgspec.Struct, gc=False):
+    """The part of an incident that intrusions depend on. It is read ten times as fast."""
+
+    id: str
+    kind: str
+    severity: str
+    start: datetime
+    end: datetime
+    sources: list[str]
+    source_count: int
+    targets: list[str]
+    target_count: int
+    evidence_json: msgspec.Raw = msgspec.field(name="evidence")
+    selector: _Domains
+    names: dict[str, str] = {}
+    users: dict[str, list[str]] = {}
+
+    level, accounts = Incident.level, Incident.accounts
+
+    @property
+    def evidence(self) -> list[Evidence]:
+        return [Evidence(**it) for it in json.loads(bytes(self.evidence_json))]
+
+
+_read_member = msgspec.json.Decoder(_Member).decode
 
 
 class Intrusions:
@@ -56,12 +92,12 @@ class Intrusions:
         touched = f"id IN {LISTED} AND {_COUNTS} OR intrusion IN ({theirs})"
         seeds = database.rows(f"SELECT DISTINCT source FROM incidents WHERE {touched}", ids, ids)
         hosts = json.dumps(self._linked_hosts({host for (host,) in seeds if host}))
-        rows = database.rows(
-            "SELECT json_replace(document, '$.chart', NULL) FROM incidents JOIN documents "
-            f"USING (number) WHERE source IN {LISTED} AND {_COUNTS}",
+        rows = database.each(
+            "SELECT document FROM incidents JOIN documents USING (number) "
+            f"WHERE source IN {LISTED} AND {_COUNTS}",
             hosts,
         )
-        now = intrusions(Incident.from_dict(json.loads(document)) for (document,) in rows)
+        now = intrusions(cast(Incident, _read_member(document)) for (document,) in rows)
         before = database.rows(
             "SELECT id, intrusion FROM incidents WHERE intrusion IS NOT NULL "
             f"AND (source IN {LISTED} OR intrusion IN ({theirs}))",
@@ -75,12 +111,16 @@ class Intrusions:
         """The accused hosts that made or followed a hop, and that hops connect with the seeds."""
         database, kinds = self._database, json.dumps(list(filter(is_hop_kind, declared())))
         linked, queue = [], list(seeds)
+
+        def is_accused(host: str, *window: float) -> bool:
+            return bool(database.value(_IS_ACCUSED, host, *window))
+
         for host in queue:
             made = database.rows(_HOPS_FROM, kinds, host)
             met = database.rows(_HOPS_TO, kinds, address_sets.pack([host]), host)
             aims = [(to_text(int.from_bytes(address)), *window) for address, *window in made]
-            targets = {it[0] for it in aims if it[0] != host and database.value(_IS_ACCUSED, *it)}
-            origins = {it for it, *window in met if database.value(_IS_ACCUSED, host, *window)}
+            targets = {it[0] for it in aims if it[0] not in seeds and is_accused(*it)}
+            origins = {it for it, *window in met if it in seeds or is_accused(host, *window)}
             linked += [host] if made or origins else []
             new = (targets | origins) - seeds
             seeds |= new

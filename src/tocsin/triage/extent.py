@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from tocsin.records import address_sets
@@ -117,7 +118,18 @@ class Exemption:
         if not self.extents:
             return True
         extent = Extent.of(story)
-        return any(it.is_repeated_by(extent) for it in self.extents)
+        own = extent.sources.known
+        # A folded incident may have thousands of extents, and most have one source.
+        near = (*self._by_lone_source.get(own, ()), *self._by_lone_source.get(None, ()))
+        return any(it.is_repeated_by(extent) for it in (near if own else self.extents))
+
+    @cached_property
+    def _by_lone_source(self) -> dict[bytes | None, list[Extent]]:
+        index: dict[bytes | None, list[Extent]] = {}
+        for it in self.extents:
+            is_lone = it.sources.count == address_sets.size(it.sources.known) == 1
+            index.setdefault(it.sources.known if is_lone else None, []).append(it)
+        return index
 
 
 def _within(inner: Sequence[object], outer: Iterable[object]) -> bool:

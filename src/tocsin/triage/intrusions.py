@@ -117,15 +117,15 @@ def _is_lateral(incident: Incident) -> bool:
     return kind_of(incident.kind).tactic == _LATERAL
 
 
-def _hops(members: Sequence[Incident]) -> list[IntrusionStep]:
-    """The first of each kind between two hosts."""
+def _hops(members: Sequence[Incident]) -> list[tuple[Incident, str]]:
+    """The first of each kind between two hosts, with its target."""
     accused = {it.sources[0] for it in members}
-    hops: dict[tuple[str, str, str], IntrusionStep] = {}
+    hops: dict[tuple[str, str, str], tuple[Incident, str]] = {}
     for it in members:
         is_aimed = it.target_count <= MAX_AIMED_TARGETS or _is_lateral(it)
         for target in _reached(it):
             if is_aimed or target in accused:
-                hops.setdefault((it.sources[0], target, it.kind), _step(it, target))
+                hops.setdefault((it.sources[0], target, it.kind), (it, target))
     return list(hops.values())
 
 
@@ -140,36 +140,37 @@ def _step(incident: Incident, target: str = "") -> IntrusionStep:
     return IntrusionStep(it.start, it.id, it.kind, it.severity, it.sources[0], target, it.accounts)
 
 
-def _intrusion(members: Sequence[Incident], hops: Sequence[IntrusionStep]) -> Intrusion:
+def _intrusion(members: Sequence[Incident], all_hops: list[tuple[Incident, str]]) -> Intrusion:
     names = {host: name for it in members for host, name in it.names.items()}
     users = {host: some for it in members for host, some in it.users.items()}
-    addresses = [host for hop in hops for host in (hop.source, hop.target)]
+    addresses = [host for it, target in all_hops for host in (it.sources[0], target)]
     addresses += [it.sources[0] for it in members]
-    hosts = {it: Party(it, names.get(it), users.get(it, [])) for it in addresses}
-    timeline = list(map(_step, members))
-    exfiltration = [it for it in timeline if kind_of(it.kind).tactic == _EXFILTRATION]
+    hosts = {it: Party(it, names.get(it), users.get(it, [])) for it in dict.fromkeys(addresses)}
+    hops = [_step(*hop) for hop in all_hops[:MAX_LISTED]]
+    opening = _step(next(it for it in members if it.sources[0] == hops[0].source))
+    exfiltration = [_step(it) for it in members if kind_of(it.kind).tactic == _EXFILTRATION]
     return Intrusion(
         id=story_id("intrusion", hops[0].incident, hops[0].time),
         severity=str(max(it.level for it in members)),
-        summary=_summary(hosts, timeline, hops, exfiltration),
+        summary=_summary(hosts, opening, hops, len(all_hops), exfiltration),
         first=hops[0].source,
         hosts=list(hosts.values())[:MAX_LISTED],
         host_count=len(hosts),
-        hops=list(hops[:MAX_LISTED]),
+        hops=hops,
         exfiltration=exfiltration[:MAX_LISTED],
-        timeline=timeline[:MAX_LISTED],
+        timeline=list(map(_step, members[:MAX_LISTED])),
         incident_count=len(members),
     )
 
 
 def _summary(
     hosts: dict[str, Party],
-    timeline: list[IntrusionStep],
+    opening: IntrusionStep,
     hops: Sequence[IntrusionStep],
+    hop_count: int,
     exfiltration: list[IntrusionStep],
 ) -> str:
     first = hops[0].source
-    opening = next(step for step in timeline if step.source == first)
     introduced = {first}
 
     def host(address: str) -> str:
@@ -188,8 +189,8 @@ def _summary(
         verb = _HOP_VERBS[kind_of(hop.kind).tactic or ""]
         account = f" as {listed(hop.accounts)}" if hop.accounts else ""
         sentences.append(f"{host(hop.source)} {verb} {host(hop.target)} {at(hop)}{account}.")
-    if len(hops) > MAX_HOPS_IN_SUMMARY:
-        sentences.append(f"{counted(len(hops) - MAX_HOPS_IN_SUMMARY, 'more hop')} followed.")
+    if hop_count > MAX_HOPS_IN_SUMMARY:
+        sentences.append(f"{counted(hop_count - MAX_HOPS_IN_SUMMARY, 'more hop')} followed.")
     if exfiltration:
         ways = dict.fromkeys(f"{step.source} for {step.target}" for step in exfiltration)
         sentences.append(f"Data left {listed(list(ways))}, starting {at(exfiltration[0])}.")
