@@ -15,7 +15,7 @@ from tocsin.cli.main import app
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.tls import TLS
 from tocsin.runtime import history
-from tocsin.sensor import loop, planning
+from tocsin.sensor import reloading, schedule
 from tocsin.state.directory import State
 
 DAY = 86_400
@@ -71,8 +71,8 @@ def test_old_answers_requests_and_hellos_are_matched_too(folder, feed):
 def test_a_sensor_notices_a_changed_feed_and_survives_a_bad_one(
     folder, feed, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(loop, "ROUND_SECONDS", 0.02)
-    monkeypatch.setattr(planning, "_FEED_SECONDS", 0)
+    monkeypatch.setattr(schedule, "ROUND_SECONDS", 0.02)
+    monkeypatch.setattr(reloading, "_FEED_SECONDS", 0)
     (logs := tmp_path / "logs").mkdir()
     with (
         State.writing(folder) as state,

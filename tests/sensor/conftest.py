@@ -3,7 +3,7 @@ import pytest
 from benchmarks.sensor_rig import can_isolate, detected, zeek_rows
 from tests.sensor.receivers import Receiver
 from tocsin.runtime import stories
-from tocsin.sensor import delivery, loop
+from tocsin.sensor import delivery, schedule
 from tocsin.sensor.live import collector, log_files, logs
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
@@ -11,8 +11,8 @@ from tocsin.state.directory import State
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr(loop, "ROUND_SECONDS", 0.02)
-    monkeypatch.setattr(loop, "_REST", 0)
+    monkeypatch.setattr(schedule, "ROUND_SECONDS", 0.02)
+    monkeypatch.setattr(schedule, "FULL_PASS_DUTY_CYCLE", 1)
     monkeypatch.setattr(stories, "GROWTH_SECONDS", 0)
     monkeypatch.setattr(delivery, "_FIRST_RETRY_SECONDS", 0.01)
     monkeypatch.setattr(delivery, "_LAST_RETRY_SECONDS", 0.05)

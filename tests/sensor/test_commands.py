@@ -108,7 +108,7 @@ def test_it_takes_the_columns_period_and_hosts_that_detect_takes(tmp_path):
 
 
 def test_a_scan_is_found_during_a_flood_that_is_thinned(tmp_path, monkeypatch):
-    monkeypatch.setattr(load_shedding, "ALLOWANCE", 1000)
+    monkeypatch.setattr(load_shedding, "BUCKET_FLOWS", 1000)
     monkeypatch.setattr(packets, "MAX_OPEN_FLOWS", 1 << 14)
     (path := tmp_path / "flood.pcap").write_bytes(b"".join(sensor_rig.spoofed_flood(100_000)))
     flood, scan = sorted(watched(path).values(), key=lambda incident: incident.kind)
@@ -169,9 +169,9 @@ def test_a_filter_sees_the_vlan_tag_that_the_kernel_strips(namespaces, capture_f
         import socket, sys, time
         from threading import Event
         from tocsin.sensor.live.ring import ring_blocks
-        from tocsin.sensor.live.tap import Tap
+        from tocsin.sensor.live.packet_socket import PacketSocket
 
-        tap, stopped = Tap("near", sys.argv[1]), Event()
+        tap, stopped = PacketSocket("near", sys.argv[1]), Event()
         far = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
         for vlan in (0, 10, 20):
             tag = bytes([0x81, 0, 0, vlan]) if vlan else b""

@@ -27,7 +27,7 @@ def test_notes_and_open_connections_outlast_a_restart(state, tmp_path):
         write_logs(logs, logs={("open_conn", "conn")[number]: [flow]})
         with Logs(logs, Reading(), state) as source:
             given += source.finish()
-            waiting.append(concat_batches(source.cut()[1]).flows["src_bytes"].to_list())
+            waiting.append(concat_batches(source.snapshot()[1]).flows["src_bytes"].to_list())
             state.checkpoint.move_bookmark(source.bookmark())
     assert concat_batches(given)[SMB]["action", "share"].rows() == [
         ("connect", "ADMIN$"),

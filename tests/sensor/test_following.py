@@ -19,6 +19,7 @@ from tocsin.sensor.live import duplicates, log_files, logs
 from tocsin.sensor.live.logs import Logs
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
+from tocsin.sources.temporary import ledger
 
 
 class Follower:
@@ -203,7 +204,7 @@ def test_one_way_records_beside_another_tools_flows_add_what_is_new(state, log):
     follower = Follower(log.parent, state, restarts=False)
     with follower.source:
         follower.read()
-        follower.batches += chain(*follower.source.cut())
+        follower.batches += chain(*follower.source.snapshot())
         assert follower.ports() == list(range(1, 12))
 
 
@@ -262,10 +263,10 @@ def test_until_then_it_is_judged_as_it_stands(follow, log, may_stay_open, monkey
     follower = follow(append(log, [probes(ports=[10])[0].removesuffix("0\n")]))
     follower.read()
     follower.read()
-    assert (bytes_of(follower.batches), bytes_of(follower.source.cut()[1])) == ([], [4])
+    assert (bytes_of(follower.batches), bytes_of(follower.source.snapshot()[1])) == ([], [4])
     append(log, ["0\n"])
     follower.read()
-    assert (bytes_of(follower.batches), bytes_of(follower.source.cut()[1])) == ([40], [])
+    assert (bytes_of(follower.batches), bytes_of(follower.source.snapshot()[1])) == ([40], [])
 
 
 def test_a_json_record_needs_no_line_feed(follow, tmp_path):
@@ -362,7 +363,7 @@ def test_names_and_answers_that_come_in_other_blocks_are_joined(follow, eve, mon
     for kind in ("flows", "queries"):
         found, wanted = (
             pl.concat(getattr(batch, kind) for batch in batches)
-            for batches in (follower.batches + follower.source.cut()[1], expected)
+            for batches in (follower.batches + follower.source.snapshot()[1], expected)
         )
         assert wanted["server_name" if kind == "flows" else "response_code"].count() > 100
         assert_frame_equal(found, wanted, check_row_order=False)
@@ -381,3 +382,24 @@ def test_a_log_that_a_syslog_server_writes(follow, tmp_path):
     with path.open("a", encoding="utf-8") as file:
         file.write(lines([3]))
     assert follower.ports() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("in_one_block", [True, False])
+def test_rows_written_twice_count_once_as_in_a_file(state, tmp_path, in_one_block):
+    log = append(tmp_path / "conn.log", probes())
+    follower = Follower(log, state, restarts=False)
+    if not in_one_block:
+        follower.read()
+    append(log, probes())
+    assert follower.ports() == list(range(1, 200))
+    assert sum(len(batch.flows) for batch in read_batches(log, Reading())) == 199
+    assert follower.reading.tally.skipped["repeated_flow"] == 199
+
+
+def test_only_recent_rows_are_remembered(state, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "RECENT_ROWS", 100)
+    follower = Follower(log := append(tmp_path / "conn.log", []), state, restarts=False)
+    for ports in (range(1, 101), range(101, 201), [1, 200]):
+        append(log, probes(ports=ports))
+        follower.read()
+    assert follower.ports() == [1, *range(1, 201)]

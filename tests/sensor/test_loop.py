@@ -16,8 +16,8 @@ from tocsin.features.summary import Summary
 from tocsin.records.finding import Severity
 from tocsin.runtime import history
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.sensor import loop, maintenance
-from tocsin.sensor.running import adopt
+from tocsin.sensor import maintenance, schedule
+from tocsin.sensor.service import adopt
 from tocsin.state.directory import State
 from tocsin.state.incidents import Filter
 from tocsin.triage.allow_list import Allowance
@@ -51,7 +51,7 @@ def test_it_ends_with_the_incidents_of_detect_across_a_restart(state, log, rows)
 
 
 def test_an_incident_opens_grows_and_closes_under_one_id(state, log, monkeypatch):
-    monkeypatch.setattr(loop, "_UPKEEP_SECONDS", 0)
+    monkeypatch.setattr(schedule, "HOUSEKEEPING_SECONDS", 0)
     with running(state, scans_only, follow=log) as rig:
         append(log, probes())
         (first,) = rig.until_found()
@@ -103,7 +103,7 @@ def test_a_scan_is_reported_while_the_whole_horizon_is_still_being_judged(state,
             self.busy.clear()
             return []
 
-    monkeypatch.setattr(loop, "_PROMPT_SECONDS", 0)
+    monkeypatch.setattr(schedule, "FULL_PASS_WAIT_SECONDS", 0)
     append(log, probes(ports=[999]))
     with running(state, lambda model: scans_only(model, Slow()), follow=log) as rig:
         rig.until(Slow.busy.is_set)
@@ -206,9 +206,9 @@ def test_its_own_baseline_makes_no_accusation_routine(state, log):
 
 
 def test_chores_run_beside_the_loop(state, log, monkeypatch):
-    monkeypatch.setattr(maintenance, "CHORE_SECONDS", 0.05)
+    monkeypatch.setattr(maintenance, "JOB_SECONDS", 0.05)
     noting = {"noting": lambda state, pipeline: state.notes.put("seen", pipeline.detectors[0].name)}
-    monkeypatch.setattr(maintenance, "CHORES", {"dividing": lambda *given: 1 / 0} | noting)
+    monkeypatch.setattr(maintenance, "JOBS", {"dividing": lambda *given: 1 / 0} | noting)
     with running(state, scans_only, follow=log) as rig:
         assert rig.until(lambda: state.notes.get("seen")) == "scan"
         rig.until(lambda: rig.metric('failing{part="dividing"}'))

@@ -40,7 +40,7 @@ def test_a_message_that_is_refused_for_good_is_counted_and_passed(state, hook, s
     until()
     until(lambda: not health.problems())
     assert ids(hook.accepted) == [it.id for it in LATER]
-    assert health.account()["metrics"]["undelivered_total"] == 1
+    assert health.status()["metrics"]["undelivered_total"] == 1
 
 
 def test_a_message_that_is_too_large_is_sent_in_brief(state, hook, sending):

@@ -22,8 +22,8 @@ from tocsin.outputs.formats import BY_SUFFIX
 
 if TYPE_CHECKING:
     from tocsin.sensor.destinations import Destination
-    from tocsin.sensor.opening import Origin
     from tocsin.sensor.remotes import Remotes
+    from tocsin.sensor.sockets import SourceOptions
     from tocsin.state.directory import State
 
 app = typer.Typer()
@@ -47,15 +47,15 @@ class SourceOptions:
         list[str] | None, _source("CIDR", "Collect only from these. Repeatable.")
     ] = None
 
-    def origin(self) -> "Origin":
-        from tocsin.sensor.opening import Origin
+    def origin(self) -> "SourceOptions":
+        from tocsin.sensor.sockets import SourceOptions
 
         if self.dash not in (None, "-"):
             raise TocsinError(
                 f"To watch {self.dash}, pass it on standard input as -, or as logs to --follow."
             )
         pipe, exporters = sys.stdin.fileno() if self.dash else None, tuple(self.exporter or ())
-        return Origin(self.interface, self.follow, self.listen, pipe, self.bpf, exporters)
+        return SourceOptions(self.interface, self.follow, self.listen, pipe, self.bpf, exporters)
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,8 @@ def watch(
     fail_on: options.FailOn = None,
 ) -> None:
     """Keep detecting in live traffic, and print each incident whenever it changes."""
-    from tocsin.sensor.opening import open_sockets
     from tocsin.sensor.privileges import drop_privileges
+    from tocsin.sensor.sockets import open_sockets
 
     with ExitStack() as resources:
         stop, reload = _events_for_signals(resources)
@@ -164,7 +164,7 @@ def watch(
         from tocsin.outputs.terminal import remarks
         from tocsin.records.finding import Severity
         from tocsin.sensor.loop import Signals
-        from tocsin.sensor.running import adopt, run
+        from tocsin.sensor.service import adopt, run
         from tocsin.sources.format import Reading
         from tocsin.sources.traffic_filter import TrafficFilter
 

@@ -1,8 +1,8 @@
-"""The pipeline, left running.
+"""The pipeline as a long-running service: `tocsin watch`.
 
-`opening` and `privileges` come first, and `running` puts the rest together. In each round of the
-`loop`, a source in `live` gives batches to the `intake`, which adds their summaries to the
-`history`. `judging` finds incidents there, `stories` stores what has changed, and `delivery` sends
-it to the `destinations`, the `webhook` and each `notifier`. The `input_monitor` notices blindness.
-Beside the loop run `maintenance`, which learns, `rematching` and the `health_server`.
+`sockets` and `privileges` come first, and `service` wires up the rest. In each round of the `loop`,
+a source in `live` gives batches to the `intake`, which adds their summaries to the history. When
+the `schedule` says so, `passes` runs the detectors over it and stores the incidents, and `delivery`
+sends the changes to each destination. The `input_monitor` reports lost or unusable input. Other
+threads run `maintenance`, which learns, `rematching` and the `health_server`.
 """

@@ -1,4 +1,4 @@
-"""The chore by which a sensor notices drift, learns from verdicts and refreshes its baseline."""
+"""The job by which a sensor notices drift, learns from verdicts and refreshes its baseline."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""The time by the traffic's own clock, which need not be the machine's."""
+"""Event time: the clock by the traffic's timestamps, which need not agree with the wall clock."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -9,20 +9,20 @@ _LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class TrafficClock:
-    """It is set by each arrival, so an odd timestamp misleads it only until the next one."""
+    """Each batch sets it anew, so a wrong timestamp misleads it only until the next batch."""
 
-    def __init__(self, share: float, reading: datetime | None = None) -> None:
-        """`share` of an arrival's records are taken to lie in the past."""
-        self._share = share
+    def __init__(self, quantile: float, reading: datetime | None = None) -> None:
+        """The clock is set to this `quantile` of each batch's timestamps."""
+        self._quantile = quantile
         self._reading, self._read_at = reading, time.monotonic()
 
-    def see(self, times: pl.Series) -> None:
+    def observe(self, times: pl.Series) -> None:
         if len(times := times.drop_nulls()):
-            position = round(self._share * (len(times) - 1))
+            position = round(self._quantile * (len(times) - 1))
             self._reading = times.clip(None, _LATEST).sort()[position]
             self._read_at = time.monotonic()
 
     @property
     def now(self) -> datetime | None:
-        """It runs on through silence."""
+        """Without traffic, it advances with the wall clock."""
         return self._reading and self._reading + timedelta(seconds=time.monotonic() - self._read_at)

@@ -33,7 +33,7 @@ class SensorHealth:
     """Any thread may report. Each metric and each part belongs to one of them."""
 
     def __init__(self, source: str) -> None:
-        self._source = source
+        self.source = source
         self.model: str | None = None
         self._logged: list[str] = []
         self._problems: dict[str, str] = {}
@@ -73,7 +73,7 @@ class SensorHealth:
         else:
             self.report(part, None)
 
-    def take_in(self, tally: Tally) -> None:
+    def record_tally(self, tally: Tally) -> None:
         """Count what was read and skipped, and log each kind of trouble once."""
         for unit, count in tally.read.items():
             self.set("read_total", count, unit=unit)
@@ -107,12 +107,12 @@ class SensorHealth:
     def samples(self) -> dict[Series, float]:
         return self._values.copy() | {Series("healthy"): int(not self.problems())}
 
-    def account(self, running: bool = True) -> dict[str, Any]:
+    def status(self, running: bool = True) -> dict[str, Any]:
         problems = self.problems()
         return {
             "updated": time.time(),
             "running": running,
-            "source": self._source,
+            "source": self.source,
             "healthy": not problems,
             "problems": problems,
             "model": self.model,

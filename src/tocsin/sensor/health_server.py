@@ -25,14 +25,14 @@ def serving(health: SensorHealth, listener: socket.socket) -> Iterator[None]:
         timeout = 10
 
         def do_GET(self) -> None:
-            account = health.account()
-            del account["metrics"]
+            report = health.status()
+            del report["metrics"]
             match self.path.partition("?")[0]:
                 case "/metrics":
                     self._answer(200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(Metrics(health)))
                 case "/health":
-                    status = 200 if account["healthy"] else 503
-                    self._answer(status, "application/json", f"{json.dumps(account)}\n".encode())
+                    status = 200 if report["healthy"] else 503
+                    self._answer(status, "application/json", f"{json.dumps(report)}\n".encode())
                 case _:
                     self.send_error(404, "There are /metrics and /health")
 

@@ -1,4 +1,4 @@
-"""Notices when the sensor is blind: its input has stopped, or most of it cannot be used."""
+"""Reports a source that has gone silent, or much of whose input is dropped or unusable."""
 
 import time
 from collections import deque

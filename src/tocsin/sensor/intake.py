@@ -1,4 +1,4 @@
-"""Takes batches in: summarises them, and saves them together with the place in the input."""
+"""Summarises batches, and checkpoints them in one transaction with the source's position."""
 
 import shutil
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from tocsin.runtime.history import History
 from tocsin.sensor.clock import TrafficClock
 from tocsin.sensor.health import SensorHealth
 from tocsin.sensor.live.source import Source, rows_in
-from tocsin.sensor.load_shedding import LoadShedder, ShedCounts
+from tocsin.sensor.load_shedding import LoadShedder, SampledFlows
 from tocsin.sources.format import Reading
 from tocsin.sources.sampling import at_rate
 from tocsin.sources.traffic_filter import TrafficFilter
@@ -42,44 +42,44 @@ class Intake:
         stopped_at = state.notes.get("clock")
         self.clock = TrafficClock(0.99, stopped_at and datetime.fromisoformat(stopped_at))
         self.summaries: Sequence[Summary] = ()
-        self.broken: set[Summary] = set()  # Those that raised an error on the latest batch.
-        self.thinner = LoadShedder(state.notes.get("thinned hours", ()))
+        self.failed: set[Summary] = set()  # Those that raised an error on the latest batch.
+        self.shedder = LoadShedder(state.notes.get("thinned hours", ()))
         self._duplicates = Duplicates(state)
-        self._gathered: list[Batch] = []
+        self._pending: list[Batch] = []
         self._flows: list[pl.DataFrame] = []
         self._events = EventDraft(state.events)
         self._unsaved_records = 0
 
     @property
     def is_full(self) -> bool:
-        """If so, take no more until `save` has succeeded."""
+        """Backpressure: add no more until `save` has succeeded."""
         return self._unsaved_records >= _BATCH_ROWS
 
     def add(self, batches: list[Batch]) -> None:
-        self._gathered += batches
+        self._pending += batches
         self._unsaved_records += rows_in(batches)
 
     def provisional(self) -> list[Tables]:
-        """Catch up with the source, and summarise what it has not finished."""
-        finished, unfinished = self._source.cut()
+        """Take the source's finished records, and return summaries of its open flows."""
+        finished, unfinished = self._source.snapshot()
         self.add(finished)
-        batch = self._wanted(concat_batches(unfinished), Tally())
-        self._absorb()
+        batch = self._filtered(concat_batches(unfinished), Tally())
+        self._summarise_pending()
         if not batch.rows:
             return []
-        if not self._source.resumes:  # Open flows tell the time; a log's waiting questions do not.
-            self.clock.see(batch.flows.select(end).to_series())
-        return self._summarised(batch, self.thinner.thinned(batch.flows, is_final=False))
+        if not self._source.resumes:  # Open flows show the time; a log's unanswered queries do not.
+            self.clock.observe(batch.flows.select(end).to_series())
+        return self._summarised(batch, self.shedder.sampled(batch.flows, is_final=False))
 
     def save(self, in_use: Sequence[Piece]) -> None:
-        self._absorb()
+        self._summarise_pending()
         state, flows = self._state, pl.concat([Batch().flows, *self._flows])
         disk = shutil.disk_usage(state.path)
         has_room = disk.free > min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total)
         with state.database.transaction():
             self.history.save(self.summaries, in_use)
             state.checkpoint.move_bookmark(self._source.bookmark())
-            state.notes.put("thinned hours", self.thinner.hours)
+            state.notes.put("thinned hours", self.shedder.hours)
             state.notes.put("clock", (now := self.clock.now) and now.isoformat())
             if has_room and state.retention.gigabytes:
                 state.flows.add(self._duplicates.unstored(flows))
@@ -94,43 +94,43 @@ class Intake:
         """A summary that fails is reported and left out."""
         tables = {}
         for summary in self.summaries:
-            self.broken.add(summary)
+            self.failed.add(summary)
             with self._health.guarding(f"summary {summary.name}"):
                 tables[summary.name] = summary.merge(summary.rows(batch).collect())
-                self.broken.remove(summary)
+                self.failed.remove(summary)
         return tables
 
-    def _absorb(self) -> None:
-        gathered, self._gathered = self._gathered, []
-        if rows_in(gathered):
-            batch = concat_batches(gathered)
+    def _summarise_pending(self) -> None:
+        pending, self._pending = self._pending, []
+        if rows_in(pending):
+            batch = concat_batches(pending)
             self._tally.read.update(batch.counts)
-            batch = self._wanted(batch, self._tally)
+            batch = self._filtered(batch, self._tally)
             times = (rows["time"] for type, rows in batch.traffic.items() if type.has_connection)
-            self.clock.see(pl.concat([batch.flows.select(end).to_series(), *times]))
-            thinned = self.thinner.thinned(batch.flows, is_final=True)
-            self._health.count("thinned_flows_total", thinned.left_out)
-            self._flows += [thinned.whole, thinned.sample]
+            self.clock.observe(pl.concat([batch.flows.select(end).to_series(), *times]))
+            sampled = self.shedder.sampled(batch.flows, is_final=True)
+            self._health.count("thinned_flows_total", sampled.left_out)
+            self._flows += [sampled.whole, sampled.sample]
             self._events.add(batch.events)
-            self.history.unsaved += self._summarised(batch, thinned)
-            kept = replace(batch, flows=thinned.whole.vstack(thinned.sample))
+            self.history.unsaved += self._summarised(batch, sampled)
+            kept = replace(batch, flows=sampled.whole.vstack(sampled.sample))
             self.history.unsaved_fingerprints.append(fingerprints(kept))
 
-    def _wanted(self, batch: Batch, tally: Tally) -> Batch:
+    def _filtered(self, batch: Batch, tally: Tally) -> Batch:
         batch = at_rate(batch, self._sampling_rate)
         if self._period:
             (batch,) = self._period.narrowed([batch], tally)
         return self._duplicates.unsummarised(batch, tally)
 
-    def _summarised(self, batch: Batch, thinned: ShedCounts) -> list[Tables]:
-        whole = self.summarise(replace(batch, flows=thinned.whole))
-        if thinned.sample.is_empty():
+    def _summarised(self, batch: Batch, sampled: SampledFlows) -> list[Tables]:
+        whole = self.summarise(replace(batch, flows=sampled.whole))
+        if sampled.sample.is_empty():
             return [whole]
-        sample = self.summarise(Batch(thinned.sample))
-        for summary in set(self.summaries) - self.broken:
+        sample = self.summarise(Batch(sampled.sample))
+        for summary in set(self.summaries) - self.failed:
             sums = [name for name, how in summary.values.items() if how is SUM]
             table = sample[summary.name]
-            sample[summary.name] = table.with_columns(pl.col(sums) * thinned.weight).cast(
+            sample[summary.name] = table.with_columns(pl.col(sums) * sampled.weight).cast(
                 table.schema
             )
         return [whole, sample]

@@ -1,8 +1,8 @@
 """Keeps a flood from forged sources from filling memory and disk.
 
-Each forged address would cost a row in the summaries. Once an allowance for crowds of strangers is
-spent, only a sample of each crowd is kept, and counts for the rest, so the target's totals stay
-right. A host that has held a conversation, or sends several flows as a scanner does, is untouched.
+Each forged address would cost a row in the summaries. Flows from one-off sources draw on a token
+bucket. Once it is empty, a weighted sample of them is kept, so the target's totals stay right. A
+host that has completed a handshake, or sends several flows as a scanner does, is never sampled.
 """
 
 import math
@@ -18,18 +18,18 @@ from tocsin.records.address import ADDRESS
 from tocsin.records.finding import MAX_HOSTS_LISTED, Evidence
 from tocsin.records.incident import Incident
 
-ALLOWANCE = 200_000
+BUCKET_FLOWS = 200_000
 _REFILL_PER_SECOND = 20
-_CROWD_AT_ONE_TARGET, _CROWD_AT_ANY = 1_000, 20_000
+_MIN_SOURCES_AT_TARGET, _MIN_SOURCES_OVERALL = 1_000, 20_000
 _SAMPLE, _MAX_WEIGHT = 200, 250  # No flow may weigh enough to be a flood by itself.
-_MAX_UNPROVEN_PACKETS = 2  # A forged source cannot finish a handshake.
+_MAX_SPOOFABLE_PACKETS = 2  # A forged source cannot finish a handshake.
 _HOSTS_REMEMBERED, _HOURS_REMEMBERED = 100_000, 100
 
 _sent = pl.coalesce("src_packets", "packets", 0) // pl.col("sampling_rate").fill_null(1)
 
 
 @dataclass(frozen=True)
-class ShedCounts:
+class SampledFlows:
     whole: pl.DataFrame
     sample: pl.DataFrame
     weight: int = 1  # How many flows each in the sample stands for.
@@ -39,29 +39,29 @@ class ShedCounts:
 class LoadShedder:
     def __init__(self, hours: Iterable[int]) -> None:
         self.hours = sorted(hours)  # The latest in which flows were left out, counted from 1970.
-        self._allowance, self._refilled = float(ALLOWANCE), time.monotonic()
+        self._tokens, self._refilled = float(BUCKET_FLOWS), time.monotonic()
         self._known = pl.Series(dtype=ADDRESS)
 
-    def thinned(self, flows: pl.DataFrame, is_final: bool) -> ShedCounts:
-        """Flows that will come again spend nothing."""
+    def sampled(self, flows: pl.DataFrame, is_final: bool) -> SampledFlows:
+        """Flows that are not final will be given again, so they take no tokens."""
         earlier, self._refilled = self._refilled, time.monotonic()
         refill = (self._refilled - earlier) * _REFILL_PER_SECOND
-        self._allowance = min(self._allowance + refill, ALLOWANCE)
-        aimed, scattered = self._crowds(flows)
-        in_crowd = aimed | scattered
-        if (crowd := int(in_crowd.sum())) <= self._allowance:
-            self._allowance -= crowd * is_final
-            return ShedCounts(flows, flows.clear())
-        weight = min(math.ceil(crowd / _SAMPLE), _MAX_WEIGHT)
-        sample = flows[aimed.arg_true().gather_every(weight)]
+        self._tokens = min(self._tokens + refill, BUCKET_FLOWS)
+        targeted, scattered = self._one_off_flows(flows)
+        is_one_off = targeted | scattered
+        if (count := int(is_one_off.sum())) <= self._tokens:
+            self._tokens -= count * is_final
+            return SampledFlows(flows, flows.clear())
+        weight = min(math.ceil(count / _SAMPLE), _MAX_WEIGHT)
+        sample = flows[targeted.arg_true().gather_every(weight)]
         # One of these says nothing of what its target got from the others, so it counts as itself.
-        strays = flows[scattered.arg_true().gather_every(weight)]
+        unweighted = flows[scattered.arg_true().gather_every(weight)]
         hours = sample["start"].dt.epoch("s") // 3600
         self.hours = sorted({*self.hours, *hours})[-_HOURS_REMEMBERED:]
-        left_out = crowd - sample.height - strays.height
-        return ShedCounts(flows.filter(~in_crowd).vstack(strays), sample, weight, left_out)
+        left_out = count - sample.height - unweighted.height
+        return SampledFlows(flows.filter(~is_one_off).vstack(unweighted), sample, weight, left_out)
 
-    def qualified(self, incident: Incident) -> Incident:
+    def annotated(self, incident: Incident) -> Incident:
         """Say so if a flood had more sources than were kept."""
         first, last = (moment.timestamp() // 3600 for moment in (incident.start, incident.end))
         is_wide_flood = (
@@ -76,11 +76,11 @@ class LoadShedder:
             incident, summary=summary[0].upper() + summary[1:], evidence=[*incident.evidence, note]
         )
 
-    def _crowds(self, flows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
-        """Which flows are of strangers who crowd one target in a minute, and which of the rest."""
-        source, stranger = pl.col("src_ip"), pl.col("stranger")
+    def _one_off_flows(self, flows: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+        """Masks of the flows from one-off sources: many at one target in a minute, and the rest."""
+        source, one_off = pl.col("src_ip"), pl.col("one_off")
         talkers = flows.select(
-            source.filter(_sent > _MAX_UNPROVEN_PACKETS, pl.col("dst_packets") > 1)
+            source.filter(_sent > _MAX_SPOOFABLE_PACKETS, pl.col("dst_packets") > 1)
         )
         known = pl.concat([self._known, talkers.to_series().unique()])
         self._known = known.filter(known.is_last_distinct()).tail(_HOSTS_REMEMBERED)
@@ -88,9 +88,9 @@ class LoadShedder:
         marked = flows.select(
             "dst_ip",
             minute=minute_of(pl.col("start")),
-            stranger=is_new & _sent.is_between(1, _MAX_UNPROVEN_PACKETS),
+            one_off=is_new & _sent.is_between(1, _MAX_SPOOFABLE_PACKETS),
         )
-        is_aimed = stranger & (stranger.sum().over("dst_ip", "minute") >= _CROWD_AT_ONE_TARGET)
-        aimed = marked.select(is_aimed).to_series()
-        others = marked["stranger"] & ~aimed
-        return aimed, others & (others.sum() >= _CROWD_AT_ANY)
+        is_targeted = one_off & (one_off.sum().over("dst_ip", "minute") >= _MIN_SOURCES_AT_TARGET)
+        targeted = marked.select(is_targeted).to_series()
+        others = marked["one_off"] & ~targeted
+        return targeted, others & (others.sum() >= _MIN_SOURCES_OVERALL)

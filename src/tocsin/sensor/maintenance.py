@@ -1,4 +1,4 @@
-"""Slow work beside the loop. A chore acts only by changing the state directory."""
+"""Slow work beside the loop. A job acts only by changing the state directory."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from tocsin.sensor.background import in_background
 from tocsin.sensor.health import SensorHealth
 from tocsin.state.directory import State
 
-CHORE_SECONDS = 60
+JOB_SECONDS = 60
 LEARNING_MINUTES = DAY
 
 _log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def learn_first_baseline(state: State, pipeline: Pipeline) -> None:
 
 
 # Each is called about once a minute, with the pipeline that is in force.
-CHORES: dict[str, Callable[[State, Pipeline], None]] = {
+JOBS: dict[str, Callable[[State, Pipeline], None]] = {
     "baseline": learn_first_baseline,
     "adaptation": adapt,
 }
@@ -54,17 +54,17 @@ CHORES: dict[str, Callable[[State, Pipeline], None]] = {
 def run_maintenance(
     state: State, pipeline: Callable[[], Pipeline], health: SensorHealth
 ) -> Iterator[None]:
-    """A chore that is under way at the end is abandoned, as a crash would abandon it."""
+    """A job that is under way at the end is abandoned, as a crash would abandon it."""
     stopping = Event()
 
     def work() -> None:
         with closing(state.database):
-            while not stopping.wait(CHORE_SECONDS):
-                for name, chore in CHORES.items():
+            while not stopping.wait(JOB_SECONDS):
+                for name, job in JOBS.items():
                     with health.guarding(name):
-                        chore(state, pipeline())
+                        job(state, pipeline())
 
-    in_background("chores", work)
+    in_background("maintenance", work)
     try:
         yield
     finally:

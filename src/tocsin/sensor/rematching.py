@@ -1,4 +1,4 @@
-"""Matches new indicators against the stored traffic, on another thread."""
+"""Retro-hunting: matches new indicators against the stored traffic, on another thread."""
 
 from concurrent.futures import Future, wait
 from contextlib import closing
@@ -18,13 +18,15 @@ class Rematcher:
     def __init__(self, state: State, stories: Stories, health: SensorHealth) -> None:
         self._state, self._stories, self._health = state, stories, health
         self._search: Future[Rematch] | None = None
-        self._begun_for: str | None = None  # So that one which fails is not tried every round.
+        self._searched_digest: str | None = (
+            None  # So that one which fails is not tried every round.
+        )
 
-    def tend(self, pipeline: Pipeline, now: datetime, seconds: float | None = 0) -> None:
+    def poll(self, pipeline: Pipeline, now: datetime, seconds: float | None = 0) -> None:
         """Begin a search if one is due, and store its outcome if that comes within `seconds`."""
         intel = pipeline.settings.intel
-        if not self._search and intel.digest != self._begun_for:
-            self._begun_for = intel.digest
+        if not self._search and intel.digest != self._searched_digest:
+            self._searched_digest = intel.digest
             if not is_matched(self._state, intel):
                 self._search = in_background("rematch", lambda: self._searched(pipeline))
         if self._search and wait([self._search], seconds).done:

@@ -18,7 +18,7 @@ class _Program(ctypes.Structure):
     _fields_ = (("length", ctypes.c_uint), ("instructions", ctypes.c_void_p))
 
 
-def attach_filter(tap: socket.socket, expression: str, interface: str, link_type: int) -> None:
+def attach_filter(sock: socket.socket, expression: str, interface: str, link_type: int) -> None:
     pcap, program = _libpcap(), _Program()
     with _handle(pcap, interface, link_type, expression) as handle:
         if pcap.pcap_compile(handle, ctypes.byref(program), expression.encode(), 1, -1):
@@ -26,7 +26,7 @@ def attach_filter(tap: socket.socket, expression: str, interface: str, link_type
             raise TocsinError(f'"{expression}" is not a capture filter: {cause}.')
     try:
         compiled = struct.pack("HP", program.length, program.instructions)
-        tap.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, compiled)
+        sock.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, compiled)
     finally:
         pcap.pcap_freecode(ctypes.byref(program))
 

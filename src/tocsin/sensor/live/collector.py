@@ -30,7 +30,7 @@ from tocsin.sources.netflow.limits import ENTRY_BYTES, WAITING_BYTES
 from tocsin.state.checkpoint import Tables
 
 _SO_MEMINFO = 55  # Linux's. The ninth number that it gives is the socket's drops.
-_DECODER, _HALVES = "exports/decoder/", "exports/halves"
+_DECODER, _UNPAIRED = "exports/decoder/", "exports/halves"
 
 
 class _Arrival(NamedTuple):
@@ -50,7 +50,7 @@ class Collector(Source):
         self._decoder = ExportDecoder(
             {k.removeprefix(_DECODER): v for k, v in bookmark.items() if k.startswith(_DECODER)}
         )
-        self._halves = UnpairedRecords(bookmark.get(_HALVES))
+        self._unpaired = UnpairedRecords(bookmark.get(_UNPAIRED))
         self._arrivals: list[_Arrival] = []
         self._waiting_bytes: Counter[int | None] = Counter()  # By exporter, and under None in all.
         self._lock, self._stopping = Lock(), Event()
@@ -75,10 +75,10 @@ class Collector(Source):
         if not arrivals:
             return []
         self._tally.read["datagrams"] += len(arrivals)
-        return self._halves.add(self._decoder.decode(_joined(arrivals), self._tally))
+        return self._unpaired.add(self._decoder.decode(_joined(arrivals), self._tally))
 
-    def cut(self) -> tuple[list[Batch], list[Batch]]:
-        return self._halves.release(), self._halves.preview()
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
+        return self._unpaired.release(), self._unpaired.preview()
 
     def finish(self) -> Iterator[Batch]:
         self._stopping.set()
@@ -89,10 +89,10 @@ class Collector(Source):
 
     def bookmark(self) -> Tables:
         decoder = {_DECODER + name: table for name, table in self._decoder.checkpoint().items()}
-        return decoder | {_HALVES: self._halves.held()}
+        return decoder | {_UNPAIRED: self._unpaired.held()}
 
     def metrics(self) -> dict[str, float]:
-        metrics: dict[str, float] = {"evicted_flows_total": self._halves.released_early}
+        metrics: dict[str, float] = {"evicted_flows_total": self._unpaired.released_early}
         if sys.platform == "linux":
             memory = self._listener.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
             metrics["dropped_packets_total"] = struct.unpack("9I", memory)[8]
@@ -104,14 +104,14 @@ class Collector(Source):
         return number if not self._exporters or any(address in n for n in self._exporters) else None
 
     def _receive_all(self) -> None:
-        position, last_call = 0, float("inf")
-        while time.monotonic() < last_call:
+        position, deadline = 0, float("inf")
+        while time.monotonic() < deadline:
             if self._stopping.is_set():
-                last_call = min(last_call, time.monotonic() + 1)
+                deadline = min(deadline, time.monotonic() + 1)
             try:
                 payload, (host, port, *_) = self._listener.recvfrom(1 << 16)
             except BlockingIOError:
-                if last_call < float("inf"):
+                if deadline < float("inf"):
                     return
                 select.select([self._listener], [], [], POLL_SECONDS)
                 continue

@@ -47,7 +47,7 @@ class _Recent:
     def like(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Those from other logs than these rows, and from about their time."""
         is_own = pl.col("origin").is_in(rows["origin"].unique().implode())
-        return self.rows.filter(~is_own, _about_then(rows, self.rows.columns[0])).drop("origin")
+        return self.rows.filter(~is_own, _near_in_time(rows, self.rows.columns[0])).drop("origin")
 
     def add(self, rows: pl.DataFrame) -> None:
         self.rows = self.rows.vstack(rows.select(self.rows.columns)).tail(MAX_RECENT)
@@ -95,7 +95,7 @@ class LiveDeduplicator:
     def _stored_near(self, flows: pl.DataFrame) -> pl.DataFrame:
         """Those that are no longer among the recent ones."""
         since, until = flows.select(a=pl.min("start") - _SECOND, b=pl.max("start") + _SECOND).row(0)
-        near = _about_then(flows, "start")
+        near = _near_in_time(flows, "start")
         stored = self._stored.find(since=since, until=until, where=near, limit=_MAX_STORED)
         recent = self._flows.rows.filter(near)
         return stored.select(_FLOW_COLUMNS).join(recent, IDENTITY, "anti", nulls_equal=True)
@@ -110,7 +110,7 @@ def _keyed(batch: Batch) -> dict[EventType, pl.DataFrame]:
     }
 
 
-def _about_then(rows: pl.DataFrame, time: str) -> pl.Expr:
+def _near_in_time(rows: pl.DataFrame, time: str) -> pl.Expr:
     """Whether a record began within a second of one of these."""
     second = pl.col(time).dt.epoch("s")
     seconds = rows.select(pl.concat([second.unique() + step for step in (-1, 0, 1)]))

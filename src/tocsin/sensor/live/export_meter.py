@@ -13,7 +13,7 @@ from tocsin.sources.netflow.stored import datagrams_in
 class ExportMeter:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._decoder, self._halves = ExportDecoder(), UnpairedRecords(None)
+        self._decoder, self._unpaired = ExportDecoder(), UnpairedRecords(None)
 
     def __enter__(self) -> Self:
         return self
@@ -23,21 +23,23 @@ class ExportMeter:
 
     @property
     def evicted(self) -> int:
-        return self._halves.released_early
+        return self._unpaired.released_early
 
     def feed(self, block: Block) -> list[Batch]:
         self._tally.read["packets"] += len(block.packets)
-        return self._halves.add(self._decoder.decode(datagrams_in(block, self._tally), self._tally))
+        return self._unpaired.add(
+            self._decoder.decode(datagrams_in(block, self._tally), self._tally)
+        )
 
     def wait(self) -> list[Batch]:
         return []
 
     def advance(self, time: int) -> list[Batch]:
         """The records' own times end their flows, not those of the packets."""
-        return self._halves.release()
+        return self._unpaired.release()
 
     def snapshot(self) -> list[Batch]:
-        return self._halves.preview()
+        return self._unpaired.preview()
 
     def finish(self) -> list[Batch]:
-        return self._halves.drain()
+        return self._unpaired.drain()

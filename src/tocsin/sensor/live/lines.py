@@ -1,4 +1,4 @@
-"""The whole lines of a log that comes in pieces."""
+"""Splits a log that arrives in chunks into whole lines."""
 
 import json
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from tocsin.sources.tabular.table import LogTable, find_table
 
 
 @dataclass
-class Mark:
+class Position:
     """How far a log has been read."""
 
     offset: int  # In its text, not in a compressed file. Negative if it is not to be read.
@@ -59,17 +59,17 @@ def is_whole_record(line: bytes, header: Header) -> bool:
 
 
 class Lines:
-    def __init__(self, table: LogTable, mark: Mark, origin: int = 1) -> None:
-        """`origin` marks its records, and tells them from those of other logs."""
-        self.table, self.mark, self.origin = table, mark, origin
+    def __init__(self, table: LogTable, position: Position, origin: int = 1) -> None:
+        """`origin` positions its records, and tells them from those of other logs."""
+        self.table, self.position, self.origin = table, position, origin
         self._cutter = BlockSplitter(
-            table.start.header, Place(table.stream.name, mark.line, origin)
+            table.start.header, Place(table.stream.name, position.line, origin)
         )
         self.rest = b""  # What has come since the last line feed.
 
     @property
     def where(self) -> str:
-        return f"{self.table.stream.name}, line {self.mark.line:,}"
+        return f"{self.table.stream.name}, line {self.position.line:,}"
 
     def blocks(self, chunk: bytes, tally: Tally) -> list[TextBlock]:
         """The lines that these next bytes complete."""
@@ -77,10 +77,10 @@ class Lines:
         end = text.rfind(b"\n") + 1
         if not end and len(text) > MAX_LINE_BYTES:
             tally.skip("overlong_line", where=self.where)
-            self.mark.offset, text = self.mark.offset + len(text), b""
+            self.position.offset, text = self.position.offset + len(text), b""
         lines, self.rest = text[:end], text[end:]
-        self.mark.offset += end
-        self.mark.line += occurrences(lines, "\n")
+        self.position.offset += end
+        self.position.line += occurrences(lines, "\n")
         return list(self._cutter.blocks(lines))
 
     @property
@@ -89,11 +89,11 @@ class Lines:
 
     def preview(self) -> TextBlock:
         """The rest as a line, though more of it may come."""
-        place = Place(self.table.stream.name, self.mark.line, self.origin)
+        place = Place(self.table.stream.name, self.position.line, self.origin)
         return TextBlock(self.table.start.header, self.rest + b"\n", 1, (place,))
 
     def last_block(self) -> list[TextBlock]:
         """Take the rest as a line."""
         rest, self.rest = self.rest, b""
-        self.mark.offset += len(rest)
+        self.position.offset += len(rest)
         return list(self._cutter.blocks(rest + b"\n")) if rest else []

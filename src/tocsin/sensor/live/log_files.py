@@ -1,7 +1,7 @@
-"""Finds the new lines of logs, whatever is done to their files.
+"""Tails logs through rotation, truncation and compression.
 
-A log is known by its first lines, not by its name or inode. So it is read once, though it be
-renamed, copied and truncated, or compressed, and whether or not the sensor ran at the time.
+A log is identified by a hash of its first lines, not by its name or inode. So each line is read
+once, even if the file was rotated while the sensor was down.
 """
 
 import hashlib
@@ -18,10 +18,10 @@ from zlib import crc32
 import polars as pl
 
 from tocsin.errors import TocsinError
-from tocsin.sensor.live.lines import Mark, log_layouts
+from tocsin.sensor.live.lines import Position, log_layouts
 from tocsin.sensor.live.log_paths import LogPaths
 from tocsin.sensor.live.log_starts import LogStarts
-from tocsin.sensor.live.open_log import OpenLog, is_quiet
+from tocsin.sensor.live.open_log import OpenLog, is_idle
 from tocsin.sources.format import Reading
 from tocsin.sources.opening.streams import StreamOpener
 from tocsin.sources.readers import captures
@@ -33,13 +33,14 @@ _MAY_STAY_OPEN = sys.platform != "win32"  # There, nobody could rotate a file th
 _SCAN_SECONDS = 0.5
 _LINGER_SECONDS = 60  # A writer may go on for a while after its file was moved away.
 _REMEMBERED_DAYS = 30  # After a log was last seen.
-_MARKS, _PLACES, _HEADERS, _ARCHIVE = "logs/marks", "logs/places", "logs/headers", "logs/archive"
+_POSITIONS, _PLACES = "logs/marks", "logs/places"
+_HEADERS, _ARCHIVE = "logs/headers", "logs/archive"
 _PLACE_COLUMNS = {"path_hash": pl.Int64, "identity": pl.String}
-_MARK_COLUMNS = {"identity": pl.String} | dict.fromkeys(Mark.__dataclass_fields__, pl.Int64)
+_POSITION_COLUMNS = {"identity": pl.String} | dict.fromkeys(Position.__dataclass_fields__, pl.Int64)
 
 
-class _Look(NamedTuple):
-    """What a path held when it was last looked at."""
+class _FileCheck(NamedTuple):
+    """What a path held when it was last checked."""
 
     version: tuple[int, ...] = ()
     identity: str = ""  # Empty if it was no log, or none yet.
@@ -53,23 +54,25 @@ class LogFiles:
             raise TocsinError(f"{path}: no such file or folder.")
         if not (path.is_dir() or path.is_file()):
             raise TocsinError(f"{path} is neither a plain file nor a folder.")
-        self._path, self._reading, marks = path, reading, bookmark.get(_MARKS)
+        self._path, self._reading, positions = path, reading, bookmark.get(_POSITIONS)
         self._paths = LogPaths(path, bookmark[_ARCHIVE].item() if _ARCHIVE in bookmark else None)
         self._starts = LogStarts(log_layouts(reading), bookmark.get(_HEADERS))
         self._at_last_stop = dict(bookmark[_PLACES].rows() if _PLACES in bookmark else ())
-        self._marks = {row[0]: Mark(*row[1:]) for row in (() if marks is None else marks.rows())}
+        self._positions = {
+            row[0]: Position(*row[1:]) for row in (() if positions is None else positions.rows())
+        }
         self._open: dict[str, OpenLog] = {}
         self._unended: dict[str, OpenLog] = {}  # Closed, with a last line that has no line feed.
-        self._looked_at: dict[Path, _Look] = {}
+        self._checked: dict[Path, _FileCheck] = {}
         self._changed: deque[Path] = deque()
-        self._first_flows = Counter(mark.first_flow for mark in self._marks.values())
+        self._first_flows = Counter(position.first_flow for position in self._positions.values())
         self._formats_of_flows: set[str] = set()
         self._next_scan = 0.0
-        self._skips_rotated = not self._paths.is_folder and marks is None
+        self._skips_rotated = not self._paths.is_folder and positions is None
         self._scan()
         self._open_changed()
         self._skips_rotated = False
-        if reading.tally.warnings and not self._open and not self._marks:
+        if reading.tally.warnings and not self._open and not self._positions:
             raise TocsinError(reading.tally.warnings[-1])
 
     @property
@@ -102,30 +105,30 @@ class LogFiles:
 
     def begins_like_another(self, origin: int, flow: tuple[object, ...]) -> bool:
         """`flow` is taken for the first of the open log of this origin, if it had none before."""
-        mark = next((log.mark for log in self._open.values() if log.origin == origin), None)
-        if mark and not mark.first_flow:
-            mark.first_flow = crc32(" ".join(map(str, flow)).encode())
-            self._first_flows[mark.first_flow] += 1
-        return mark is not None and self._first_flows[mark.first_flow] > 1
+        position = next((log.position for log in self._open.values() if log.origin == origin), None)
+        if position and not position.first_flow:
+            position.first_flow = crc32(" ".join(map(str, flow)).encode())
+            self._first_flows[position.first_flow] += 1
+        return position is not None and self._first_flows[position.first_flow] > 1
 
-    def look_again(self) -> None:
+    def request_scan(self) -> None:
         self._next_scan = 0
 
     def bookmark(self) -> Tables:
-        marks = [(identity, *vars(mark).values()) for identity, mark in self._marks.items()]
+        positions = [(identity, *vars(it).values()) for identity, it in self._positions.items()]
         places = {_path_hash(log.path): key for key, log in self._open.items() if log.is_plain}
         return {
-            _MARKS: pl.DataFrame(marks, _MARK_COLUMNS, orient="row"),
+            _POSITIONS: pl.DataFrame(positions, _POSITION_COLUMNS, orient="row"),
             _PLACES: pl.DataFrame(list(places.items()), _PLACE_COLUMNS, orient="row"),
             _HEADERS: self._starts.headers(),
             _ARCHIVE: pl.DataFrame({"after": [self._paths.archived_after]}),
         }
 
     def problem(self) -> str | None:
-        looks = self._looked_at.values()
-        if problem := self._paths.error or next((it.problem for it in looks if it.problem), None):
+        checks = self._checked.values()
+        if problem := self._paths.error or next((it.problem for it in checks if it.problem), None):
             return problem
-        if any(it.is_other for it in looks) and not any(it.identity for it in looks):
+        if any(it.is_other for it in checks) and not any(it.identity for it in checks):
             return f"No file in {self._path} is a log of a kind that Tocsin knows."
         return None
 
@@ -138,7 +141,7 @@ class LogFiles:
         for identity, log in list(self._open.items()):
             is_left = (
                 time.monotonic() - log.grew > _LINGER_SECONDS
-                and self._looked_at.get(log.path, _Look()).identity != identity
+                and self._checked.get(log.path, _FileCheck()).identity != identity
                 and not log.rest_looks_whole
             )
             if is_over := log.at_end and (is_left or not log.is_plain):
@@ -151,24 +154,24 @@ class LogFiles:
 
     def _scan(self) -> None:
         """Queue the files that have changed, oldest first, and forget logs that are long gone."""
-        if self._looked_at and not self.is_behind:
+        if self._checked and not self.is_behind:
             self._paths.leave_old_archives()
         began, files = time.monotonic(), self._paths.files()
         if self._paths.error:
             self._reading.tally.warn(self._paths.error)
-        self._looked_at = {path: look for path, look in self._looked_at.items() if path in files}
+        self._checked = {path: check for path, check in self._checked.items() if path in files}
         self._changed = deque(
             path
             for path in sorted(files, key=lambda path: files[path].st_mtime)
-            if self._looked_at.get(path, _Look()).version != _version(files[path])
+            if self._checked.get(path, _FileCheck()).version != _version(files[path])
         )
-        today, present = _today(), {look.identity for look in self._looked_at.values()} - {""}
+        today, present = _today(), {check.identity for check in self._checked.values()} - {""}
         self._unended = {key: log for key, log in self._unended.items() if key in present}
         for identity in present | self._open.keys():
-            self._marks[identity].day_seen = today
-        if len(self._looked_at) == len(files):
+            self._positions[identity].day_seen = today
+        if len(self._checked) == len(files):
             oldest = today - _REMEMBERED_DAYS
-            self._marks = {k: mark for k, mark in self._marks.items() if mark.day_seen >= oldest}
+            self._positions = {k: it for k, it in self._positions.items() if it.day_seen >= oldest}
         self._next_scan = time.monotonic() + max(_SCAN_SECONDS, 5 * (time.monotonic() - began))
 
     def _open_changed(self) -> None:
@@ -177,26 +180,26 @@ class LogFiles:
             with suppress(OSError):  # It has gone.
                 status = path.stat()
                 try:
-                    if look := self._look_at(path, status):
-                        self._looked_at[path] = look
+                    if check := self._check(path, status):
+                        self._checked[path] = check
                 except (TocsinError, OSError) as error:
                     if path.exists():
-                        self._give_up_on(path, status, f"Cannot follow {path}: {error}")
+                        self._report_unreadable(path, status, f"Cannot follow {path}: {error}")
         if self._at_last_stop and not self._changed:
             self._report_vanished()
 
-    def _give_up_on(self, path: Path, status: os.stat_result, problem: str) -> None:
-        tally, is_known = self._reading.tally, self._looked_at.get(path, _Look()).problem
+    def _report_unreadable(self, path: Path, status: os.stat_result, problem: str) -> None:
+        tally, is_known = self._reading.tally, self._checked.get(path, _FileCheck()).problem
         tally.skip("unreadable_file", not is_known, str(path))
         tally.warn(problem)
-        self._looked_at[path] = _Look(_version(status), problem=problem)
+        self._checked[path] = _FileCheck(_version(status), problem=problem)
 
     def _report_vanished(self) -> None:
         """Logs that were rotated out of sight while the sensor was down, with any new lines."""
-        present = {look.identity for look in self._looked_at.values()}
-        for path, look in self._looked_at.items():
+        present = {check.identity for check in self._checked.values()}
+        for path, check in self._checked.items():
             earlier = self._at_last_stop.get(_path_hash(path))
-            if earlier and earlier not in present and not look.problem:
+            if earlier and earlier not in present and not check.problem:
                 self._reading.tally.skip("vanished_log", where=str(path))
                 self._reading.tally.warn(
                     f"{path} was rotated out of sight while the sensor was down, so its last lines "
@@ -204,50 +207,52 @@ class LogFiles:
                 )
         self._at_last_stop = {}
 
-    def _look_at(self, path: Path, status: os.stat_result) -> _Look | None:
+    def _check(self, path: Path, status: os.stat_result) -> _FileCheck | None:
         """Open the file if it may have unread lines. None while a copy of it is being read."""
         version = _version(status)
         for identity, log in self._open.items():
             if log.is_plain and os.path.samestat(log.status, status) and not log.was_overwritten:
                 log.path = path
-                return _Look(version, identity)
+                return _FileCheck(version, identity)
         # A file that is being compressed looks damaged, and is looked at again when it has grown.
         stream = next(StreamOpener(Reading()).streams(path), None)
         if stream and captures.recognises(stream.head, self._reading):
             raise TocsinError("it is a capture. Pass its packets on standard input, as -.")
         if stream is None:
-            return _Look(version)
-        start = stream.name == str(path) and self._starts.find(path, stream, is_quiet(status))
+            return _FileCheck(version)
+        start = stream.name == str(path) and self._starts.find(path, stream, is_idle(status))
         if start is True:
-            return _Look(version)
+            return _FileCheck(version)
         if start is False:
-            if path == self._path or self._looked_at.get(path, _Look()).identity:
+            if path == self._path or self._checked.get(path, _FileCheck()).identity:
                 raise TocsinError("it is not a log of a kind that Tocsin knows.")
-            before = self._looked_at.get(path, _Look())
+            before = self._checked.get(path, _FileCheck())
             self._reading.tally.skip("unrecognised_file", not before.is_other, str(path))
-            return _Look(version, is_other=True, problem=before.problem)
+            return _FileCheck(version, is_other=True, problem=before.problem)
         table, identity = start.table, hashlib.sha256(start.opening).hexdigest()[:24]
-        if identity not in self._marks:
+        if identity not in self._positions:
             self._reading.tally.formats[table.layout.name] += 1
             is_history = self._skips_rotated and path != self._path
-            self._marks[identity] = Mark(-1 if is_history else table.start.offset, table.start.line)
+            self._positions[identity] = Position(
+                -1 if is_history else table.start.offset, table.start.line
+            )
         if table.has_flows:
             self._formats_of_flows.add(table.layout.name)
-        mark = self._marks[identity]
-        mark.day_seen = _today()
-        if mark.offset >= 0 and mark.packed_bytes != status.st_size:
+        position = self._positions[identity]
+        position.day_seen = _today()
+        if position.offset >= 0 and position.packed_bytes != status.st_size:
             if other := self._open.get(identity):
                 if other.has_unread:
                     return None
                 self._open.pop(identity).close()
             self._unended.pop(identity, None)
-            self._open[identity] = OpenLog(path, start, mark)
-        return _Look(version, identity)
+            self._open[identity] = OpenLog(path, start, position)
+        return _FileCheck(version, identity)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     """A file is looked at again when its permissions change, and when it falls quiet."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, is_quiet(status)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, is_idle(status)
 
 
 def _today() -> int:

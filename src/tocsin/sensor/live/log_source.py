@@ -1,4 +1,8 @@
-"""Turns the lines of logs into batches, though a flow's name or answer lies in another line."""
+"""The base of the live sources that read logs.
+
+Rows go through the `Linker`, as those of files do. Only the time of release differs: a file's
+`Assembler` can wait for the end of the input, and a live source releases on timeouts.
+"""
 
 from collections.abc import Iterable
 
@@ -16,34 +20,34 @@ from tocsin.sources.tabular.times import check_zone
 from tocsin.state.checkpoint import Tables
 
 BLOCK_BYTES = 1 << 23
-_HALVES = "logs/halves"
+_UNPAIRED = "logs/halves"
 
 
 class LogSource(Source):
-    """What waits for a later line is held in plain tables, so that it can outlast a crash."""
+    """Rows that wait for a later line are held in plain tables, which the checkpoint saves."""
 
     def __init__(self, reading: Reading, bookmark: Tables) -> None:
         check_zone(reading.timezone)
         self._reading = reading
         self._parsers: dict[Layout, BlockParser] = {}
-        self._halves = UnpairedRecords(bookmark.get(_HALVES))
+        self._unpaired = UnpairedRecords(bookmark.get(_UNPAIRED))
         self._linker = Linker(reading.tally, bookmark)
         self._with_whole_flows: set[Layout] = set()
 
-    def cut(self) -> tuple[list[Batch], list[Batch]]:
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
         return (
-            [*self._halves.release(), without_origins(self._linker.stale())],
-            [*self._halves.preview(), without_origins(self._linker.unfinished())],
+            [*self._unpaired.release(), without_origins(self._linker.stale())],
+            [*self._unpaired.preview(), without_origins(self._linker.unfinished())],
         )
 
     def metrics(self) -> dict[str, float]:
-        return {"evicted_flows_total": self._halves.released_early}
+        return {"evicted_flows_total": self._unpaired.released_early}
 
-    def _waiting(self) -> Tables:
-        return {_HALVES: self._halves.held()} | self._linker.tables()
+    def _pending_tables(self) -> Tables:
+        return {_UNPAIRED: self._unpaired.held()} | self._linker.tables()
 
-    def _give_up_waiting(self) -> list[Batch]:
-        return [*self._halves.drain(), without_origins(self._linker.give_up())]
+    def _flush(self) -> list[Batch]:
+        return [*self._unpaired.drain(), without_origins(self._linker.give_up())]
 
     def _parsed(self, runs: Iterable[tuple[Layout, Iterable[TextBlock]]]) -> list[Batch]:
         """The flows and events have an `origin`. Those of one call get each other's notes."""
@@ -53,12 +57,12 @@ class LogSource(Source):
             for block in blocks:
                 tally.read["lines"] += block.lines
                 try:
-                    parsed.append((records := parser.parse(block), layout))
+                    records = parser.parse(block)
                 except TocsinError as error:
                     tally.skip("unreadable_line", block.lines, block.where(0))
                     tally.warn(str(error))
                 else:
-                    self._linker.note(records)
+                    parsed.append((self._linker.add(records), layout))
         return [batch for records, layout in parsed for batch in self._assembled(records, layout)]
 
     def _assembled(self, records: Records, layout: Layout) -> list[Batch]:
@@ -70,6 +74,6 @@ class LogSource(Source):
         if layout in self._with_whole_flows:  # Suricata can log each flow both ways.
             self._reading.tally.skip("repeated_flow", records.one_way.height)
             if len(self._parsers) == 1:  # Then all that are held are its own.
-                self._halves = UnpairedRecords(None)
+                self._unpaired = UnpairedRecords(None)
             return batches
-        return batches + self._halves.add(records.one_way)
+        return batches + self._unpaired.add(records.one_way)

@@ -1,6 +1,6 @@
 """Where the rows of a followed file begin, and under which header.
 
-Copy and truncate leaves a log without its header, since the writer never notices. If the writer
+`copytruncate` leaves a log without its header, since the writer never notices. If the writer
 does not append, as Zeek does not, it also leaves a run of zero bytes where the old rows were.
 """
 

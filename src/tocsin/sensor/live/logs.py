@@ -21,7 +21,7 @@ from tocsin.sources.tabular.parser import BlockParser
 from tocsin.state.checkpoint import Tables
 from tocsin.state.directory import State
 
-_LAST_CALL_SECONDS = 5
+_DRAIN_SECONDS = 5
 
 
 class Logs(LogSource):
@@ -31,7 +31,7 @@ class Logs(LogSource):
         super().__init__(reading, bookmark := state.checkpoint.bookmark())
         self.name = f"the logs at {path}"
         self._files = LogFiles(path, reading, bookmark)
-        self._copies = LiveDeduplicator(self._files, state.flows, reading.tally)
+        self._deduplicator = LiveDeduplicator(self._files, state.flows, reading.tally)
 
     def __exit__(self, *error: object) -> None:
         self._files.close()
@@ -42,23 +42,23 @@ class Logs(LogSource):
             time.sleep(POLL_SECONDS)
         return batches
 
-    def cut(self) -> tuple[list[Batch], list[Batch]]:
-        finished, unfinished = super().cut()
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
+        finished, unfinished = super().snapshot()
         if self._files.are_of_several_tools:
-            finished = list(map(self._copies.new, finished))
-            unfinished = list(map(self._copies.preview, unfinished))
-        return finished, [*unfinished, *map(self._copies.preview, self._last_lines())]
+            finished = list(map(self._deduplicator.new, finished))
+            unfinished = list(map(self._deduplicator.preview, unfinished))
+        return finished, [*unfinished, *map(self._deduplicator.preview, self._last_lines())]
 
     def finish(self) -> Iterator[Batch]:
         """Read on for a moment, so that a stop just after a write leaves nothing unjudged."""
-        self._files.look_again()
-        last_call = time.monotonic() + _LAST_CALL_SECONDS
+        self._files.request_scan()
+        deadline = time.monotonic() + _DRAIN_SECONDS
         yield from self._read()
-        while self._files.is_behind and time.monotonic() < last_call:
+        while self._files.is_behind and time.monotonic() < deadline:
             yield from self._read()
 
     def bookmark(self) -> Tables:
-        return self._waiting() | self._files.bookmark()
+        return self._pending_tables() | self._files.bookmark()
 
     def problem(self) -> str | None:
         return self._files.problem()
@@ -75,7 +75,7 @@ class Logs(LogSource):
                     yield self._linker.preview(parser.parse(block))
 
     def _read(self) -> list[Batch]:
-        """New logs that are written alike are parsed together, since a call to Polars is dear."""
+        """New logs that are written alike are parsed together, to save calls to Polars."""
         runs: defaultdict[tuple[Layout, object], list[TextBlock]] = defaultdict(list)
         for log, blocks in self._files.read(BLOCK_BYTES):
             is_new = bool(blocks) and blocks[0].places[0].line == log.table.start.line
@@ -83,6 +83,6 @@ class Logs(LogSource):
         parsed = self._parsed(
             (layout, coalesce_blocks(blocks)) for (layout, _), blocks in runs.items()
         )
-        batches = list(map(self._copies.new, parsed))
+        batches = list(map(self._deduplicator.new, parsed))
         self._files.close_finished()
         return batches

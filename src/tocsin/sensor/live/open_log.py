@@ -8,34 +8,36 @@ from typing import BinaryIO, cast
 from zlib import crc32
 
 from tocsin.records.tally import Tally
-from tocsin.sensor.live.lines import Lines, Mark
+from tocsin.sensor.live.lines import Lines, Position
 from tocsin.sensor.live.log_starts import LogStart
 from tocsin.sources.tabular.blocks import MAX_LINE_BYTES, TextBlock
 
-_QUIET_SECONDS = 3600
+_IDLE_SECONDS = 3600
 
 
-def is_quiet(status: os.stat_result) -> bool:
+def is_idle(status: os.stat_result) -> bool:
     """Whether the file's writer has stopped, and not merely paused between two writes."""
-    return abs(time.time() - status.st_mtime) > _QUIET_SECONDS
+    return abs(time.time() - status.st_mtime) > _IDLE_SECONDS
 
 
 class OpenLog(Lines):
-    def __init__(self, path: Path, start: LogStart, mark: Mark) -> None:
+    def __init__(self, path: Path, start: LogStart, position: Position) -> None:
         table, opening, self._opening_offset = start.table, start.opening, start.opening_offset
-        super().__init__(table, mark, origin=crc32(opening) | 1)  # Even ones are in `duplicates`.
+        super().__init__(
+            table, position, origin=crc32(opening) | 1
+        )  # Even ones are in `duplicates`.
         self.path, self._opening = path, opening.removesuffix(b"\n")
         self.at_end = False
         self.grew = time.monotonic()
         self._file: BinaryIO = table.stream.open()
         self.is_plain = self._file.seekable()
         self.status = os.fstat(self._file.fileno()) if self.is_plain else path.stat()
-        self._was_quiet = is_quiet(self.status)
+        self._was_idle = is_idle(self.status)
         if self.is_plain:
-            self._file.seek(mark.offset)
+            self._file.seek(position.offset)
         else:
-            for done in range(0, mark.offset, MAX_LINE_BYTES):
-                self._file.read(min(MAX_LINE_BYTES, mark.offset - done))
+            for done in range(0, position.offset, MAX_LINE_BYTES):
+                self._file.read(min(MAX_LINE_BYTES, position.offset - done))
 
     @property
     def was_overwritten(self) -> bool:
@@ -56,7 +58,7 @@ class OpenLog(Lines):
 
     @property
     def has_ended(self) -> bool:
-        is_still = is_quiet(os.fstat(self._file.fileno())) if self.is_plain else self._was_quiet
+        is_still = is_idle(os.fstat(self._file.fileno())) if self.is_plain else self._was_idle
         return self.at_end and is_still
 
     def read(self, size: int, tally: Tally) -> list[TextBlock]:
@@ -80,7 +82,7 @@ class OpenLog(Lines):
         if self.rest.strip() and not self.rest.startswith(b"#"):
             tally.skip("unfinished_line", where=self.where)
         if not self.is_plain:
-            self.mark.packed_bytes = self.status.st_size
+            self.position.packed_bytes = self.status.st_size
 
     def close(self) -> None:
         self._file.close()

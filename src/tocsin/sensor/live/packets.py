@@ -1,4 +1,4 @@
-"""Packets from an interface or a pipe, metered on a thread of their own so that none waits."""
+"""Packets from an interface or a pipe, metered on a thread of their own."""
 
 import struct
 import time
@@ -18,15 +18,15 @@ from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 from tocsin.sensor.background import in_background
 from tocsin.sensor.live.export_meter import ExportMeter
+from tocsin.sensor.live.packet_socket import PacketSocket
 from tocsin.sensor.live.pipe_reader import PipeReader
 from tocsin.sensor.live.ring import ring_blocks
 from tocsin.sensor.live.source import POLL_SECONDS, Source, rows_in
-from tocsin.sensor.live.tap import Tap
 from tocsin.sources.format import Reading
 
 MAX_OPEN_FLOWS = 1 << 18
 _BATCH_ROWS = 1 << 15  # Few, so that flows arrive roughly in order of time.
-_MAX_WAITING = 1 << 18  # Finished records. Past this, packets wait in the ring or the pipe.
+_MAX_QUEUED_RECORDS = 1 << 18  # Finished records. Past this, packets wait in the ring or the pipe.
 _RING_SECONDS = 5  # A packet may lie in the ring for this long after its timestamp.
 
 
@@ -39,7 +39,7 @@ class _Packets(Source):
             else Meter(reading.tally, most_flows=MAX_OPEN_FLOWS, batch_rows=_BATCH_ROWS)
         )
         self._finished: list[Batch] = []
-        self._turn = Condition()  # Guards the meter and what it has finished.
+        self._condition = Condition()  # Guards the meter and what it has finished.
         self._stopping = Event()
 
     def __enter__(self) -> Self:
@@ -56,13 +56,13 @@ class _Packets(Source):
         self._metering.result()
 
     def take(self) -> list[Batch]:
-        with self._turn:
-            self._turn.wait_for(lambda: self._finished or self.ended, POLL_SECONDS)
-            return self._hand_over()
+        with self._condition:
+            self._condition.wait_for(lambda: self._finished or self.ended, POLL_SECONDS)
+            return self._take_finished()
 
-    def cut(self) -> tuple[list[Batch], list[Batch]]:
-        with self._turn:
-            return self._hand_over() + self._meter.advance(self._now()), self._meter.snapshot()
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
+        with self._condition:
+            return self._take_finished() + self._meter.advance(self._now()), self._meter.snapshot()
 
     def finish(self) -> Iterator[Batch]:
         self._stopping.set()
@@ -78,53 +78,53 @@ class _Packets(Source):
     def _blocks(self) -> Iterator[Block]: ...
 
     def _now(self) -> int:
-        """The time that packets have surely reached, in microseconds."""
+        """The watermark, in microseconds: no packet still to come is older."""
         return 0
 
-    def _hand_over(self) -> list[Batch]:
+    def _take_finished(self) -> list[Batch]:
         finished, self._finished = self._finished, []
-        self._turn.notify()
+        self._condition.notify()
         return finished
 
     def _meter_all(self) -> None:
         try:
             for block in self._blocks():
-                with self._turn:
-                    self._turn.wait_for(lambda: rows_in(self._finished) < _MAX_WAITING)
+                with self._condition:
+                    self._condition.wait_for(lambda: rows_in(self._finished) < _MAX_QUEUED_RECORDS)
                     if finished := self._meter.feed(block) + self._meter.wait():
                         self._finished += finished
-                        self._turn.notify()
+                        self._condition.notify()
         finally:
-            with self._turn:
+            with self._condition:
                 self.ended = True
-                self._turn.notify()
+                self._condition.notify()
 
 
 class Interface(_Packets):
-    def __init__(self, tap: Tap, reading: Reading) -> None:
+    def __init__(self, capture: PacketSocket, reading: Reading) -> None:
         super().__init__(reading)
-        self.name, self._tap = f"interface {tap.interface}", tap
-        self._behind: int | None = None  # The time of the block at hand.
+        self.name, self._capture = f"interface {capture.interface}", capture
+        self._block_time: int | None = None  # That of the block being metered.
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | {"dropped_packets_total": self._tap.dropped()}
+        return super().metrics() | {"dropped_packets_total": self._capture.dropped()}
 
     def _blocks(self) -> Iterator[Block]:
-        for block in ring_blocks(self._tap, self._stopping):
-            self._behind = int(block.packets["time"][0]) if len(block.packets) else None
+        for block in ring_blocks(self._capture, self._stopping):
+            self._block_time = int(block.packets["time"][0]) if len(block.packets) else None
             yield block
-            self._behind = None
+            self._block_time = None
 
     def _now(self) -> int:
-        return self._behind or int((time.time() - _RING_SECONDS) * SECOND)
+        return self._block_time or int((time.time() - _RING_SECONDS) * SECOND)
 
 
 class PipedCapture(_Packets):
     """A capture may be replayed at any pace, so only its own timestamps end its flows."""
 
-    def __init__(self, inlet: PipeReader, reading: Reading) -> None:
+    def __init__(self, pipe: PipeReader, reading: Reading) -> None:
         super().__init__(reading)
-        self.name, self._inlet = inlet.name, inlet
+        self.name, self._pipe = pipe.name, pipe
 
     def _blocks(self) -> Iterator[Block]:
         yield from read_blocks(self._read_into, self.name, self._tally)
@@ -133,10 +133,10 @@ class PipedCapture(_Packets):
             raise TocsinError(f"{self.name} held no {expected}.")
 
     def _read_into(self, buffer: Bytes) -> int:
-        while not self._inlet.ended:
+        while not self._pipe.ended:
             if self._stopping.is_set():
-                self._inlet.close()
-            if taken := self._inlet.take(len(buffer)):
+                self._pipe.close()
+            if taken := self._pipe.take(len(buffer)):
                 buffer.data[: len(taken)] = taken
                 return len(taken)
         return 0

@@ -1,4 +1,4 @@
-"""The bytes of a pipe, unpacked and fetched on a thread, so that no reader waits for long."""
+"""Reads and decompresses a pipe on a thread, so that the sensor never blocks on it."""
 
 import io
 import os
@@ -14,7 +14,7 @@ from tocsin.sources.opening.byte_streams import Pipe
 from tocsin.sources.opening.decompression import Decompressing, Unpacked, decompressor_for
 
 _SIGNATURE_BYTES = 10
-_STEP_BYTES, _MAX_HELD_BYTES = 1 << 18, 1 << 23
+_STEP_BYTES, _MAX_BUFFER_BYTES = 1 << 18, 1 << 23
 
 
 class PipeReader:
@@ -22,47 +22,49 @@ class PipeReader:
 
     def __init__(self, descriptor: int, tally: Tally) -> None:
         self._tally = tally
-        self._held = bytearray()
-        self._turn = Condition()
-        self.is_shut = False  # No more will come, though some may still be held.
+        self._buffer = bytearray()
+        self._condition = Condition()
+        self.is_closed = False  # No more will come, though some may still be held.
         in_background("pipe", partial(self._fetch, os.dup(descriptor)))
 
     @property
     def ended(self) -> bool:
-        return self.is_shut and not self._held
+        return self.is_closed and not self._buffer
 
     def head(self, known: int) -> bytes:
         """The first bytes, left in place. It waits a moment for more than are `known`."""
-        with self._turn:
-            self._turn.wait_for(lambda: len(self._held) > known or self.is_shut, POLL_SECONDS)
-            return bytes(self._held[:HEAD_BYTES])
+        with self._condition:
+            self._condition.wait_for(
+                lambda: len(self._buffer) > known or self.is_closed, POLL_SECONDS
+            )
+            return bytes(self._buffer[:HEAD_BYTES])
 
-    def take(self, most: int) -> bytearray:
-        """What has come. Without any, it waits a moment."""
-        with self._turn:
-            self._turn.wait_for(lambda: self._held or self.is_shut, POLL_SECONDS)
-            taken = self._held[:most]
-            del self._held[:most]
-            self._turn.notify_all()
+    def take(self, max_bytes: int) -> bytearray:
+        """Buffered bytes. If there are none, it waits for up to POLL_SECONDS."""
+        with self._condition:
+            self._condition.wait_for(lambda: self._buffer or self.is_closed, POLL_SECONDS)
+            taken = self._buffer[:max_bytes]
+            del self._buffer[:max_bytes]
+            self._condition.notify_all()
             return taken
 
     def close(self) -> None:
-        with self._turn:
-            self.is_shut = True
-            self._turn.notify_all()
+        with self._condition:
+            self.is_closed = True
+            self._condition.notify_all()
 
     def _fetch(self, descriptor: int) -> None:
         try:
             with os.fdopen(descriptor, "rb") as file, self._unpacked(file) as content:
                 while chunk := content.read(_STEP_BYTES):
-                    with self._turn:
-                        self._turn.wait_for(
-                            lambda: len(self._held) < _MAX_HELD_BYTES or self.is_shut
+                    with self._condition:
+                        self._condition.wait_for(
+                            lambda: len(self._buffer) < _MAX_BUFFER_BYTES or self.is_closed
                         )
-                        if self.is_shut:
+                        if self.is_closed:
                             return
-                        self._held += chunk
-                        self._turn.notify_all()
+                        self._buffer += chunk
+                        self._condition.notify_all()
         finally:
             self.close()
 

@@ -6,7 +6,7 @@ from threading import Event
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
-from tocsin.sensor.live.lines import Lines, Mark, log_layouts, log_table
+from tocsin.sensor.live.lines import Lines, Position, log_layouts, log_table
 from tocsin.sensor.live.log_source import BLOCK_BYTES, LogSource
 from tocsin.sensor.live.pipe_reader import PipeReader
 from tocsin.sensor.live.source import Source
@@ -17,51 +17,51 @@ from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.sources.tabular.table import LogTable
 
 
-def piped_source(inlet: PipeReader, reading: Reading, stop: Event) -> Source | None:
+def piped_source(pipe: PipeReader, reading: Reading, stop: Event) -> Source | None:
     """Wait until enough has come to tell. There is none if the sensor is stopped before that."""
     head, layouts = b"", log_layouts(reading)
     while not stop.is_set():
-        is_all, head = inlet.is_shut, inlet.head(len(head))
+        is_all, head = pipe.is_closed, pipe.head(len(head))
         if captures.recognises(head, reading):
             from tocsin.sensor.live.packets import PipedCapture
 
-            return PipedCapture(inlet, reading)
-        if table := log_table(Stream(inlet.name, head + b"\n" * is_all, BytesIO), layouts):
-            return PipedLog(inlet, table, reading)
+            return PipedCapture(pipe, reading)
+        if table := log_table(Stream(pipe.name, head + b"\n" * is_all, BytesIO), layouts):
+            return PipedLog(pipe, table, reading)
         if is_all and not head:
-            raise TocsinError(f"{inlet.name} is empty.")
+            raise TocsinError(f"{pipe.name} is empty.")
         if is_all or len(head) >= HEAD_BYTES:
             raise TocsinError(
-                f"{inlet.name} is neither a capture nor a log with a record on each line. "
+                f"{pipe.name} is neither a capture nor a log with a record on each line. "
                 "`tocsin detect --state` reads the other formats."
             )
     return None
 
 
 class PipedLog(LogSource):
-    def __init__(self, inlet: PipeReader, table: LogTable, reading: Reading) -> None:
+    def __init__(self, pipe: PipeReader, table: LogTable, reading: Reading) -> None:
         super().__init__(reading, {})
-        self.name, self._inlet = inlet.name, inlet
-        self._lines = Lines(table, Mark(table.start.offset, table.start.line))
-        inlet.take(table.start.offset)
+        self.name, self._pipe = pipe.name, pipe
+        self._lines = Lines(table, Position(table.start.offset, table.start.line))
+        pipe.take(table.start.offset)
         reading.tally.formats[table.layout.name] += 1
 
     def __exit__(self, *error: object) -> None:
-        self._inlet.close()
+        self._pipe.close()
 
     def take(self) -> list[Batch]:
-        chunk = bytes(self._inlet.take(BLOCK_BYTES))
-        self.ended = self._inlet.ended
+        chunk = bytes(self._pipe.take(BLOCK_BYTES))
+        self.ended = self._pipe.ended
         return self._batches(self._lines.blocks(chunk, self._reading.tally))
 
     def finish(self) -> Iterator[Batch]:
         has_ended = self.ended
-        self._inlet.close()
+        self._pipe.close()
         while not self.ended:
             yield from self.take()
         if has_ended:  # A last line may lack its line feed. After a stop, it may lack more.
             yield from self._batches(self._lines.last_block())
-        yield from self._give_up_waiting()
+        yield from self._flush()
 
     def _batches(self, blocks: list[TextBlock]) -> list[Batch]:
         return list(map(without_origins, self._parsed([(self._lines.table.layout, blocks)])))

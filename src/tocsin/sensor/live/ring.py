@@ -8,34 +8,34 @@ import numpy as np
 from tocsin.capture.packets import PACKET, Block
 from tocsin.capture.wire import SECOND, Rows
 from tocsin.compilation import kernel
+from tocsin.sensor.live.packet_socket import BLOCK_BYTES, BLOCKS, PacketSocket
 from tocsin.sensor.live.source import POLL_SECONDS
-from tocsin.sensor.live.tap import BLOCK_BYTES, BLOCKS, Tap
 
 _MAX_BLOCKS = 8
-_WITH_KERNEL, _WITH_US = 0, 1
+_TP_STATUS_KERNEL, _TP_STATUS_USER = 0, 1
 # Positions of 32-bit words in tpacket_block_desc and in tpacket3_hdr.
 _STATUS, _COUNT, _FIRST = 2, 3, 4
 _NEXT, _SECONDS, _NANOSECONDS, _CAPTURED, _SENT, _FRAME = 0, 1, 2, 3, 4, 6
 
 
-def ring_blocks(tap: Tap, stopping: Event) -> Iterator[Block]:
+def ring_blocks(capture: PacketSocket, stopping: Event) -> Iterator[Block]:
     """Each block is valid until the next is asked for. On a stop, the ring is emptied once more."""
-    data = np.frombuffer(tap.ring, np.uint8)
+    data = np.frombuffer(capture.ring, np.uint8)
     blocks = data.view(np.uint32).reshape(BLOCKS, -1)
     first, number, left = 0, 1, BLOCKS
     while left > 0:
-        is_ready = blocks[first : first + _MAX_BLOCKS, _STATUS] & _WITH_US
+        is_ready = blocks[first : first + _MAX_BLOCKS, _STATUS] & _TP_STATUS_USER
         if not (count := int(is_ready.cumprod().sum())):
             was_stopping = stopping.is_set()
-            if not tap.wait(2 * POLL_SECONDS) and was_stopping:
+            if not capture.wait(2 * POLL_SECONDS) and was_stopping:
                 return
             continue
         ready = blocks[first : first + count]
         packets = np.empty(ready[:, _COUNT].sum(), PACKET)
-        packets["link_type"] = tap.link_type
+        packets["link_type"] = capture.link_type
         _find_packets(ready, ready.view(np.uint16), packets)
-        yield Block(ready.view(np.uint8).ravel(), packets, tap.interface, number)
-        ready[:, _STATUS] = _WITH_KERNEL
+        yield Block(ready.view(np.uint8).ravel(), packets, capture.interface, number)
+        ready[:, _STATUS] = _TP_STATUS_KERNEL
         first, number = (first + count) % BLOCKS, number + len(packets)
         if stopping.is_set():
             left -= count

@@ -7,7 +7,7 @@ from typing import Self
 from tocsin.records.batch import Batch
 from tocsin.state.checkpoint import Tables
 
-POLL_SECONDS = 0.2  # Seconds for which a source waits before it looks whether it should stop.
+POLL_SECONDS = 0.2  # How long a source blocks before it checks for a stop.
 
 
 class Source(ABC):
@@ -15,7 +15,7 @@ class Source(ABC):
 
     name: str
     ended = False
-    resumes = False  # Whether all that was taken before a crash can be had again after it.
+    resumes = False  # Whether records read since the last checkpoint are replayed after a crash.
 
     def __enter__(self) -> Self:
         return self
@@ -28,15 +28,15 @@ class Source(ABC):
         """Finished records, each given once. Without any, it waits a moment for them."""
 
     @abstractmethod
-    def cut(self) -> tuple[list[Batch], list[Batch]]:
-        """The records finished by now, and the others as they stand, which will come again."""
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
+        """The finished records, and copies of the open ones, which will be given again."""
 
     @abstractmethod
     def finish(self) -> Iterator[Batch]:
-        """Stop, and give the records that a bookmark could not bring back."""
+        """Stop, and flush the records that a restart from the bookmark would lose."""
 
     def bookmark(self) -> Tables:
-        """What a new source needs to go on after the records given so far."""
+        """The state from which a new source resumes after the records given so far."""
         return {}
 
     def metrics(self) -> dict[str, float]:

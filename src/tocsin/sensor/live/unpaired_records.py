@@ -1,4 +1,4 @@
-"""One-way records that wait for their other half."""
+"""Unidirectional flow records that wait for the reverse direction, in bounded memory."""
 
 from datetime import timedelta
 
@@ -11,13 +11,13 @@ from tocsin.sources.stitching.connections import TCP_IDLE
 from tocsin.sources.stitching.stitcher import Stitcher
 
 MAX_RECORDS = 1 << 18
-_LATENESS = timedelta(minutes=5)  # How long an exporter may keep a record to itself.
+_MAX_EXPORT_DELAY = timedelta(minutes=5)  # Covers an exporter's timeouts.
 
 
 class UnpairedRecords:
     def __init__(self, held: pl.DataFrame | None) -> None:
         self._stitcher = Stitcher()
-        self._clock = TrafficClock(share=0.01)  # The slowest exporter sets the pace.
+        self._clock = TrafficClock(quantile=0.01)  # The slowest exporter sets the pace.
         self._arrived: list[pl.Series] = []
         self.released_early = 0
         if held is not None:
@@ -41,13 +41,13 @@ class UnpairedRecords:
     def release(self) -> list[Batch]:
         """The flows to which no more records can belong."""
         if self._arrived:
-            self._clock.see(pl.concat(self._arrived))
+            self._clock.observe(pl.concat(self._arrived))
             self._arrived = []
         now = self._clock.now
-        return list(map(Batch, self._stitcher.release(now - _LATENESS))) if now else []
+        return list(map(Batch, self._stitcher.release(now - _MAX_EXPORT_DELAY))) if now else []
 
     def preview(self) -> list[Batch]:
-        """The others as they stand. They go on waiting."""
+        """The open flows so far. Their records stay buffered."""
         if (held := self.held()).is_empty():
             return []
         copy = Stitcher()

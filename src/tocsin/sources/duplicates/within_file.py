@@ -19,9 +19,9 @@ _FLOW_IDENTITY = (
 
 
 class ExactDuplicates:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, recent_only: bool = False) -> None:
         self._tally = tally
-        self._seen: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self._seen: defaultdict[str, Ledger] = defaultdict(lambda: Ledger(recent_only))
 
     def new(self, records: Records) -> Records:
         flows, messages = records.flows, records.dns_messages

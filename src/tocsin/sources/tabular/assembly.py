@@ -8,7 +8,6 @@ import polars as pl
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
-from tocsin.sources.duplicates.within_file import ExactDuplicates
 from tocsin.sources.format import Reading
 from tocsin.sources.stitching.stitcher import Stitcher
 from tocsin.sources.tabular.layout import Records, needed
@@ -27,14 +26,12 @@ class Assembler:
         self._reading = reading
         self._has_whole_flows = False
         self._held: FrameQueue[EventType] = FrameQueue("the events read so far")
-        self._duplicates = ExactDuplicates(reading.tally)
         self._repeats = Deduplicator(reading.tally, SAME_TOOL_SLACK) if may_be_duplicate else None
 
     def batch(self, records: Records) -> Batch:
         if self._reading.flows_only:
             records = replace(records, events={}, dns_messages=None)
-        records = self._duplicates.new(records)
-        self.linker.note(records)
+        records = self.linker.add(records)
         if records.one_way is not None:
             self.stitcher.add(records.one_way)
         self._has_whole_flows |= records.flows is not None and records.flows.height > 0

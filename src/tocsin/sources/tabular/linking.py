@@ -11,6 +11,7 @@ from tocsin.records.events.dns import DNS
 from tocsin.records.events.event_type import EventType
 from tocsin.records.schema import Record
 from tocsin.records.tally import Tally
+from tocsin.sources.duplicates.within_file import ExactDuplicates
 from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.joins import JOINS, SERVER_NAMES, Join, JoinStore
 from tocsin.sources.tabular.layout import Records
@@ -24,13 +25,14 @@ _QUESTIONS, _TOTALS = "logs/questions", "logs/totals"
 
 
 class Linker:
-    """Joins notes to flows and events, pairs DNS messages, and keeps running totals.
+    """Drops doubled rows, joins notes to flows and events, pairs DNS messages, and keeps totals.
 
-    Give records to `note` before `linked`. Its batches keep the `origin` of their rows.
+    Give records to `add` before `linked`. Its batches keep the `origin` of their rows.
     """
 
     def __init__(self, tally: Tally, saved: Mapping[str, pl.DataFrame] | None = None) -> None:
         """With `saved`, which `tables` gave, the input has no end and only recent rows are kept."""
+        self._duplicates = ExactDuplicates(tally, recent_only=saved is not None)
         self._ledgers = {join: Ledger() for join in JOINS}
         self._recent: dict[Join, _RecentNotes] = {}
         if saved is not None:
@@ -44,6 +46,12 @@ class Linker:
         """All that waits for a later row, so that it can outlast a crash."""
         notes = {f"logs/{join.name}": recent.rows for join, recent in self._recent.items()}
         return notes | {_QUESTIONS: self._exchanges.waiting, _TOTALS: self.totals.rows}
+
+    def add(self, records: Records) -> Records:
+        """Keep the notes of the rows that are new, and return those rows."""
+        records = self._duplicates.new(records)
+        self.note(records)
+        return records
 
     def note(self, records: Records) -> None:
         for join, notes in records.notes.items():

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tocsin.sources.temporary.files import room_to_keep
 
 RUN_ROWS = 1 << 19  # Held in memory, at most.
+RECENT_ROWS = 1 << 17
 _MAX_PIECES = 16
 
 
@@ -58,7 +59,9 @@ class _Run:
 class Ledger:
     """Rows have a 64-bit `key`, and matter from microsecond `first` to `last`."""
 
-    def __init__(self) -> None:
+    def __init__(self, recent_only: bool = False) -> None:
+        """With `recent_only`, for an input without an end, old rows are forgotten, not stored."""
+        self._recent_only = recent_only
         self._stored: list[_Run] = []
         self._held: list[_Run] = []
         self._folder: Path | None = None
@@ -69,10 +72,13 @@ class Ledger:
     def add(self, rows: pl.DataFrame) -> None:
         if rows.height:
             self._held.append(_Run.of(rows))
-        is_full = sum(len(run.keys()) for run in self._held) >= RUN_ROWS
+        max_rows = RECENT_ROWS if self._recent_only else RUN_ROWS
+        is_full = sum(len(run.keys()) for run in self._held) >= max_rows
         if is_full or len(self._held) > _MAX_PIECES:
             self._held = [_Run.of(pl.concat(run.rows for run in self._held).collect())]
-        if is_full:
+        if is_full and self._recent_only:
+            self._stored = [self._held.pop()]
+        elif is_full:
             with room_to_keep("what was read so far"):
                 self._stored.append(self._held.pop().stored(self._new_folder()))
 

@@ -1,4 +1,4 @@
-"""Puts a sensor together from its source, its destinations and its background work."""
+"""Builds a sensor from its source, its destinations and its background work."""
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -14,8 +14,8 @@ from tocsin.sensor.health_server import serving
 from tocsin.sensor.live.source import Source
 from tocsin.sensor.loop import Sensor, Signals
 from tocsin.sensor.maintenance import run_maintenance
-from tocsin.sensor.opening import OpenSockets
-from tocsin.sensor.planning import Plan
+from tocsin.sensor.reloading import Plan
+from tocsin.sensor.sockets import OpenSockets
 from tocsin.sources.format import Reading
 from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    opened: OpenSockets,
+    sockets: OpenSockets,
     reading: Reading,
     plan: Plan,
     state: State,
@@ -36,11 +36,11 @@ def run(
     """Yield the sensor after each of its rounds."""
     wanted = Subscription(TrafficFilter.of(reading).concerns, min_severity)
     with ExitStack() as running:
-        if not (source := _source(opened, reading, state, signals.stop, running)):
+        if not (source := _source(sockets, reading, state, signals.stop, running)):
             return
         health = SensorHealth(source.name)
-        if opened.metrics:
-            running.enter_context(serving(health, opened.metrics))
+        if sockets.metrics:
+            running.enter_context(serving(health, sockets.metrics))
         couriers = [
             running.enter_context(Courier(it, state, health, wanted)) for it in destinations
         ]
@@ -64,25 +64,25 @@ def adopt(model: "Model", state: State) -> None:
 
 
 def _source(
-    opened: OpenSockets, reading: Reading, state: State, stop: Event, resources: ExitStack
+    sockets: OpenSockets, reading: Reading, state: State, stop: Event, resources: ExitStack
 ) -> Source | None:
     """Each kind is imported only when it is used, since packets need Numba and logs do not."""
-    origin, tally = opened.origin, reading.tally
-    if origin.follow:
+    options, tally = sockets.options, reading.tally
+    if options.follow:
         from tocsin.sensor.live.logs import Logs
 
-        return Logs(origin.follow, reading, state)
-    if opened.collector:
+        return Logs(options.follow, reading, state)
+    if sockets.collector:
         from tocsin.sensor.live.collector import Collector
 
-        exporters = parse_networks(origin.exporters)
-        return Collector(opened.collector, exporters, tally, state.checkpoint.bookmark())
-    if opened.tap:
+        exporters = parse_networks(options.exporters)
+        return Collector(sockets.collector, exporters, tally, state.checkpoint.bookmark())
+    if sockets.capture:
         from tocsin.sensor.live.packets import Interface
 
-        return Interface(opened.tap, reading)
+        return Interface(sockets.capture, reading)
     from tocsin.sensor.live.pipe_reader import PipeReader
     from tocsin.sensor.live.piped import piped_source
 
-    inlet = resources.enter_context(closing(PipeReader(origin.pipe or 0, tally)))
-    return piped_source(inlet, reading, stop)
+    pipe = resources.enter_context(closing(PipeReader(options.pipe or 0, tally)))
+    return piped_source(pipe, reading, stop)

@@ -1,4 +1,4 @@
-"""Keeps the pipeline in step with the settings, the feeds, the feedback and the active model."""
+"""Rebuilds the pipeline when the settings, the feeds, the feedback or the active model change."""
 
 import time
 from collections.abc import Callable
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from tocsin.learning.model import Model
 
 Plan = Callable[["Model | None"], Pipeline]  # Reads the settings anew each time.
-_FEED_SECONDS = 15  # Between looks at the files of the feeds.
+_FEED_SECONDS = 15  # Between checks for changed feed files.
 
 
-class Planner:
+class Reloader:
     """Settings or a model that cannot be used are reported, and the earlier ones stay in force."""
 
     def __init__(self, plan: Plan, state: State, stories: Stories, health: SensorHealth) -> None:
         self._plan, self._state, self._stories, self._health = plan, state, stories, health
         self._planned = self.pipeline = plan(None)
-        self._next_look = 0.0
+        self._next_feed_check = 0.0
         self._model_name: str | None = None
         self._feedback: tuple[dict[int, Exemption], list[int]] = {}, []
 
@@ -52,9 +52,9 @@ class Planner:
         return True
 
     def _has_new_feeds(self) -> bool:
-        if time.monotonic() < self._next_look:
+        if time.monotonic() < self._next_feed_check:
             return False
-        self._next_look = time.monotonic() + _FEED_SECONDS
+        self._next_feed_check = time.monotonic() + _FEED_SECONDS
         return is_outdated(self.settings.intel)
 
     def _adopt(self, model: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Opens what may need privileges. It starts no thread, so that they can then be dropped."""
+"""Opens the sockets that may need privileges. It starts no thread, so they can then be dropped."""
 
 import socket
 from contextlib import ExitStack, closing
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tocsin.errors import TocsinError
 from tocsin.sensor.endpoints import bound_socket
-from tocsin.sensor.live.tap import Tap
+from tocsin.sensor.live.packet_socket import PacketSocket
 
 
 @dataclass(frozen=True)
-class Origin:
+class SourceOptions:
     """Where traffic comes from: one of the first four."""
 
     interface: str | None = None
@@ -32,21 +32,23 @@ class Origin:
 
 @dataclass(frozen=True)
 class OpenSockets:
-    origin: Origin
-    tap: Tap | None
+    options: SourceOptions
+    capture: PacketSocket | None
     collector: socket.socket | None
     metrics: socket.socket | None
 
 
-def open_sockets(origin: Origin, metrics: str | None, resources: ExitStack) -> OpenSockets:
+def open_sockets(options: SourceOptions, metrics: str | None, resources: ExitStack) -> OpenSockets:
     """Metrics are on loopback unless a host is named."""
-    tap = collector = listener = None
-    if origin.interface is not None:
-        tap = resources.enter_context(closing(Tap(origin.interface, origin.capture_filter)))
-    if origin.listen is not None:
-        collector = resources.enter_context(bound_socket(origin.listen, socket.SOCK_DGRAM))
+    capture = collector = listener = None
+    if options.interface is not None:
+        capture = resources.enter_context(
+            closing(PacketSocket(options.interface, options.capture_filter))
+        )
+    if options.listen is not None:
+        collector = resources.enter_context(bound_socket(options.listen, socket.SOCK_DGRAM))
     if metrics is not None:
         port = metrics.removeprefix(":")
         endpoint = f"127.0.0.1:{port}" if port.isdigit() else metrics
         listener = resources.enter_context(bound_socket(endpoint, socket.SOCK_STREAM))
-    return OpenSockets(origin, tap, collector, listener)
+    return OpenSockets(options, capture, collector, listener)

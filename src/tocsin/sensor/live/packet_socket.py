@@ -21,7 +21,7 @@ _LOOPBACK = 772
 _LINK_TYPES = {1: ETHERNET, _LOOPBACK: ETHERNET, 803: 127}  # Others are taken as bare IP.
 
 
-class Tap:
+class PacketSocket:
     interface: str
     index: int
     socket: socket.socket
@@ -49,20 +49,22 @@ class Tap:
             raise TocsinError(f"Cannot capture on {interface}: {error.strerror}.") from error
 
     def _open(self, capture_filter: str | None) -> None:
-        tap = self.socket
-        tap.bind((self.interface, 0))  # Receives nothing yet, but tells the kind of hardware.
-        hardware = tap.getsockname()[3]
+        sock = self.socket
+        sock.bind((self.interface, 0))  # Receives nothing yet, but tells the kind of hardware.
+        hardware = sock.getsockname()[3]
         self.link_type = _LINK_TYPES.get(hardware, RAW_IP)
         if capture_filter:
-            attach_filter(tap, capture_filter, self.interface, self.link_type)
+            attach_filter(sock, capture_filter, self.interface, self.link_type)
         if hardware == _LOOPBACK:  # Each packet passes it twice.
-            tap.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
-        tap.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
+            sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
+        sock.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         ring = struct.pack("5I8x", BLOCK_BYTES, BLOCKS, BLOCK_BYTES, BLOCKS, _BLOCK_MILLISECONDS)
-        tap.setsockopt(_SOL_PACKET, _RX_RING, ring)
-        self.ring = mmap.mmap(tap.fileno(), BLOCK_BYTES * BLOCKS)
-        tap.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iH10x", self.index, _PROMISCUOUS))
-        tap.bind((self.interface, _ALL_PROTOCOLS))
+        sock.setsockopt(_SOL_PACKET, _RX_RING, ring)
+        self.ring = mmap.mmap(sock.fileno(), BLOCK_BYTES * BLOCKS)
+        sock.setsockopt(
+            _SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iH10x", self.index, _PROMISCUOUS)
+        )
+        sock.bind((self.interface, _ALL_PROTOCOLS))
 
     def dropped(self) -> int:
         """Packets for which the ring had no room, since it was opened."""
