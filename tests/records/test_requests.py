@@ -1,5 +1,7 @@
 import math
 from collections import Counter
+from random import Random
+from string import ascii_letters, digits, hexdigits
 
 import polars as pl
 import pytest
@@ -26,6 +28,32 @@ MASKED = {
     "/bot123:S3CRET/send": "/bot123:***/send",
     "/v/eyJhbGciOiJI.S3CRET.S3CRET/x": "/v/***/x",
     "/password-reset/S3CRETS3CRETS3": "/password-reset/***",
+    "http://u:p@S3?CRET@host/a": "http://***@host/a",
+    "http://u:p@S3/CRET@a.example/b?to=c@d.example": "http://***@a.example/b?to=***",
+    "ftp://u:12/S3CRET@a.example/b": "ftp://***@a.example/b",
+    "ftp://first.last:12/S3CRET@10.0.0.1": "ftp://***@10.0.0.1",
+    "ftp://u:12/S3?CRET@a.example/b": "ftp://***@a.example/b",
+    "ftp://u@b.example:S3/CRET@a.example:21/c@d.example": "ftp://***@a.example:21/c@d.example",
+    "http://a.example:81/npm/left-pad@1.3.0/x": "http://a.example:81/npm/left-pad@1.3.0/x",
+    "http://a.example:81/b?to=c@d.example": "http://a.example:81/b?to=***",
+    "/s/9f86d081884c7d659a2feaa0c55ad015/photo.jpg": "/s/***/photo.jpg",
+    "/ping/3f2504e0-4f89-41d3-9a0c-0305e82c3301": "/ping/***",
+    "/hooks/xK9mP2qLw8Zr4TbN?a=1": "/hooks/***?a=1",
+    "/v1/sk_live_4eC39HqLyjWDarjtT1zd/x": "/v1/***/x",
+    "/calendar/Qm9iIGlzIGhlcmUgbm93.ics": "/calendar/***.ics",
+    "/r/MQ.aB3dE6gH9jK2.mN5pQ8sT1vW4yZ7": "/r/***",
+    "/l/qzkxwvbnrtplmhgd": "/l/***",
+    **{
+        plain: plain
+        for plain in (
+            "/api/getUserProfileById/1700000000000123456",
+            "/news/2025/how-to-patch-windows-11_internationalization",
+            "/static/main.9f86d081884c7d659a2f.js",
+            "/drop/xK9mP2qLw8Zr4TbN.exe",
+            "http://d1a2b3c4d5e6f7g8h9.cdn.example/a",
+            "/..%2f..%2f..%2fAdministrator%2fetc%2fpasswd",
+        )
+    },
     "/img/logo@2x.png": "/img/logo@2x.png",
     "": "",
     None: None,
@@ -41,6 +69,20 @@ def test_values_and_credentials_are_masked_and_masking_again_changes_nothing():
     masked = masked_urls(pl.Series(list(MASKED)))
     assert masked.to_list() == list(MASKED.values())
     assert masked_urls(masked).equals(masked)
+
+
+@pytest.mark.parametrize(
+    "alphabet", [hexdigits[:16], ascii_letters + digits, ascii_letters + digits + "-_"]
+)
+def test_random_tokens_in_a_path_are_masked(alphabet):
+    random = Random(0)
+    paths = pl.Series(f"/share/{''.join(random.choices(alphabet, k=32))}/x" for _ in range(2000))
+    assert (masked_urls(paths) == "/share/***/x").mean() > 0.995
+
+
+@pytest.mark.parametrize("password", ["S3/CRET", "12/S3CRET", "p@S3/CRET", "p@S3?CRET"])
+def test_no_part_of_a_password_passes_for_a_host(password):
+    assert safe("/", referrer=f"http://u:{password}@b.example/c")["referrer"] == "b.example"
 
 
 def test_hosts_lose_credentials_ports_and_paths_and_the_body_is_dropped():

@@ -33,12 +33,34 @@ _IN_PATH = (
 )
 _MAY_HOLD_SECRET = "|".join(f"(?:{pattern})" for pattern, _ in _IN_PATH)
 
+# A password may hold a raw `/`, `?`, `#` or `@`, so it runs up to the `@` before a likely host.
+_LIKELY_HOST = r"(?:(?:[\w-]+\.)+[A-Za-z]{2,}|[0-9]+(?:\.[0-9]+){3}|\[[0-9A-Fa-f:.]+\])(?:[:/?#]|$)"
+_NOT_A_PORT = r"[0-9]*[^0-9/?#]"
+_CREDENTIALS = (
+    rf"^(\w+://)(?:[^/:?#\[*]*:(?:{_NOT_A_PORT}.*?|[^?]*?)@({_LIKELY_HOST})"
+    rf"|[^/:?#\[*.]*:.*?@({_LIKELY_HOST})|[^/:@\[]*:(?:{_NOT_A_PORT}.*|[^/]*)@)"
+)
+
+# A segment of a path is a token if it is long, and has a UUID or a run that is not words.
+_LONG_SEGMENT = r"[A-Za-z0-9%+_.~-]{16}"
+_UUID = r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-"
+# Once the runs of words are taken out: a long run, or many changes of case.
+_NOT_WORDS = rf"{_UUID}|[A-Za-z0-9]{{10}}|(?:[a-z][A-Z].*){{3}}"
+_RUN_OF_WORDS = (
+    r"(?-u:\b)(?:[0-9]{9,}|[0-9]{0,4}(?:[a-z]{1,24}|[A-Z]{1,16})?"
+    r"(?:[A-Z][a-z]{2,}|By|To|Of|In|On|Is|Id)+[A-Z]{0,4}[0-9]{0,4}"
+    r"|(?:[a-z]{5,24}[A-Z]{0,4}|[A-Z]{5,16})[0-9]{0,4})(?-u:\b)"
+)
+_NO_VOWELS = r"[b-df-hj-np-tv-xz]{8}"
+_FILE_OR_HOST = r"\.[A-Za-z0-9]{1,10}(?:[:;]|$)"  # Its name is what an analyst needs to see.
+_FEED = r"\.(?:ics|rss|atom|xml|json|m3u8)$"  # But a private feed is named by its token.
+
 
 def masked_urls(urls: pl.Series) -> pl.Series:
     """URLs or request targets without credentials and values. Masking twice changes nothing."""
-    # A password may hold a raw `?` or `#`, which would otherwise begin the query, or a `/`.
-    credentials = r"^(\w+://)[^/:@\[]*:(?:[^/@]*|[0-9]*[^0-9/?#@][^@]*)@"
-    urls = urls.str.replace(credentials, f"${{1}}{MASK}@")
+    if len(rows := urls.str.contains("@", literal=True).arg_true()):
+        bare = urls.gather(rows).str.replace(_CREDENTIALS, f"${{1}}{MASK}@${{2}}${{3}}")
+        urls = urls.clone().scatter(rows, bare)
     parts = urls.str.slice(0, MAX_URL_LENGTH).str.replace("#", "?", literal=True).str.splitn("?", 2)
     paths, queries = parts.struct.unnest().get_columns()
     if len(rows := paths.str.contains(_MAY_HOLD_SECRET).arg_true()):
@@ -46,11 +68,31 @@ def masked_urls(urls: pl.Series) -> pl.Series:
         for pattern, replacement in _IN_PATH:
             odd = odd.str.replace_all(pattern, replacement)
         paths = paths.scatter(rows, odd)
+    if len(rows := paths.str.contains(_LONG_SEGMENT).arg_true()):
+        paths = paths.scatter(rows, _masked_tokens(paths.gather(rows)))
     if len(rows := queries.is_not_null().arg_true()):
         paths = paths.scatter(
             rows, paths.gather(rows) + "?" + _masked_queries(queries.gather(rows))
         )
     return paths.alias(urls.name)
+
+
+def _masked_tokens(paths: pl.Series) -> pl.Series:
+    lists = paths.str.split("/")
+    segments, segment = lists.explode(), pl.first()
+    is_named = segment.str.contains(_FILE_OR_HOST) & ~segment.str.contains(_FEED)
+    rows = segments.str.contains(_LONG_SEGMENT).arg_true()
+    rows = rows.filter(segments.gather(rows).to_frame().select(~is_named).to_series())
+    odd = segments.gather(rows)
+    runs = odd.str.replace_all(r"_|%[0-9A-Fa-f]{2}", "-").str.replace_all(_RUN_OF_WORDS, "")
+    if not (is_token := runs.str.contains(_NOT_WORDS) | odd.str.contains(_NO_VOWELS)).any():
+        return paths
+    masks = MASK + odd.filter(is_token).str.extract(_FEED, 0).fill_null("")
+    segments = segments.scatter(rows.filter(is_token), masks)
+    # One text, cut again at a character that no path has any more.
+    ends = lists.list.len().cum_sum() - 1
+    separators = pl.repeat("/", len(segments), eager=True).scatter(ends, "?")
+    return (segments + separators).str.join("").str.split("?").explode().head(len(paths))
 
 
 def _masked_queries(queries: pl.Series) -> pl.Series:
@@ -79,6 +121,7 @@ def masked_ldap_filter(filter: pl.Expr) -> pl.Expr:
 
 def host_of_url(url: pl.Expr) -> pl.Expr:
     """The host of a URL or of a Host header: in lower case, without credentials and port."""
+    url = url.str.replace(_CREDENTIALS, "${1}${2}${3}")
     authority = url.str.replace(r"^(?:[A-Za-z][\w+.-]*:)?//", "").str.replace(r"^[^/]*@", "")
     host = authority.str.replace(r"(?s)[/?#;].*", "").str.replace(r"^([^:]*|\[.*\]):[^:]*$", "${1}")
     return host.str.to_lowercase().str.strip_suffix(".")

@@ -4,19 +4,28 @@ import polars as pl
 
 from tocsin.records.events.event_type import ENDPOINTS, EventType
 from tocsin.records.masking import MASK
+from tocsin.records.passwords import looks_like_password
 from tocsin.records.schema import Column
 
-_PASSWORD_PUNCTUATION = r".[!^]|.[#%&*?]$"  # Some sites begin administrators' names with these.
+# Failures that a server gives only for an account that it has.
+_ACCOUNT_EXISTS = (
+    "PREAUTH_|KEY_EXPIRED|CLIENT_REVOKED|WRONG_PASSWORD|PASSWORD_(?:EXPIRED|MUST)|ACCOUNT_"
+)
 
 
 class _Login(EventType):
     def conform(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """People type passwords in place of names, and one with an `@` is split like a name."""
-        names = pl.col("user", "domain")
-        is_password = pl.any_horizontal(names.str.contains(_PASSWORD_PUNCTUATION))
-        is_masked = is_password & pl.col("success").ne_missing(True) & names.is_not_null()
-        masked = pl.when(~is_masked.fill_null(False)).then(names).otherwise(pl.lit(MASK))
-        return super().conform(frame).with_columns(masked)
+        """Masks a name that looks like a password, unless the server shows it to be an account."""
+        is_account = pl.any_horizontal(
+            "success", pl.col("method") == "TGS", pl.col("error").str.contains(_ACCOUNT_EXISTS)
+        ).fill_null(False)
+        is_secret = looks_like_password(pl.col("user"), pl.col("domain")) & ~is_account
+        names, logins = pl.col("user", "domain"), super().conform(frame)
+        if logins.is_empty():
+            return logins
+        return logins.with_columns(
+            pl.when(~is_secret | names.is_null()).then(names).otherwise(pl.lit(MASK))
+        )
 
 
 LOGIN = _Login(
