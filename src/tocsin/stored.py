@@ -1,13 +1,12 @@
 """Objects that a model file can hold: frozen dataclasses of plain values and arrays.
 
-The annotations are the schema. Unpacking checks each value against its field's annotation, and a
+The annotations are the schema. msgspec checks each value against its field's annotation, and a
 class checks in `__post_init__` whatever else its methods rely on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields
-from types import UnionType
-from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -19,6 +18,7 @@ Words = np.ndarray[Any, np.dtype[np.uint64]]
 Array = np.ndarray[Any, Any]
 
 KINDS: dict[str, type["Stored"]] = {}
+Content = TypeVar("Content", bound="Stored")
 
 
 class Stored:
@@ -45,7 +45,7 @@ def pack(value: Any, keep: Callable[[Array], str]) -> Any:
     """Turn a value into JSON's types. `keep` takes each array and returns a name for it."""
     match value:
         case Stored():
-            packed = {name: pack(getattr(value, name), keep) for name, _ in _schema(type(value))}
+            packed = {it.name: pack(getattr(value, it.name), keep) for it in fields(value)}
             return {"kind": value.kind, "fields": packed}
         case np.ndarray():
             return keep(value)
@@ -58,35 +58,34 @@ def pack(value: Any, keep: Callable[[Array], str]) -> Any:
     return value
 
 
-def unpack(value: Any, hint: Any, fetch: Callable[[str], Array]) -> Any:
-    """The reverse of `pack`, for a value that should be of type `hint` and may be anything."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is UnionType:
-        return None if value is None else unpack(value, arguments[0], fetch)
-    if origin is tuple:
-        return tuple(unpack(item, arguments[0], fetch) for item in _expect(value, list))
-    if origin is dict:
-        items = _expect(value, dict).items()
-        return {key: unpack(item, arguments[1], fetch) for key, item in items}
-    if origin is np.ndarray:
-        array = fetch(_expect(value, str))
-        require(array.dtype == get_args(arguments[1])[0], f"{value} has the wrong type")
+def unpack(document: Any, expected: type[Content], fetch: Callable[[str], Array]) -> Content:
+    """The reverse of `pack`, for an untrusted document. Raises ValueError if it does not fit."""
+    import msgspec  # `detect` needs it only with a model.
+
+    def load_array(hint: Any, value: Any) -> Any:
+        """msgspec calls this for each type that it does not know, and checks what it returns."""
+        if get_origin(hint) is not np.ndarray:
+            return value
+        require(isinstance(value, str), "Expected the name of an array")
+        array = fetch(value)
+        require(array.dtype == get_args(get_args(hint)[1])[0], f"{value} has the wrong type")
         return array
-    if issubclass(hint, Stored):
-        kind = _expect(value, dict)["kind"]
-        require(kind in KINDS, f"this version knows no part called {kind!r:.40}")
-        require(issubclass(KINDS[kind], hint), f"a part called {kind!r} is out of place")
-        given = _expect(value["fields"], dict)
-        schema = _schema(KINDS[kind])
-        return KINDS[kind](**{n: unpack(given[n], h, fetch) for n, h in schema if n in given})
-    return float(value) if hint is float and type(value) is int else _expect(value, hint)
 
+    def built(value: Any) -> Any:
+        """From the leaves up, since only the document says which subclass a field holds."""
+        match value:
+            case {"kind": str(kind), "fields": dict(given)}:
+                require(kind in KINDS, f"this version knows no part called {kind!r:.40}")
+                try:
+                    return msgspec.convert(built(given), KINDS[kind], dec_hook=load_array)
+                except msgspec.ValidationError as error:
+                    raise ValueError(f"in its part {kind!r}: {error}") from error
+            case dict():
+                return {key: built(item) for key, item in value.items()}
+            case list():
+                return [built(item) for item in value]
+        return value
 
-def _schema(cls: Any) -> Iterator[tuple[str, Any]]:
-    hints = get_type_hints(cls)
-    return ((field.name, hints[field.name]) for field in fields(cls))
-
-
-def _expect(value: Any, expected: type) -> Any:
-    require(type(value) is expected, f"expected {expected.__name__}, found {type(value).__name__}")
-    return value
+    if not isinstance(content := built(document), expected):
+        raise ValueError(f"it holds no {expected.__name__}")
+    return content

@@ -63,8 +63,12 @@ def test_what_is_no_model_is_named(saved, tmp_path):
     [
         ('"version": 1', '"version": 2', "Upgrade Tocsin"),
         ('"kind": "trees"', '"kind": "os.system"', "knows no part"),
-        ('"kind": "trees"', '"kind": "encoding"', "out of place"),
-        ('"max_fpr": 0.01', '"max_fpr": "0.01"', "expected float"),
+        (
+            '"kind": "trees"',
+            '"kind": "encoding"',
+            "part 'encoding'.*missing required field `features`",
+        ),
+        ('"max_fpr": 0.01', '"max_fpr": "0.01"', r"Expected `float`, got `str` - at `\$.max_fpr`"),
         ("arrays/1.npy", "arrays/0.npy", "is missing"),
     ],
 )
@@ -73,6 +77,17 @@ def test_an_edited_document_is_refused(saved, tmp_path, old, new, message):
     members["model.json"] = members["model.json"].decode().replace(old, new)
     with pytest.raises(TocsinError, match=message):
         tocsin.load(zipped(members, tmp_path / "edited"))
+
+
+@pytest.mark.parametrize("field", ["encoding", "scorer", "calibration"])
+def test_a_sound_part_in_the_wrong_place_is_refused(saved, tmp_path, field):
+    members = members_of(saved)
+    document = json.loads(members["model.json"])
+    (part,) = document["model"]["fields"]["parts"].values()
+    assert field in part["fields"]
+    part["fields"][field] = {"kind": "model", "fields": {"parts": {}, "provenance": {}}}
+    with pytest.raises(TocsinError, match=f"Expected.*{field}"):
+        tocsin.load(zipped(members | {"model.json": json.dumps(document)}, tmp_path / "edited"))
 
 
 def test_a_pickled_array_is_not_opened(saved, tmp_path):

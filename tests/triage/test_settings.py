@@ -6,7 +6,8 @@ from tests.traffic import CLIENT, SERVER, calls, detect, hosts, port_scan, probe
 from tocsin.errors import TocsinError
 from tocsin.intel.watchlist import watchlist
 from tocsin.triage.allow_list import Allowance
-from tocsin.triage.settings import Settings, read_settings
+from tocsin.triage.settings import Settings
+from tocsin.triage.settings_file import read_settings
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,10 @@ def test_a_domain_matches_however_it_is_written(tmp_path, entry, name):
         ('home = ["10.0.0/33"]', "not an address or a network"),
         ("home = [", "Invalid"),
         ('[[allow]]\nkind = "portscan"', 'no kind "portscan".*scan'),
-        ("[[allow]]\nport = 70000", "not a port"),
+        ("[[allow]]\nport = 70000", '"port" in .*allow.* must be a whole number from 0 to 65,535'),
+        ("home = [10]", '"home" in the file must be a list of texts'),
+        ("[allow]\nport = 22", '"allow" in the file must be a list of tables'),
+        ("colour = 1", 'no key "colour". Its keys are home, allow'),
         ('[[allow]]\ndomain = ""', "not a domain"),
         ('[[allow]]\ndomain = "https://ok.example/a"', "a URL with a path, not a domain"),
         ('[watchlist]\ndomains = ["http://bad.example/a"]', "a URL with a path, not a domain"),

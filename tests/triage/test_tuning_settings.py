@@ -2,7 +2,7 @@ import pytest
 
 from tests.traffic import detect, guessing, port_scan
 from tocsin.errors import TocsinError
-from tocsin.triage.settings import read_settings
+from tocsin.triage.settings_file import read_settings
 
 
 @pytest.fixture
@@ -46,10 +46,10 @@ def test_knowledge_adds_to_the_list_and_domains_are_made_plain(tuning):
         ('[weights]\nscan.bias = "-3"', "must be a number"),
         ("[weights]\nscan.bias = nan", "must be a number"),
         ("[options]\nscan.min_hosts = true", "must be a number"),
-        ("[options]\nscan.min_hosts = 0", "must be above 0"),
+        ("[options]\nscan.min_hosts = 0", "must be a number above 0"),
         ("[knowledge]\nlogin_ports = 22", "list of whole numbers"),
         ('[knowledge]\nlogin_ports = ["22"]', "list of whole numbers"),
-        ("[knowledge]\nlogin_ports = [70000]", "must hold ports"),
+        ("[knowledge]\nlogin_ports = [70000]", "whole numbers from 0 to 65,535"),
         ("[knowledge]\nvendor_domains = [1]", "list of texts"),
     ],
 )

@@ -21,7 +21,7 @@ from tocsin.sources.inputs import STANDARD_INPUT, each_input
 from tocsin.sources.reading import read_batches
 from tocsin.sources.recognition import open_inputs
 from tocsin.sources.traffic_filter import TrafficFilter
-from tocsin.triage.settings import Settings, read_settings
+from tocsin.triage.settings import Settings
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -158,7 +158,11 @@ def plan(
     """Check the options of detection, and put together the pipeline that they ask for."""
     if not 0 < budget < float("inf"):
         raise TocsinError(f"The budget must be more than 0 false incidents a day, not {budget}.")
-    settings = read_settings(Path(config)) if config else Settings()
+    settings = Settings()
+    if config:
+        from tocsin.triage.settings_file import read_settings
+
+        settings = read_settings(Path(config))
     if networks := listed_networks(home or ()):
         settings = replace(settings, home=networks)
     if intel:

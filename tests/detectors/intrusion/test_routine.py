@@ -26,7 +26,8 @@ from tocsin.learning.model import BASELINE, Model
 from tocsin.records.address import ADDRESS, to_number, to_text
 from tocsin.runtime.baseline_learning import learn
 from tocsin.runtime.pipeline import Pipeline
-from tocsin.triage.settings import Settings, read_settings
+from tocsin.triage.settings import Settings
+from tocsin.triage.settings_file import read_settings
 
 ADMIN, WORM, DESK, JUMP = "10.0.0.50", "10.0.0.66", "10.0.0.24", "10.0.0.8"
 ALIASES = [announce("llmnr", "answer", name=name) for name in ("node1", "cluster", "sql")]
