@@ -11,11 +11,19 @@ from tocsin.sources.readers.zeek_logs import all_logs
 
 ROOT = Path(__file__).parent.parent
 
+# The fixture is the example as users copied it. Never edit it to pass these tests.
+every_release = pytest.mark.parametrize("package", ["examples", "tests/fixtures/plugin-0.1.0"])
+
 
 @pytest.fixture
-def installed(tmp_path, monkeypatch):
+def package():
+    return "examples"
+
+
+@pytest.fixture
+def installed(package, tmp_path, monkeypatch):
     """The example package, as `pip install` would leave it."""
-    project = tomllib.loads((ROOT / "examples/pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / package / "pyproject.toml").read_text())["project"]
     info = tmp_path / "site" / "tocsin_examples-1.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: tocsin-examples\nVersion: 1\n")
@@ -24,19 +32,24 @@ def installed(tmp_path, monkeypatch):
         lines += [f"[{group}]", *(f"{name} = {target}" for name, target in points.items())]
     (info / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(info.parent)
-    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / package)
     all_logs.cache_clear()
     yield
+    for module in (ROOT / package).glob("*.py"):
+        sys.modules.pop(module.stem, None)
     all_logs.cache_clear()
 
 
-def test_a_detector_is_found_through_its_entry_point(installed):
+@every_release
+def test_a_detector_is_found_through_its_entry_point(installed, package):
     (incident,) = detect([talk(0, CLIENT, SERVER, 23), talk(0, CLIENT, SERVER, 22)])
     assert incident.summary == f"{CLIENT} logged in to {SERVER} over Telnet."
     assert incident.flows == 1
+    assert Path(sys.modules["telnet_logins"].__file__).parent == ROOT / package
 
 
-def test_a_source_is_found_through_its_entry_point(installed, tmp_path):
+@every_release
+def test_a_source_is_found_through_its_entry_point(installed, package, tmp_path):
     rows = (f"2025-03-04 09:00,TCP,{CLIENT},5000,{SERVER},{n},1,60,0,drop" for n in range(1, 500))
     log = tmp_path / "sessions.csv"
     log.write_text(
@@ -44,6 +57,7 @@ def test_a_source_is_found_through_its_entry_point(installed, tmp_path):
         + "\n".join(rows)
     )
     assert tocsin.read_flows(log)["state"].to_list() == ["S0"] * 499
+    assert Path(sys.modules["firewall_log"].__file__).parent == ROOT / package
     assert [incident.kind for incident in tocsin.detect(log)] == ["scan"]
     assert next(tocsin.watch(follow=log, state=tmp_path / "state")).kind == "scan"
 
