@@ -114,9 +114,9 @@ def isolate() -> None:
     """Move into a new network namespace, with a silent veth pair from `feed` to `wire`."""
     if _LIBC.unshare(_CLONE_NEWNET):
         raise SystemExit("Making a network namespace takes root on Linux.")
-    script = "link add name feed type veth peer name wire\n" + "".join(
-        f"link set {end} addrgenmode none\nlink set {end} up\n" for end in ("feed", "wire")
-    )
+    # This namespace's own setting. With IPv6, it would answer the routers in the capture.
+    Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1", "utf-8")
+    script = "link add name feed type veth peer name wire\nlink set feed up\nlink set wire up\n"
     subprocess.run(["ip", "-batch", "-"], input=script, text=True, check=True)
 
 
