@@ -7,7 +7,7 @@ from benchmarks.sensor_rig import ZEEK_HEADER
 from tocsin.api.detection import plan
 from tocsin.sensor.loop import Signals
 from tocsin.sensor.service import run
-from tocsin.sensor.sockets import SourceOptions, open_sockets
+from tocsin.sensor.sockets import SourceSpec, open_sockets
 from tocsin.sources.format import Reading
 from tocsin.state.incidents import EVERYTHING
 
@@ -34,7 +34,7 @@ class Rig:
 @contextmanager
 def running(state, planned=None, destinations=(), metrics=None, **origin):
     with ExitStack() as resources:
-        opened, signals = open_sockets(SourceOptions(**origin), metrics, resources), Signals()
+        opened, signals = open_sockets(SourceSpec(**origin), metrics, resources), Signals()
         rounds = run(opened, Reading(), planned or plan, state, destinations, signals)
         yield Rig(resources.enter_context(closing(rounds)), opened, signals, state)
 

@@ -18,7 +18,7 @@ from tocsin.sensor.loop import Signals
 from tocsin.sensor.reloading import Plan
 from tocsin.sensor.remotes import Remotes
 from tocsin.sensor.service import adopt, run
-from tocsin.sensor.sockets import SourceOptions, open_sockets
+from tocsin.sensor.sockets import SourceSpec, open_sockets
 from tocsin.sources.format import Reading
 from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import Retention, State
@@ -62,7 +62,7 @@ def watch(
     """
     allowed = (exporters,) if isinstance(exporters, str) else tuple(exporters)
     pipe, logs = stream.fileno() if stream else None, Path(follow) if follow else None
-    origin = SourceOptions(interface, logs, listen, pipe, capture_filter, allowed)
+    origin = SourceSpec(interface, logs, listen, pipe, capture_filter, allowed)
     headers = [f"{name}: {value}" for name, value in (webhook_headers or {}).items()]
     remotes = Remotes.read(
         webhook, headers, syslog, [notify] if isinstance(notify, str) else notify

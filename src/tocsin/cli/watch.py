@@ -23,7 +23,7 @@ from tocsin.outputs.formats import BY_SUFFIX
 if TYPE_CHECKING:
     from tocsin.sensor.destinations import Destination
     from tocsin.sensor.remotes import Remotes
-    from tocsin.sensor.sockets import SourceOptions
+    from tocsin.sensor.sockets import SourceSpec
     from tocsin.state.directory import State
 
 app = typer.Typer()
@@ -47,15 +47,15 @@ class SourceOptions:
         list[str] | None, _source("CIDR", "Collect only from these. Repeatable.")
     ] = None
 
-    def origin(self) -> "SourceOptions":
-        from tocsin.sensor.sockets import SourceOptions
+    def origin(self) -> "SourceSpec":
+        from tocsin.sensor.sockets import SourceSpec
 
         if self.dash not in (None, "-"):
             raise TocsinError(
                 f"To watch {self.dash}, pass it on standard input as -, or as logs to --follow."
             )
         pipe, exporters = sys.stdin.fileno() if self.dash else None, tuple(self.exporter or ())
-        return SourceOptions(self.interface, self.follow, self.listen, pipe, self.bpf, exporters)
+        return SourceSpec(self.interface, self.follow, self.listen, pipe, self.bpf, exporters)
 
 
 @dataclass(frozen=True)

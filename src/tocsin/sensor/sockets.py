@@ -11,7 +11,7 @@ from tocsin.sensor.live.packet_socket import PacketSocket
 
 
 @dataclass(frozen=True)
-class SourceOptions:
+class SourceSpec:
     """Where traffic comes from: one of the first four."""
 
     interface: str | None = None
@@ -32,13 +32,13 @@ class SourceOptions:
 
 @dataclass(frozen=True)
 class OpenSockets:
-    options: SourceOptions
+    options: SourceSpec
     capture: PacketSocket | None
     collector: socket.socket | None
     metrics: socket.socket | None
 
 
-def open_sockets(options: SourceOptions, metrics: str | None, resources: ExitStack) -> OpenSockets:
+def open_sockets(options: SourceSpec, metrics: str | None, resources: ExitStack) -> OpenSockets:
     """Metrics are on loopback unless a host is named."""
     capture = collector = listener = None
     if options.interface is not None:
