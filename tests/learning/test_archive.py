@@ -83,7 +83,7 @@ def test_an_edited_document_is_refused(saved, tmp_path, old, new, message):
 def test_a_sound_part_in_the_wrong_place_is_refused(saved, tmp_path, field):
     members = members_of(saved)
     document = json.loads(members["model.json"])
-    (part,) = document["model"]["fields"]["parts"].values()
+    part = document["model"]["fields"]["parts"]["classifier"]
     assert field in part["fields"]
     part["fields"][field] = {"kind": "model", "fields": {"parts": {}, "provenance": {}}}
     with pytest.raises(TocsinError, match=f"Expected.*{field}"):
