@@ -132,7 +132,7 @@ def test_scores_are_the_same_when_flows_spill_to_disk(model, monkeypatch, tmp_pa
     write_office(capture := tmp_path / "office.pcap", minutes=5)
     inputs = table(LATER), capture
     whole = [model.score(it, home="10.0.0.0/8") for it in inputs]
-    monkeypatch.setattr(flow_features, "LocalStore", partial(LocalStore, rows_in_memory=100))
+    monkeypatch.setattr(flow_features, "LocalStore", partial(LocalStore, rows_in_memory=30))
     for given, expected in zip(inputs, whole, strict=True):
         parts = list(model.score_in_parts(Data.open(given, Reading(batch_rows=50)), "10.0.0.0/8"))
         assert len(parts) > 1

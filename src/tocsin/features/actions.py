@@ -14,7 +14,7 @@
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import Summary, minute_of
+from tocsin.features.summary import Summary, has_events, minute_of
 from tocsin.records.address import ADDRESS
 from tocsin.records.batch import Batch
 from tocsin.records.events.ldap import LDAP
@@ -178,4 +178,5 @@ ACTIONS = Summary(
     keys=tuple(_ACTION.schema.names()[:-3]),
     values={"first": MIN, "last": MAX, "count": SUM},
     shard_by="src_ip",
+    applies=has_events(*ACTION_EVENTS),
 )

@@ -3,14 +3,13 @@
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import Summary, from_events, minute_of
+from tocsin.features.summary import Summary, has_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.announcement import ANNOUNCEMENT
 
 _KEYS = ("src_ip", "dst_ip", "protocol", "name", "address", "mac", "router", "resolver", "server")
 
 
-@from_events(ANNOUNCEMENT)
 def _rows(batch: Batch) -> pl.LazyFrame:
     time, said = pl.col("time"), pl.col("message").is_in(["answer", "offer", "ack", "router"])
     return (
@@ -27,4 +26,5 @@ ANNOUNCEMENTS = Summary(
     keys=(*_KEYS, "minute"),
     values={"first": MIN, "last": MAX, "count": SUM},
     shard_by="src_ip",
+    applies=has_events(ANNOUNCEMENT),
 )

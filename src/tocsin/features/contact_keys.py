@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from tocsin.features.contacts import as_contacts
 from tocsin.features.direction_correction import reverse_flows
-from tocsin.features.outcomes import with_outcomes
+from tocsin.features.flow_arrays import Outcome
+from tocsin.features.outcomes import ClassifiedFlows, classify_flows
 from tocsin.records.address import literal
 
 MAX_FLOWS_KEYED = 1_000_000  # A larger finding is listed by its selector alone.
@@ -53,14 +54,13 @@ def period_of(keys: bytes) -> tuple[datetime, datetime]:
 def are_counted(flows: pl.DataFrame, keys: bytes) -> pl.Series:
     """Whether each flow is in one of the contacts, as it is or as a probe that was turned round."""
 
-    def among_keys(rows: pl.DataFrame) -> pl.Series:
-        found = as_contacts(rows).select(contact_key().is_in(_unpacked(keys).implode()))
-        return found.collect().to_series()
+    def among_keys(rows: ClassifiedFlows) -> pl.Series:
+        return as_contacts(rows).select(contact_key().is_in(_unpacked(keys).implode())).to_series()
 
-    rows = with_outcomes(flows)
+    rows = classify_flows(flows)
     counted = among_keys(rows)
-    if rows["doubtful"].any():
-        counted |= rows["doubtful"] & among_keys(reverse_flows(rows))
+    if (is_doubtful := rows.are(Outcome.DOUBTFUL)).any():
+        counted |= pl.Series(is_doubtful) & among_keys(reverse_flows(flows))
     return counted
 
 

@@ -1,34 +1,41 @@
 """The summary that most detectors share: who called whom, on which port, in which minute."""
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from tocsin.features.contact_traits import BULKY_SIZE, SIZE_STEPS, ContactValues, Trait
+from tocsin.features.flow_arrays import Outcome
 from tocsin.features.merging import MAX, MIN, SUM, UNION, Merge
 from tocsin.features.outcomes import (
-    is_icmp,
-    is_one_way,
+    OTHER_PROTOCOL,
+    ClassifiedFlows,
+    classified,
+    classify_flows,
     is_tcp,
-    outcomes_of,
-    sent_flag,
-    spoke,
-    with_outcomes,
 )
-from tocsin.features.summary import Summary, minute_of
+from tocsin.features.summary import Summary
 from tocsin.records.batch import Batch
-from tocsin.records.flow import FLOW, TcpFlag, end
+from tocsin.records.events.arp import ARP
+from tocsin.records.flow import FLOW
 
 CHANNEL = ("src_ip", "dst_ip", "protocol", "port")
-SIZE_STEPS = 16  # For each doubling of a flow's size.
-_BULKY_SIZE = 14 * SIZE_STEPS  # 16 kB. No handshake and login come to more.
-_LINGERING_SECONDS, _LINGERING_BYTES = 20, 4_000
-# Bytes that are no real answer. A slow reader with the smallest window that Linux has gets 1,152.
-_REFUSAL, _TLS_GREETING, _TLS_PORTS = 1_200, 8_000, (443, 8443)
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
-_MAX_PROBE_PACKETS = 30
-_BITS = pl.Series([1 << bit for bit in range(60)], dtype=pl.UInt64)
-_RETRIED, _DOUBTFUL = 1 << 14, 1 << 15  # The last bits of `outcome`.
+_COUNTED = {
+    "failed": Trait.FAILED,
+    "refused": Trait.REFUSED,
+    "empty": Trait.EMPTY,
+    "dialogues": Trait.DIALOGUE,
+    "logins": Trait.LOGIN,
+    "unsolicited": Trait.UNSOLICITED,
+    "midstream": Trait.MIDSTREAM,
+    "probes": Trait.PROBE,
+    "no_exchange": Trait.NO_EXCHANGE,
+    "lingering": Trait.LINGERING,
+}
 
-is_doubtful = pl.col("outcome") >= _DOUBTFUL
-is_retried = pl.col("outcome") & _RETRIED > 0  # TCP that failed, and whose SYN was sent again.
+is_doubtful = pl.col("outcome") >= int(Trait.DOUBTFUL)
+is_retried = pl.col("outcome") & int(Trait.RETRIED) > 0
 
 
 def contact_name() -> pl.Expr:
@@ -52,72 +59,62 @@ def _arp_as_flows(arp: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rows(batch: Batch) -> pl.LazyFrame:
-    flows = outcomes_of(batch)
-    if batch.arp.height:
-        flows = flows.vstack(with_outcomes(_arp_as_flows(batch.arp)))
-    return as_contacts(flows)
+    rows = as_contacts(classified(batch))
+    if batch.count(ARP):
+        rows = rows.vstack(as_contacts(classify_flows(_arp_as_flows(batch.arp))))
+    return rows.lazy()
 
 
-def as_contacts(flows: pl.DataFrame) -> pl.LazyFrame:
-    """A row of the summary for each of the flows, which come `with_outcomes`."""
-    dialogue, start = pl.col("dialogue"), pl.col("start")
-    src_bytes, dst_bytes = (pl.col(name).fill_null(0) for name in ("src_bytes", "dst_bytes"))
-    size = ((src_bytes + dst_bytes + 1).log(2) * SIZE_STEPS).cast(pl.Int64) * dialogue
-    midstream = pl.col("midstream")
-    # A port that opens and is dropped at once was probed too; an old connection's tail was not.
-    # Where only replies are seen, a reset is all that shows of a probe.
-    was_reset = pl.col("unsolicited") & sent_flag("dst", TcpFlag.RST)
-    dropped = pl.col("empty") & (~midstream | was_reset)
-    no_answer = (
-        pl.when(pl.col("dst_port").is_in(_TLS_PORTS)).then(_TLS_GREETING).otherwise(_REFUSAL)
-    )
-    counts = {
-        "failed": pl.col("failed"),
-        "refused": pl.col("refused"),
-        "empty": pl.col("empty"),
-        "dialogues": dialogue,
-        "logins": dialogue & pl.col("service").is_in(_LOGIN_SERVICES),
-        "unsolicited": pl.col("unsolicited"),
-        "midstream": midstream,
-        "probes": (pl.col("failed") | dropped) & (pl.col("src_count") <= _MAX_PROBE_PACKETS),
-        "no_exchange": pl.col("hollow") | is_icmp | is_one_way,
-        # Held open for long with hardly anything said, and no answer given.
-        "lingering": is_tcp
-        & ~(pl.col("failed") | midstream)
-        & spoke("dst")
-        & (pl.col("duration") >= _LINGERING_SECONDS)
-        & (pl.coalesce("dst_payload", dst_bytes - 52 * pl.col("dst_count")) < no_answer)
-        & (pl.coalesce("src_payload", src_bytes - 52 * pl.col("src_count")) < _LINGERING_BYTES),
-    }
-    counts = {name: value.fill_null(False).cast(pl.UInt32) for name, value in counts.items()}
-    traits = [*counts.values(), (size > _BULKY_SIZE).cast(pl.UInt32)]
-    outcome = pl.sum_horizontal(
-        *(it * 2**bit for bit, it in enumerate(traits)),
-        (is_tcp & pl.col("failed") & ~midstream & (pl.col("src_count") > 1)) * _RETRIED,
-        pl.col("doubtful") * _DOUBTFUL,
-    )
-    return flows.lazy().select(
+def as_contacts(flows: ClassifiedFlows) -> pl.DataFrame:
+    """A row of the summary for each flow."""
+    frame, arrays, values = flows.frame, flows.arrays, _measured(flows)
+    keys = frame.select(
         "src_ip",
         "dst_ip",
-        "protocol",
+        pl.col("protocol").fill_null(OTHER_PROTOCOL),
         port=pl.coalesce("dst_port", pl.col("icmp_type").cast(pl.UInt16)),
-        name=contact_name(),
-        minute=minute_of(start),
-        flows=pl.lit(1, pl.UInt32),
-        first=start,
-        last=end,
-        seconds=pl.lit(_BITS).gather(start.dt.epoch("s") % 60),
-        **counts,
-        outcome=outcome.cast(pl.UInt16),
-        probe_flags=pl.when("empty").then("src_flags"),
-        src_packets="src_count",
-        dst_packets="dst_count",
-        src_bytes=src_bytes,
-        dst_bytes=dst_bytes,
-        echo_data=pl.col("echo_data").fill_null(0),
-        size_sum=size,
-        size_squares=size * size,
+        name=contact_name() if frame["server_name"].count() else "server_name",
     )
+    columns = {
+        "minute": values.minute,
+        "flows": np.ones(frame.height, np.uint32),
+        "first": frame["start"],
+        "last": flows.ends,
+        "seconds": values.seconds,
+        **{name: (values.traits & int(it) != 0).astype(np.uint32) for name, it in _COUNTED.items()},
+        "outcome": values.traits,
+        "probe_flags": frame["src_flags"].set(pl.Series(~flows.are(Outcome.EMPTY)), None),
+        "src_packets": flows.outcomes.src_count,
+        "dst_packets": flows.outcomes.dst_count,
+        "src_bytes": _or_zero(frame["src_bytes"], arrays.src.bytes),
+        "dst_bytes": _or_zero(frame["dst_bytes"], arrays.dst.bytes),
+        "echo_data": _or_zero(frame["echo_data"], arrays.echo_data),
+        "size_sum": values.size,
+        "size_squares": values.size**2,
+    }
+    return keys.hstack([pl.Series(name, column) for name, column in columns.items()])
+
+
+def _or_zero(column: pl.Series, array: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.maximum(array, 0) if column.has_nulls() else array
+
+
+def _measured(flows: ClassifiedFlows) -> ContactValues:
+    height, service = flows.frame.height, flows.frame["service"]
+    values = ContactValues(
+        traits=np.empty(height, np.uint16),
+        minute=np.empty(height, np.int32),
+        seconds=np.empty(height, np.uint64),
+        size=np.empty(height, np.int64),
+    )
+    if height:
+        from tocsin.features.contact_kernels import measure  # Numba is slow to load.
+
+        is_login = np.zeros(height, np.bool_)
+        if service.count():
+            is_login = service.is_in(_LOGIN_SERVICES, nulls_equal=True).to_numpy(writable=True)
+        measure(flows.arrays, flows.outcomes, is_login, values)
+    return values
 
 
 CONTACTS = Summary(
@@ -160,7 +157,7 @@ def of_hosts(rows: pl.LazyFrame, hosts: pl.Series) -> pl.LazyFrame:
 
 def is_bulky() -> pl.Expr:
     """For a row of contacts, whether its dialogues are too large to be mere logins."""
-    return pl.col("size_sum") > _BULKY_SIZE * pl.col("dialogues").cast(pl.Int64)
+    return pl.col("size_sum") > BULKY_SIZE * pl.col("dialogues").cast(pl.Int64)
 
 
 def typical_size() -> pl.Expr:

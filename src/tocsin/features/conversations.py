@@ -7,7 +7,7 @@ import polars as pl
 
 from tocsin.features.contacts import contact_name
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import HOUR, Summary, from_events, minute_of
+from tocsin.features.summary import HOUR, Summary, has_events, has_values, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.alert import ALERT
 from tocsin.records.events.http import HTTP
@@ -39,7 +39,6 @@ def _percent(share: pl.Expr) -> pl.Expr:
     return (share * 100).round().cast(pl.Int64)
 
 
-@from_events(HTTP)
 def _request_rows(batch: Batch) -> pl.LazyFrame:
     uri = pl.col("uri")
     path = uri.str.extract(r"^[^?]*", 0)
@@ -66,7 +65,6 @@ def _request_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
-@from_events(TLS)
 def _handshake_rows(batch: Batch) -> pl.LazyFrame:
     return (
         batch[TLS]
@@ -100,7 +98,6 @@ def _payload_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
-@from_events(LOGIN)
 def _ftp_login_rows(batch: Batch) -> pl.LazyFrame:
     anonymous = pl.col("user").str.to_lowercase().is_in(["anonymous", "ftp"])
     logins = batch[LOGIN].lazy().filter(protocol="ftp")
@@ -113,7 +110,6 @@ def _window_rows(batch: Batch) -> pl.LazyFrame:
     return coarse.select("src_ip", minute=hour, window=pl.col("time_resolution").cast(pl.Int64))
 
 
-@from_events(ALERT)
 def _alert_rows(batch: Batch) -> pl.LazyFrame:
     ends = _ends(pl.lit(None, pl.String))
     unnamed = pl.format("rule {}", "signature_id").fill_null("unnamed rule")
@@ -138,6 +134,7 @@ REQUESTS = Summary(
         **dict.fromkeys(("other_path", "entropy", "answer_headers"), MAX),
     },
     shard_by="src_ip",
+    applies=has_events(HTTP),
 )
 HANDSHAKES = Summary(
     "handshakes",
@@ -145,6 +142,7 @@ HANDSHAKES = Summary(
     keys=(*_ENDS, *_HANDSHAKE_KEYS),
     values={"handshakes": SUM, "age_days": MAX},
     shard_by="src_ip",
+    applies=has_events(TLS),
 )
 PAYLOADS = Summary(
     "payloads",
@@ -156,16 +154,30 @@ PAYLOADS = Summary(
         **dict.fromkeys(("timed_bursts", "burst_period"), MAX),
     },
     shard_by="src_ip",
+    applies=has_values("service_seen"),
 )
 FTP_LOGINS = Summary(
-    "ftp_logins", _ftp_login_rows, (*_ENDS, "anonymous"), {"logins": SUM}, "src_ip"
+    "ftp_logins",
+    _ftp_login_rows,
+    (*_ENDS, "anonymous"),
+    {"logins": SUM},
+    "src_ip",
+    applies=has_events(LOGIN),
 )
 # Cloud logs give the time of the window in which a flow was seen, and not the flow's own.
-WINDOWS = Summary("windows", _window_rows, ("src_ip", "minute"), {"window": MAX}, "src_ip")
+WINDOWS = Summary(
+    "windows",
+    _window_rows,
+    ("src_ip", "minute"),
+    {"window": MAX},
+    "src_ip",
+    applies=has_values("time_resolution"),
+)
 ALERTS = Summary(
     "alerts",
     _alert_rows,
     keys=(*_ENDS, *_ALERT_KEYS),
     values={"alerts": SUM, "first": MIN, "last": MAX},
     shard_by="src_ip",
+    applies=has_events(ALERT),
 )

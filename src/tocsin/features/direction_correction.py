@@ -5,17 +5,17 @@ Many between two hosts can: no client calls from the ports of services, or on hu
 So these flows are summarised both ways, and the way is chosen once they have all been counted.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import permutations
 
 import polars as pl
 
 from tocsin.features.contacts import CONTACTS, as_contacts, is_doubtful
+from tocsin.features.flow_arrays import Outcome
 from tocsin.features.merging import SUM
-from tocsin.features.outcomes import outcomes_of, with_outcomes
-from tocsin.features.pressure import PRESSURE, with_pressure
+from tocsin.features.outcomes import ClassifiedFlows, classified, classify_flows
+from tocsin.features.pressure import PRESSURE, as_pressure
 from tocsin.features.summary import DerivedStore, Shard, Store, Summary, gather
 from tocsin.records.batch import Batch
 from tocsin.records.flow import FLOW
@@ -23,59 +23,53 @@ from tocsin.records.flow import FLOW
 _MIN_TO_SERVICES, _MIN_SENDER_PORTS = 15, 150
 _PAIR = ["sender", "target"]
 _SIDES = [name.removeprefix("src_") for name in FLOW.schema if name.startswith("src_")]
-_TURNED = {
+_REVERSED = {
     f"{side}_{name}": f"{other}_{name}"
     for side, other in permutations(("src", "dst"))
     for name in _SIDES
 }
 
 
-def _rows(summarise: Callable[[Batch], pl.LazyFrame], batch: Batch) -> pl.LazyFrame:
-    """Most batches have no such flows, and need not pay for the queries."""
-    return summarise(batch) if outcomes_of(batch)["doubtful"].any() else _no_rows(summarise).lazy()
+def _has_doubtful_flows(batch: Batch) -> bool:
+    return bool(classified(batch).are(Outcome.DOUBTFUL).any())
 
 
-@cache
-def _no_rows(summarise: Callable[[Batch], pl.LazyFrame]) -> pl.DataFrame:
-    return summarise(Batch()).collect()
+def _as_replies(batch: Batch) -> ClassifiedFlows:
+    return classify_flows(batch.flows.filter(classified(batch).are(Outcome.DOUBTFUL)))
 
 
-def _as_replies(batch: Batch) -> pl.DataFrame:
-    return outcomes_of(batch).filter("doubtful")
+def _as_probes(batch: Batch) -> ClassifiedFlows:
+    return reverse_flows(batch.derived(_as_replies).frame)
 
 
-def _as_probes(batch: Batch) -> pl.DataFrame:
-    return reverse_flows(batch.derived(_as_replies))
-
-
-def reverse_flows(flows: pl.DataFrame) -> pl.DataFrame:
+def reverse_flows(flows: pl.DataFrame) -> ClassifiedFlows:
     """The flows with their sides exchanged, and their outcomes then."""
-    return with_outcomes(flows.with_columns(**_TURNED))
+    return classify_flows(flows.rename(_REVERSED, strict=False))
 
 
 def _probes(batch: Batch) -> pl.LazyFrame:
-    return as_contacts(batch.derived(_as_probes))
+    return as_contacts(batch.derived(_as_probes)).lazy()
 
 
 def _pressure_changes(batch: Batch) -> pl.LazyFrame:
     """What they weigh as probes, less what they have been given as replies."""
-    replies = with_pressure(batch.derived(_as_replies)).with_columns(
-        -pl.col("pressure"), sender="dst_ip", sender_port="dst_port", to_services=False
-    )
-    probes = with_pressure(batch.derived(_as_probes)).with_columns(
-        sender="src_ip", sender_port="src_port", to_services=pl.col("dst_port") < 1024
-    )
-    counts = pl.col("pressure", "to_services").cast(pl.Int64)
-    return pl.concat(rows.select(*_PRESSURE_CHANGES.keys, counts) for rows in (replies, probes))
+    replies, probes = batch.derived(_as_replies), batch.derived(_as_probes)
+    senders = probes.frame.select(sender="src_ip", sender_port="src_port")
+    to_services = (probes.frame["dst_port"] < 1024).cast(pl.Int64)
+    removed = as_pressure(replies).with_columns(-pl.col("pressure"), to_services=0)
+    added = as_pressure(probes).with_columns(to_services=to_services)
+    both = pl.concat((it.hstack(senders) for it in (removed, added)), how="vertical_relaxed")
+    return both.lazy().select(*_PRESSURE_CHANGES.keys, *_PRESSURE_CHANGES.values)
 
 
-_PROBES = replace(CONTACTS, name="disguised", rows=partial(_rows, _probes))
+_PROBES = replace(CONTACTS, name="disguised", rows=_probes, applies=_has_doubtful_flows)
 _PRESSURE_CHANGES = Summary(
     "disguised_pressure",
-    partial(_rows, _pressure_changes),
+    _pressure_changes,
     keys=(*PRESSURE.keys, "sender", "sender_port"),
     values={"pressure": SUM, "to_services": SUM},
     shard_by="target",
+    applies=_has_doubtful_flows,
 )
 DISGUISES = (_PROBES, _PRESSURE_CHANGES)
 
@@ -83,7 +77,7 @@ DISGUISES = (_PROBES, _PRESSURE_CHANGES)
 def with_corrected_direction(store: Store) -> Store:
     """The same summaries, with the sender of such probes as their source. Idempotent."""
     pairs = gather(store, _probing_pairs)
-    return store if pairs.is_empty() else DerivedStore(store, partial(_turned_rows, pairs))
+    return store if pairs.is_empty() else DerivedStore(store, partial(_corrected_rows, pairs))
 
 
 def _probing_pairs(shard: Shard) -> pl.LazyFrame:
@@ -93,7 +87,7 @@ def _probing_pairs(shard: Shard) -> pl.LazyFrame:
     )
 
 
-def _turned_rows(pairs: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
+def _corrected_rows(pairs: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
     def is_probing(sender: str, target: str) -> pl.Expr:
         pair = pl.struct(sender=sender, target=target)
         return pair.is_in(pairs.select(_PAIR).to_struct().implode())

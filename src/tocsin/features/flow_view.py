@@ -33,7 +33,7 @@ class FlowView:
 def flow_rows(batch: Batch, *columns: str, **values: pl.Expr) -> pl.LazyFrame:
     """What every view keeps of a flow, and more. The rows stay in order, and have no label."""
     return (
-        outcomes.outcomes_of(batch)
+        outcomes.with_outcomes(batch.flows)
         .lazy()
         .select(
             *IDENTITY,

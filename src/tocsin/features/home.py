@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from ipaddress import ip_network
 
+import numpy as np
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
@@ -12,6 +13,7 @@ from tocsin.features.summary import HOUR, Store, Summary, gather, minute_of
 from tocsin.records.address import PRIVATE as PRIVATE
 from tocsin.records.address import Prefix, covering, literal, to_text, within
 from tocsin.records.batch import Batch
+from tocsin.records.events.arp import ARP
 
 _GROUPS = tuple(map(ip_network, ("224.0.0.0/3", "0.0.0.0/32", "ff00::/8", "::/128")))
 _IPV4 = (ip_network("0.0.0.0/0"),)
@@ -50,13 +52,42 @@ def _column_within(column: str, prefixes: tuple[Prefix, ...]) -> pl.Expr:
     return within(pl.col(column), prefixes)
 
 
+def _may_be_public(side: str) -> pl.Expr:
+    """A quick first test, by the first 16 bits."""
+    is_private = np.zeros(1 << 16, np.bool_)
+    for prefix in PRIVATE:
+        if prefix.version == 4:
+            is_private[int(prefix[0]) >> 16 : (int(prefix[-1]) >> 16) + 1] = True
+    address = pl.col(f"{side}_ip")
+    first_bits = address.cast(pl.UInt32, wrap_numerical=True) // (1 << 16)
+    return ~(pl.lit(pl.Series(is_private)).gather(first_bits) & is_ipv4(address))
+
+
+@cache
+def _may_tell() -> pl.Expr:
+    src, dst = map(_may_be_public, _SIDES)
+    return pl.when(src).then(dst | pl.col("src_local")).otherwise(dst & pl.col("dst_local"))
+
+
+def _block_candidates(batch: Batch) -> pl.DataFrame:
+    """Behind NAT there are none."""
+    flows = batch.flows["start", "src_ip", "dst_ip", "src_local", "dst_local"]
+    if batch.count(ARP):
+        # Only a host on the sensor's own link can ask by ARP. A reply may be a proxy's.
+        asked = batch.arp.filter(~pl.col("is_reply")).select(
+            start="time", src_ip="sender_ip", dst_ip="target_ip", src_local=True, dst_local=False
+        )
+        flows = flows.vstack(asked)
+    return flows.filter(flows.select(_may_tell()).to_series()) if flows.height else flows
+
+
+def _has_block_candidates(batch: Batch) -> bool:
+    return batch.derived(_block_candidates).height > 0
+
+
 def _block_rows(batch: Batch) -> pl.LazyFrame:
     """Flows between blocks of addresses, where they can tell of a public home network."""
-    # Only a host on the sensor's own link can ask by ARP. A reply may be a proxy's.
-    asked = batch.arp.filter(~pl.col("is_reply")).select(
-        start="time", src_ip="sender_ip", dst_ip="target_ip", src_local=True, dst_local=False
-    )
-    flows = pl.concat([batch.flows.select(asked.columns), asked]).lazy()
+    flows = batch.derived(_block_candidates).lazy()
     for side in _SIDES:
         address = pl.col(f"{side}_ip")
         is_public = ~_column_within(f"{side}_ip", PRIVATE + _GROUPS)
@@ -89,6 +120,7 @@ BLOCKS = Summary(
         "dst_max": MAX,
     },
     shard_by="minute",
+    applies=_has_block_candidates,
 )
 
 
@@ -97,6 +129,8 @@ def find_home(store: Store, given: Sequence[Prefix] = (), flows: int = 0) -> Hom
     if given:
         return Home(tuple(given), ", ".join(map(str, given)) + ", as given")
     pairs = gather(store, lambda shard: _by_pair(shard.unmerged(BLOCKS)))
+    if pairs.is_empty():
+        return Home(PRIVATE, "the private ranges")
     pairs = _by_pair(pairs.lazy()).collect()
     ends = _ends(pairs)
     # Zeek marks special-purpose ranges by itself, so marks need not be the whole of home.

@@ -6,6 +6,7 @@ thread, so that two threads can each merge a table without meeting.
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,6 +24,13 @@ _TOO_NARROW_TO_SUM = (pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16)
 _SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
 
 
+class Groups(NamedTuple):
+    """Rows numbered by their key, in order of first appearance."""
+
+    of_row: NDArray[np.uint32]
+    first_rows: NDArray[np.uint32]
+
+
 def identities(rows: pl.DataFrame, keys: Sequence[str]) -> pl.Series:
     """A number that stands for each row's key, within this process.
 
@@ -36,20 +44,28 @@ def identity(keys: Iterable[str]) -> pl.Expr:
     return pl.struct(*keys).hash(_SEED)
 
 
-def merge_by_key(
-    rows: pl.DataFrame, keys: Sequence[str], values: Mapping[str, Merge]
-) -> pl.DataFrame:
-    """A row for each key, in order of first appearance. Only sums of narrow types widen."""
+def groups_of(hashes: NDArray[np.uint64]) -> Groups:
     from tocsin.features.merge_kernels import number_groups  # Numba is slow to load.
 
-    groups, firsts = np.empty(rows.height, np.uint32), np.empty(rows.height, np.uint32)
-    slots = np.zeros(2 << rows.height.bit_length(), np.uint32)
-    count = number_groups(_read_only(identities(rows, keys)), slots, groups, firsts)
-    columns = [_merged_column(rows[name], how, groups, count) for name, how in values.items()]
+    groups, firsts = np.empty(len(hashes), np.uint32), np.empty(len(hashes), np.uint32)
+    slots = np.zeros(2 << len(hashes).bit_length(), np.uint32)
+    return Groups(groups, firsts[: number_groups(_read_only(hashes), slots, groups, firsts)])
+
+
+def merge_by_key(
+    rows: pl.DataFrame,
+    keys: Sequence[str],
+    values: Mapping[str, Merge],
+    groups: Groups | None = None,
+) -> pl.DataFrame:
+    """A row for each key, in order of first appearance. Only sums of narrow types widen.
+
+    Pass the keys' `groups` if they are known already.
+    """
+    of_row, firsts = groups or groups_of(identities(rows, keys).to_numpy())
+    columns = [_merged_column(rows[name], how, of_row, len(firsts)) for name, how in values.items()]
     distinct = rows[list(keys)]
-    return (distinct if count == rows.height else take_rows(distinct, firsts[:count])).hstack(
-        columns
-    )
+    return (distinct if len(firsts) == rows.height else take_rows(distinct, firsts)).hstack(columns)
 
 
 def take_rows(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
@@ -76,7 +92,7 @@ def _merged_column(
         return by_group.agg(how(pl.first())).to_series(1)
     totals = np.full(count, kernels.NULL)
     filled = numbers.fill_null(kernels.NULL) if numbers.has_nulls() else numbers
-    kernels.fold(codes[how], _read_only(filled), groups, totals)
+    kernels.fold(codes[how], _read_only(filled.to_numpy()), groups, totals)
     result = pl.Series(column.name, totals)
     if numbers.has_nulls():
         result = result.zip_with(result != kernels.NULL, result.clear(1))
@@ -91,8 +107,8 @@ def _in_64_bits(column: pl.Series) -> pl.Series | None:
     return numbers if numbers.null_count() == column.null_count() else None
 
 
-def _read_only(column: pl.Series) -> NDArray[np.int64]:
+def _read_only(array: NDArray[Any]) -> NDArray[np.int64]:
     """Polars gives either kind of array, and each kind would be compiled for."""
-    numbers = column.to_numpy().view(np.int64)
+    numbers = array.view(np.int64)
     numbers.flags.writeable = False
     return numbers

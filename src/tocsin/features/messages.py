@@ -3,7 +3,7 @@
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import HOUR, Summary, from_events, minute_of
+from tocsin.features.summary import HOUR, Summary, has_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.arp import ARP
 from tocsin.records.events.dns import DNS
@@ -17,7 +17,6 @@ _SEEN = {"first": _time, "last": _time, "count": pl.lit(1, pl.Int64)}
 _SEEN_VALUES = {"first": MIN, "last": MAX, "count": SUM}
 
 
-@from_events(DNS)
 def _query_rows(batch: Batch) -> pl.LazyFrame:
     code = pl.col("response_code")
     return (
@@ -38,12 +37,10 @@ def _query_rows(batch: Batch) -> pl.LazyFrame:
     )
 
 
-@from_events(ARP)
 def _arp_rows(batch: Batch) -> pl.LazyFrame:
     return batch.arp.lazy().select(pl.exclude("time"), minute=minute_of(_time), **_SEEN)
 
 
-@from_events(HOST_NAME)
 def _host_name_rows(batch: Batch) -> pl.LazyFrame:
     return batch.host_names.lazy().select(pl.exclude("time"), minute=_hour, **_SEEN)
 
@@ -54,6 +51,7 @@ QUERIES = Summary(
     keys=("src_ip", "dst_ip", "dst_port", "name", "query_type", "minute"),
     values={**_SEEN_VALUES, "answered": SUM, "nonexistent": SUM, "answer_bytes": SUM},
     shard_by="src_ip",
+    applies=has_events(DNS),
 )
 ARP_MESSAGES = Summary(
     "arp",
@@ -61,6 +59,7 @@ ARP_MESSAGES = Summary(
     keys=("sender_ip", "sender_mac", "target_ip", "is_reply", "minute"),
     values=_SEEN_VALUES,
     shard_by="sender_ip",
+    applies=has_events(ARP),
 )
 HOST_NAMES = Summary(
     "host_names",
@@ -68,4 +67,5 @@ HOST_NAMES = Summary(
     keys=("address", "name", "origin", "minute"),
     values=_SEEN_VALUES,
     shard_by="address",
+    applies=has_events(HOST_NAME),
 )

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tocsin.features import outcomes
 from tocsin.features.actions import ACTION_EVENTS
 from tocsin.features.home import BLOCKS, Home, find_home
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import Store, Summary, gather, minute_of
+from tocsin.features.outcomes import classified
+from tocsin.features.summary import Store, Summary, gather
 from tocsin.records import flow
 from tocsin.records.address import Prefix
 from tocsin.records.batch import Batch
 from tocsin.records.events.announcement import ANNOUNCEMENT
+from tocsin.records.events.arp import ARP
+from tocsin.records.events.dns import DNS
 from tocsin.records.events.http import HTTP
+from tocsin.records.text_arrays import read_only
 from tocsin.verdict.tuning import Tuning
 
 _LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
@@ -23,55 +28,54 @@ _COUNTS = (
     "flows", "queries", "responses", "arp", "sized", "with_state", "sampled", "two_way", "one_way",
     "actions", "announcements", "requests",
 )  # fmt: skip
-_NO_COVERAGE = pl.DataFrame(
-    schema={
-        "minute": pl.Int32,
-        "first": flow.TIME,
-        "last": flow.TIME,
-        **dict.fromkeys(_COUNTS, pl.Int64),
-    }
-)
+_COUNTED_EVENTS = {
+    DNS: "queries",
+    ARP: "arp",
+    HTTP: "requests",
+    ANNOUNCEMENT: "announcements",
+    **dict.fromkeys(ACTION_EVENTS, "actions"),
+}
+_CACHED_MINUTES = 1 << 12
 
 
 def _coverage_rows(batch: Batch) -> pl.LazyFrame:
-    def count(frame: pl.DataFrame, start: str, end: pl.Expr, **counts: pl.Expr) -> pl.LazyFrame:
-        return (
-            frame.lazy()
-            .group_by(minute=minute_of(pl.col(start)))
-            .agg(first=pl.col(start).min(), last=end.max(), **counts)
-        )
+    parts = [np.empty((0, 3 + len(_COUNTS)), np.int64)]
+    if batch.flows.height:
+        from tocsin.features.coverage_kernels import FLOW_COUNTS, mark_flows
 
-    time = pl.col("time")
-    # A host sends data only once it has been answered, so silence after that is the sensor's.
-    talking = outcomes.is_tcp & (pl.col("packets") > 3) & (pl.col("state") != "S0")
-    heard_both = outcomes.spoke("src") & outcomes.spoke("dst")
-    parts = [
-        count(
-            outcomes.outcomes_of(batch),
-            "start",
-            flow.end,
-            flows=pl.len(),
-            sized=pl.col("src_bytes").count(),
-            with_state=outcomes.is_state_known.sum(),
-            sampled=(pl.col("sampling_rate") > 1).sum(),
-            two_way=(talking & heard_both).sum(),
-            one_way=(talking & ~heard_both.fill_null(False) & pl.col("src_data")).sum(),
-        ),
-        count(batch.queries, "time", time, queries=pl.len(), responses=pl.count("response_code")),
-        count(batch.arp, "time", time, arp=pl.len()),
-    ]
-    counted = {
-        **dict.fromkeys(ACTION_EVENTS, "actions"),
-        ANNOUNCEMENT: "announcements",
-        HTTP: "requests",
-    }
-    parts += [
-        count(batch[type], "time", time, **{name: pl.len()})
-        for type, name in counted.items()
-        if batch[type].height
-    ]
-    rows = pl.concat([_NO_COVERAGE.lazy(), *parts], how="diagonal_relaxed")
-    return rows.with_columns(pl.col(_COUNTS).fill_null(0))
+        flows, marks = classified(batch), np.empty(batch.flows.height, np.uint8)
+        mark_flows(flows.arrays, flows.outcomes, marks)
+        parts.append(_by_minute(flows.arrays.start, _microseconds(flows.ends), marks, FLOW_COUNTS))
+    for type in filter(batch.count, _COUNTED_EVENTS):
+        times, marks = _microseconds(batch[type]["time"]), np.ones(batch.count(type), np.uint8)
+        names = [_COUNTED_EVENTS[type]]
+        if type == DNS:
+            marks[batch[type]["response_code"].is_not_null().to_numpy()] = 0b11
+            names.append("responses")
+        parts.append(_by_minute(times, times, marks, names))
+    minutes, firsts, lasts, *counts = map(pl.Series, np.concatenate(parts).T.copy())
+    columns = minutes.cast(pl.Int32), firsts.cast(flow.TIME), lasts.cast(flow.TIME), *counts
+    return pl.LazyFrame(dict(zip(("minute", "first", "last", *_COUNTS), columns, strict=True)))
+
+
+def _microseconds(times: pl.Series) -> NDArray[np.int64]:
+    return read_only(times.to_physical().fill_null(0) if times.has_nulls() else times.to_physical())
+
+
+def _by_minute(
+    starts: NDArray[np.int64],
+    ends: NDArray[np.int64],
+    marks: NDArray[np.uint8],
+    names: Sequence[str],
+) -> NDArray[np.int64]:
+    """Rows of the summary as a matrix. `names` are the counts that the bits of `marks` add to."""
+    from tocsin.features.coverage_kernels import count_by_minute
+
+    totals = np.empty((len(starts), 3 + len(names)), np.int64)
+    filled = count_by_minute(starts, ends, marks, np.full(_CACHED_MINUTES, -1), totals)
+    rows = np.zeros((filled, 3 + len(_COUNTS)), np.int64)
+    rows[:, [0, 1, 2, *(3 + _COUNTS.index(name) for name in names)]] = totals[:filled]
+    return rows
 
 
 COVERAGE = Summary(

@@ -1,72 +1,123 @@
-"""A summary's rows in a temporary file, from which any range of shards can be read."""
+"""A summary's rows, packed in a temporary file, from which any range of shards can be read."""
 
-from collections import defaultdict
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from tempfile import SpooledTemporaryFile
 from threading import Lock
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from polars.io.plugins import register_io_source
 
-from tocsin.features.merging import take_rows
+from tocsin.features.packing import (
+    Array,
+    Dictionary,
+    PackedRows,
+    Section,
+    Shards,
+    codecs_of,
+    pack_rows,
+)
 from tocsin.features.summary import SHARDS
-from tocsin.sources.temporary.frames import FrameFile, FrameLocation
+from tocsin.sources.temporary.files import room_to_keep
+
+_Offsets = NDArray[np.int64]  # In the file, where each shard begins and the last one ends.
+_NOTHING = np.zeros(SHARDS + 1, np.int64)
 
 
-def by_shard(
-    rows: pl.DataFrame, shards: NDArray[np.uint8]
-) -> tuple[pl.DataFrame, NDArray[np.int64]]:
-    """The rows in order of their `shards`, and where each shard begins and the last one ends."""
-    bounds = np.append(0, np.bincount(shards, minlength=SHARDS).cumsum())
-    return take_rows(rows, shards.argsort(kind="stable")), bounds
+@dataclass(frozen=True)
+class _StoredRun:
+    fields: Array
+    width: int  # Words in a row.
+    rows: _Offsets
+    dictionaries: dict[str, tuple[_Offsets, _Offsets]]
 
 
 class Spill:
-    """Threads may write at once, or read at once."""
+    """Threads may write at once, or read at once. The file has no name, so it cannot be left."""
 
-    def __init__(self, schema: pl.Schema) -> None:
-        self._file = FrameFile("summaries of the traffic")
+    def __init__(self, empty: pl.DataFrame, bytes_in_memory: int) -> None:
+        self._empty, self._schema, self._codecs = empty, empty.schema, codecs_of(empty)
         self._lock = Lock()
-        self._schema = schema
-        self._widest: list[pl.DataFrame] = []  # No rows, in types that hold all values so far.
-        # Each shard's pieces, by their types, so that those alike are widened together.
-        self._pieces: dict[tuple[pl.DataType, ...], list[list[FrameLocation]]] = defaultdict(
-            lambda: [[] for _ in range(SHARDS)]
-        )
+        self._file = SpooledTemporaryFile(bytes_in_memory)  # noqa: SIM115
+        self._runs: list[_StoredRun] = []
         self.sizes = np.zeros(SHARDS, np.int64)  # The rows in each shard.
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # Closing tries again to write what found no room.
+            self._file.close()
 
-    def write(self, rows: pl.DataFrame, shards: NDArray[np.uint8]) -> None:
-        """Write rows that have been `narrowed`. `shards` has the shard of each."""
-        rows, bounds = by_shard(rows, shards)
-        sizes = np.diff(bounds)
-        pieces = {
-            shard: self._file.append(rows[bounds[shard] : bounds[shard + 1]])
-            for shard in np.flatnonzero(sizes).tolist()
-        }
+    def write(self, rows: pl.DataFrame, shards: Shards) -> None:
+        """`shards` has the shard of each row."""
+        run = pack_rows(rows, shards, self._codecs)
+        with self._lock, room_to_keep("summaries of the traffic"):
+            dictionaries = {
+                name: (self._append(lengths), self._append(text))
+                for name, (lengths, text) in run.dictionaries.items()
+            }
+            width, offsets = run.rows.array.shape[1], self._append(run.rows)
+            self._file.flush()
+            self._runs.append(_StoredRun(run.fields, width, offsets, dictionaries))
+            self.sizes += np.diff(run.rows.bounds)
+
+    def scan(self, shards: range) -> pl.LazyFrame:
+        """A query unpacks only the columns that it uses, and only the rows that pass its filter."""
+        if not self.sizes[shards.start : shards.stop].any():
+            return self._empty.lazy()
+        return register_io_source(partial(self._source, shards), schema=self._schema)
+
+    def _source(
+        self,
+        shards: range,
+        names: list[str] | None,
+        predicate: pl.Expr | None,
+        max_rows: int | None,
+        batch_size: int | None,
+    ) -> Iterator[pl.DataFrame]:
+        rows, names = self._read_rows(shards), self._empty.columns if names is None else names
+        if max_rows is not None:
+            rows.keep(pl.Series(np.arange(rows.height) < max_rows))
+        tested = pl.DataFrame()
+        if predicate is not None:
+            tested = pl.DataFrame(map(rows.column, {*predicate.meta.root_names()} or names[:1]))
+            is_kept = tested.with_columns(_is_kept=predicate.fill_null(False))["_is_kept"]
+            if not is_kept.all():
+                rows.keep(is_kept)
+                tested = tested.filter(is_kept)
+        columns = [tested[name] if name in tested else rows.column(name) for name in names]
+        yield pl.DataFrame(columns, height=rows.height)
+
+    def _append(self, section: Section) -> _Offsets:
+        start = self._file.seek(0, os.SEEK_END)
+        self._file.write(section.array.data)
+        return start + section.bounds * section.array[:1].nbytes
+
+    def _read(self, sections: Sequence[_Offsets], shards: range) -> tuple[Array, _Offsets]:
+        """The shards' bytes of all the sections, end to end, and how many each section gave."""
+        spans = [(int(it[shards.start]), int(it[shards.stop])) for it in sections]
+        sizes = np.diff(spans).ravel()
+        data, filled = np.empty(sizes.sum(), np.uint8), 0
         with self._lock:
-            alike = self._pieces[tuple(rows.dtypes)]
-            for shard, piece in pieces.items():
-                alike[shard].append(piece)
-            self.sizes += sizes
+            for start, stop in spans:
+                self._file.seek(start)
+                filled += self._file.readinto(data[filled : filled + stop - start].data)
+        return data, sizes
 
-    def read(self, shards: range) -> list[pl.LazyFrame]:
-        return [
-            pl.concat(map(self._file.read, pieces), rechunk=True).lazy().cast(self._schema)
-            for alike in self._pieces.values()
-            if (pieces := [piece for shard in shards for piece in alike[shard]])
-        ]
+    def _read_rows(self, shards: range) -> PackedRows:
+        runs = self._runs
+        data, sizes = self._read([it.rows for it in runs], shards)
+        widths, fields = np.array([it.width for it in runs]), np.stack([it.fields for it in runs])
+        dictionary = partial(self._read_dictionary, shards)
+        words = data.view(np.uint64)
+        return PackedRows(self._codecs, words, sizes // (8 * widths), widths, fields, dictionary)
 
-    def narrowed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Most counts fit in a byte. Types only widen, so that most pieces share theirs."""
-        narrow = pl.DataFrame([_narrowest(column) for column in rows])
-        narrow = pl.concat([narrow, *self._widest], how="vertical_relaxed")
-        self._widest = [narrow.clear()]
-        return narrow.rechunk()
-
-
-def _narrowest(column: pl.Series) -> pl.Series:
-    if column.null_count() == len(column):
-        return pl.Series(column.name, dtype=pl.Null).clear(len(column))
-    return column.shrink_dtype() if column.dtype.is_integer() else column
+    def _read_dictionary(self, shards: range, name: str) -> Dictionary:
+        sections = [it.dictionaries.get(name, (_NOTHING, _NOTHING)) for it in self._runs]
+        lengths, sizes = self._read([it for it, _ in sections], shards)
+        text, _ = self._read([it for _, it in sections], shards)
+        skipped = np.array([it[shards.start] - it[0] for it, _ in sections])
+        return Dictionary(lengths.view(np.uint32), text, (sizes.cumsum() - sizes - skipped) // 4)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial, wraps
+from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
-from tocsin.features.merging import Merge, identities, merge_by_key
+from tocsin.features.merging import Groups, Merge, identities, merge_by_key
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 
@@ -34,27 +34,44 @@ class Summary:
     keys: tuple[str, ...]
     values: Mapping[str, Merge] = field(compare=False)  # With none, rows are kept as they are.
     shard_by: str  # Rows that agree in this integer key are judged together.
+    # A quick test. Where it fails, `rows` would be empty and is not called.
+    applies: Callable[[Batch], bool] | None = field(default=None, compare=False)
 
-    def merge(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return merge_by_key(rows, self.keys, self.values)[rows.columns] if self.values else rows
+    @cached_property
+    def empty(self) -> pl.DataFrame:
+        return self.rows(Batch()).collect(engine="in-memory")
+
+    def of(self, batch: Batch) -> pl.DataFrame:
+        """A batch's rows, not yet merged."""
+        if self.applies and not self.applies(batch):
+            return self.empty
+        # On one batch, the streaming engine's tasks and morsels are only overhead.
+        return self.rows(batch).collect(engine="in-memory")
+
+    def merge(self, rows: pl.DataFrame, groups: Groups | None = None) -> pl.DataFrame:
+        return (
+            merge_by_key(rows, self.keys, self.values, groups)[rows.columns]
+            if self.values
+            else rows
+        )
 
 
-Summarise = Callable[[Batch], pl.LazyFrame]
+def has_events(*types: EventType) -> Callable[[Batch], bool]:
+    """`Summary.applies`, for one that reads only these types."""
+    return partial(_has_events, types)
 
 
-def from_events(*types: EventType) -> Callable[[Summarise], Summarise]:
-    """Marks a summary's `rows` that read only these types: other batches skip its queries."""
+def _has_events(types: Iterable[EventType], batch: Batch) -> bool:
+    return any(map(batch.count, types))
 
-    def decorate(summarise: Summarise) -> Summarise:
-        no_rows = cache(lambda: summarise(Batch()).collect())
 
-        @wraps(summarise)
-        def rows(batch: Batch) -> pl.LazyFrame:
-            return summarise(batch) if any(batch[it].height for it in types) else no_rows().lazy()
+def has_values(column: str) -> Callable[[Batch], bool]:
+    """`Summary.applies`, for one that reads only the flows in which this column is known."""
+    return partial(_has_values, column)
 
-        return rows
 
-    return decorate
+def _has_values(column: str, batch: Batch) -> bool:
+    return batch.flows[column].count() > 0
 
 
 Rows = tuple[Summary, pl.DataFrame]  # Some rows of a summary.
@@ -69,23 +86,27 @@ class Shard:
 
     def __getitem__(self, summary: Summary) -> pl.LazyFrame:
         """The merged table, with one row for each key."""
-        return self._keep(summary, lambda: summary.merge(self._load(summary).collect()).lazy())
+        return self._keep(summary, lambda: summary.merge(self._loaded(summary)))
 
     def in_memory(self) -> "Shard":
         """The same rows, each table read once, for work that asks many questions of them."""
-        return Shard(lambda summary: self._keep(summary.name, lambda: self._load(summary)))
+        return Shard(lambda summary: self._keep(summary.name, lambda: self._loaded(summary)))
 
     def derived(self, query: "Callable[[Shard], pl.LazyFrame]") -> pl.LazyFrame:
         """A table that several detectors want, computed once."""
-        return self._keep(query, lambda: query(self))
+        return self._keep(query, lambda: query(self).collect())
 
     def unmerged(self, summary: Summary) -> pl.LazyFrame:
         """The table with keys that may repeat. Cheaper, for a query that aggregates anyway."""
         return self._load(summary)
 
-    def _keep(self, key: object, make: Callable[[], pl.LazyFrame]) -> pl.LazyFrame:
+    def _loaded(self, summary: Summary) -> pl.DataFrame:
+        # The streaming engine would cut the columns into chunks, to be copied together again.
+        return self._load(summary).collect(engine="in-memory")
+
+    def _keep(self, key: object, make: Callable[[], pl.DataFrame]) -> pl.LazyFrame:
         if key not in self._kept:
-            self._kept[key] = make().collect().rechunk()
+            self._kept[key] = make().rechunk()
         return self._kept[key].lazy()
 
 

@@ -1,4 +1,4 @@
-"""Summaries on one machine: in memory while they are small, then in temporary files."""
+"""Summaries on one machine: in memory while they are small, then packed in temporary files."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,23 +7,23 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from threading import Lock, Semaphore
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.merging import identities
-from tocsin.features.spill import Spill, by_shard
+from tocsin.features.merging import groups_of, identities, take_rows
+from tocsin.features.packing import can_pack, shard_bounds
+from tocsin.features.spill import Spill
 from tocsin.features.summary import SHARDS, Result, Rows, Shard, Summary
 from tocsin.parallel import in_parallel
 from tocsin.records.batch import Batch
 
 ROWS_IN_MEMORY = 500_000
-_MAX_FULL_TABLES = 3  # The room for all tables together, until one of them spills.
+MAX_THREADS = 8  # Each holds a batch or a group of shards, and Polars has threads of its own.
 _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
-# Polars spreads each query over the cores, but leaves gaps. A second query fills them.
-MAX_THREADS = 2
+_PACKED_ROW_BYTES = 64  # At most, for most summaries.
 _ALL_SHARDS = range(SHARDS)
 _is_at_work = ContextVar("is_at_work", default=False)  # Whether this thread is inside a `map`.
 
@@ -34,70 +34,96 @@ def shards_of(keys: pl.Series) -> NDArray[np.uint8]:
 
 
 class _Table:
-    """One summary's rows: the recent ones in memory, and the others spilled."""
+    """One summary's rows: in a frame while they are few, and from then on packed in a `Spill`."""
 
-    def __init__(self, summary: Summary, empty: pl.DataFrame) -> None:
-        self.summary, self.recent = summary, empty
+    def __init__(self, summary: Summary, rows_in_memory: int) -> None:
+        self.summary = summary
         self.spill: Spill | None = None
+        self._max_rows, self._max_bytes = rows_in_memory // 4, rows_in_memory * _PACKED_ROW_BYTES
+        self._recent: list[pl.DataFrame] = []
+        self._recent_rows = 0
         self._lock = Lock()
-        self._bounds: NDArray[np.int64] | None = None  # Of each shard, while `recent` is in order.
+        self._bounds: NDArray[np.int64] | None = None  # Of each shard, while they are in order.
 
     @property
     def height(self) -> int:
-        return self.recent.height + (int(self.spill.sizes.sum()) if self.spill else 0)
+        return self._recent_rows + (int(self.spill.sizes.sum()) if self.spill else 0)
 
-    def add(self, rows: pl.DataFrame, max_rows: int) -> None:
-        if rows.height > _MANY_ROWS:  # Most repeats lie within a batch, where merging is cheapest.
+    def add(self, rows: pl.DataFrame) -> None:
+        """The slow steps run outside the lock, so that other threads can add rows meanwhile."""
+        if rows.height > min(_MANY_ROWS, self._max_rows):  # Most duplicates lie within a batch.
+            rows = self._merged_if_worthwhile(rows)
+        if rows.height <= self._max_rows // 2:
+            with self._lock:
+                self._hold(rows)
+                if self._recent_rows <= self._max_rows:
+                    return
+                rows = self._take()
             rows = self._merged_if_worthwhile(rows)
         with self._lock:
-            self.recent, self._bounds = self.recent.vstack(rows), None
-            if self.recent.height <= max_rows:
+            if rows.height <= self._max_rows // 2 or not (self.spill or can_pack(rows.schema)):
+                self._hold(rows)
                 return
-            rows, self.recent = self.recent, self.recent.clear()
-        # The slow steps run outside the lock, so that another thread can add rows meanwhile.
-        rows = self._merged_if_worthwhile(rows)
-        with self._lock:
-            if rows.height <= max_rows // 2:
-                self.recent, self._bounds = self.recent.vstack(rows), None
-                return
-            self.spill = self.spill or Spill(rows.schema)
-        shards = shards_of(rows[self.summary.shard_by])
-        rows = self.spill.narrowed(rows)  # Frees the wide rows.
-        self.spill.write(rows, shards)
+            self.spill = self.spill or Spill(rows.clear(), self._max_bytes)
+        self.spill.write(rows, shards_of(rows[self.summary.shard_by]))
 
     def sizes(self) -> NDArray[np.int64]:
         """The rows in each shard."""
-        recent = np.diff(self._put_in_order())
-        return recent + self.spill.sizes if self.spill else recent
+        with self._lock:
+            return self._packed().sizes if self.spill else np.diff(self._sorted()[1])
 
     def rows(self, shards: range) -> pl.LazyFrame:
-        spilled = self.spill.read(shards) if self.spill else []
-        if shards == _ALL_SHARDS:
-            return pl.concat([*spilled, self.recent.lazy()])
-        bounds = self._put_in_order()
-        return pl.concat([*spilled, self.recent[bounds[shards.start] : bounds[shards.stop]].lazy()])
-
-    def _put_in_order(self) -> NDArray[np.int64]:
-        """Sort the recent rows by shard, so that every later pass takes slices of them."""
         with self._lock:
-            if self._bounds is None:
-                shards = shards_of(self.recent[self.summary.shard_by])
-                self.recent, self._bounds = by_shard(self.recent, shards)
-            return self._bounds
+            if self.spill:
+                return self._packed().scan(shards)
+            if not self._recent:
+                return self.summary.empty.lazy()
+            if shards == _ALL_SHARDS:
+                return pl.concat(self._recent).lazy()
+            rows, bounds = self._sorted()
+            return rows[bounds[shards.start] : bounds[shards.stop]].lazy()
+
+    def _hold(self, rows: pl.DataFrame) -> None:
+        if rows.height:
+            self._recent.append(rows)
+            self._recent_rows, self._bounds = self._recent_rows + rows.height, None
+
+    def _take(self) -> pl.DataFrame:
+        rows, self._recent, self._recent_rows = pl.concat(self._recent), [], 0
+        return rows
+
+    def _packed(self) -> Spill:
+        assert self.spill
+        if self._recent:
+            rows = self._take()
+            self.spill.write(rows, shards_of(rows[self.summary.shard_by]))
+        return self.spill
+
+    def _sorted(self) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+        """The rows by shard, so that every later pass takes slices of them."""
+        if not self._recent:
+            return pl.DataFrame(), np.zeros(SHARDS + 1, np.int64)
+        if self._bounds is None:
+            rows = pl.concat(self._recent)
+            shards = shards_of(rows[self.summary.shard_by])
+            self._recent = [take_rows(rows, shards.argsort(kind="stable"))]
+            self._bounds = shard_bounds(shards)
+        return self._recent[0], self._bounds
 
     def _merged_if_worthwhile(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Merging costs more than spilling, so the keys are counted first, roughly."""
+        """Merging the values costs more than packing them, so it must at least halve the rows."""
         if not self.summary.values:
             return rows
-        keys = cast("int", identities(rows, self.summary.keys).approx_n_unique())
-        return self.summary.merge(rows) if 2 * keys < rows.height else rows
+        groups = groups_of(identities(rows, self.summary.keys).to_numpy())
+        is_worthwhile = 2 * len(groups.first_rows) < rows.height
+        return self.summary.merge(rows, groups) if is_worthwhile else rows
 
 
 class LocalStore:
     """A `Store` whose memory does not grow with the input. Use it in a `with` block.
 
-    Each table keeps up to `rows_in_memory` rows. As many spilled rows are judged at once, by all
-    `threads`, however many callers use `map` at the same time.
+    About twice `rows_in_memory` rows are judged at once, by all `threads`, however many callers
+    use `map` at the same time.
     """
 
     def __init__(
@@ -105,11 +131,7 @@ class LocalStore:
     ) -> None:
         self._rows_in_memory, self.threads = rows_in_memory, threads
         self._working = Semaphore(threads)
-        self._summaries = list(dict.fromkeys(summaries))
-        self._tables = {
-            summary: _Table(summary, rows)
-            for summary, rows in zip(self._summaries, self._summarise(Batch()), strict=True)
-        }
+        self._tables = {it: _Table(it, rows_in_memory) for it in dict.fromkeys(summaries)}
 
     def __enter__(self) -> Self:
         return self
@@ -120,16 +142,12 @@ class LocalStore:
                 table.spill.close()
 
     def add(self, batch: Batch) -> None:
-        for summary, rows in zip(self._summaries, self._summarise(batch), strict=True):
-            self.add_rows(summary, rows)
+        for summary, table in self._tables.items():
+            if summary.applies is None or summary.applies(batch):
+                table.add(summary.of(batch))
 
     def add_rows(self, summary: Summary, rows: pl.DataFrame) -> None:
-        table, most = self._tables[summary], self._rows_in_memory
-        others = sum(it.recent.height for it in self._tables.values() if it is not table)
-        # Every pass over a spilled table reads it again, so an input that nearly fits gets more
-        # room. Once one has spilled, holding the rest gains little: DNS fills three tables at once.
-        room = 2 * most - 3 * others // 2 if self._has_spilled else _MAX_FULL_TABLES * most - others
-        table.add(rows, min(max(room, most // 2), most))
+        self._tables[summary].add(rows)
 
     def map(
         self, work: Callable[[Shard], Result], only: pl.Series | None = None
@@ -153,13 +171,6 @@ class LocalStore:
 
         return in_parallel(worked, groups, self.threads)
 
-    @property
-    def _has_spilled(self) -> bool:
-        return any(table.spill for table in self._tables.values())
-
-    def _summarise(self, batch: Batch) -> list[pl.DataFrame]:
-        return pl.collect_all(summary.rows(batch) for summary in self._summaries)
-
     def _shard(self, shards: range) -> Shard:
         return Shard(cache(lambda summary: self._tables[summary].rows(shards)))
 
@@ -167,9 +178,10 @@ class LocalStore:
         """Neighbouring shards, in groups of even size that fit in memory and occupy all threads."""
         tables = self._tables.values()
         rows = sum(table.height for table in tables)
-        # Each group repeats the fixed cost of every query. Rows in memory are sliced, not copied.
-        room = self._rows_in_memory * (1 if self._has_spilled else _MAX_FULL_TABLES)
-        count = max(math.ceil(rows * self.threads / room), 1)
+        # Each group repeats the fixed cost of every query, so an input that nearly fits gets more
+        # room, and beyond four threads the groups get no smaller.
+        room = self._rows_in_memory * (3 if rows <= 3 * self._rows_in_memory else 2)
+        count = max(math.ceil(rows * min(self.threads, 4) / room), 1)
         if rows > _MANY_ROWS * self.threads:
             count = math.ceil(count / self.threads) * self.threads
         if count == 1:
@@ -181,7 +193,7 @@ class LocalStore:
 
 
 def schemas(summaries: Iterable[Summary]) -> dict[Summary, pl.Schema]:
-    return {summary: summary.rows(Batch()).collect().schema for summary in summaries}
+    return {summary: summary.empty.schema for summary in summaries}
 
 
 @contextmanager

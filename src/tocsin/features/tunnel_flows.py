@@ -1,10 +1,9 @@
 """The summary of connections whose first bytes or sizes have the shape of a tunnel."""
 
-from functools import cache
-
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
+from tocsin.features.outcomes import classified
 from tocsin.features.summary import Summary, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.flow import TcpFlag, end
@@ -61,26 +60,31 @@ SHAPES = {
 }
 
 
+_may_be_tunnel = (
+    _col("service_seen").eq(False)
+    | _col("service").is_in(["shell", "mux", *_SOCKS])
+    | _first.is_between(1, 4)
+    | (_port == 53)
+    | _col("service").is_in(_REMOTE_ACCESS) & _port.is_in(_OPEN_PORTS)
+) & (_col("protocol") == "tcp")
+
+
+def _candidates(batch: Batch) -> pl.DataFrame:
+    """Nearly every flow ends here."""
+    arrays = classified(batch).arrays
+    has_exchange = (arrays.src.payload > 0) & (arrays.dst.payload > 0)
+    if not has_exchange.any():
+        return batch.flows.clear()
+    may_be = batch.flows.select(_may_be_tunnel).to_series() & pl.Series(has_exchange)
+    return batch.flows.filter(may_be) if may_be.any() else batch.flows.clear()
+
+
+def _has_candidates(batch: Batch) -> bool:
+    return batch.derived(_candidates).height > 0
+
+
 def _rows(batch: Batch) -> pl.LazyFrame:
-    service = _col("service")
-    # Nearly every flow ends here.
-    may_be = (
-        _col("service_seen").eq(False)
-        | service.is_in(["shell", "mux", *_SOCKS])
-        | _first.is_between(1, 4)
-        | (_port == 53)
-        | service.is_in(_REMOTE_ACCESS) & _port.is_in(_OPEN_PORTS)
-    )
-    flows = batch.flows.lazy().filter(_col("protocol") == "tcp", may_be, _sent > 0, _received > 0)
-    return _shaped(flows) if flows.select(pl.len()).collect().item() else _no_rows().lazy()
-
-
-@cache
-def _no_rows() -> pl.DataFrame:
-    return _shaped(Batch().flows.lazy()).collect()
-
-
-def _shaped(flows: pl.LazyFrame) -> pl.LazyFrame:
+    flows = batch.derived(_candidates).lazy()
     return flows.select(
         "src_ip",
         "dst_ip",
@@ -108,4 +112,5 @@ TUNNEL_FLOWS = Summary(
         "seconds": MAX,
     },
     shard_by="src_ip",
+    applies=_has_candidates,
 )

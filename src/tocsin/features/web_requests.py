@@ -6,7 +6,7 @@ Ordinary requests are only counted. Those that could be a part of an attack keep
 import polars as pl
 
 from tocsin.features.merging import MAX, MIN, SUM
-from tocsin.features.summary import Summary, from_events, minute_of
+from tocsin.features.summary import Summary, has_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
@@ -55,7 +55,6 @@ _SIZES = {
 _TOTALS = {"requests": SUM, "first": MIN, "last": MAX, "host": MIN}
 
 
-@from_events(HTTP, LOGIN)
 def _rows(batch: Batch) -> pl.LazyFrame:
     is_post, syntax, time = _method == "POST", pl.col("syntax"), pl.col("time")
     # A log has no bodies, so there the path must do.
@@ -134,4 +133,5 @@ WEB_REQUESTS = Summary(
         "entropy": MAX,
     },
     shard_by="src_ip",
+    applies=has_events(HTTP, LOGIN),
 )

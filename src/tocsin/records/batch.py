@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import methodcaller
+from typing import TypeVar, cast
 
 import polars as pl
 
@@ -12,6 +13,8 @@ from tocsin.records.events.dns import DNS
 from tocsin.records.events.event_type import EventType
 from tocsin.records.events.host_name import HOST_NAME
 from tocsin.records.flow import FLOW
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Batch:
 
     def __getitem__(self, type: EventType) -> pl.DataFrame:
         return self.events[type] if type in self.events else type.empty()
+
+    def count(self, type: EventType) -> int:
+        return self.events[type].height if type in self.events else 0
 
     def with_events(self, events: Mapping[EventType, pl.DataFrame]) -> "Batch":
         """The batch with these frames in place of those that it has of their types."""
@@ -60,14 +66,14 @@ class Batch:
         events = {type.noun: len(rows) for type, rows in self.events.items() if type.noun}
         return {"flows": len(self.flows)} | events
 
-    def derived(self, make: Callable[["Batch"], pl.DataFrame]) -> pl.DataFrame:
-        """A table that several summaries want, computed once."""
+    def derived(self, make: Callable[["Batch"], Derived]) -> Derived:
+        """What several summaries want, computed once."""
         if make not in self._derived:
             self._derived[make] = make(self)
-        return self._derived[make]
+        return cast("Derived", self._derived[make])
 
     @cached_property
-    def _derived(self) -> dict[object, pl.DataFrame]:
+    def _derived(self) -> dict[object, object]:
         return {}
 
     def map(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Batch":

@@ -150,7 +150,7 @@ def _by_pieces(
 
 
 def _tables(summaries: Sequence[Summary], batch: Batch) -> Tables:
-    collected = pl.collect_all(summary.rows(batch) for summary in summaries)
+    collected = [summary.of(batch) for summary in summaries]
     return {
         summary.name: summary.merge(rows).cast(rows.schema)
         for summary, rows in zip(summaries, collected, strict=True)

@@ -96,7 +96,7 @@ class Intake:
         for summary in self.summaries:
             self.failed.add(summary)
             with self._health.guarding(f"summary {summary.name}"):
-                tables[summary.name] = summary.merge(summary.rows(batch).collect())
+                tables[summary.name] = summary.merge(summary.of(batch))
                 self.failed.remove(summary)
         return tables
 

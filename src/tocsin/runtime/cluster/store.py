@@ -33,7 +33,7 @@ class Sharding:
 
     def summarise(self, batches: Iterable[Batch]) -> Iterator[Summarised]:
         """Many batches are merged at a time, since a small chunk costs as much as many rows."""
-        merged = ([it.merge(it.rows(b).collect()) for it in self.summaries] for b in batches)
+        merged = ([it.merge(it.of(b)) for it in self.summaries] for b in batches)
         for bundle in in_bundles(merged, lambda tables: sum(map(len, tables)), self.rows_in_memory):
             for summary, parts in zip(self.summaries, zip(*bundle, strict=True), strict=True):
                 yield from self.partition(summary, summary.merge(pl.concat(parts)))
