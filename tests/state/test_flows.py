@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import polars as pl
@@ -6,10 +7,12 @@ from polars.testing import assert_frame_equal
 
 from tests.state.samples import NOON, random_flows
 from tocsin.records.address import literal, to_number
-from tocsin.records.flow import end
+from tocsin.records.flow import FLOW, end
 from tocsin.records.selector import Selector
 from tocsin.state import flows as stored
-from tocsin.state.flow_search import FlowFilter
+from tocsin.state import leading_flows, rollups
+from tocsin.state.flow_search import SORT_KEYS, FlowFilter
+from tocsin.state.leading_flows import leading_page
 
 ADDRESSES = pl.col("src_ip", "dst_ip")
 IPV4 = random_flows(3000)
@@ -64,3 +67,26 @@ def test_pages_give_each_row_once_although_starts_tie(state, monkeypatch, shallo
     assert_frame_equal(paged, tied, check_row_order=False)
     assert_frame_equal(pl.concat(state.flows.pages(FlowFilter())), paged)
     assert state.flows.count(FlowFilter(Selector(ports=(22,)))) == (tied["dst_port"] == 22).sum()
+
+
+@pytest.mark.parametrize("order", SORT_KEYS)
+def test_leading_flows_give_the_page_that_a_scan_gives(state, monkeypatch, order):
+    monkeypatch.setattr(stored, "SEGMENT_FLOWS", 500)
+    monkeypatch.setattr(rollups, "MIN_ROWS", 1)
+    monkeypatch.setattr(leading_flows, "MAX_LEADING", 60)
+    lot = pl.col("src_port") % 30
+    varied = IPV4.head(1500).with_columns(
+        pl.col("start").dt.truncate("20s"),
+        pl.col("src_bytes", "dst_bytes") // 5_000,
+        state=pl.when(lot == 0).then(pl.lit("REJ")).when(lot > 1).then(pl.lit("SF")),
+        service=pl.when(lot < 9).then(pl.lit("dns")),
+    )
+    state.flows.add(FLOW.conform(varied))
+    period = NOON + timedelta(minutes=5), NOON + timedelta(minutes=25)
+    searches = FlowFilter(), FlowFilter(Selector(ports=(22,))), FlowFilter(Selector(), *period)
+    for search in (replace(it, order=order) for it in searches):
+        pages = {n: leading_page(state.rollups, search, 8, n) for n in range(0, 200, 24)}
+        assert pages[0] is not None and pages[192] is None
+        for offset, page in pages.items():
+            if page is not None:
+                assert_frame_equal(page, state.flows.page(search, 8, offset, stored.PAGE_COLUMNS))

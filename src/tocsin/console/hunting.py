@@ -31,12 +31,11 @@ from tocsin.records.selector import Selector
 from tocsin.sources.traffic_filter import TrafficFilter
 from tocsin.state.directory import State
 from tocsin.state.flow_search import FlowFilter as FlowSearch
-from tocsin.state.flows import IDENTITY
+from tocsin.state.flows import PAGE_COLUMNS
 from tocsin.state.incidents import EVERYTHING, Entry
 
 INCIDENTS_SHOWN, EVENTS_OF_EACH_TYPE = 10, 20
 MAX_OFFSET = 1_000_000
-_OF_FLOWS = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 
 router = APIRouter(include_in_schema=False, dependencies=[Depends(take_pulse)])
 TEMPLATES.globals |= {"HUNTS": VIEWS, "in_words": in_words, "event_types": event_types}
@@ -103,7 +102,7 @@ def host(request: Request, state: Directory, text: str) -> Response:
     (network,) = networks
     address = str(network[0] if network.num_addresses == 1 else network)
     its_flows = FlowSearch(Selector(sources=(str(network),)))
-    flows = _beside.submit(state.flows.page, its_flows, FLOWS_SHOWN, 0, _OF_FLOWS)
+    flows = _beside.submit(state.flows.page, its_flows, FLOWS_SHOWN, 0, PAGE_COLUMNS)
     involved, scope = replace(EVERYTHING, host=address), Scope(state).about(network)
     entries = _beside.submit(state.incidents.page, involved, limit=INCIDENTS_SHOWN)
     total = _beside.submit(state.incidents.count, involved)

@@ -109,7 +109,7 @@ def allow_incident(request: Request, state: Directory, entry: Named) -> Response
 @router.get("/flows")
 def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query()]) -> Response:
     after = search.first_look(state)
-    found, total = search.shown(state, after)
+    found, total, is_partial = search.shown(state, after)
     return render(
         request,
         "flows",
@@ -117,7 +117,7 @@ def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query(
         flows=found.to_dicts(),
         total=total,
         counted_to=after,
-        searched_to=after if total <= search.offset + search.limit else None,
+        searched_to=after if is_partial else None,
     )
 
 

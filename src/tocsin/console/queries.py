@@ -17,15 +17,15 @@ from tocsin.records.flow import PROTOCOLS, STATES
 from tocsin.records.selector import Selector
 from tocsin.state import flow_search
 from tocsin.state.directory import State
-from tocsin.state.flows import IDENTITY
+from tocsin.state.flows import PAGE_COLUMNS
 from tocsin.state.incidents import Entry, Filter, Order
+from tocsin.state.leading_flows import leading_page
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.extent import Exemption
 
 MAX_FLOWS = 10_000
 MAX_PREVIEWED = 100
 QUICK_FLOWS = 2_000_000
-_SHOWN = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 
 
 def _directory(request: Request) -> State:
@@ -150,17 +150,25 @@ class FlowSearch(FlowConditions):
 class FlowPage(FlowSearch):
     whole: bool = False
 
-    def shown(self, state: State, after: datetime | None) -> tuple[pl.DataFrame, int]:
-        """Of the flows that began `after` a time, a page, and how many there are."""
-        wanted = self.wanted(state)
+    def shown(self, state: State, after: datetime | None) -> tuple[pl.DataFrame, int, bool]:
+        """A page, a count, and whether older flows would change the page.
+
+        With `after`, only the flows that began after that time are sure to be searched.
+        """
+        wanted, last = self.wanted(state), self.offset + self.limit
+        leading = leading_page(state.rollups, wanted, self.limit, self.offset)
         if after:
             wanted = wanted.narrowed(pl.col("start") > after, since=after)
-        found = state.flows.page(wanted, self.limit, self.offset, _SHOWN)
-        return found, total_of(state, wanted, found, self.limit, self.offset)
+        if leading is not None:
+            shown = self.offset + len(leading) if len(leading) else 0
+            return leading, max(state.flows.count(wanted), shown), False
+        found = state.flows.page(wanted, self.limit, self.offset, PAGE_COLUMNS)
+        total = total_of(state, wanted, found, self.limit, self.offset)
+        return found, total, bool(after) and (total <= last or self.order != "newest")
 
     def first_look(self, state: State) -> datetime | None:
         """How far back to search before showing something. A single host is quick to find."""
-        if self.whole or self.incident or self.order != "newest":
+        if self.whole or self.incident:
             return None
         selector = self._selector(state)
         if any(it.num_addresses == 1 for it in parse_networks(selector.sources + selector.targets)):

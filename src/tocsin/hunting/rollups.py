@@ -21,6 +21,7 @@ from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.events.tls import TLS
 from tocsin.state.host_order import place
+from tocsin.state.leading_flows import LEADING
 from tocsin.state.rollups import Rollup
 
 MAX_CLIENTS = 4  # Of one destination, fingerprint or service: the earliest are told apart.
@@ -303,5 +304,5 @@ ALARMS = Rollup(
 )
 ALL = (
     TOTALS, PEERS, DESTINATIONS, SERVICES, UPLOADS, LONG, ACCESS, FINGERPRINTS, AGENTS, FETCHES,
-    LOGINS, NAMES, ANNOUNCED, CLAIMS, FILE_ACTIONS, CALLS, ALARMS,
+    LOGINS, NAMES, ANNOUNCED, CLAIMS, FILE_ACTIONS, CALLS, ALARMS, LEADING,
 )  # fmt: skip

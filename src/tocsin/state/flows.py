@@ -34,6 +34,8 @@ _MERGED_AT_ONCE = 8
 _SEARCHED_AT_ONCE = 8
 _SHALLOW_OFFSET = 10_000
 IDENTITY = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
+# What a table of flows shows.
+PAGE_COLUMNS = (*IDENTITY, "service", "state", "duration", "src_bytes", "dst_bytes", "server_name")
 _is_original = pl.col("under_source")
 ANY_TRAFFIC = Selector()
 ALL_COLUMNS = tuple(FLOW.schema)
@@ -292,13 +294,19 @@ class Flows:
             is_after = (key > last[0]) | ((key == last[0]) & (start < last[1]))
             between = search.narrowed(~is_before(first), ~is_after)
             parts = (self._matching(some, between).select(key, *columns) for some in groups)
-            rows = pl.concat(part.collect() for part in parts)
-            rest = [name for name in columns if name not in IDENTITY]
-            rows = rows.sort([*IDENTITY, *rest], descending=True).sort("key", maintain_order=True)
+            rows = sorted_by_key(pl.concat(part.collect() for part in parts))
             skipped = best.filter(is_before(first, pl.col("key"))).height
-            return rows.drop("key").slice(offset - skipped, limit)
+            return rows.slice(offset - skipped, limit)
 
         return self._on_segments(search, read)
+
+
+def sorted_by_key(flows: pl.DataFrame) -> pl.DataFrame:
+    """By the column `key`, which is dropped. Ties go newest first, and then by every column."""
+    rest = [name for name in flows.columns if name not in (*IDENTITY, "key")]
+    return (
+        flows.sort([*IDENTITY, *rest], descending=True).sort("key", maintain_order=True).drop("key")
+    )
 
 
 def _with_ties(flows: pl.DataFrame, limit: int) -> pl.DataFrame:
