@@ -80,7 +80,7 @@ def downloads(scope: Scope, limit: int | None) -> pl.DataFrame:
 def _is_on_suspect_channel(scope: Scope) -> pl.Expr:
     if (channels := overview.stored_table(scope.state, overview.CHANNELS)) is None:
         return pl.lit(False)
-    key = pl.col("src_ip").hash(1) ^ pl.col("dst_ip").hash(2) ^ pl.col("dst_port").hash(3)
+    key = rollups.hashed(*_PAIR, "dst_port")
     suspects = channels.filter(pl.col(LOG_ODDS) >= overview.SUSPECT_LOG_ODDS).select(key)
     return key.is_in(suspects.collect().to_series().implode())
 

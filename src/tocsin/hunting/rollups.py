@@ -1,7 +1,8 @@
 """What the views keep of each segment of flows and events. None depends on the home network."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import xor
 
 import polars as pl
 
@@ -20,9 +21,11 @@ from tocsin.records.events.login import LOGIN
 from tocsin.records.events.rpc import RPC
 from tocsin.records.events.smb import SMB
 from tocsin.records.events.tls import TLS
+from tocsin.records.selector import under
 from tocsin.state.host_order import place
 from tocsin.state.leading_flows import LEADING
 from tocsin.state.rollups import Rollup
+from tocsin.verdict.tuning import Tuning
 
 MAX_CLIENTS = 4  # Of one destination, fingerprint or service: the earliest are told apart.
 MAX_LONG = 2_000  # Connections kept of a segment.
@@ -70,26 +73,47 @@ def _judged(flows: pl.LazyFrame, *more: pl.Expr) -> pl.LazyFrame:
     return _plain(with_outcomes(flows.select(needed).collect()).lazy(), "failed", "dialogue", *more)
 
 
-def _with_destination(rows: pl.LazyFrame) -> pl.LazyFrame:
+def _with_domain(rows: pl.LazyFrame) -> pl.LazyFrame:
     """A registered domain is one destination on all its names and addresses."""
-    table = rows.collect().lazy()
-    domains = with_domains(table.select(_name.drop_nulls().unique()))
-    named = domains.select("name", domain=pl.when("is_public").then("domain"))
-    return table.join(named, on="name", how="left").with_columns(
-        address=pl.when(pl.col("domain").is_null()).then("dst_ip")
+    table, domain = rows.collect(), pl.col("domain")
+    named = (
+        with_domains(table.lazy().select(_name.drop_nulls().unique()))
+        .filter("is_public")
+        .select("name", domain, is_vendor=under(domain, Tuning().known("vendor_domains")))
+    )
+    return (
+        table.lazy()
+        .join(named, on="name", how="left", maintain_order="left")
+        .with_columns(pl.col("is_vendor").fill_null(False), is_by_name=domain.is_not_null())
     )
 
 
-def _sightings(rows: pl.LazyFrame, keys: list[str], sums: list[str]) -> pl.LazyFrame:
-    """A row for each of a key's earliest clients, and one without `src_ip` for all the later."""
+def hashed(*keys: str | pl.Expr) -> pl.Expr:
+    """64 bits for the keys together, which group several times as fast as addresses or text."""
+    columns = (pl.col(it) if isinstance(it, str) else it for it in keys)
+    return reduce(xor, (it.hash(seed) for seed, it in enumerate(columns)))
 
-    def merged(rows: pl.LazyFrame) -> pl.LazyFrame:
-        examples = pl.exclude(*keys, *sums, "src_ip", "first_seen", "last_seen").first()
-        grouped = rows.sort("first_seen").group_by(*keys, "src_ip")
-        return grouped.agg(*SPAN, *total(*sums), examples)
 
-    is_early = _first.rank("ordinal").over(keys) <= MAX_CLIENTS
-    return merged(merged(rows).with_columns(src_ip=pl.when(is_early).then("src_ip")))
+def _sightings(rows: pl.LazyFrame, keys: list[str | pl.Expr], sums: list[str]) -> pl.LazyFrame:
+    """A row for each of a `key`'s earliest clients, and one without `src_ip` for all the later.
+
+    The other columns are those of the row's first sighting.
+    """
+    table = rows.with_columns(key=hashed(*keys)).collect()
+    key, index, is_early = pl.col("key"), pl.col("index"), pl.col("is_early")
+
+    def merged(rows: pl.DataFrame, *by: str | pl.Expr) -> pl.DataFrame:
+        groups = rows.group_by(by, maintain_order=True)
+        return groups.agg(pl.first("index"), pl.first("key"), *SPAN, *total(*sums))
+
+    pair = (key ^ pl.col("src_ip").hash(len(keys))).alias("pair")
+    narrow = table.select(key, pair, "first_seen", "last_seen", *sums).with_row_index()
+    pairs = merged(narrow.sort("first_seen", maintain_order=True), "pair")
+    pairs = pairs.with_columns(is_early=index.cum_count().over(key) <= MAX_CLIENTS)
+    found = merged(pairs, pl.when(is_early).then("pair").otherwise(key).alias("pair")).sort(key)
+    examples = table.drop(found.columns, strict=False)[found["index"]].hstack(found)
+    own = pl.when(pl.col("pair") != key).then("src_ip")
+    return examples.with_columns(src_ip=own).drop("pair", "index").lazy()
 
 
 def _both_ways(rows: pl.LazyFrame, *kept: str) -> pl.LazyFrame:
@@ -135,6 +159,9 @@ def _totals(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _peers(flows: pl.LazyFrame) -> pl.LazyFrame:
     links = _plain(flows).group_by(ENDS).agg(*SPAN, *total("flows", *BYTES), pl.min("name"))
+    # Times would be most of the file, and only those of remote access are shown.
+    is_access = pl.col("dst_port").is_in(ACCESS_PORTS)
+    links = links.with_columns(pl.when(is_access).then(pl.col("first_seen", "last_seen")))
     return _by_place(_both_ways(links.collect().lazy(), "protocol", "dst_port", "name"))
 
 
@@ -144,8 +171,9 @@ def _by_place(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _destinations(flows: pl.LazyFrame) -> pl.LazyFrame:
-    rows = _with_destination(_plain(flows).filter(~is_group(pl.col("dst_ip"))))
-    return _sightings(rows, ["domain", "address"], ["flows", *BYTES])
+    rows = _with_domain(_plain(flows).filter(~is_group(pl.col("dst_ip"))))
+    keys = ["domain", pl.when(~pl.col("is_by_name")).then("dst_ip")]
+    return _sightings(rows.drop("protocol"), keys, ["flows", *BYTES])
 
 
 def _services(flows: pl.LazyFrame) -> pl.LazyFrame:

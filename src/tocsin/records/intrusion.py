@@ -1,6 +1,6 @@
 """An intrusion: related incidents on several hosts, in time order."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
@@ -49,10 +49,11 @@ class Intrusion:
     incident_count: int
 
     def to_dict(self) -> dict[str, Any]:
-        values = asdict(self)
-        for step in (step for name in _STEPS for step in values[name]):
-            step["time"] = iso_time(step["time"])
-        return values
+        steps = {
+            name: [vars(it) | {"time": iso_time(it.time)} for it in getattr(self, name)]
+            for name in _STEPS
+        }
+        return vars(self) | steps | {"hosts": [{**vars(it)} for it in self.hosts]}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -6,12 +6,12 @@ host reads a row group or two of each segment, and one for a period only that pe
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from io import BytesIO
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 
 import polars as pl
@@ -58,13 +58,15 @@ class Events:
         limit: int = 1000,
     ) -> pl.DataFrame:
         """The newest events of some hosts in a period, newest first."""
-        found = type.empty()
-        for segment, rows in self._each(type, hosts, since, until, where):
-            if found.height >= limit and (
-                not limit or segment.last < found["time"][-1].timestamp()
-            ):
-                break
-            found = found.vstack(rows).sort(type.schema.names(), descending=True).head(limit)
+        found, time = type.empty(), pl.col("time")
+
+        def is_too_old(segment: EventSegment) -> bool:
+            is_full = found.height >= limit
+            return is_full and (not limit or segment.last < found["time"][-1].timestamp())
+
+        for rows in self._each(type, hosts, since, until, where, is_too_old):
+            newest = found.vstack(rows).filter(time >= time.top_k(limit).min())
+            found = newest.sort(type.schema.names(), descending=True).head(limit)
         return found
 
     def frames(
@@ -76,7 +78,7 @@ class Events:
         where: pl.Expr | None = None,
     ) -> Iterator[pl.DataFrame]:
         """All the events of some hosts in a period, a segment at a time, newest segment first."""
-        return (rows for _, rows in self._each(type, hosts, since, until, where) if rows.height)
+        return (rows for rows in self._each(type, hosts, since, until, where) if rows.height)
 
     def scan(self, type: EventType, segments: Sequence[EventSegment]) -> pl.LazyFrame:
         """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
@@ -179,7 +181,8 @@ class Events:
         since: datetime | None,
         until: datetime | None,
         where: pl.Expr | None = None,
-    ) -> Iterator[tuple[EventSegment, pl.DataFrame]]:
+        stops_at: Callable[[EventSegment], bool] = lambda _: False,
+    ) -> Iterator[pl.DataFrame]:
         wanted = [near(hosts), _is_first_listing(type, hosts)] if hosts else [_side == 0]
         wanted += [pl.col("time") >= since.astimezone(UTC)] if since else []
         wanted += [pl.col("time") <= until.astimezone(UTC)] if until else []
@@ -197,9 +200,9 @@ class Events:
             except FileNotFoundError:
                 if segments == self.segments(type, since, until):
                     raise
-        for segment in segments:
+        for segment in takewhile(lambda it: not stops_at(it), segments):
             with suppress(FileNotFoundError):  # It has just passed retention.
-                yield segment, early[segment] if segment in early else read(segment)
+                yield early[segment] if segment in early else read(segment)
 
 
 class EventDraft:

@@ -24,7 +24,10 @@ from tocsin.state.flows import Flows, Segment
 
 MIN_ROWS = 10_000  # Smaller segments are read as they are.
 _ROW_GROUP = 8_192
-_VERSION = 3  # Raise it whenever a rollup's rows change.
+_FORMAT = 4  # Raise it whenever a rollup's rows change.
+# Rollups hold Polars' hashes, which an upgrade of Polars may change.
+_HASHED = pl.DataFrame([["a"], [1], [1]], {"a": pl.String, "b": pl.UInt16, "c": pl.UInt128})
+_VERSION = f"{_FORMAT}-{sum(it.hash(1).item() for it in _HASHED) % 2**32:x}"
 
 AnySegment = Segment | EventSegment
 
@@ -77,7 +80,7 @@ class Rollups:
             self._drafts.keep_only(())
         for path in self.folder.glob("*.*.*.parquet"):
             stem, *_, version, _ = path.name.split(".")
-            if stem not in stems or version != str(_VERSION):
+            if stem not in stems or version != _VERSION:
                 with suppress(OSError):  # Windows keeps a file until its readers let go.
                     path.unlink()
         for source in dict.fromkeys(it.source for it in rollups):
