@@ -149,7 +149,7 @@ def test_without_queries_the_detectors_say_that_they_could_not_judge():
     ],
 )
 def test_registered_domains(name, domain):
-    assert with_domains(pl.LazyFrame({"name": [name]})).collect()["domain"].item() == domain
+    assert with_domains(pl.DataFrame({"name": [name]}))["domain"].item() == domain
 
 
 def test_numbered_domains_are_no_gibberish():

@@ -158,6 +158,6 @@ def _own_domain(incident: Incident) -> str | None:
     if len(incident.selector.domains) != 1:
         return None
     (name,) = incident.selector.domains
-    split = with_domains(pl.LazyFrame({"name": [f"below.{name}"]})).collect()
+    split = with_domains(pl.DataFrame({"name": [f"below.{name}"]}))
     is_registered = split["domain"].item() not in ("", f"below.{name}")
     return name if is_registered and name == plain_domain(name) else None

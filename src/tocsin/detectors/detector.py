@@ -23,6 +23,11 @@ def strength(value: float, threshold: float) -> float:
     return excess / (1 + excess)
 
 
+def has_rows(shard: Shard, summary: Summary) -> bool:
+    """Asking is quicker than planning a large query that would find nothing."""
+    return not shard.unmerged(summary).select("minute").head(1).collect().is_empty()
+
+
 def is_host(host: int, column: str = "src_ip") -> pl.Expr:
     return pl.col(column) == literal(host)
 

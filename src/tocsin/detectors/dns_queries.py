@@ -31,7 +31,7 @@ def asked_names(shard: Shard) -> pl.LazyFrame:
     name = pl.col("name")
     names = shard.derived(dns_queries).select(name.unique())
     wanted = names.filter(name.str.contains(".", literal=True), ~name.str.ends_with(".arpa"))
-    return with_domains(wanted.collect().lazy())
+    return with_domains(wanted.collect()).lazy()
 
 
 def named(queries: pl.LazyFrame, names: pl.LazyFrame) -> pl.LazyFrame:

@@ -27,9 +27,10 @@ from tocsin.detectors.dns_tunnel_signals import (
 )
 from tocsin.detectors.scored import ScoredDetector, raised_if
 from tocsin.features.contacts import CONTACTS, of_hosts
+from tocsin.features.grouping import frequent
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent, gather
+from tocsin.features.summary import Shard, Store, gather
 from tocsin.records.address import parse_networks, within
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.selector import Selector, under

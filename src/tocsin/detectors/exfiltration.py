@@ -18,11 +18,12 @@ from tocsin.detectors.server_context import (
 from tocsin.detectors.timelines import spread_timeline
 from tocsin.detectors.tracing import Trace, active_minutes, into_stories, trace
 from tocsin.features.contacts import CONTACTS, of_hosts, totals
+from tocsin.features.grouping import frequent
 from tocsin.features.home import is_group
 from tocsin.features.messages import QUERIES
 from tocsin.features.outcomes import is_tcp, is_udp
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent
+from tocsin.features.summary import DAY, HOUR, Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.wording import duration_text, service, volume

@@ -7,12 +7,13 @@ import polars as pl
 from tocsin.detectors.flood_signals import MIN_PRESSURE, MIN_RISE
 from tocsin.detectors.tracing import Trace, into_stories, trace
 from tocsin.features.contacts import CONTACTS
+from tocsin.features.grouping import frequent
 from tocsin.features.home import is_group
 from tocsin.features.outcomes import has_changing_content
 from tocsin.features.pressure import PRESSURE
 from tocsin.features.roles import slot, slots_seen
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent, gather
+from tocsin.features.summary import Shard, Store, gather
 from tocsin.records.address import ADDRESS, to_number
 
 SUBJECT = ("dst_ip", "protocol", "unsolicited")

@@ -23,10 +23,11 @@ from tocsin.features.contacts import (
     totals,
     typical_size,
 )
+from tocsin.features.grouping import frequent
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import SLOT, slot
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, HOUR, Shard, Store, frequent, gather
+from tocsin.features.summary import DAY, HOUR, Shard, Store, gather
 from tocsin.verdict.tuning import Tuning
 
 FTP, _KERBEROS = 21, 88

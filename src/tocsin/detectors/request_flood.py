@@ -9,10 +9,11 @@ from tocsin.detectors.detector import NO_SIZES, NO_SUSPECTS, is_host
 from tocsin.detectors.scored import ScoredDetector, raised_if, worst
 from tocsin.detectors.tracing import Trace, into_stories, trace
 from tocsin.features.contacts import CHANNEL, CONTACTS, size_spread, totals
+from tocsin.features.grouping import frequent
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import SLOT, slot, slots_seen, web_servers
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store, frequent
+from tocsin.features.summary import Shard, Store
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence, Finding
 from tocsin.records.wording import counted, duration_text, service, volume

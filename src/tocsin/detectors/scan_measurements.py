@@ -4,8 +4,10 @@ A sweep has a row for each source, port and window, with no `dst_ip`. A port sca
 source, target and window, with no `port`.
 """
 
-from collections.abc import Callable
+from enum import IntFlag, auto
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from tocsin.detectors.scan_signals import (
@@ -17,13 +19,13 @@ from tocsin.detectors.scan_signals import (
     multiple,
 )
 from tocsin.detectors.tracing import SPAN
-from tocsin.features.contacts import CHANNEL, CONTACTS, merges, of_hosts
+from tocsin.features.contacts import CHANNEL, CONTACTS, merges
+from tocsin.features.grouping import Grouping, frequent, hashed, left_join, may_reach
 from tocsin.features.home import is_group, subnet
-from tocsin.features.merging import MAX, SUM, identities, merge_by_key
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, Shard, frequent
+from tocsin.features.summary import DAY, Shard
 from tocsin.records.address import ADDRESS
 from tocsin.records.flow import PROTOCOL, TcpFlag
 from tocsin.records.wording import SERVICES
@@ -36,15 +38,15 @@ _MAX_BLIND_PROBE = 72  # Bytes. A scanner has nothing to say to a port that it d
 _TRACEROUTE_PORTS = (33434, 33700)
 _ICMP_QUESTIONS = {"icmp": [8, 13, 15, 17], "icmp6": [128]}
 
-_ON_PORT, _ON_HOST = ("src_ip", "protocol", "port"), ("src_ip", "dst_ip", "protocol")
 _COUNTS = ("missed", "reached", "expected", "at_home")
-_TALLY = SPAN | dict.fromkeys(_COUNTS, SUM)
 _HABITS = merges("probes", "failed", "probe_flags", "first", "last")
 _NO_SCANS = pl.DataFrame(
     schema={
         **dict(zip(CHANNEL, (ADDRESS, ADDRESS, PROTOCOL, pl.UInt16), strict=True)),
         **dict.fromkeys(("window", *SPAN), pl.Int32),
-        **dict.fromkeys((*_COUNTS, "neighbours", "services", "strays", "scattered"), pl.Int64),
+        **dict.fromkeys(
+            (*_COUNTS, "neighbours", "services", "strays", "scattered", "key"), pl.Int64
+        ),
     }
 )
 _NO_HABITS = {"rounds": pl.Float64, "seconds": pl.Int64, "open_share": pl.Float64}
@@ -61,146 +63,187 @@ could_probe = (
 ) & ~is_group(pl.col("dst_ip"))
 
 
+class _Trait(IntFlag):
+    """The bits of a contact's `traits`. Those of a try are the union of its contacts'."""
+
+    PROBED = auto()
+    REACHED = auto()
+    EXPECTED = auto()  # To miss, as traceroute does.
+    AT_HOME = auto()
+    SERVICE = auto()
+    STRAY = auto()
+
+
+class _Shape(NamedTuple):
+    keys: tuple[str, ...]
+    key: str  # The column with their hash.
+    counts: dict[str, _Trait]  # Of the misses that have a trait.
+
+
+_SHARED_COUNTS = {"expected": _Trait.EXPECTED, "at_home": _Trait.AT_HOME}
+_SWEEP = _Shape(("src_ip", "protocol", "port"), "on_port", _SHARED_COUNTS)
+_PORT_SCAN = _Shape(
+    ("src_ip", "dst_ip", "protocol"),
+    "on_host",
+    _SHARED_COUNTS | {"services": _Trait.SERVICE, "strays": _Trait.STRAY},
+)
+
+
 def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
-    tuning, contacts = site.tuning, _contacts(shard, site).collect()
+    tuning, contacts = site.tuning, _contacts_of_probers(shard, site)
+    if contacts.is_empty():
+        return pl.DataFrame()
     min_hosts = min(map(tuning.first_cut, (MIN_HOSTS, MIN_NEIGHBOURS)))
     min_ports = min(map(tuning.first_cut, (MIN_SERVICE_PORTS, MIN_QUICK_PORTS)))
     # Replies from many hosts to calls that were not seen are a reflected flood, not a sweep.
     could_sweep = (pl.col("unsolicited") == 0) & (pl.col("protocol") != "other")
-    on_ports = frequent(contacts, _ON_PORT, "probes", min_hosts).filter(could_sweep)
-    on_hosts = frequent(contacts, ["src_ip", "dst_ip"], "probes", min_ports)
-    at_home = contacts.filter(is_tcp, site.home.holds("dst_ip"))
-    scattered = frequent(at_home, ["src_ip"], "probes", tuning.first_cut(MIN_SCATTERED))
-    if not (on_ports.height or on_hosts.height or scattered.height):
-        return pl.DataFrame()
+    on_ports = frequent(contacts, [_SWEEP.key], "probes", min_hosts).filter(could_sweep)
+    on_hosts = frequent(contacts, [_PORT_SCAN.key], "probes", min_ports)
 
     def near(*parts: pl.DataFrame) -> pl.DataFrame:
         rows = pl.concat([_NO_SCANS, *parts], how="diagonal_relaxed")
-        return rows.filter(_missed > 0, multiple(tuning) >= 0.75 * tuning.has_first_cut)
+        return rows.filter(multiple(tuning) >= 0.75 * tuning.has_first_cut) if parts else rows
 
     found = near(
-        *_in_both_windows(on_ports, _ON_PORT, _by_port, min_hosts, site),
-        *_in_both_windows(on_hosts, _ON_HOST, _by_host, min_ports, site),
+        *_in_both_windows(on_ports, _SWEEP, min_hosts, site),
+        *_in_both_windows(on_hosts, _PORT_SCAN, min_ports, site),
     )
-    # A host that is clearly a scanner already is told by that shape.
-    clear = found.filter(multiple(tuning) >= 1)
-    others = scattered.filter(site.home.holds("src_ip")).join(clear, "src_ip", "anti")
-    if others.height:
-        found = pl.concat([found, near(_scattered(others, site))], how="vertical_relaxed")
+    at_home = contacts.filter(is_tcp, pl.col("traits") & int(_Trait.AT_HOME) > 0)
+    scattered = frequent(at_home, ["src_ip"], "probes", tuning.first_cut(MIN_SCATTERED))
+    if scattered.height:
+        # A host that is clearly a scanner already is told by that shape.
+        clear = found.filter(multiple(tuning) >= 1)["src_ip"].implode()
+        others = scattered.filter(site.home.holds("src_ip"), ~pl.col("src_ip").is_in(clear))
+        if others.height:
+            found = pl.concat([found, near(_scattered(others))], how="vertical_relaxed")
     if found.is_empty():
-        return found
-    theirs = of_hosts(contacts.lazy(), found["src_ip"].unique())
-    sharers = peer_to_peer(theirs).collect()["src_ip"].implode()
+        return pl.DataFrame()
+    talks = contacts[*CHANNEL, "dialogues"].filter(pl.col("dialogues") > 0)
+    sharers = peer_to_peer(talks.filter(pl.col("src_ip").is_in(found["src_ip"].implode())))
     is_sweep = pl.col("dst_ip").is_null()
-    sweeps = _with_habits(found.filter(is_sweep), contacts, _ON_PORT)
-    return sweeps.vstack(_with_habits(found.filter(~is_sweep), contacts, _ON_HOST)).with_columns(
-        shares_files=pl.col("src_ip").is_in(sharers),
-        is_service=_is_service,
+    sweeps = _with_habits(found.filter(is_sweep), contacts, _SWEEP)
+    scans = sweeps.vstack(_with_habits(found.filter(~is_sweep), contacts, _PORT_SCAN))
+    return scans.drop("key").with_columns(
+        shares_files=pl.col("src_ip").is_in(sharers.implode()), is_service=_is_service
     )
 
 
-def _contacts(shard: Shard, site: Site) -> pl.LazyFrame:
-    contacts = shard.unmerged(CONTACTS).filter(could_probe)
+def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
+    """The contacts that could be part of a scan, with their `traits` and the hashes of keys."""
+    contacts, tuning = shard.unmerged(CONTACTS), site.tuning
+    minimums = (MIN_HOSTS, MIN_NEIGHBOURS, MIN_SERVICE_PORTS, MIN_QUICK_PORTS, MIN_SCATTERED)
+    source, probes = contacts.select("src_ip", "probes").collect()
+    is_prober = may_reach(min(map(tuning.first_cut, minimums)), probes, source)
+    if not is_prober.any():
+        return pl.DataFrame()
+    is_wanted = could_probe
     if not site.hears_replies:  # Then only TCP's flags tell a probe from a conversation.
-        contacts = contacts.filter(is_tcp, pl.col("midstream") == 0)
+        is_wanted &= is_tcp & (pl.col("midstream") == 0)
     if site.is_sampled:  # A sample of any browser is SYNs without answers.
-        contacts = contacts.filter(~_port.is_in([80, 443]))
+        is_wanted &= ~_port.is_in([80, 443])
+    kept = (*CHANNEL, "minute", "dialogues", "unsolicited", *_HABITS)
+    rows = contacts.select(*kept, "midstream", "src_bytes", "src_packets").collect()
     # To a scan of IP protocols, their numbers are what ports are to any other.
     number = pl.col("protocol").to_physical().cast(pl.UInt16)
-    is_blind = is_udp & pl.col("src_bytes").is_between(1, _MAX_BLIND_PROBE * pl.col("src_packets"))
-    return contacts.with_columns(
-        protocol=family,
-        port=pl.when(family == "other").then(number).otherwise(_port),
-        # Late or stray answers to a client's own ports look like probes of them.
-        stray=(_port >= _FIRST_CLIENT_PORT) & ~is_blind,
-    ).select(*CHANNEL, "minute", "dialogues", "unsolicited", "stray", *_HABITS)
-
-
-def _tries(contacts: pl.DataFrame, window: int, site: Site) -> pl.DataFrame:
-    """A row for each port of each host that a source tried in a window, and whether it missed."""
-    rows = contacts.with_columns(window=pl.col("minute") // window, since="minute", until="minute")
-    values = SPAN | dict.fromkeys(("probes", "dialogues", "stray"), MAX)
-    reached = pl.col("dialogues") > 0
-    missed = (pl.col("probes") > 0) & ~reached
-    seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
-    is_expected = seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS))
-    counts = {"reached": reached, "missed": missed, "expected": missed & is_expected}
-    counts["at_home"] = missed & site.home.holds("dst_ip")
-    return (
-        merge_by_key(rows, (*CHANNEL, "window"), values)
-        .lazy()
+    rows = (
+        rows.filter(is_prober)
+        .filter(is_wanted)
         .with_columns(
-            *(pl.when(missed).then(end).alias(end) for end in SPAN),
-            **{name: it.fill_null(False).cast(pl.UInt32) for name, it in counts.items()},
+            protocol=family, port=pl.when(family == "other").then(number).otherwise(_port)
         )
-        .collect()
+    )
+    rows = rows.select(*kept, traits=_traits(site)).rechunk()
+    caller, target = hashed(rows["src_ip"], rows["protocol"]), hashed(rows["dst_ip"])
+    on_port = hashed(caller, rows["port"])
+    keys = {"on_port": on_port, "on_host": hashed(caller, target), "try": hashed(on_port, target)}
+    return rows.hstack([pl.Series(name, key) for name, key in keys.items()])
+
+
+def _traits(site: Site) -> pl.Expr:
+    is_blind = is_udp & pl.col("src_bytes").is_between(1, _MAX_BLIND_PROBE * pl.col("src_packets"))
+    seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
+    traits = {
+        _Trait.PROBED: pl.col("probes") > 0,
+        _Trait.REACHED: pl.col("dialogues") > 0,
+        _Trait.EXPECTED: seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS)),
+        _Trait.AT_HOME: site.home.holds("dst_ip"),
+        _Trait.SERVICE: _is_service,
+        # Late or stray answers to a client's own ports look like probes of them.
+        _Trait.STRAY: (_port >= _FIRST_CLIENT_PORT) & ~is_blind,
+    }
+    return pl.sum_horizontal(
+        holds.fill_null(False).cast(pl.UInt8) * int(bit) for bit, holds in traits.items()
     )
 
 
-def _by_port(tries: pl.DataFrame) -> pl.DataFrame:
-    keys = (*_ON_PORT, "window")
-    tries = tries.with_columns(subnet=subnet(pl.col("dst_ip")))
-    by_subnet = merge_by_key(tries, (*keys, "subnet"), _TALLY).with_columns(neighbours=_missed)
-    return merge_by_key(by_subnet, keys, _TALLY | {"neighbours": MAX})
-
-
-def _by_host(tries: pl.DataFrame) -> pl.DataFrame:
-    kinds = {"services": _missed * _is_service, "strays": _missed * pl.col("stray")}
-    values = _TALLY | dict.fromkeys(kinds, SUM)
-    return merge_by_key(tries.with_columns(**kinds), (*_ON_HOST, "window"), values)
+def _tally(contacts: pl.DataFrame, shape: _Shape, length: int) -> pl.DataFrame:
+    """A row for each key and window with a miss. A try is one port of one host in the window."""
+    minute = contacts["minute"].to_numpy()
+    window = minute // length
+    windows = Grouping(contacts[shape.key].to_numpy(), window)
+    tries = Grouping(contacts["try"].to_numpy(), window)
+    traits = tries.union(contacts["traits"].to_numpy()).astype(np.uint8)
+    is_missed = traits & int(_Trait.PROBED | _Trait.REACHED) == int(_Trait.PROBED)
+    missed_rows, missed_traits = tries.first_rows[is_missed], traits[is_missed]
+    misses, in_a_miss = windows.of_some(missed_rows), tries.spread(is_missed)
+    missing, minutes = windows.of_some(in_a_miss), minute[in_a_miss]
+    counts = {
+        "window": window[windows.first_rows],
+        "since": missing.min(minutes).astype(np.int32),
+        "until": missing.max(minutes).astype(np.int32),
+        "missed": misses.sizes(),
+        "reached": windows.of_some(tries.first_rows[traits & int(_Trait.REACHED) > 0]).sizes(),
+        **{name: misses.sum(missed_traits & int(bit) > 0) for name, bit in shape.counts.items()},
+    }
+    if shape is _SWEEP:
+        targets = contacts["dst_ip"].gather(missed_rows).to_frame()
+        subnets = Grouping(misses.of_row, targets.select(subnet(pl.col("dst_ip"))).to_series())
+        counts["neighbours"] = misses.of_some(subnets.first_rows).max(subnets.sizes())
+    keys = windows.first(contacts[*shape.keys, shape.key]).rename({shape.key: "key"})
+    return keys.hstack(pl.DataFrame(counts)).filter(_missed > 0)
 
 
 def _in_both_windows(
-    contacts: pl.DataFrame,
-    keys: tuple[str, ...],
-    tally: Callable[[pl.DataFrame], pl.DataFrame],
-    cut: int,
-    site: Site,
+    contacts: pl.DataFrame, shape: _Shape, cut: int, site: Site
 ) -> list[pl.DataFrame]:
     """A short window can show more only where the day has conversations, or misses far apart."""
     if contacts.is_empty():
         return []
-    days = tally(_tries(contacts, DAY, site))
-    is_spread = (pl.col("until") - pl.col("since") > 1) & ("dst_ip" in keys)
+    days = _tally(contacts, shape, DAY)
+    is_spread = (pl.col("until") - pl.col("since") > 1) & (shape is _PORT_SCAN)
     tried = _missed + pl.col("reached")
     could_be_quick = is_spread & (tried >= site.tuning.first_cut(MIN_QUICK_PORTS))
-    diluted = days.filter(_missed > 0, tried >= cut, could_be_quick | (pl.col("reached") > 0))
+    diluted = days.filter(tried >= cut, could_be_quick | (pl.col("reached") > 0))
     if diluted.is_empty():
         return [days]
-    again = _among(contacts, diluted, keys)
-    return [days, tally(_tries(again, _SHORT_WINDOW, site))]
+    again = contacts.filter(pl.col(shape.key).is_in(diluted["key"].implode()))
+    return [days, _tally(again, shape, _SHORT_WINDOW)]
 
 
-def _among(contacts: pl.DataFrame, chosen: pl.DataFrame, keys: tuple[str, ...]) -> pl.DataFrame:
-    """The contacts with a chosen key. One narrow hash matches faster than three wide columns."""
-    wanted = identities(chosen.cast({key: contacts.schema[key] for key in keys}), keys)
-    return contacts.filter(identities(contacts, keys).is_in(wanted.implode()))
-
-
-def _scattered(contacts: pl.DataFrame, site: Site) -> pl.DataFrame:
+def _scattered(contacts: pl.DataFrame) -> pl.DataFrame:
     """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
-    hosts = _by_host(_tries(contacts, _SHORT_WINDOW, site))
+    hosts = _tally(contacts, _PORT_SCAN, _SHORT_WINDOW)
     hosts = hosts.filter(_missed - pl.col("strays") >= _MIN_SCATTERED_EACH)
-    return hosts.with_columns(scattered=_missed.sum().over("src_ip", "window"))
+    sources = Grouping.by(hosts, "src_ip", "window")
+    return hosts.with_columns(scattered=sources.spread(sources.sum(hosts["missed"])))
 
 
-def _with_habits(
-    scans: pl.DataFrame, contacts: pl.DataFrame, keys: tuple[str, ...]
-) -> pl.DataFrame:
+def _with_habits(scans: pl.DataFrame, contacts: pl.DataFrame, shape: _Shape) -> pl.DataFrame:
     """Add how the source probed in all windows: `rounds`, `seconds` and the `open_share`."""
     small, probes = scans.filter(_missed <= _MAX_MONITORED), pl.col("probes")
     if small.is_empty():
         return scans.with_columns(pl.lit(None, type).alias(it) for it, type in _NO_HABITS.items())
-    tries = merge_by_key(_among(contacts.filter(probes > 0), small, keys), CHANNEL, _HABITS)
-    totals = merge_by_key(
-        tries.with_columns(tries=pl.lit(1, pl.Int64)), keys, _HABITS | {"tries": SUM}
-    )
+    rows = contacts[shape.key, "try", *_HABITS]
+    rows = rows.filter(probes > 0, pl.col(shape.key).is_in(small["key"].implode()))
+    keys = Grouping(rows[shape.key].to_numpy())
+    tries = pl.Series("tries", keys.n_unique(rows["try"].to_numpy()))
+    totals = keys.first(rows[[shape.key]]).hstack([*keys.merge(rows, _HABITS), tries])
     connects = pl.col("probe_flags") & int(TcpFlag.SYN) > 0
     habits = totals.select(
-        *keys,
+        key=shape.key,
         rounds=probes / pl.col("tries"),
         seconds=(pl.col("last") - pl.col("first")).dt.total_seconds(),
         open_share=pl.when(connects).then(1 - pl.col("failed") / probes),
     )
-    joined = scans.join(habits, on=keys, how="left", nulls_equal=True)
+    joined = left_join(scans, habits, ["key"])
     return joined.with_columns(pl.when(_missed <= _MAX_MONITORED).then(pl.col(*_NO_HABITS)))

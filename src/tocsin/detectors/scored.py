@@ -105,7 +105,10 @@ class ScoredDetector(Detector):
 
 def worst(scored: pl.DataFrame, *order: str) -> dict[str, Any]:
     """The row with the highest score. The columns of `order` break ties, lowest first."""
-    return scored.sort(-pl.col(LOG_ODDS), *order).row(0, named=True)
+    highest = scored.filter(scored[LOG_ODDS] == scored[LOG_ODDS].max())
+    if highest.height > 1 and order:
+        return highest.row(highest.select(pl.arg_sort_by(order).first()).item(), named=True)
+    return highest.row(0, named=True)
 
 
 def raised_if(is_grave: bool, verdict: dict[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from tocsin.detectors.detector import NO_SUSPECTS
+from tocsin.detectors.detector import NO_SUSPECTS, has_rows
 from tocsin.detectors.scored import ScoredDetector
 from tocsin.detectors.tracing import into_stories
 from tocsin.features.conversations import ALERTS
+from tocsin.features.grouping import distinct
 from tocsin.features.site import Site
 from tocsin.features.summary import DAY, Shard, Store, minute_of
 from tocsin.records.address import to_text
@@ -65,15 +66,19 @@ def _alarms(shard: Shard, tuning: Tuning) -> pl.LazyFrame:
     return shard.unmerged(ALERTS).with_columns(alarm=alarm)
 
 
-def on_channels(shard: Shard, calls: pl.DataFrame, tuning: Tuning) -> pl.LazyFrame:
+def on_channels(shard: Shard, calls: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
     """The worst `alarm` on each `channel` of the calls, with its `signature`."""
+    if not has_rows(shard, ALERTS):
+        return pl.DataFrame(schema={"channel": pl.UInt64, "alarm": float, "signature": str})
     ends = ["src_ip", "dst_ip", "port"]
-    alarms = _alarms(shard, tuning).select(*ends, "alarm", "signature").collect()
-    ways = (calls if alarms.height else calls.clear()).lazy().select(*ends, channel="way").unique()
+    alarms = _alarms(shard, tuning).select(*ends, "alarm", "signature")
     return (
-        ways.join(alarms.lazy(), on=ends)
+        distinct(calls.select(*ends, channel="way"))
+        .lazy()
+        .join(alarms, on=ends)
         .group_by("channel")
         .agg(_alarm.max(), pl.col("signature").sort_by(-_alarm, "signature").first())
+        .collect()
     )
 
 
@@ -88,8 +93,7 @@ class Signatures(ScoredDetector):
         return None
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        alarms = _alarms(shard, site.tuning).collect()
-        return alarms.lazy() if alarms.height else NO_SUSPECTS
+        return _alarms(shard, site.tuning) if has_rows(shard, ALERTS) else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         at_home = site.home.holds("src_ip") | ~site.home.holds("dst_ip")

@@ -1,7 +1,7 @@
 """A second look at the contacts behind a detector's stories, to say who, when and how much."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -12,10 +12,11 @@ import polars as pl
 from tocsin.detectors.scatter_sample import MAX_POINTS, as_dots, sample_dots
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
-from tocsin.features.merging import MAX, MIN, identity, merge_by_key
+from tocsin.features.grouping import Grouping, Numbers, distinct, left_join
+from tocsin.features.merging import MAX, MIN, SUM, Merge, merge_by_key, take_rows
 from tocsin.features.outcomes import family
 from tocsin.features.summary import DAY, Shard, Store
-from tocsin.records.address import covering, to_text
+from tocsin.records.address import ADDRESS, covering, to_text
 from tocsin.records.address_sets import pack_column
 from tocsin.records.finding import MAX_HOSTS, MAX_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.flow import TcpFlag
@@ -27,6 +28,8 @@ _TOTALS = merges(
     "src_packets", "dst_packets", "src_bytes", "dst_bytes", "size_sum", "size_squares", "echo_data",
     "midstream",
 )  # fmt: skip
+_EXTENT = {"count": SUM, "min": MIN, "max": MAX}
+_MAX_HOSTS_TESTED = 2_000
 _MAX_LOOSE_TARGETS = 200_000
 _MAX_PORTS_SELECTED, _MAX_PROTOCOLS_SELECTED = 50, 10
 _MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
@@ -132,24 +135,25 @@ def trace(
     if not spans:
         return {}
 
+    is_candidate = _may_match(spans)
+
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
-        rows = _contacts_in(spans, shard, pl.lit(True) if where is None else where)
-        minutes, sources = (
-            merge_by_key(rows, ("story", "minute"), _TOTALS),
-            _weighed(rows, "src_ip"),
-        )
+        rows = _contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where)
+        if rows.is_empty():
+            return {}
+        minutes, sources = _summed(rows, _TOTALS, "minute"), _weighed(rows, "src_ip")
         return {
             "minutes": minutes,
             "keys": _unless_too_many(rows, minutes).select("story", contact_key()),
-            "all_sources": sources.select("story", "src_ip"),
+            "all_sources": sources["story", "src_ip"],
             # No source spans two shards, so each can cut its own list.
-            "sources": _ranked(sources, "src_ip").collect(),
+            "sources": _ranked(sources, "src_ip"),
             "targets": _weighed(rows, "dst_ip"),
             "ports": _weighed(rows, "protocol", "port"),
-            "dots": sample_dots(as_dots((rows if dots else rows.clear()).lazy())).collect(),
-        }
+        } | ({"dots": sample_dots(as_dots(rows))} if dots else {})
 
-    tables = _combined(store.map(reduce, only=_sources(spans)))
+    if not (tables := _combined(filter(None, store.map(reduce, only=_sources(spans))))):
+        return {}
     # These three are too long to become Python's rows.
     packed = {
         "keys": _packed_keys(tables.pop("keys")),
@@ -167,23 +171,26 @@ def trace(
 
 
 def _packed_keys(keys: pl.DataFrame) -> dict[int, bytes]:
-    stories = keys["story"].to_numpy()
-    order = stories.argsort(kind="stable")
-    numbers, firsts = np.unique(stories[order], return_index=True)
-    parts = np.split(keys["key"].to_numpy()[order], firsts)[1:]
-    return dict(zip(numbers.tolist(), map(pack_keys, parts), strict=True))
+    stories = Grouping(keys["story"].to_numpy())
+    order, bounds = stories.order()
+    parts = np.split(keys["key"].to_numpy().take(order), bounds[1:-1])
+    return dict(zip(stories.first(keys)["story"], map(pack_keys, parts), strict=False))
 
 
 def _packed_hosts(addresses: pl.DataFrame, ranked: pl.DataFrame) -> dict[int, bytes]:
     """Only for the stories that have more hosts than are listed."""
     crowded = ranked.filter(pl.col("count") > MAX_HOSTS_LISTED)["story"]
+    if crowded.is_empty():
+        return {}
     parts = addresses.filter(pl.col("story").is_in(crowded.implode())).partition_by("story")
     return {part["story"][0]: pack_column(part.to_series(1)) for part in parts}
 
 
 def _unless_too_many(rows: pl.DataFrame, minutes: pl.DataFrame) -> pl.DataFrame:
     """The rows of the stories that have few enough flows to be keyed."""
-    totals = minutes.group_by("story").agg(pl.sum("flows"))
+    if minutes["flows"].sum() <= MAX_FLOWS_KEYED:
+        return rows
+    totals = _summed(minutes, merges("flows"))
     large = totals.filter(pl.col("flows") > MAX_FLOWS_KEYED)["story"]
     return rows.filter(~pl.col("story").is_in(large.implode())) if len(large) else rows
 
@@ -193,7 +200,14 @@ def _lowest(hosts: pl.DataFrame, key: str) -> pl.DataFrame:
     hosts = hosts.select("story", key)
     if hosts.height <= MAX_HOSTS:
         return hosts
-    return hosts.sort(key).group_by("story").head(MAX_HOSTS)
+    return _first_of_each(hosts.sort(key), MAX_HOSTS)
+
+
+def _first_of_each(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    """Each story's first rows."""
+    if rows.height <= count:
+        return rows
+    return rows.filter(Grouping(rows["story"].to_numpy()).places() < count)
 
 
 def _spans(members: pl.DataFrame) -> pl.DataFrame:
@@ -211,24 +225,59 @@ def _sources(spans: Sequence[pl.DataFrame]) -> pl.Series | None:
     return None
 
 
-def _contacts_in(spans: Sequence[pl.DataFrame], shard: Shard, where: pl.Expr) -> pl.DataFrame:
-    """The contacts that match a span's keys between its `since` and `until`, with its `story`."""
-    contacts = shard.unmerged(CONTACTS).with_row_index().with_columns(family=family)
-    schema, found = contacts.collect_schema(), []
+def _may_match(spans: Sequence[pl.DataFrame]) -> pl.Expr:
+    """A test of one address, which spares most contacts from being read in full."""
+    tests = []
     for frame in spans:
-        keys = pl.Schema({key: schema[key] for key in _MEMBER_KEYS if key in frame.columns})
-        # One narrow key joins several times as fast as three wide ones.
-        narrow = frame.lazy().cast(keys).select("story", *SPAN, key=identity(keys))
-        matched = contacts.with_columns(key=identity(keys)).join(narrow, on="key")
-        found.append(matched.filter(where, pl.col("minute").is_between("since", "until")))
-    rows = found[0] if len(found) == 1 else pl.concat(found).unique(["story", "index"])
+        side = next((it for it in ("src_ip", "dst_ip") if it in frame.columns), None)
+        if not side or frame[side].has_nulls():
+            return pl.lit(True)
+        if len(hosts := frame[side].cast(ADDRESS).unique()) > _MAX_HOSTS_TESTED:
+            return pl.lit(True)
+        tests.append(pl.col(side).is_in(hosts.implode()))
+    return pl.any_horizontal(tests)
+
+
+def _contacts_in(
+    spans: Sequence[pl.DataFrame], contacts: pl.LazyFrame, where: pl.Expr | None
+) -> pl.DataFrame:
+    """The contacts that match a span's keys between its `since` and `until`, with its `story`."""
+    tested = set() if where is None else set(where.meta.root_names()) - {"story", "family"}
+    rows = contacts.select(*{*CHANNEL, "name", "minute", "outcome", *_TOTALS, *tested}).collect()
+    if rows.is_empty():
+        return rows
+    rows = rows.with_columns(family=family).rechunk()
+    places, stories = map(np.concatenate, zip(*(_matches(it, rows) for it in spans), strict=True))
+    if len(spans) > 1:
+        once = Grouping(places, stories).first_rows
+        places, stories = places[once], stories[once]
+    if not np.array_equal(places, np.arange(rows.height)):
+        rows = take_rows(rows, places)
+    rows = rows.hstack([pl.Series("story", stories, spans[0]["story"].dtype)])
     # A story's counts can outgrow the 32 bits that hold a minute's.
     wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
-    return (
-        rows.select("story", *CHANNEL, "name", "minute", "outcome", *_TOTALS)
-        .with_columns(wide)
-        .collect()
-    )
+    return (rows if where is None else rows.filter(where)).with_columns(wide)
+
+
+def _matches(spans: pl.DataFrame, contacts: pl.DataFrame) -> tuple[Numbers, Numbers]:
+    """A contact's row and a span's story, for each pair of them that match."""
+    keys = [key for key in _MEMBER_KEYS if key in spans.columns]
+    by_key = Grouping(*(spans[key].cast(contacts[key].dtype) for key in keys))
+    found = by_key.find(*map(contacts.get_column, keys))
+    rows = np.flatnonzero(found < by_key.count)
+    span = found[rows].astype(np.int64)
+    if by_key.count < spans.height:  # A contact is paired with each of its key's spans.
+        order, bounds = by_key.order()
+        counts = np.diff(bounds)[span]
+        shifts = np.repeat(bounds[span] - (counts.cumsum() - counts), counts)
+        rows, span = (
+            np.repeat(rows, counts),
+            order[np.arange(len(shifts)) + shifts].astype(np.int64),
+        )
+    minute = contacts["minute"].to_numpy()[rows]
+    since, until, story = (spans[it].to_numpy()[span] for it in (*SPAN, "story"))
+    is_within = (since <= minute) & (minute <= until)
+    return rows[is_within], story[is_within]
 
 
 def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
@@ -245,26 +294,30 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
         if _has_doubled(shares["keys"], MAX_FLOWS_KEYED):
             so_far = (pl.concat(shares[name]) for name in ("keys", "minutes"))
             shares["keys"] = [_unless_too_many(*so_far)]
+    if not shares:
+        return {}
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
-    minutes = merge_by_key(parts["minutes"], ("story", "minute"), _TOTALS)
-    busiest = minutes.lazy().sort("flows", "minute").group_by("story").tail(MAX_POINTS)
-    targets = _weighed(parts["targets"], "dst_ip")
-    protocols = pl.col("protocol").cast(pl.String).unique().sort()
-    arp = pl.col("flows").filter(pl.col("protocol") == "arp").sum()
-    queries = {
+    minutes = _summed(parts["minutes"], _TOTALS, "minute")
+    busiest = _first_of_each(minutes.sort("flows", "minute", descending=True), MAX_POINTS)
+    targets, ports = (
+        _weighed(parts["targets"], "dst_ip"),
+        _weighed(parts["ports"], "protocol", "port"),
+    )
+    tables = {
+        "totals": _summed(minutes, _TOTALS),
         "minutes": busiest.sort("minute"),
-        "sources": _rejoined(parts["sources"].lazy()),
+        "sources": _rejoined(parts["sources"]),
         "targets": _ranked(targets, "dst_ip"),
-        "ports": _ranked(_weighed(parts["ports"], "protocol", "port"), "protocol", "port"),
-        "protocols": parts["ports"].lazy().group_by("story").agg(names=protocols, arp=arp),
-        "dots": sample_dots(parts["dots"].lazy()).sort("second", "host", "port"),
-    }
-    return dict(zip(queries, pl.collect_all(queries.values()), strict=True)) | {
-        "totals": merge_by_key(minutes, ["story"], _TOTALS),
+        "ports": _ranked(ports, "protocol", "port"),
+        "protocols": _weighed(ports, "protocol"),
         "keys": _unless_too_many(parts["keys"], minutes),
         "all_sources": _lowest(parts["all_sources"], "src_ip"),
         "all_targets": _lowest(targets, "dst_ip"),
     }
+    if "dots" in parts:
+        dots = sample_dots(parts["dots"]).with_columns(second=pl.col("first").dt.epoch("ms") / 1e3)
+        tables["dots"] = dots["story", "second", "host", "port"].sort("second", "host", "port")
+    return tables
 
 
 def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
@@ -272,39 +325,37 @@ def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
     return sum(map(len, tables[1:])) > max(tables[0].height, min_rows)
 
 
+def _summed(rows: pl.DataFrame, values: Mapping[str, Merge], *keys: str) -> pl.DataFrame:
+    """A row for each story and key."""
+    groups = Grouping(rows["story"].to_numpy(), *map(rows.get_column, keys))
+    return groups.first(rows[["story", *keys]]).hstack(groups.merge(rows, values))
+
+
 def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    return merge_by_key(rows, ("story", *keys), merges("flows", "src_packets"))
+    return _summed(rows, merges("flows", "src_packets"), *keys)
 
 
-def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.LazyFrame:
-    """The busiest of each story, in order, each with the number and the range of them all."""
-    rows = weighed.lazy()
-    whole = rows.group_by("story").agg(
-        count=pl.len().cast(pl.Int64), least=pl.min(keys[-1]), most=pl.max(keys[-1])
-    )
-    return _busiest(rows, *keys).join(whole, on="story", maintain_order="left")
+def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The busiest of each story, in order, each with the `count` and the range of them all."""
+    extents = weighed.select("story", count=pl.lit(1, pl.Int64), min=keys[-1], max=keys[-1])
+    return left_join(_busiest(weighed, *keys), _summed(extents, _EXTENT), ["story"])
 
 
-def _busiest(weighed: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    order = [-pl.col("flows"), -pl.col("src_packets"), *keys]
-    return weighed.sort(order).group_by("story", maintain_order=True).head(MAX_HOSTS_LISTED)
+def _busiest(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    ordered = weighed.sort(-pl.col("flows"), -pl.col("src_packets"), *keys)
+    return _first_of_each(ordered, MAX_HOSTS_LISTED)
 
 
-def _rejoined(sources: pl.LazyFrame) -> pl.LazyFrame:
-    """One ranking from those of the shards, which differ in their least address."""
-    whole = (
-        sources.unique(["story", "least"])
-        .group_by("story")
-        .agg(pl.sum("count"), pl.min("least"), pl.max("most"))
-    )
-    busiest = _busiest(sources.drop("count", "least", "most"), "src_ip")
-    return busiest.join(whole, on="story", maintain_order="left")
+def _rejoined(sources: pl.DataFrame) -> pl.DataFrame:
+    """One ranking from those of the shards, which differ in their lowest address."""
+    whole = _summed(distinct(sources, "story", "min"), _EXTENT)
+    return left_join(_busiest(sources.drop(_EXTENT), "src_ip"), whole, ["story"])
 
 
 def _traced(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
     sources = _hosts(story["sources"], "src_ip", packed["sources"])
     targets = _hosts(story["targets"], "dst_ip", packed["targets"])
-    protocols = tuple(story["protocols"][0]["names"])
+    protocols = {row["protocol"]: row["flows"] for row in story["protocols"]}
     return Trace(
         totals=story["totals"][0],
         sources=sources,
@@ -315,12 +366,12 @@ def _traced(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
         selector=Selector(
             sources=sources.complete or _prefix(story["sources"]),
             targets=targets.complete or _prefix(story["targets"]),
-            protocols=protocols if len(protocols) <= _MAX_PROTOCOLS_SELECTED else (),
+            protocols=tuple(sorted(protocols)) if len(protocols) <= _MAX_PROTOCOLS_SELECTED else (),
             ports=_port_numbers(story["ports"]),
         ),
-        dots=[(row["second"], row["host"], row["port"]) for row in story["dots"]],
+        dots=[(row["second"], row["host"], row["port"]) for row in story.get("dots", ())],
         contacts=packed["keys"],
-        arp_requests=story["protocols"][0]["arp"],
+        arp_requests=protocols.get("arp", 0),
     )
 
 
@@ -330,7 +381,7 @@ def _hosts(ranked: Rows, column: str, packed: bytes) -> Hosts:
 
 def _prefix(ranked: Rows) -> tuple[str, ...]:
     """What selects a list of hosts that was cut: their prefix, if they have one."""
-    prefix = covering(ranked[0]["least"], ranked[0]["most"])
+    prefix = covering(ranked[0]["min"], ranked[0]["max"])
     return (str(prefix),) if prefix and prefix.prefixlen else ()
 
 

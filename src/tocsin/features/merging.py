@@ -63,7 +63,7 @@ def merge_by_key(
     Pass the keys' `groups` if they are known already.
     """
     of_row, firsts = groups or groups_of(identities(rows, keys).to_numpy())
-    columns = [_merged_column(rows[name], how, of_row, len(firsts)) for name, how in values.items()]
+    columns = [merge_column(rows[name], how, of_row, len(firsts)) for name, how in values.items()]
     distinct = rows[list(keys)]
     return (distinct if len(firsts) == rows.height else take_rows(distinct, firsts)).hstack(columns)
 
@@ -74,7 +74,7 @@ def take_rows(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
     return pl.DataFrame([column.rechunk().gather(index) for column in rows])
 
 
-def _merged_column(
+def merge_column(
     column: pl.Series, how: Merge, groups: NDArray[np.uint32], count: int
 ) -> pl.Series:
     from tocsin.features import merge_kernels as kernels
@@ -88,8 +88,7 @@ def _merged_column(
     codes = {SUM: kernels.SUM, MIN: kernels.MIN, MAX: kernels.MAX, UNION: kernels.UNION}
     numbers = _in_64_bits(column) if how in codes else None
     if numbers is None:
-        by_group = column.to_frame().group_by(group=pl.Series(groups), maintain_order=True)
-        return by_group.agg(how(pl.first())).to_series(1)
+        return _merge_in_polars(column, how, groups, count)
     totals = np.full(count, kernels.NULL)
     filled = numbers.fill_null(kernels.NULL) if numbers.has_nulls() else numbers
     kernels.fold(codes[how], _read_only(filled.to_numpy()), groups, totals)
@@ -97,6 +96,24 @@ def _merged_column(
     if numbers.has_nulls():
         result = result.zip_with(result != kernels.NULL, result.clear(1))
     return result.cast(column.dtype, wrap_numerical=True)
+
+
+def _merge_in_polars(
+    column: pl.Series, how: Merge, groups: NDArray[np.uint32], count: int
+) -> pl.Series:
+    """Polars is slow on text and addresses, so it gets only the groups whose values differ."""
+    source = np.empty(count, np.uint32)
+    source[groups] = np.arange(len(groups), dtype=np.uint32)
+    differs = np.full(count, how not in (MIN, MAX))
+    hashes = column.hash(_SEED).to_numpy()
+    differs[groups[hashes != hashes.take(source).take(groups)]] = True
+    if differs.any():
+        rows = pl.DataFrame({"group": groups, "value": column}).filter(differs.take(groups))
+        results = rows.lazy().group_by("group").agg(how(pl.col("value")))
+        group, values = results.collect(engine="in-memory")
+        source[group.to_numpy()] = len(column) + np.arange(len(group))
+        column = column.cast(values.dtype).append(values)
+    return column.rechunk().gather(source)
 
 
 def _in_64_bits(column: pl.Series) -> pl.Series | None:

@@ -6,6 +6,8 @@ import polars as pl
 
 from tocsin.features.actions import ACTIONS, action, name
 from tocsin.features.contacts import CONTACTS, of_hosts
+from tocsin.features.grouping import Grouping
+from tocsin.features.merging import MIN, merge_by_key
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store, gather
@@ -180,14 +182,9 @@ def slots_seen(store: Store, hosts: pl.Series) -> pl.DataFrame:
     return gather(store, slots).group_by("dst_ip").agg(seen_slots=pl.n_unique("minute"))
 
 
-def peer_to_peer(contacts: pl.LazyFrame) -> pl.LazyFrame:
-    """The `src_ip` of hosts that hold dialogues with many peers, each on a high port of its own."""
-    return (
-        contacts.filter(pl.col("port") >= 1024, pl.col("dialogues") > 0)
-        .group_by("src_ip", "dst_ip")
-        .agg(pl.min("port"))
-        .group_by("src_ip")
-        .agg(peers=pl.len(), ports=pl.col("port").n_unique())
-        .filter(pl.col("peers") >= _MIN_PEERS, pl.col("ports") >= _MIN_PEER_PORTS)
-        .select("src_ip")
-    )
+def peer_to_peer(talks: pl.DataFrame) -> pl.Series:
+    """Of contacts with dialogues, the sources with many peers, each on a high port of its own."""
+    peers = merge_by_key(talks.filter(pl.col("port") >= 1024), ["src_ip", "dst_ip"], {"port": MIN})
+    hosts = Grouping.by(peers, "src_ip")
+    has_many = (hosts.sizes() >= _MIN_PEERS) & (hosts.n_unique(peers["port"]) >= _MIN_PEER_PORTS)
+    return hosts.first(peers)["src_ip"].filter(has_many)

@@ -1,14 +1,13 @@
 """Summaries: tables that add up to the same result in whatever order rows arrive."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Protocol, TypeVar
 
-import numpy as np
 import polars as pl
 
-from tocsin.features.merging import Groups, Merge, identities, merge_by_key
+from tocsin.features.merging import Groups, Merge, merge_by_key
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
 
@@ -135,21 +134,6 @@ class DerivedStore:
     ) -> Iterable[Result]:
         load = self.load  # A cluster sends the function below to its workers, but not the store.
         return self.store.map(lambda shard: work(Shard(partial(load, shard))), only)
-
-
-def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) -> pl.DataFrame:
-    """A quick sieve before a grouping: it keeps every key whose `count` adds up to `least`.
-
-    Keys share buckets, so it keeps some others too.
-    """
-    return rows.filter(may_be_frequent(rows, keys, count, least))
-
-
-def may_be_frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, least: int) -> pl.Series:
-    """For each row, whether `frequent` keeps it."""
-    mask = 2 ** rows.height.bit_length() - 1
-    buckets = identities(rows, keys).to_numpy().view(np.int64) & mask
-    return pl.Series(np.bincount(buckets, rows[count].to_numpy())[buckets] >= least)
 
 
 def gather(store: Store, query: Callable[[Shard], pl.LazyFrame]) -> pl.DataFrame:

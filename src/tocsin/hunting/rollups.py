@@ -77,13 +77,13 @@ def _with_domain(rows: pl.LazyFrame) -> pl.LazyFrame:
     """A registered domain is one destination on all its names and addresses."""
     table, domain = rows.collect(), pl.col("domain")
     named = (
-        with_domains(table.lazy().select(_name.drop_nulls().unique()))
+        with_domains(table.select(_name.drop_nulls().unique()))
         .filter("is_public")
         .select("name", domain, is_vendor=under(domain, Tuning().known("vendor_domains")))
     )
     return (
         table.lazy()
-        .join(named, on="name", how="left", maintain_order="left")
+        .join(named.lazy(), on="name", how="left", maintain_order="left")
         .with_columns(pl.col("is_vendor").fill_null(False), is_by_name=domain.is_not_null())
     )
 

@@ -1,12 +1,14 @@
 """An additive model of log-odds: each signal that holds adds its weight."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.records.finding import Evidence, Severity
 from tocsin.verdict.tuning import Option, Tuning
@@ -15,13 +17,22 @@ LOG_ODDS = "log_odds"  # The column of the verdict. From 0, a subject is `medium
 LOW_FROM = Option("verdict.low_from", -2.0, "The log-odds from which a subject is `low`.")
 _MAX_REASONS, _MIN_WEIGHT_SHOWN = 8, 0.05
 
+Doubles = NDArray[np.float64]
+
 
 class _Unknown:
     def __format__(self, spec: str) -> str:
         return "(unknown)"
 
 
-_UNKNOWN = _Unknown()
+@dataclass(frozen=True)
+class _Known:
+    """A row whose nulls can be formatted."""
+
+    row: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return _Unknown() if (value := self.row[name]) is None else value
 
 
 def ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
@@ -56,19 +67,22 @@ class Signal:
     # Of measurements, and perhaps of options: true or false, or from 0 to 1. Null adds nothing.
     level: pl.Expr | Callable[[Tuning], pl.Expr]
     sentence: str  # The reason in plain words. It may name measurements: "{calls:,} calls".
+    requires: str | None = None  # A measurement without which the level is 0, and is not computed.
 
     @cached_property
     def measurements(self) -> list[str]:
-        return self.level_for(Tuning()).meta.root_names()
+        return self.level_for(Tuning(weights={})).meta.root_names()
 
     def reason(self, row: Mapping[str, Any]) -> str:
         """The sentence for a row. A signal can hold while a value that it names is null."""
-        known = {name: _UNKNOWN if value is None else value for name, value in row.items()}
-        return self.sentence.format_map(known)
+        return self.sentence.format_map(_Known(row))
 
     def level_for(self, tuning: Tuning) -> pl.Expr:
-        level = self.level if isinstance(self.level, pl.Expr) else self.level(tuning)
-        return level.cast(pl.Float64).fill_nan(0).fill_null(0)
+        return self.level if isinstance(self.level, pl.Expr) else self.level(tuning)
+
+
+def requiring(measurement: str, *signals: Signal) -> tuple[Signal, ...]:
+    return tuple(replace(signal, requires=measurement) for signal in signals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,37 +94,55 @@ class Scorecard:
     signals: tuple[Signal, ...]
 
     @cached_property
+    def _by_name(self) -> dict[str, Signal]:
+        return {f"{self.name}.{signal.name}": signal for signal in self.signals}
+
+    @cached_property
     def priors(self) -> dict[str, float]:
-        own = {f"{self.name}.{signal.name}": signal.prior for signal in self.signals}
+        own = {name: signal.prior for name, signal in self._by_name.items()}
         return {f"{self.name}.bias": self.bias, **own}
+
+    def weights(self, tuning: Tuning) -> dict[str, float]:
+        return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}
+
+    def sum_of(
+        self, signals: Iterable[Signal], measurements: pl.DataFrame, tuning: Tuning
+    ) -> Doubles:
+        """What some of the signals add to each row's log-odds."""
+        total = np.zeros(measurements.height)
+        for signal, rows, level in _levels(signals, measurements, tuning):
+            total[rows] += level * tuning.weights.get(f"{self.name}.{signal.name}", signal.prior)
+        return total
+
+    def log_odds(self, total: Doubles, tuning: Tuning) -> pl.Series:
+        """A sum with the bias. It is rounded, so that the order of adding decides no verdict."""
+        return pl.Series(
+            LOG_ODDS, total + tuning.weights.get(f"{self.name}.bias", self.bias)
+        ).round(6)
 
     def partial_log_odds(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.Series:
         """By those of the signals whose measurements the table has so far."""
         known = set(measurements.columns)
         able = (it for it in self.signals if known.issuperset(it.measurements))
-        card = replace(self, signals=tuple(able))
-        return card._scored(measurements, tuning).select(LOG_ODDS).collect().to_series()
-
-    def weights(self, tuning: Tuning) -> dict[str, float]:
-        return {name: tuning.weights.get(name, prior) for name, prior in self.priors.items()}
+        return self.log_odds(self.sum_of(able, measurements, tuning), tuning)
 
     def scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
         """Add each signal's level, in a column with its weight's name, and the `log_odds`."""
-        return self._scored(measurements, tuning).collect()
-
-    def _scored(self, measurements: pl.DataFrame, tuning: Tuning) -> pl.LazyFrame:
-        levels = {f"{self.name}.{it.name}": it.level_for(tuning) for it in self.signals}
-        weights = self.weights(tuning)
-        total = pl.sum_horizontal(pl.col(name) * weights[name] for name in levels)
-        # Rounded, so that the order of a sum cannot decide a verdict.
-        log_odds = (total + weights[f"{self.name}.bias"]).round(6).alias(LOG_ODDS)
-        return measurements.lazy().with_columns(**levels).with_columns(log_odds)
+        _, *names = self.priors
+        _, *weights = self.weights(tuning).values()
+        place = {signal: place for place, signal in enumerate(self.signals)}
+        levels, total = np.zeros((len(names), measurements.height)), np.zeros(measurements.height)
+        for signal, rows, level in _levels(self.signals, measurements, tuning):
+            levels[place[signal], rows] = level
+            total[rows] += level * weights[place[signal]]
+        added = [*map(pl.Series, names, levels), self.log_odds(total, tuning)]
+        return measurements.drop(*names, LOG_ODDS, strict=False).hstack(added)
 
     def reasons(self, row: Mapping[str, Any], tuning: Tuning) -> tuple[Evidence, ...]:
         """The largest terms of a scored row, those that accuse first."""
         terms = [
             (term, signal)
-            for name, signal in zip(list(self.priors)[1:], self.signals, strict=True)
+            for name, signal in self._by_name.items()
             if row[name]
             if abs(term := row[name] * tuning.weights.get(name, signal.prior)) >= _MIN_WEIGHT_SHOWN
         ]
@@ -131,3 +163,25 @@ class Scorecard:
             "log_odds": round(log_odds, 3),
             "signals": tuple((n, round(row[n], 3)) for n in self.priors if row.get(n)),
         }
+
+
+def _levels(
+    signals: Iterable[Signal], measurements: pl.DataFrame, tuning: Tuning
+) -> Iterator[tuple[Signal, slice | NDArray[np.intp], Doubles]]:
+    """Each signal that can hold, with the rows on which it can and its level in them."""
+    by_requirement: dict[str | None, list[Signal]] = {}
+    for signal in signals:
+        by_requirement.setdefault(signal.requires, []).append(signal)
+    for required, alike in by_requirement.items():
+        table, rows = measurements, cast("slice | NDArray[np.intp]", slice(None))
+        if required and measurements[required].has_nulls():
+            is_known = measurements[required].is_not_null()
+            needed = {required}.union(*(signal.measurements for signal in alike))
+            table, rows = measurements[list(needed)].filter(is_known), np.flatnonzero(is_known)
+        if table.is_empty():
+            continue
+        levels = table.select(it.level_for(tuning).alias(it.name) for it in alike)
+        for signal, column in zip(alike, levels, strict=True):
+            if column.dtype != pl.Boolean or column.any():
+                level = column.cast(pl.Float64).to_numpy()  # Null becomes NaN.
+                yield signal, rows, np.where(np.isnan(level), 0, level)

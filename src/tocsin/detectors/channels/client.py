@@ -1,10 +1,13 @@
 """What else a channel's client does."""
 
+import numpy as np
 import polars as pl
 
 from tocsin.detectors.channels import traffic
 from tocsin.features.contacts import of_hosts
+from tocsin.features.grouping import Grouping, count_by, distinct, left_join
 from tocsin.features.home import is_group, is_ipv4
+from tocsin.features.merging import MAX, SUM, merge_by_key
 from tocsin.features.messages import QUERIES
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import Site
@@ -18,77 +21,87 @@ _FALLBACK_MINUTES, _MAX_RESOLVERS = 10, 5
 _server = pl.col("dst_ip")
 _port, _name, _outward = pl.col("port"), pl.col("name"), pl.col("outward")
 _hour = pl.col("since") // HOUR * HOUR
+_HABITS = (
+    "src_ip", "dst_ip", "name", "port", "since", "dialogues", "outward", "web_port", "mail_port",
+    "sharing_port", "mailbox_port",
+)  # fmt: skip
 
-_Facts = tuple[list[str], pl.LazyFrame]  # A table about clients, with its other keys.
+_Facts = tuple[list[str], pl.DataFrame]  # A table about clients, with its other keys.
 
 
 def with_client(
     channels: pl.DataFrame, every: pl.DataFrame, shard: Shard, site: Site
-) -> pl.LazyFrame:
+) -> pl.DataFrame:
     """Add what the client's look-ups show, and `every` channel of its, measured or not.
 
     Whatever accuses is counted near the channel's start: given days, any host does everything.
     """
-    clients = channels["src_ip"].unique()
-    others = of_hosts(every.lazy(), clients).with_columns(minute=_hour).collect().lazy()
+    clients = Grouping.by(channels, "src_ip")
+    addresses = channels["src_ip"].gather(clients.first_rows)
+    others = every[_HABITS].with_columns(minute=_hour)
     is_dead = _outward & _name.is_null() & is_tcp & pl.col("dead") & is_ipv4(_server)
-    is_timed = traffic.timer >= _MIN_TIMER
-
-    def lately(trait: pl.Expr) -> pl.Expr:
-        return trait.cast(pl.Int32).rolling_sum_by("since", f"{_FALLBACK_MINUTES}i").over("src_ip")
-
-    rows = channels.lazy().with_columns(
-        timers=(_outward & is_timed).sum().over("src_ip"),
-        inner_timers=(~_outward & is_timed).sum().over("src_ip"),
-        dead_servers=lately(is_dead),
-        dead_odd_servers=lately(is_dead & pl.col("odd_port")),
+    is_timed = (traffic.timer >= _MIN_TIMER).fill_null(False)
+    timed = channels.select(timers=_outward & is_timed, inner_timers=~_outward & is_timed)
+    dead = channels.select(dead_servers=is_dead, dead_odd_servers=is_dead & pl.col("odd_port"))
+    rows = channels.with_columns(
+        *(pl.Series(it.name, clients.spread(clients.sum(it)), pl.UInt32) for it in timed),
+        *(_lately(it, clients, channels["since"]) for it in dead),
         minute=_hour,
     )
-    for keys, facts in (*_habits(others), *_lookups(others, clients, shard, site)):
-        rows = rows.join(facts, on=["src_ip", *keys], how="left")
+    for keys, facts in (*_habits(others), *_lookups(others, addresses, shard, site)):
+        rows = left_join(rows, facts, ["src_ip", *keys])
     return rows.drop("minute")
 
 
-def _habits(channels: pl.LazyFrame) -> list[_Facts]:
+def _lately(trait: pl.Series, clients: Grouping, minutes: pl.Series) -> pl.Series:
+    """For each channel, how many of its client's with the trait began in the minutes up to it."""
+    counts = np.zeros(len(trait), np.int32)
+    if trait.any():
+        starts = (clients.of_row.astype(np.int64) << 33) + minutes.to_numpy()
+        having = np.sort(starts[trait.to_numpy()])
+        asked = clients.spread(clients.sum(trait) > 0)
+        since, until = (
+            having.searchsorted(starts[asked] - it, "right") for it in (_FALLBACK_MINUTES, 0)
+        )
+        counts[asked] = until - since
+    return pl.Series(trait.name, counts)
+
+
+def _habits(channels: pl.DataFrame) -> list[_Facts]:
     bare = channels.filter(_name.is_null(), pl.col("dialogues") > 0, ~pl.col("mail_port"))
-    peers = bare.filter(_outward, _port >= 1024).group_by("src_ip").agg(peer_ports=_port.n_unique())
-    uses = channels.group_by("src_ip").agg(
-        shares_files=pl.col("sharing_port").any(), handles_mail=pl.col("mailbox_port").any()
-    )
-    hosts = uses.join(peers, on="src_ip", how="left").with_columns(
-        pl.col("peer_ports").fill_null(0)
-    )
+    peers = count_by(bare.filter(_outward, _port >= 1024), ["src_ip"], "peer_ports", of="port")
+    uses = channels.select("src_ip", shares_files="sharing_port", handles_mail="mailbox_port")
+    hosts = merge_by_key(uses, ["src_ip"], {"shares_files": MAX, "handles_mail": MAX})
+    to_web = channels["src_ip", "since"].filter(channels["outward"] & channels["web_port"])
     return [
-        ([], hosts),
-        (["minute"], bare.group_by("src_ip", "minute").agg(servers_an_hour=_server.n_unique())),
-        (["since"], channels.filter(_outward, "web_port").group_by("src_ip", "since").len("crowd")),
+        ([], left_join(hosts, peers, ["src_ip"]).with_columns(pl.col("peer_ports").fill_null(0))),
+        (["minute"], count_by(bare, ["src_ip", "minute"], "servers_an_hour", of="dst_ip")),
+        (["since"], count_by(to_web, ["src_ip", "since"], "crowd")),
     ]
 
 
-def _lookups(channels: pl.LazyFrame, clients: pl.Series, shard: Shard, site: Site) -> list[_Facts]:
+def _lookups(channels: pl.DataFrame, clients: pl.Series, shard: Shard, site: Site) -> list[_Facts]:
     known = site.tuning.known
-    asked = shard.unmerged(QUERIES).filter(pl.col("dst_port") == 53, pl.col("answered") > 0)
-    asked = of_hosts(asked, clients).select("src_ip", "dst_ip", "name", "minute").collect().lazy()
-    names = pl.concat(it.select("src_ip", "name", "minute") for it in (asked, channels))
-    distinct = names.select(_name.drop_nulls().unique()).collect()
-
-    def naming(domains: str) -> pl.LazyFrame:
-        wanted = distinct.filter(under(_name, known(domains)))["name"]
-        return names.filter(_name.is_in(wanted.implode())).drop("name")
-
-    echoes = naming("address_echo_domains").collect().lazy()
-    echoes = pl.concat(echoes.with_columns(pl.col("minute") + later) for later in (0, HOUR))
-    resolvers = asked.group_by("src_ip", "dst_ip").agg(answers=_name.hash().n_unique())
+    queries = shard.unmerged(QUERIES).filter(pl.col("dst_port") == 53, pl.col("answered") > 0)
+    asked = of_hosts(queries, clients).select("src_ip", "dst_ip", "name", "minute").collect()
+    names = pl.concat(it["src_ip", "name", "minute"] for it in (asked, channels))
+    echo_domains, phone_domains = known("address_echo_domains"), known("phone_domains")
+    telling = distinct(names[["name"]]).filter(under(_name, echo_domains + phone_domains))
+    names = names.filter(_name.is_in(telling["name"].implode()))
+    echoes = names.filter(under(_name, echo_domains)).drop("name")
+    echoes = echoes.vstack(echoes.with_columns(pl.col("minute") + HOUR))
+    phones = distinct(names.filter(under(_name, phone_domains))[["src_ip"]])
+    resolvers = count_by(asked, ["src_ip", "dst_ip"], "answers", of="name")
     is_own = site.home.holds("dst_ip") | is_group(_server)
-    is_low_prevalence = ~is_own & ~within(_server, parse_networks(known("public_resolvers")))
-    used = asked.select("src_ip", "minute", "dst_ip").unique()
-    counts = used.with_columns(own=is_own, obscure=is_low_prevalence).group_by("src_ip", "minute")
+    is_unusual = ~is_own & ~within(_server, parse_networks(known("public_resolvers")))
+    used = distinct(asked.drop("name")).with_columns(own=is_own, unusual=is_unusual)
+    hours = merge_by_key(used, ["src_ip", "minute"], {"own": MAX, "unusual": SUM})
     # A resolver of the site's asks a great many others.
-    has_both = pl.col("own").any() & pl.sum("obscure").is_between(1, _MAX_RESOLVERS)
+    has_both = pl.col("own") & pl.col("unusual").is_between(1, _MAX_RESOLVERS)
     return [
-        (["minute"], counts.agg(past_resolver=has_both)),
-        (["minute"], echoes.unique().with_columns(asked_address=True)),
-        ([], naming("phone_domains").select(pl.col("src_ip").unique(), phone=True)),
+        (["minute"], hours.select("src_ip", "minute", past_resolver=has_both)),
+        (["minute"], distinct(echoes).with_columns(asked_address=True)),
+        ([], phones.with_columns(phone=True)),
         (["dst_ip", "port"], resolvers.with_columns(port=pl.lit(53, pl.UInt16))),
     ]
 

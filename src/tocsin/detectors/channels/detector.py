@@ -1,10 +1,11 @@
 """Judges every channel by one scorecard, and tells those that look like command and control."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from tocsin.detectors import server_context, signatures
@@ -22,6 +23,8 @@ from tocsin.features.conversations import (
     REQUESTS,
     WINDOWS,
 )
+from tocsin.features.grouping import Grouping, Numbers, hashed, left_join
+from tocsin.features.merging import take_rows
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store
@@ -29,8 +32,8 @@ from tocsin.features.summary_store import shards_of
 from tocsin.learning.baseline import Baseline
 from tocsin.records.finding import Finding
 from tocsin.records.wording import service
-from tocsin.verdict.scorecard import LOG_ODDS, Scorecard, Signal, ramp
-from tocsin.verdict.tuning import Option
+from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM, Scorecard, Signal, ramp
+from tocsin.verdict.tuning import Option, Tuning
 
 MIN_EVIDENCE = Option(
     "channel.min_evidence",
@@ -45,6 +48,7 @@ MAX_CHANNELS = 200  # Of one host, the most suspect,
 _MAX_IN_SHARD = 600  # and of a shard's hosts together, so that memory has a bound.
 _MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Told of those that are only `low`. `hunt` shows the rest.
 _MAX_CALLERS = 3  # More hosts with one server are told as one incident.
+_ROUNDING = 1e-5  # More than rounding can move a log-odds.
 
 _log_odds = pl.col(LOG_ODDS)
 _ORDER = ("src_ip", "dst_ip", "name", "protocol", "port", "since")
@@ -81,23 +85,41 @@ class ChannelDetector(ScoredDetector):
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         if (channels := measured_in(shard, site)) is None:
             return NO_SUSPECTS
-        own = SCORECARD.partial_log_odds(channels, site.tuning)
-        least = SCORECARD.weights(site.tuning)["channel.bias"] + site.tuning[MIN_EVIDENCE]
-        least = least if site.tuning.has_first_cut else -math.inf
-        ranked = channels.select(*_ORDER, own).with_row_index().filter(_log_odds >= least)
-        kept = ranked.sort(-_log_odds, *_ORDER).filter(_place() < MAX_CHANNELS)
-        kept = kept.with_columns(shard=shards_of(kept["src_ip"]))
-        kept = kept.filter(_place("shard") < _MAX_IN_SHARD)
-        return channels[kept["index"]].lazy()
+        own = _own_signals(tuple(channels.columns))
+        evidence = SCORECARD.sum_of(own, channels, site.tuning)
+        kept = _most_suspect(channels, SCORECARD.log_odds(evidence, site.tuning), site.tuning)
+        return take_rows(channels, kept).with_columns(evidence=evidence[kept]).lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        channels = history.with_history(server.with_server(suspects, site, store), self.baseline)
-        alone = SCORECARD.partial_log_odds(channels, site.tuning)
-        return with_company(channels, alone).sort(_ORDER)
+        return self._measured(suspects, site, store).sort(_ORDER)
+
+    def _measured(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+        """The screen's `evidence` is added to, and not computed again."""
+        evidence, channels = suspects["evidence"].to_numpy(), suspects.drop("evidence")
+        counted = {*_own_signals(tuple(channels.columns)), _COMPANY}
+        channels = history.with_history(server.with_server(channels, site, store), self.baseline)
+        others = (signal for signal in SCORECARD.signals if signal not in counted)
+        evidence = evidence + SCORECARD.sum_of(others, channels, site.tuning)
+        return with_company(channels, SCORECARD.log_odds(evidence, site.tuning))
 
     def scored(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        least = history.threshold(self.budget, self.baseline, site.tuning[MAX_EXCUSED])
-        return super().scored(suspects, site, store).with_columns(_log_odds - least)
+        return self._with_levels(self.measure(suspects, site, store), site.tuning)
+
+    def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterable[Finding]:
+        """Only the channels that are about to be reported get a column for each signal."""
+        if suspects.is_empty():
+            return ()
+        channels, tuning = self._measured(suspects, site, store), site.tuning
+        log_odds = channels["own_log_odds"] + SCORECARD.sum_of([_COMPANY], channels, tuning)
+        minimum = tuning[LOW_FROM] + self._threshold(tuning) - _ROUNDING
+        notable = channels.filter(log_odds >= minimum)
+        return self.findings_in(self._with_levels(notable, tuning), site, store)
+
+    def _with_levels(self, channels: pl.DataFrame, tuning: Tuning) -> pl.DataFrame:
+        return SCORECARD.scored(channels, tuning).with_columns(_log_odds - self._threshold(tuning))
+
+    def _threshold(self, tuning: Tuning) -> float:
+        return history.threshold(self.budget, self.baseline, tuning[MAX_EXCUSED])
 
     def describe(self, row: Mapping[str, Any]) -> str:
         return f"{server_of(row)} on {service(row['protocol'], row['port'])}"
@@ -126,16 +148,34 @@ def measured_in(shard: Shard, site: Site) -> pl.DataFrame | None:
     every = traffic.channel_totals(calls, site)
     if (kept := prefilter.worth_measuring(every, shard, site.tuning)).is_empty():
         return None
-    timed = traffic.with_timing(kept, calls, shard).collect()
-    channels = client.with_client(timed, every, shard, site)
+    channels = client.with_client(traffic.with_timing(kept, calls, shard), every, shard, site)
     for said in (
         payload.measure(kept, shard),
         tls.measure(kept, shard, site.tuning),
         web.measure(kept, shard, site.tuning),
         signatures.on_channels(shard, calls, site.tuning),
     ):
-        channels = channels.join(said, left_on="way", right_on="channel", how="left")
-    return channels.collect()
+        channels = left_join(channels, said, ["way"], ["channel"])
+    return channels
+
+
+@cache
+def _own_signals(columns: tuple[str, ...]) -> tuple[Signal, ...]:
+    """Those that need only what one shard shows."""
+    return tuple(it for it in SCORECARD.signals if set(it.measurements) <= set(columns))
+
+
+def _most_suspect(channels: pl.DataFrame, log_odds: pl.Series, tuning: Tuning) -> Numbers:
+    """The rows that pass the first cut, up to the limits for a host and for a shard."""
+    minimum = SCORECARD.weights(tuning)["channel.bias"] + tuning[MIN_EVIDENCE]
+    rows = channels[_ORDER].hstack([log_odds, pl.Series("shard", shards_of(channels["src_ip"]))])
+    rows = rows.with_row_index().filter((_log_odds >= minimum) | (not tuning.has_first_cut))
+    shards, hosts = Grouping.by(rows, "shard"), Grouping.by(rows, "src_ip")
+    if shards.sizes().max(initial=0) > _MAX_IN_SHARD or hosts.sizes().max(initial=0) > MAX_CHANNELS:
+        rows = rows.sort(-_log_odds, *_ORDER)
+        rows = rows.filter(Grouping.by(rows, "src_ip").places() < MAX_CHANNELS)
+        rows = rows.filter(Grouping.by(rows, "shard").places() < _MAX_IN_SHARD)
+    return rows["index"].to_numpy().astype(np.int64)
 
 
 def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:
@@ -148,19 +188,19 @@ def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:
         "ja4", pl.when(is_bare).then(pl.lit("")), "domain", pl.col("dst_ip").cast(pl.String)
     )
     rows = channels.select("src_ip", log_odds, party=party, minute="since").with_row_index()
-    near, leads = ("src_ip", "window"), pl.col("leads")
-    leader = pl.col("party").sort_by(_log_odds, "party").last().over(near)
-    second = pl.when(~leads).then(_log_odds).max().over(near)
-    others = (
-        in_windows(rows.lazy(), HOUR)
-        .with_columns(leads=pl.col("party") == leader)
-        .with_columns(other=pl.when(leads).then(second).otherwise(_log_odds.max().over(near)))
-        .group_by("index")
-        .agg(pl.max("other"))
-        .sort("index")
-    )
-    return channels.with_columns(own_log_odds=log_odds, other_log_odds=others.collect()["other"])
+    # Best first, so that the first row of each group is its highest.
+    rows = in_windows(rows.sort(LOG_ODDS, descending=True).lazy(), HOUR).collect(engine="in-memory")
+    near, scores = Grouping.by(rows, "src_ip", "window"), rows[LOG_ODDS].to_numpy()
+    parties = hashed(rows["party"])
+    leads = parties == near.spread(parties[near.first_rows])
+    second = np.full(near.count, -np.inf)
+    np.maximum.at(second, near.of_row[~leads], scores[~leads])
+    others = np.where(leads, near.spread(second), near.spread(scores[near.first_rows]))
+    other = np.full(channels.height, -np.inf)
+    np.maximum.at(other, rows["index"].to_numpy(), others)
+    highest = pl.Series(np.where(np.isinf(other), np.nan, other), nan_to_null=True)
+    return channels.with_columns(own_log_odds=log_odds, other_log_odds=highest)
 
 
-def _place(among: str = "src_ip") -> pl.Expr:
-    return pl.int_range(pl.len()).over(among)
+def _place() -> pl.Expr:
+    return pl.int_range(pl.len()).over("src_ip")

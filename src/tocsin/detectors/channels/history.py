@@ -38,7 +38,7 @@ def learn(store: Store, findings: Iterable[Finding]) -> KnownServers:
     servers = pl.concat(
         [
             called.select(pl.col("dst_ip").cast(pl.String).alias("text"), "flows"),
-            with_domains(names.lazy()).select(pl.col("domain").alias("text"), "flows").collect(),
+            with_domains(names).select(pl.col("domain").alias("text"), "flows"),
         ]
     )
     programs = gather(

@@ -3,12 +3,13 @@
 import polars as pl
 
 from tocsin.detectors.server_context import is_address_literal
+from tocsin.features.grouping import Grouping
 from tocsin.features.summary import Shard, Summary
 
 _name = pl.col("name")
 
 
-def with_channel(rows: pl.LazyFrame) -> pl.LazyFrame:
+def with_channel(rows: pl.DataFrame) -> pl.DataFrame:
     """A server with a name is one server on all its addresses, and behind a proxy.
 
     A hash stands for the `channel`, since one narrow key groups several times as fast as five.
@@ -22,12 +23,14 @@ def with_channel(rows: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def rows_on_channels(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.LazyFrame:
+def rows_on_channels(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.DataFrame:
     """The rows of a summary of conversations that belong to the channels."""
-    rows = with_channel(shard.unmerged(summary))
-    return rows.filter(pl.col("channel").is_in(channels["way"].implode())).collect().lazy()
+    rows = shard.unmerged(summary).drop("minute").collect()
+    keyed = with_channel(rows).drop("dst_ip", "protocol", "port", "name")
+    return keyed.filter(pl.col("channel").is_in(channels["way"].implode()))
 
 
-def share(trait: pl.Expr, count: str) -> pl.Expr:
-    """An aggregation: the share of a channel's `count` whose rows have a trait."""
-    return (trait.fill_null(False) * pl.col(count)).sum() / pl.sum(count)
+def share(channels: Grouping, trait: pl.Series, counts: pl.Series) -> pl.Series:
+    """For each channel, the share of its counts whose rows have a trait."""
+    has_trait = trait.fill_null(False).to_numpy()
+    return pl.Series(trait.name, channels.sum(has_trait * counts.to_numpy()) / channels.sum(counts))

@@ -4,6 +4,8 @@ import polars as pl
 
 from tocsin.detectors.channels.key import rows_on_channels, share
 from tocsin.features.conversations import FTP_LOGINS, PAYLOADS
+from tocsin.features.grouping import Grouping, left_join
+from tocsin.features.merging import MAX, MIN, SUM, merge_by_key
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.summary import Shard
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
@@ -13,19 +15,18 @@ _service = pl.col("service")
 _ROOMY = ("http", "ssl", "socks", "irc", "stratum", "smtp", "ftp", "shell", "mux")
 
 
-def measure(channels: pl.DataFrame, shard: Shard) -> pl.LazyFrame:
-    anonymous = rows_on_channels(channels, shard, FTP_LOGINS)
-    return (
-        rows_on_channels(channels, shard, PAYLOADS)
-        .group_by("channel")
-        .agg(
-            pl.max("service", "entropy", "printable", "timed_bursts", "burst_period"),
-            pl.sum("payloads"),
-            unknown=share(_service.is_null(), "payloads"),
-            server_first=share(pl.col("server_first"), "payloads"),
-        )
-        .join(anonymous.group_by("channel").agg(pl.col("anonymous").all()), "channel", "left")
+def measure(channels: pl.DataFrame, shard: Shard) -> pl.DataFrame:
+    rows = rows_on_channels(channels, shard, PAYLOADS)
+    groups = Grouping.by(rows, "channel")
+    highest = ("service", "entropy", "printable", "timed_bursts", "burst_period")
+    traits = rows["service"].is_null().alias("unknown"), rows["server_first"]
+    measured = groups.first(rows[["channel"]]).hstack(
+        groups.merge(rows, dict.fromkeys(highest, MAX) | {"payloads": SUM})
+        + [share(groups, trait, rows["payloads"]) for trait in traits]
     )
+    logins = rows_on_channels(channels, shard, FTP_LOGINS)
+    logins = logins.with_columns(pl.col("anonymous").fill_null(True))
+    return left_join(measured, merge_by_key(logins, ["channel"], {"anonymous": MIN}), ["channel"])
 
 
 # The start of a connection that was open already shows no protocol.

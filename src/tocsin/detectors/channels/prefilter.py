@@ -4,7 +4,9 @@ import polars as pl
 
 from tocsin.detectors.channels.key import with_channel
 from tocsin.detectors.channels.traffic import MIN_CALLS
+from tocsin.features.contacts import CHANNEL
 from tocsin.features.conversations import ALERTS, HANDSHAKES
+from tocsin.features.grouping import of_each_value
 from tocsin.features.outcomes import is_udp
 from tocsin.features.summary import Shard
 from tocsin.records.selector import under
@@ -23,21 +25,20 @@ def worth_measuring(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.
         return channels
     name = pl.col("name")
     telling = [*map(tuning.known, ("cheap_suffixes", "dynamic_domains", "drop_domains"))]
-    names = channels.select(name.drop_nulls().unique()).filter(
-        ~name.str.contains(_APEX), ~under(name, [it for some in telling for it in some])
-    )
+    is_ordinary = ~name.str.contains(_APEX) & ~under(name, [it for some in telling for it in some])
+    https_names = channels.select(pl.when(pl.col("port") == 443).then(name))
     is_odd = pl.col("self_signed") | ~pl.col("covers_name")
-    odd = with_channel(shard.unmerged(HANDSHAKES).filter(is_odd)).select("channel").collect()
+    odd = shard.unmerged(HANDSHAKES).filter(is_odd).select(*CHANNEL, "name").collect()
     alerted = shard.unmerged(ALERTS).select("src_ip").collect()
     is_everyday = pl.any_horizontal(
         is_udp,
         pl.col("web_port") & ~pl.col("opened"),
-        (pl.col("port") == 443) & name.is_in(names["name"].implode()).fill_null(False),
+        of_each_value(https_names, ["name"], ordinary=is_ordinary.fill_null(False))["ordinary"],
     )
     return channels.filter(
         ~is_everyday
         | (pl.col("flows") > MIN_CALLS)
         | (pl.col("longest") > _MAX_SECONDS)
-        | pl.col("way").is_in(odd["channel"].implode())
+        | pl.col("way").is_in(with_channel(odd)["channel"].implode())
         | pl.col("src_ip").is_in(alerted["src_ip"].implode())
     )

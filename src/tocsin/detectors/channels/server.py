@@ -6,6 +6,7 @@ from tocsin.detectors.channels import payload, traffic
 from tocsin.detectors.dns_queries import RARE_CHARACTERS
 from tocsin.detectors.server_context import with_server_facts
 from tocsin.features.domains import is_rented
+from tocsin.features.grouping import of_each_value
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.roles import relays
 from tocsin.features.site import Site
@@ -22,32 +23,28 @@ def with_server(channels: pl.DataFrame, site: Site, store: Store) -> pl.DataFram
     known, channels = site.tuning.known, with_server_facts(channels, site, store)
     label = pl.col("domain").str.extract(r"^[^.]*", 0)
     is_cloud = under(_known_as, known("cloud_domains"))
-    looks = (
-        channels.lazy()
-        .select("known_as", "domain")
-        .unique()
-        .select(
-            "known_as",
-            cloud=is_cloud,
-            rented=is_rented(_known_as) & ~is_cloud,
-            dynamic_name=under(_known_as, known("dynamic_domains")),
-            mining_pool=under(_known_as, known("mining_domains")),
-            drop_site=under(_known_as, known("drop_domains")),
-            address_echo=under(_known_as, known("address_echo_domains")),
-            cheap_suffix=_known_as.str.extract(r"[^.]*$", 0).is_in(known("cheap_suffixes")),
-            private_suffix=under(_known_as, known("private_suffixes")),
-            has_brand=label.str.contains_any(known("brands")),
-            is_apex=_known_as == pl.col("domain"),
-            is_www=_known_as == "www." + pl.col("domain"),
-            label_length=label.str.len_chars(),
-            rare_characters=label.str.count_matches(RARE_CHARACTERS) / label.str.len_chars(),
-        )
+    channels = of_each_value(
+        channels,
+        ["known_as", "domain"],
+        cloud=is_cloud,
+        rented=is_rented(_known_as, channels["known_as"]) & ~is_cloud,
+        dynamic_name=under(_known_as, known("dynamic_domains")),
+        mining_pool=under(_known_as, known("mining_domains")),
+        drop_site=under(_known_as, known("drop_domains")),
+        address_echo=under(_known_as, known("address_echo_domains")),
+        cheap_suffix=_known_as.str.extract(r"[^.]*$", 0).is_in(known("cheap_suffixes")),
+        private_suffix=under(_known_as, known("private_suffixes")),
+        has_brand=label.str.contains_any(known("brands")),
+        is_apex=_known_as == pl.col("domain"),
+        is_www=_known_as == "www." + pl.col("domain"),
+        label_length=label.str.len_chars(),
+        rare_characters=label.str.count_matches(RARE_CHARACTERS) / label.str.len_chars(),
     )
     is_resolver = within(pl.col("dst_ip"), parse_networks(known("public_resolvers")))
-    senders = channels.filter("mail_port")["src_ip"]
+    senders = channels["src_ip"].filter(channels["mail_port"])
     if len(senders):
         senders = relays(store, senders).filter(port=25)["src_ip"]
-    return channels.join(looks.collect(), on="known_as", how="left").with_columns(
+    return channels.with_columns(
         public_resolver=is_resolver, relays_mail=pl.col("src_ip").is_in(senders.implode())
     )
 

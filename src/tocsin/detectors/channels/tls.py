@@ -4,15 +4,17 @@ import polars as pl
 
 from tocsin.detectors.channels.key import rows_on_channels, share
 from tocsin.features.conversations import HANDSHAKES
+from tocsin.features.grouping import Grouping, of_each_value
+from tocsin.features.merging import MAX, SUM
 from tocsin.features.summary import Shard
-from tocsin.verdict.scorecard import Signal, ramp
+from tocsin.verdict.scorecard import Signal, ramp, requiring
 from tocsin.verdict.tuning import Tuning
 
 _subject, _ja4 = pl.col("subject"), pl.col("ja4")
 _is_self_signed = pl.col("self_signed")
 
 
-def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFrame:
+def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.DataFrame:
     # JA4 begins with the transport, version, SNI, two counts, and the ALPN or else "00".
     no_alpn = pl.coalesce(_ja4.str.slice(8, 2) == "00", pl.col("alpn") == "")
     traits = {
@@ -22,22 +24,20 @@ def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFram
         "from_authority": ~_is_self_signed & pl.col("covers_name").fill_null(True),
         "names_company": ~_is_self_signed & _subject.str.contains(r"(^|,) ?O="),
     }
-    return (
-        rows_on_channels(channels, shard, HANDSHAKES)
-        .with_columns(**traits, no_alpn=no_alpn)
-        .group_by("channel")
-        .agg(
-            pl.sum("handshakes"),
-            pl.col("self_signed", *traits).any(),
-            pl.max("subject", "ja4", "age_days"),
-            no_alpn=share(pl.col("no_alpn"), "handshakes"),
-        )
-    )
+    rows = rows_on_channels(channels, shard, HANDSHAKES)
+    rows = of_each_value(rows, ["subject", "self_signed", "covers_name"], **traits)
+    rows = rows.with_columns(pl.col("self_signed", *traits).fill_null(False), no_alpn=no_alpn)
+    groups = Grouping.by(rows, "channel")
+    highest = ("self_signed", *traits, "subject", "ja4", "age_days")
+    merged = groups.merge(rows, {"handshakes": SUM} | dict.fromkeys(highest, MAX))
+    shares = share(groups, rows["no_alpn"], rows["handshakes"])
+    return groups.first(rows[["channel"]]).hstack([*merged, shares])
 
 
 _is_tls = pl.col("handshakes") > 0
 
-SIGNALS = (
+SIGNALS = requiring(
+    "handshakes",
     Signal("no_sni", 1.5, _is_tls & pl.col("name").is_null(), "its TLS hello names no server"),
     Signal("no_alpn", 1.0, pl.col("no_alpn"), "its TLS hello is not a browser's or an app's"),
     Signal("self_signed", 1.4, _is_self_signed, 'the certificate is self-signed: "{subject}"'),

@@ -2,16 +2,17 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import with_channel
+from tocsin.detectors.channels.key import share, with_channel
 from tocsin.detectors.server_context import is_by_proxy
-from tocsin.features.contacts import CONTACTS, is_retried, size_spread, totals, typical_size
+from tocsin.features.contacts import CONTACTS, is_retried, merges, size_spread, typical_size
 from tocsin.features.conversations import WINDOWS
+from tocsin.features.grouping import Grouping, left_join, may_reach
 from tocsin.features.home import is_group, is_ipv4
-from tocsin.features.merging import identity
+from tocsin.features.merging import MAX, MIN, merge_by_key
 from tocsin.features.outcomes import is_tcp, is_udp
 from tocsin.features.periodicity import periodicity
 from tocsin.features.site import Site
-from tocsin.features.summary import DAY, Shard, may_be_frequent, minute_of
+from tocsin.features.summary import DAY, Shard, minute_of
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp
 
 MIN_CALLS = 4  # Gaps, to tell a rhythm from.
@@ -23,6 +24,7 @@ _SUMS = (
     "flows", "failed", "empty", "midstream", "dialogues", "size_sum", "size_squares", "src_bytes",
     "dst_bytes", "src_packets",
 )  # fmt: skip
+_SIZES = ("dialogues", "size_sum", "size_squares")
 _KEYS = ("src_ip", "dst_ip", "name", "protocol", "port")
 _MINUTE, _HOUR = 60, 3_600
 _port, _flows, _outward = pl.col("port"), pl.col("flows"), pl.col("outward")
@@ -35,18 +37,24 @@ def calls_of(shard: Shard, site: Site) -> pl.DataFrame:
     is_meant = (pl.col("dialogues") > 0) | has_spoken | is_retried
     columns = (*_KEYS, "minute", "seconds", "first", "last", *_SUMS)
     is_chore = is_udp & _port.is_in(site.tuning.known("housekeeping_ports"))
-    contacts, at_home = shard.unmerged(CONTACTS).collect().lazy(), site.home.holds
+    contacts, at_home = shard.unmerged(CONTACTS).with_columns(meant=is_meant), site.home.holds
     ends = ["src_ip", "dst_ip", "port"]
-    counts = contacts.select(*ends, "flows", meant=is_meant).collect()
-    sieve = counts["meant"] | may_be_frequent(counts, ends, "flows", _MIN_FAILURES)
-    calls = with_channel(
-        contacts.filter(sieve)
-        .select(*columns, meant=is_meant, outward=~at_home("dst_ip"))
-        .filter(is_tcp | is_udp, at_home("src_ip") | _outward, _port.is_not_null())
-        .filter(_outward | ~is_chore, ~is_group(pl.col("dst_ip")))
-        .filter(pl.col("meant") | (_flows.sum().over(identity(ends)) >= _MIN_FAILURES))
-    ).collect()
-    return _in_episodes(calls)
+    *key, flows, meant = contacts.select(*ends, "flows", "meant").collect()
+    is_candidate = (
+        meant if meant.all() else meant | pl.Series(may_reach(_MIN_FAILURES, flows, *key))
+    )
+    if not is_candidate.any():
+        return pl.DataFrame()
+    calls = contacts.select(*columns, "meant").collect().filter(is_candidate)
+    calls = calls.with_columns(outward=~at_home("dst_ip"))
+    is_wanted = (is_tcp | is_udp) & (at_home("src_ip") | _outward) & _port.is_not_null()
+    is_wanted &= (_outward | ~is_chore) & ~is_group(pl.col("dst_ip"))
+    is_kept = calls.select(is_wanted.fill_null(False)).to_series()
+    if not calls["meant"].all():
+        servers = Grouping.by(calls, *ends)
+        tries = servers.sum(calls["flows"] * is_kept)
+        is_kept &= calls["meant"] | pl.Series(servers.spread(tries >= _MIN_FAILURES))
+    return _in_episodes(with_channel(calls.filter(is_kept).rechunk()))
 
 
 def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
@@ -61,20 +69,18 @@ def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
 def channel_totals(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
     known = site.tuning.known
     by_proxy = is_by_proxy(site)
+    rows = calls.with_columns(
+        since="minute",
+        until="minute",
+        other_ip="dst_ip",
+        longest=(pl.col("last") - pl.col("first")).dt.total_seconds(),
+    )
+    values = {"dst_ip": MIN, "first": MIN, "last": MAX, "outward": MAX, **merges(*_SUMS)}
+    values |= {"since": MIN, "until": MAX, "other_ip": MAX, "longest": MAX}
+    channels = Grouping.by(rows, "channel")
     return (
-        calls.lazy()
-        .with_columns(longest=(pl.col("last") - pl.col("first")).dt.total_seconds())
-        .group_by("channel")
-        .agg(
-            pl.first("way", "src_ip", "name", "protocol", "port"),
-            pl.min("dst_ip", "first"),
-            pl.max("last", "outward"),
-            *totals(*_SUMS),
-            since=pl.min("minute"),
-            until=pl.max("minute"),
-            other_ip=pl.max("dst_ip"),
-            longest=pl.max("longest"),
-        )
+        channels.first(rows["channel", "way", "src_ip", "name", "protocol", "port"])
+        .hstack(channels.merge(rows, values))
         .with_columns(
             opened=pl.col("midstream") * 2 < _flows,
             dead=pl.col("failed") * 10 >= _flows * 9,
@@ -91,49 +97,81 @@ def channel_totals(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
             back_end=_port.is_in(known("back_end_ports") + known("cache_ports")),
             mail_port=is_tcp & _port.is_in(known("mail_submission_ports")),
         )
-        .collect()
     )
 
 
-def with_timing(channels: pl.DataFrame, calls: pl.DataFrame, shard: Shard) -> pl.LazyFrame:
-    windows = shard.unmerged(WINDOWS).group_by("src_ip").agg(pl.max("window"))
-    busy = channels.filter(_flows > MIN_CALLS)["channel"]
-    repeated = calls.filter(pl.col("channel").is_in(busy.implode()))
-    # Judged minute by minute, so that the odd large download does not hide the rest.
-    size, talks = typical_size().log(2), pl.col("dialogues")
-    is_near = (size - size.filter(talks > 0).median()).abs() <= _SAME_SIZE
-    sizes = (
-        repeated.lazy()
-        .group_by("channel", "minute")
-        .agg(totals("dialogues", "size_sum", "size_squares"))
-        .group_by("channel")
-        .agg(same_size=talks.filter(is_near, size_spread() <= _SAME_SIZE).sum() / talks.sum())
-        .with_columns(pl.col("same_size").fill_nan(None))
+def with_timing(channels: pl.DataFrame, calls: pl.DataFrame, shard: Shard) -> pl.DataFrame:
+    """Add each channel's `periodicity`, and the levels that several signals build on."""
+    windows = shard.unmerged(WINDOWS).select("src_ip", "window").collect()
+    busy = channels["channel"].filter(channels["flows"] > MIN_CALLS)
+    repeated = calls["channel", "minute", "seconds", *_SIZES].filter(
+        pl.col("channel").is_in(busy.implode())
     )
-    timing = sizes.join(periodicity(repeated, MIN_CALLS), on="channel", how="left")
-    return channels.lazy().join(timing, on="channel", how="left").join(windows, "src_ip", "left")
+    for facts, key in (
+        (_same_sizes(repeated), "channel"),
+        (periodicity(repeated, MIN_CALLS), "channel"),
+        (merge_by_key(windows, ["src_ip"], {"window": MAX}), "src_ip"),
+    ):
+        channels = left_join(channels, facts, [key])
+    for step in _LEVELS:
+        channels = channels.with_columns(**step)
+    return channels
+
+
+def _same_sizes(calls: pl.DataFrame) -> pl.DataFrame:
+    """The share of each channel's dialogues that are of its median size.
+
+    It is judged minute by minute, so that the odd large download does not hide the rest.
+    """
+    talks = calls.filter(pl.col("dialogues") > 0)
+    minutes = merge_by_key(talks, ["channel", "minute"], merges(*_SIZES))
+    size = pl.col("size")
+    is_near = ((size - size.median().over("channel")).abs() <= _SAME_SIZE) & (
+        size_spread() <= _SAME_SIZE
+    )
+    minutes = minutes.with_columns(size=typical_size().log(2)).with_columns(same_size=is_near)
+    channels = Grouping.by(minutes, "channel")
+    same_size = share(channels, minutes["same_size"], minutes["dialogues"])
+    return channels.first(minutes[["channel"]]).hstack([same_size])
 
 
 _calls, _jitter, _dead, _size = (pl.col(name) for name in ("calls", "jitter", "dead", "size"))
 _opened = pl.col("opened")
-_seconds = (pl.col("last") - pl.col("first")).dt.total_seconds()
+_seconds, _is_timed, _is_small, _alike, regular, timer, persistence = map(
+    pl.col, ("seconds", "is_timed", "smallness", "likeness", "regularity", "timer", "persistence")
+)
 for_hours = ramp(_seconds, 2 * _HOUR, 4 * _HOUR)
 _sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
 # Chance stays above this 99 times in a hundred, however few the gaps.
 _chance = (1.5 - 4.3 / _calls.sqrt()).clip(0.05, 1.1)
-# The keep-alives of one long connection are no calls.
-_is_timed = _opened & (pl.col("period") > 2 * pl.col("window")).fill_null(True)
 # The seconds in which connections began: where the period is one, those of its calls.
 _calling = pl.when(pl.col("period") <= 1).then(_calls).otherwise(_seconds)
-_is_timed &= _flows <= _MAX_RATE * (_calling + 1)
-regular = ramp(_jitter - _chance, 0.15, 0) * _is_timed
-timer = regular * log_ramp(_calls, 3, 30)
-_is_small = ramp(_size.log(2), 15, 14)
-_alike = pl.when(_dead).then(1.0).otherwise(ramp(pl.col("same_size"), 0.3, 0.8) * _is_small)
 _is_long = pl.max_horizontal(
     log_ramp(_flows, 10, 100), timer * log_ramp(_seconds, 3 * _HOUR, 24 * _HOUR)
 )
-persistence = pl.max_horizontal(regular, _alike * _is_timed) * _is_long * _is_small.fill_null(1)
+# Columns that several signals share, each step from those before it.
+_LEVELS: tuple[dict[str, pl.Expr], ...] = (
+    {
+        "seconds": (pl.col("last") - pl.col("first")).dt.total_seconds(),
+        "smallness": ramp(_size.log(2), 15, 14),
+    },
+    {
+        # The keep-alives of one long connection are no calls.
+        "is_timed": _opened
+        & (pl.col("period") > 2 * pl.col("window")).fill_null(True)
+        & (_flows <= _MAX_RATE * (_calling + 1)),
+        "likeness": pl.when(_dead)
+        .then(1.0)
+        .otherwise(ramp(pl.col("same_size"), 0.3, 0.8) * _is_small),
+    },
+    {"regularity": ramp(_jitter - _chance, 0.15, 0) * _is_timed},
+    {"timer": regular * log_ramp(_calls, 3, 30)},
+    {
+        "persistence": pl.max_horizontal(regular, _alike * _is_timed)
+        * _is_long
+        * _is_small.fill_null(1)
+    },
+)
 
 _may_have_name = pl.col("confirmed") | ~pl.col("resolves")
 

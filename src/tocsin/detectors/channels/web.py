@@ -1,11 +1,14 @@
 """What a channel's HTTP requests and responses show."""
 
+import numpy as np
 import polars as pl
 
-from tocsin.detectors.channels.key import rows_on_channels, share
+from tocsin.detectors.channels.key import rows_on_channels
 from tocsin.features.conversations import REQUESTS
+from tocsin.features.grouping import Grouping
+from tocsin.features.merging import MAX, MIN
 from tocsin.features.summary import Shard
-from tocsin.verdict.scorecard import Signal, log_ramp, ramp
+from tocsin.verdict.scorecard import Signal, log_ramp, ramp, requiring
 from tocsin.verdict.tuning import Tuning
 
 _agent, _headers, _method = pl.col("user_agent"), pl.col("listed"), pl.col("method")
@@ -22,35 +25,53 @@ _MIN_HOSTS_WITH_PATH = 3
 _MIN_RANDOM_BODY = 88  # Percent. Base64 of random bytes is above this, and text is below.
 
 
+_path = pl.col("path")
+# What the traits need of the values that vary from one request to the next.
+_FACTS = {
+    "got_nothing": pl.col("received") == 0,
+    "got_much": pl.col("received") > _MIN_PAYLOAD * pl.col("requests"),
+    "sent_body": pl.col("sent") > 0,
+    "sent_noise": pl.col("entropy") >= _MIN_RANDOM_BODY,
+    "few_headers": pl.col("answer_headers") <= 4,
+    "in_blog": _path.str.contains("/wp-(admin|includes|content)/"),
+    "is_encoded": _path.str.contains(r"[A-Za-z0-9_+=%-]{24}")
+    & _path.str.contains(r"([a-z][A-Z][^/]*){4}$"),
+}
+# Requests come in few styles, so the traits are computed once for each.
+_STYLE = (
+    "method", "version", "user_agent", "headers", "request_type", "request_content", "status",
+    "response_type", "response_content", "referred", "extension", "names_software", "literal",
+    "is_shared", *_FACTS,
+)  # fmt: skip
+
+
 def _lacks(header: str) -> pl.Expr:
     return ~_headers.str.contains(f",{header},", literal=True)
 
 
 def _traits(tuning: Tuning) -> dict[str, pl.Expr]:
-    """Of each row of requests."""
+    """Of each row of requests, from its `_STYLE`."""
     is_browser, is_post = _agent.str.contains(_BROWSER), _method.is_in(["POST", "PUT"])
     is_script = _agent.str.to_lowercase().str.contains_any(tuning.known("script_agents"))
     is_unreferred, is_success = ~pl.col("referred"), pl.col("status").is_in([200, 206])
     sent_type, is_opaque = pl.col("request_type"), pl.col("request_content") == "binary"
-    path = pl.col("path")
-    last_part = path.str.extract(r"[^/]*$", 0)
     return {
         "no_agent": _agent == "",
         "script_agent": is_script,
         "odd_agent": (_agent != "") & ~(is_browser | is_script | _agent.str.contains(_PRODUCT)),
         # Phones' libraries call themselves browsers as a matter of course.
         "false_browser": is_browser & _lacks("accept-language") & ~_agent.str.contains(_MOBILE),
-        "terse_server": ~pl.col("names_software") & (pl.col("answer_headers") <= 4) & is_success,
+        "terse_server": ~pl.col("names_software") & pl.col("few_headers") & is_success,
         "empty_answer": (_method == "GET")
         & (pl.col("status") == 200)
-        & (pl.col("received") == 0)
+        & pl.col("got_nothing")
         & is_unreferred,
         "lone_asset": is_unreferred
         & _extension.is_in(["js", "css", "gif", "woff"])
         & _lacks("accept-language"),
         "opaque_download": (_content == "binary")
         & is_unreferred
-        & (pl.col("received") > _MIN_PAYLOAD * pl.col("requests"))
+        & pl.col("got_much")
         & (_extension.is_null() | _extension.is_in(["bin", "dat", *_PAGE_SCRIPTS, *_PICTURES]))
         & _lacks("range").fill_null(True),
         # Chrome, Firefox and Safari send Host first. Windows' own libraries do not.
@@ -63,18 +84,16 @@ def _traits(tuning: Tuning) -> dict[str, pl.Expr]:
         "to_address": pl.col("literal"),
         "browsed": is_browser
         & (~_lacks("accept-language") & ~_lacks("accept-encoding")).fill_null(True),
-        "shared_path": is_unreferred & (pl.col("hosts_with_path") >= _MIN_HOSTS_WITH_PATH),
+        "shared_path": is_unreferred & pl.col("is_shared"),
         "blind_post": is_post & is_unreferred,
         "post_to_address": is_post & pl.col("literal"),
         "to_script": is_unreferred & _extension.is_in(_PAGE_SCRIPTS),
-        "opaque_post": is_post & (is_opaque | (pl.col("entropy") >= _MIN_RANDOM_BODY)),
+        "opaque_post": is_post & (is_opaque | pl.col("sent_noise")),
         "mislabelled_post": is_post
         & ((is_opaque & sent_type.str.contains("form|text")) | _extension.is_in(_PICTURES)),
-        "untyped_post": is_post & (pl.col("sent") > 0) & _lacks("content-type"),
+        "untyped_post": is_post & pl.col("sent_body") & _lacks("content-type"),
         "failed_post": is_post & pl.col("status").is_in([403, 404]),
-        "encoded_path": is_unreferred
-        & path.str.contains(r"[A-Za-z0-9_+=%-]{24}")
-        & (last_part.str.count_matches(r"[a-z][A-Z]") >= 4),
+        "encoded_path": is_unreferred & pl.col("is_encoded"),
         "program": _content == "program",
         "disguised_program": (_content == "program")
         & (
@@ -86,8 +105,7 @@ def _traits(tuning: Tuning) -> dict[str, pl.Expr]:
         & is_unreferred
         & _declared.str.contains("^(text|image)/")
         & _lacks("range").fill_null(True),
-        "from_blog_folder": _content.is_in(["program", "archive", "document"])
-        & path.str.contains("/wp-(admin|includes|content)/"),
+        "from_blog_folder": _content.is_in(["program", "archive", "document"]) & pl.col("in_blog"),
         # Revocation lists, JSON and media: what the server's answer shows an application to want.
         "app_answer": is_success
         & (
@@ -107,35 +125,49 @@ _ANY = (
 )
 
 
-def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.LazyFrame:
+def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.DataFrame:
     """For each channel, the share of its requests with each trait, or for downloads whether any."""
-    traits = _traits(tuning)
-    rows = rows_on_channels(channels, shard, REQUESTS).with_columns(
-        hosts_with_path=pl.when(~pl.col("path").is_in(tuning.known("common_paths"))).then(
-            pl.col("channel").filter(~pl.col("referred")).n_unique().over("src_ip", "path")
-        ),
-        listed="," + pl.col("headers").str.to_lowercase() + ",",
-    )
+    rows = rows_on_channels(channels, shard, REQUESTS)
+    rows = rows.with_columns(**_FACTS, is_shared=_is_path_shared(rows, tuning))
+    styles, groups = Grouping.by(rows, *_STYLE), Grouping.by(rows, "channel")
+    listed = "," + pl.col("headers").str.to_lowercase() + ","
+    traits = styles.first(rows[_STYLE]).with_columns(listed=listed).select(**_traits(tuning))
+    requests = rows["requests"].to_numpy()
+    total, measured = groups.sum(requests), []
+    for trait in traits.fill_null(False):
+        having = np.zeros_like(total)
+        if trait.any():
+            having = groups.sum(styles.spread(trait.to_numpy()) * requests)
+        measured.append(pl.Series(trait.name, having > 0 if trait.name in _ANY else having / total))
+    rows = rows.with_columns(program_path=pl.when(_content == "program").then("path"))
+    examples = {"path": MIN, "user_agent": MAX, "other_path": MAX, "program_path": MIN}
     return (
-        rows.with_columns(**traits)
-        .group_by("channel")
-        .agg(
-            *(pl.col(name).any() for name in _ANY),
-            *(share(pl.col(it), "requests").alias(it) for it in traits if it not in _ANY),
-            pl.sum("requests"),
-            pl.min("path"),
-            pl.max("user_agent"),
-            one_path=pl.min("path") == pl.max("other_path"),
-            program_path=pl.col("path").filter("program").min(),
-        )
+        groups.first(rows[["channel"]])
+        .hstack([*measured, pl.Series("requests", total), *groups.merge(rows, examples)])
+        .with_columns(one_path=_path == pl.col("other_path"))
+        .drop("other_path")
     )
+
+
+def _is_path_shared(rows: pl.DataFrame, tuning: Tuning) -> pl.Series:
+    """Whether the client asks several servers for the row's path, with no referrer."""
+    is_telling = ~_path.is_in(tuning.known("common_paths")) & ~pl.col("referred")
+    telling = (
+        rows.select("src_ip", "path", "channel", "referred").with_row_index().filter(is_telling)
+    )
+    paths = Grouping.by(telling, "src_ip", "path")
+    is_shared = np.zeros(rows.height, np.bool_)
+    servers = paths.n_unique(telling["channel"])
+    is_shared[telling["index"]] = paths.spread(servers >= _MIN_HOSTS_WITH_PATH)
+    return pl.Series(is_shared)
 
 
 def _mostly(trait: str) -> pl.Expr:
     return ramp(pl.col(trait), 0, 0.5)
 
 
-SIGNALS = (
+SIGNALS = requiring(
+    "requests",
     Signal("no_user_agent", 1.5, _mostly("no_agent"), "its requests name no user agent"),
     Signal("script_agent", 1.0, _mostly("script_agent"), 'its client is a script: "{user_agent}"'),
     Signal("odd_agent", 1.2, _mostly("odd_agent"), 'its user agent is odd: "{user_agent}"'),

@@ -1,0 +1,187 @@
+"""Group-bys and joins on hashed keys, for the detectors.
+
+Polars takes about 100 ns a row to group by addresses, and a join copies every column. Here a key
+is hashed once and its rows are numbered, after which each aggregate or look-up is one linear pass.
+Nulls are equal to each other.
+"""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tocsin.features.merging import Merge, merge_column, take_rows
+
+Numbers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Column = pl.Series | NDArray[Any]  # An array holds integers or booleans.
+
+_SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
+_MIN_SLOTS = 4_096  # A sparse table makes a miss quick.
+
+
+def hashed(*columns: Column) -> Numbers:
+    """A number for each row that stands for its values, within this process.
+
+    Equal values hash alike only if both are arrays, or Series of one type.
+    """
+    from tocsin.features.grouping_kernels import mix  # Numba is slow to load.
+
+    hashes = np.full(len(columns[0]), _SEED)
+    for column in columns:
+        is_series = isinstance(column, pl.Series)
+        mix(hashes, _numbers(column.hash(_SEED) if is_series else column))  # type: ignore[union-attr]
+    return hashes
+
+
+class Grouping:
+    """Rows numbered by their key, in order of first appearance."""
+
+    def __init__(self, *key: Column) -> None:
+        from tocsin.features.merge_kernels import number_groups
+
+        self._hashes = _numbers(hashed(*key))
+        height = len(self._hashes)
+        self._slots = np.zeros(max(2 << height.bit_length(), _MIN_SLOTS), np.uint32)
+        self.of_row, firsts = np.empty(height, np.uint32), np.empty(height, np.uint32)
+        self.count = number_groups(self._hashes, self._slots, self.of_row, firsts)
+        self.first_rows = firsts[: self.count]
+
+    @classmethod
+    def by(cls, rows: pl.DataFrame, *keys: str) -> "Grouping":
+        return cls(*map(rows.get_column, keys))
+
+    def find(self, *key: Column) -> NDArray[np.uint32]:
+        """The group of each of some other keys, or `count` where there is none."""
+        from tocsin.features.grouping_kernels import find_groups
+
+        found = np.full(len(key[0]), self.count, np.uint32)
+        if self.count:
+            find_groups(_numbers(hashed(*key)), self._hashes, self._slots, self.of_row, found)
+        return found
+
+    def of_some(self, rows: NDArray[Any]) -> "Grouping":
+        """The same groups, to aggregate values of only the rows that an index or a mask picks."""
+        some = copy(self)
+        some.of_row = self.of_row[rows]
+        return some
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each group, one for each row."""
+        return values.take(self.of_row)
+
+    def first(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.count == rows.height else take_rows(rows, self.first_rows)
+
+    def merge(self, rows: pl.DataFrame, values: Mapping[str, Merge]) -> list[pl.Series]:
+        """Aggregates of columns of any type, which may hold nulls."""
+        return [merge_column(rows[it], how, self.of_row, self.count) for it, how in values.items()]
+
+    def sizes(self) -> Numbers:
+        return self.sum(np.ones(len(self.of_row), np.int64))
+
+    def places(self) -> Numbers:
+        """For each row, the number of earlier rows in its group."""
+        from tocsin.features.grouping_kernels import count_earlier
+
+        places = np.empty(len(self.of_row), np.int64)
+        count_earlier(self.of_row, np.zeros(self.count, np.int64), places)
+        return places
+
+    def sum(self, values: Column) -> Numbers:
+        """This and the next three take integers or booleans without nulls."""
+        return _fold("SUM", values, self.of_row, np.zeros(self.count, np.int64))
+
+    def min(self, values: Column) -> Numbers:
+        return _fold("MIN", values, self.of_row, np.full(self.count, np.iinfo(np.int64).max))
+
+    def max(self, values: Column) -> Numbers:
+        return _fold("MAX", values, self.of_row, np.full(self.count, -np.iinfo(np.int64).max))
+
+    def union(self, bits: Column) -> Numbers:
+        return _fold("UNION", bits, self.of_row, np.zeros(self.count, np.int64))
+
+    def n_unique(self, *values: Column) -> Numbers:
+        return self.of_some(Grouping(self.of_row, *values).first_rows).sizes()
+
+    def order(self) -> tuple[NDArray[np.uint32], Numbers]:
+        """The rows, a group after another, and where each group starts and the last one ends."""
+        bounds = np.concatenate([[0], self.sizes().cumsum()])
+        rows = np.empty_like(self.of_row)
+        rows[self.spread(bounds) + self.places()] = np.arange(len(rows), dtype=np.uint32)
+        return rows, bounds
+
+
+def may_reach(minimum: int, counts: Column, *key: Column) -> Mask:
+    """True for the rows of every key whose counts add up to `minimum`, and for a few others.
+
+    Keys share buckets, which makes this quicker than a grouping.
+    """
+    size = 1 << len(counts).bit_length()
+    buckets = hashed(*key).astype(np.uint32)
+    buckets &= size - 1
+    is_enough = _fold("SUM", counts, buckets, np.zeros(size, np.int64)) >= minimum
+    return is_enough.take(buckets) if is_enough.any() else np.zeros(len(buckets), np.bool_)
+
+
+def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, minimum: int) -> pl.DataFrame:
+    """A first cut before a grouping: the rows for which `may_reach` is true."""
+    return rows.filter(may_reach(minimum, rows[count], *map(rows.get_column, keys)))
+
+
+def distinct(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The first row of each key. Without keys, all columns are the key."""
+    return Grouping.by(rows, *keys or rows.columns).first(rows)
+
+
+def count_by(rows: pl.DataFrame, keys: Sequence[str], name: str, of: str = "") -> pl.DataFrame:
+    """For each key, its number of rows, or of distinct values in the column `of`."""
+    groups = Grouping.by(rows, *keys)
+    counts = groups.n_unique(rows[of]) if of else groups.sizes()
+    return groups.first(rows[list(keys)]).hstack([pl.Series(name, counts.astype(np.uint32))])
+
+
+def left_join(
+    rows: pl.DataFrame, table: pl.DataFrame, on: Sequence[str], table_on: Sequence[str] = ()
+) -> pl.DataFrame:
+    """Add the other columns of a table that has at most one row for each key. Keeps the order."""
+    keys = table_on or on
+    added = [column for column in table if column.name not in keys]
+    if table.is_empty():
+        return rows.hstack([column.clear(rows.height) for column in added])
+    groups = Grouping(
+        *(table[key].cast(rows[own].dtype) for key, own in zip(keys, on, strict=True))
+    )
+    assert groups.count == table.height, f"a table has several rows for one {keys}"
+    with_null_row = pl.DataFrame([it.clone().append(it.clear(1)) for it in added])
+    return rows.hstack(take_rows(with_null_row, groups.find(*map(rows.get_column, on))))
+
+
+def of_each_value(rows: pl.DataFrame, columns: Sequence[str], **results: pl.Expr) -> pl.DataFrame:
+    """Add costly functions of some columns, each computed once for each distinct input."""
+    groups = Grouping.by(rows, *columns)
+    computed = groups.first(rows[list(columns)]).select(**results)
+    is_whole = groups.count == rows.height
+    return rows.hstack(computed if is_whole else take_rows(computed, groups.of_row))
+
+
+def _fold(how: str, values: Column, groups: NDArray[np.uint32], totals: Numbers) -> Numbers:
+    from tocsin.features import merge_kernels
+
+    merge_kernels.fold(getattr(merge_kernels, how), _numbers(values), groups, totals)
+    return totals
+
+
+def _numbers(column: Column) -> Numbers:
+    """Contiguous and read-only, since Numba compiles for each kind of array."""
+    array = column.to_numpy() if isinstance(column, pl.Series) else column
+    if array.dtype.kind == "f":  # What Polars makes of integers with nulls.
+        raise TypeError("Only integers without nulls can be folded.")
+    wide = array if array.dtype.itemsize == 8 else array.astype(np.int64)
+    numbers = np.ascontiguousarray(wide).view(np.int64)
+    numbers.flags.writeable = False
+    return numbers

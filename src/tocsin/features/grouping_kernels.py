@@ -1,0 +1,39 @@
+"""The loops behind `grouping`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tocsin.compilation import kernel
+
+Numbers = NDArray[np.int64]
+Rows = NDArray[np.uint32]
+
+_MULTIPLIER = 0x2545F4914F6CDD1D
+
+
+@kernel
+def mix(hashes: Numbers, numbers: Numbers) -> None:
+    """Fold one more column into the hashes. The low bits pick the slot, so they get the high."""
+    for row in range(len(hashes)):
+        mixed = (hashes[row] ^ numbers[row]) * _MULTIPLIER
+        hashes[row] = mixed ^ ((mixed >> 32) & 0xFFFFFFFF)
+
+
+@kernel
+def find_groups(wanted: Numbers, keys: Numbers, slots: Rows, groups: Rows, found: Rows) -> None:
+    """Look keys up in the slots that `number_groups` filled. A miss leaves `found` as it is."""
+    mask = len(slots) - 1
+    for row in range(len(wanted)):
+        at = wanted[row] & mask
+        while slots[at]:
+            if keys[slots[at] - 1] == wanted[row]:
+                found[row] = groups[slots[at] - 1]
+                break
+            at = (at + 1) & mask
+
+
+@kernel
+def count_earlier(groups: Rows, sizes: Numbers, places: Numbers) -> None:
+    for row in range(len(groups)):
+        places[row] = sizes[groups[row]]
+        sizes[groups[row]] += 1
