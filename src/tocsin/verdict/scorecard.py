@@ -37,7 +37,8 @@ class _Known:
 
 def ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
     """0 at `start` and 1 at `full`, straight between them and level beyond. May fall."""
-    return ((value.cast(pl.Float64) - start) / (full - start)).clip(0, 1)
+    # Polars divides one row and many in different ways, which may differ in the last bit.
+    return ((value.cast(pl.Float64) - start) * (1 / (full - start))).clip(0, 1)
 
 
 def log_ramp(value: pl.Expr, start: float, full: float) -> pl.Expr:
