@@ -35,7 +35,7 @@ def main() -> None:
     for seed in count(arguments.seed):
         faulthandler.dump_traceback_later(_HANG, exit=True)
         try:
-            with Meter(tally, most_flows=1 << seed % 12 + 6, batch_rows=4096) as meter:
+            with Meter(tally, max_flows=1 << seed % 12 + 6, batch_rows=4096) as meter:
                 for block in _one_by_one(*hostile_frames(seed, 1500)):
                     meter.feed(block)
                 for block in _one_by_one(_RAW_IP, hostile_messages(seed, 1000)):

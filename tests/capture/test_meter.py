@@ -107,7 +107,7 @@ def spoofed(count, answered=False):
 
 
 def test_at_the_cap_the_oldest_flows_end_early_and_are_counted():
-    records, meter = metered(pcap(spoofed(3000)), most_flows=1024)
+    records, meter = metered(pcap(spoofed(3000)), max_flows=1024)
     evicted = records.flows["end_reason"] == "evicted"
     assert records.flows.height == 3000
     assert meter.evicted == evicted.sum() >= 3000 - 1024
@@ -118,25 +118,25 @@ def test_at_the_cap_the_oldest_flows_end_early_and_are_counted():
 @pytest.mark.parametrize("answered", [False, True])
 def test_a_spoofed_flood_cannot_push_out_an_established_connection(answered):
     packets = dialogue(">S <SA >A") + spoofed(3000, answered) + dialogue(">FA <FA", start=5)
-    records, meter = metered(pcap(packets), most_flows=256)
+    records, meter = metered(pcap(packets), max_flows=256)
     assert meter.evicted > 2000
     ours = records.flows.filter(pl.col("src_ip") == CLIENT[0])
     assert ours.select("state", "packets").rows() == [("SF", 5)]
 
 
-@pytest.mark.parametrize("most_flows", [256, 1 << 20])
-def test_records_depend_on_neither_threads_nor_buffers_nor_batches(most_flows):
+@pytest.mark.parametrize("max_flows", [256, 1 << 20])
+def test_records_depend_on_neither_threads_nor_buffers_nor_batches(max_flows):
     packets = traffic(3, 2500)
     packets[::97] = [(time + 1e8, packet) for time, packet in packets[::97]]
     content = pcap(packets)
-    expected, _ = metered(content, most_flows=most_flows)
+    expected, _ = metered(content, max_flows=max_flows)
     assert expected.flows["packets"].sum() == len(packets)
     for threads, block_bytes, batch_rows in [
         (2, 1 << 22, 2000),
         (5, 300_000, 1 << 18),
         (1, 100, 1 << 18),
     ]:
-        settings = {"threads": threads, "batch_rows": batch_rows, "most_flows": most_flows}
+        settings = {"threads": threads, "batch_rows": batch_rows, "max_flows": max_flows}
         assert same(metered(content, block_bytes, **settings)[0], expected)
 
 

@@ -7,7 +7,7 @@ from tocsin.compilation import inlined, subroutine
 
 NO_TIME = -1
 JUMP = 60 * SECOND  # A step beyond this is believed only once the next packet has been seen.
-LONGEST_STEP = 86_400 * SECOND  # Enough for everything to expire.
+MAX_STEP = 86_400 * SECOND  # Enough for everything to expire.
 
 _YEAR = 365 * 86_400 * SECOND
 _PLAUSIBLE = (10 * _YEAR, 120 * _YEAR)
@@ -54,6 +54,6 @@ def tick(clock: Row, time: int) -> int:
         clock.newest = time
     clock.behind = clock.behind + 1 if time < clock.newest - JUMP else 0
     if time > clock.newest or clock.behind > _PACKETS_TO_TURN_BACK:
-        clock.now += min(max(time - clock.newest, 0), LONGEST_STEP)
+        clock.now += min(max(time - clock.newest, 0), MAX_STEP)
         clock.newest = time
     return int(clock.now)

@@ -129,7 +129,7 @@ class _Parser:
     def _section(self, rest: memoryview) -> int:
         order = _SECTION_ORDERS.get(bytes(rest[8:12]))
         size: int = struct.unpack_from(order + "I", rest, 4)[0] if order else 0
-        if not order or not 28 <= size <= framing.LARGEST_BLOCK:
+        if not order or not 28 <= size <= framing.MAX_BLOCK_BYTES:
             self._skip("damaged_record", not self._cursor["lost"], int(self._cursor["at"]))
             self._cursor["lost"] = True
             self._order = self._order or order or "<"

@@ -64,7 +64,7 @@ def _callers(shard: Row, flow: Row, side: int) -> int:
     callers = shard.callers[endpoint & (len(shard.callers) - 1)]
     count: int = 0
     for since in callers.since:
-        count += 0 < since <= flow.seen + flow.patience
+        count += 0 < since <= flow.seen + flow.idle_timeout
     return count if callers.endpoint == endpoint else 0
 
 

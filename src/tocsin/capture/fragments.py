@@ -3,12 +3,12 @@
 import numpy as np
 
 from tocsin.capture.memory import copy_row
-from tocsin.capture.packets import FIRST_PIECE_OF_TUNNEL, HEADER
+from tocsin.capture.packets import FIRST_TUNNEL_FRAGMENT, HEADER
 from tocsin.capture.wire import SECOND, Row
 from tocsin.compilation import inlined, subroutine
 
 MAX_HELD = 4096
-PATIENCE = 2 * SECOND  # How long a fragment waits for the first of its datagram.
+MAX_WAIT = 2 * SECOND  # How long a fragment waits for the first of its datagram.
 _REMEMBERED = 1 << 15
 _MEMORY = 30 * SECOND
 
@@ -44,7 +44,7 @@ def remember(fragments: Row, first: Row) -> None:
     datagram.forgotten, datagram.datagram = first.clock + _MEMORY, first.datagram
     datagram.src_port, datagram.dst_port = first.src_port, first.dst_port
     datagram.protocol, datagram.addressing = first.protocol, first.addressing
-    datagram.is_tunnel = first.fragment == FIRST_PIECE_OF_TUNNEL
+    datagram.is_tunnel = first.fragment == FIRST_TUNNEL_FRAGMENT
 
 
 @subroutine
@@ -71,7 +71,7 @@ def is_one_due(fragments: Row, clock: int) -> bool:
         waiting > 0
         and (
             waiting == MAX_HELD
-            or fragments.held[fragments.left % MAX_HELD].clock + PATIENCE < clock
+            or fragments.held[fragments.left % MAX_HELD].clock + MAX_WAIT < clock
         )
     )
 

@@ -6,8 +6,8 @@ from tocsin.capture.memory import prefetch, prefetch_to_write
 from tocsin.capture.wire import SECOND, Bytes, Row, Rows, be16, be32, le16, le32
 from tocsin.compilation import inlined, kernel, subroutine
 
-LARGEST_PACKET = 1 << 20
-LARGEST_BLOCK = 1 << 24
+MAX_PACKET_BYTES = 1 << 20
+MAX_BLOCK_BYTES = 1 << 24
 
 SECTION_BLOCK, INTERFACE_BLOCK = 0x0A0D0D0A, 1
 _OLD_PACKET_BLOCK, _SIMPLE_PACKET_BLOCK, _PACKET_BLOCK = 2, 3, 6
@@ -65,13 +65,13 @@ def _pcap_record(data: Bytes, cursor: Row, interface: Row, packet: Row) -> int:
         return NEEDS_BYTES
     seconds, ticks = _word(data, cursor, 0), _word(data, cursor, 4)
     length, wire_length = _word(data, cursor, 8), _word(data, cursor, 12)
-    if not 0 < length <= wire_length <= LARGEST_PACKET or cursor.lost:
+    if not 0 < length <= wire_length <= MAX_PACKET_BYTES or cursor.lost:
         if le32(data, cursor.at) in _PCAP_MAGICS or be32(data, cursor.at) in _PCAP_MAGICS:
             return AT_DESCRIPTION  # Files were joined end to end.
         # Some writers get the length on the wire wrong, so the time has to vouch for the record.
         is_timely = cursor.time == 0 or abs(seconds - cursor.time // SECOND) < _DAY
         is_sized = 0 < length <= wire_length if cursor.lost else seconds + length > 0
-        fits = max(length, wire_length if cursor.lost else 0) <= LARGEST_PACKET
+        fits = max(length, wire_length if cursor.lost else 0) <= MAX_PACKET_BYTES
         if not (is_timely and is_sized and fits and ticks <= interface.ticks_per_second):
             return _lose_place(cursor)
     size = cursor.record_size + length
@@ -90,8 +90,8 @@ def _pcapng_block(data: Bytes, cursor: Row, interfaces: Rows, packet: Row) -> in
     kind, size = _word(data, cursor, 0), _word(data, cursor, 4)
     if kind == SECTION_BLOCK:
         return AT_DESCRIPTION
-    is_unlikely = cursor.lost and (kind != _PACKET_BLOCK or size > LARGEST_PACKET)
-    if is_unlikely or size % 4 or not 12 <= size <= LARGEST_BLOCK:
+    is_unlikely = cursor.lost and (kind != _PACKET_BLOCK or size > MAX_PACKET_BYTES)
+    if is_unlikely or size % 4 or not 12 <= size <= MAX_BLOCK_BYTES:
         return _lose_place(cursor)
     if cursor.at + size > len(data):
         return NEEDS_BYTES
@@ -129,7 +129,7 @@ def _microseconds(ticks: int, interface: Row) -> int:
 def _note(cursor: Row, packet: Row, interface: Row, offset: int, length: int, sent: int) -> None:
     packet.time, packet.link_type = cursor.time, interface.link_type
     packet.offset, packet.length = cursor.at + offset, length
-    packet.wire_length = sent if sent <= LARGEST_BLOCK else length
+    packet.wire_length = sent if sent <= MAX_BLOCK_BYTES else length
     cursor.count += 1
 
 

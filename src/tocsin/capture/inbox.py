@@ -11,7 +11,7 @@ from tocsin.capture.messages import MESSAGE, Messages
 from tocsin.capture.wire import Bytes, Rows, wide
 from tocsin.compilation import kernel
 
-MAX_ROWS, MAX_BYTES = 1 << 15, 1 << 23
+MAX_ROWS, MAX_BYTES = 1 << 16, 1 << 23
 # A parser's first call loads its code, which is best done while packets are still being read.
 _FIRST_ROWS = 1 << 10
 
@@ -21,7 +21,7 @@ class Inbox:
         """`is_wanted` is by protocol."""
         self._is_wanted, self._max_rows = is_wanted, _FIRST_ROWS
         self._room: Messages | None = None
-        self._count = self._used = 0
+        self._count = self._used = self._put_back = 0
 
     def wants(self, is_present: NDArray[np.bool_]) -> bool:
         return bool(is_present @ self._is_wanted)
@@ -29,23 +29,46 @@ class Inbox:
     def add(self, messages: Messages) -> Iterator[Messages]:
         """Copy those that are wanted. Gives the content each time that it is full."""
         position = 0
-        while position < len(messages.rows):
-            if self._room is None:
-                rows = recycling.empty(MAX_ROWS, MESSAGE)[: self._max_rows]
-                self._room = Messages(rows, recycling.empty(MAX_BYTES, np.uint8))
-            position, self._count, self._used = _copy(
-                *messages, position, self._is_wanted, *self._room, self._count, self._used
-            )
-            if position < len(messages.rows) and (full := self.take()) is not None:
+        while (position := self._copy(messages, position)) < len(messages.rows):
+            if (full := self.take()) is not None:
                 yield full
 
-    def take(self) -> Messages | None:
+    def put_back(self, waiting: Messages) -> None:
+        """Keep some of the messages just taken. They get at most half of the new room."""
+        if len(waiting.rows):
+            size = int(waiting.rows["length"].sum())
+            self._make_room(max(2 * len(waiting.rows), MAX_ROWS), max(2 * size, MAX_BYTES))
+            self._copy(waiting, 0)
+            self._put_back = self._count
+
+    def content(self) -> Messages | None:
         if self._room is None or not self._count:
             return None
         content = Messages(self._room.rows[: self._count], self._room.data[: self._used])
         content.data.flags.writeable = False
-        self._room, self._count, self._used, self._max_rows = None, 0, 0, MAX_ROWS
         return content
+
+    def take(self) -> Messages | None:
+        """None if nothing is new."""
+        if self._count == self._put_back:
+            return None
+        content, self._room, self._max_rows = self.content(), None, MAX_ROWS
+        self._count = self._used = self._put_back = 0
+        return content
+
+    def _make_room(self, rows: int, size: int) -> Messages:
+        all_rows = recycling.empty(max(rows, MAX_ROWS), MESSAGE)
+        self._room = Messages(all_rows[:rows], recycling.empty(size, np.uint8))
+        return self._room
+
+    def _copy(self, messages: Messages, first: int) -> int:
+        room = self._room or self._make_room(self._max_rows, MAX_BYTES)
+        data = messages.data.view()
+        data.flags.writeable = False  # Or the kernel would be compiled for both kinds of array.
+        position, self._count, self._used = _copy(
+            messages.rows, data, first, self._is_wanted, *room, self._count, self._used
+        )
+        return position
 
 
 @kernel

@@ -14,7 +14,7 @@ from tocsin.compilation import inlined
 _CACHE_LINE = 64
 
 
-def _prefetcher(will_write: bool) -> Any:
+def _prefetcher(will_write: bool = False, is_aligned: bool = False) -> Any:
     def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
             first = context.make_array(array)(context, builder, arguments[0]).data
@@ -23,7 +23,7 @@ def _prefetcher(will_write: bool) -> Any:
             function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
             access, keep_nearest, is_data = map(cgutils.int32_t, (int(will_write), 3, 1))
             size = array.dtype.bitwidth // 8
-            for offset in sorted({*range(0, size, _CACHE_LINE), size - 1}):
+            for offset in sorted({*range(0, size, _CACHE_LINE), 0 if is_aligned else size - 1}):
                 line = builder.gep(address, [cgutils.intp_t(offset)])
                 builder.call(function, [line, access, keep_nearest, is_data])
 
@@ -33,7 +33,8 @@ def _prefetcher(will_write: bool) -> Any:
 
 
 # These ask the processor to fetch `array[index]` now. Any index is safe, since nothing is read.
-prefetch = _prefetcher(will_write=False)
+prefetch = _prefetcher()
+prefetch_lines = _prefetcher(is_aligned=True)  # For records that fill whole cache lines.
 prefetch_to_write = _prefetcher(will_write=True)  # Also takes it from other cores' caches.
 
 

@@ -4,18 +4,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from tocsin.capture import catalog, recycling, spools, table
-from tocsin.capture.clock import JUMP, LONGEST_STEP, NO_TIME
+from tocsin.capture.clock import JUMP, MAX_STEP, NO_TIME
 from tocsin.capture.packets import Block
 from tocsin.capture.parsing import Parsing
-from tocsin.capture.routing import Routed, Router, nothing_routed
-from tocsin.capture.shard import LARGEST_PIECE, MAX_FLOWS, SHARDS, new_shards
-from tocsin.capture.tracking import ALL_TAKEN, track
+from tocsin.capture.routing import Routed, Router, shards_of_lane
+from tocsin.capture.shard import MAX_FINISHED, MAX_FLOWS, SHARDS, new_shards
+from tocsin.capture.tracking import track
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally
 
@@ -24,7 +23,7 @@ _WORTH_A_THREAD = 2048  # Packets in a block, or flows in the table.
 _ENDED_AT_ONCE = 1 << 17  # The frames of a whole table would take as much memory again.
 _EVERYTHING = spools.Wanted()
 
-Work = Callable[[int, int], list[Batch]]  # On the shards from one number up to another.
+Work = Callable[[int], list[Batch]]  # On one lane's shards.
 
 
 class Meter:
@@ -40,28 +39,30 @@ class Meter:
         self,
         tally: Tally,
         threads: int = 1,
-        most_flows: int = SHARDS * MAX_FLOWS,
-        batch_rows: int = SHARDS * LARGEST_PIECE,
+        max_flows: int = SHARDS * MAX_FLOWS,
+        batch_rows: int = SHARDS * MAX_FINISHED,
         wanted: spools.Wanted = _EVERYTHING,
     ) -> None:
         self._tally, self._wanted = tally, wanted
-        self._router, self._shards = Router(), new_shards(most_flows, batch_rows)
-        self._parsing = Parsing(tally, wanted, has_thread=threads > 1)
+        # Reading, parsing and summarising have work for the other half of the threads.
+        lanes = min(max(threads // 2, 1), SHARDS)
+        self._router, self._shards = Router(lanes), new_shards(max_flows, batch_rows)
+        self._lanes = [shards_of_lane(lane, lanes) for lane in range(lanes)]
+        self._taken_at_once = batch_rows // 4
+        self._parsing = Parsing(tally, wanted, threads)
         self._catalog = catalog.compiled(self._parsing.protocols)
-        lanes = min(threads, SHARDS) if threads > 1 else 0
-        bounds = np.linspace(0, SHARDS, lanes + 1, dtype=int).tolist()
-        self._lanes = {span: ThreadPoolExecutor(1, "tocsin-meter") for span in pairwise(bounds)}
+        self._threads = [ThreadPoolExecutor(1, "tocsin-meter") for _ in self._lanes if threads > 1]
         self._in_flight: deque[list[Future[list[Batch]]]] = deque()
         self._ready: list[Batch] = []
-        self._doubted: Block | None = None  # A packet whose time the next one must confirm.
+        self._unconfirmed: Block | None = None  # A packet whose time the next one must confirm.
         self._last_time = NO_TIME
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for lane in self._lanes.values():
-            lane.shutdown()
+        for thread in self._threads:
+            thread.shutdown()
         self._parsing.close()
         recycling.release()
 
@@ -80,12 +81,12 @@ class Meter:
         times = block.packets["time"]
         if len(times):
             self._tally.read["packets"] += len(times)
-            self._route_doubted(int(times[0]))
+            self._route_unconfirmed(int(times[0]))
             before = int(times[-2]) if len(times) > 1 else self._last_time
             self._last_time = int(times[-1])
             if before == NO_TIME or abs(self._last_time - before) > JUMP:
-                block, self._doubted = block.without_last(), block.copy_of_last()
-            self._route(block, self._last_time if self._doubted else NO_TIME)
+                block, self._unconfirmed = block.without_last(), block.copy_of_last()
+            self._route(block, self._last_time if self._unconfirmed else NO_TIME)
         return self._collect(_BLOCKS_IN_FLIGHT)
 
     def wait(self) -> list[Batch]:
@@ -112,7 +113,7 @@ class Meter:
     def restart(self) -> Iterator[Batch]:
         """End every flow, because the packets that follow belong to an unrelated capture."""
         self._catch_up()
-        self._track_held(self._router.now + LONGEST_STEP)
+        self._track_held(self._router.now + MAX_STEP)
         count = int(self._shards["count"].sum())
         turns = 1 + count // _ENDED_AT_ONCE
         for turn in range(turns):
@@ -139,20 +140,25 @@ class Meter:
         routed = self._router.route(block, following, self._tally)
         self._start(partial(self._track, routed), len(block.packets))
 
-    def _route_doubted(self, following: int) -> None:
-        if self._doubted:
-            self._route(self._doubted, following)
-            self._doubted = None
+    def _route_unconfirmed(self, following: int) -> None:
+        if self._unconfirmed:
+            self._route(self._unconfirmed, following)
+            self._unconfirmed = None
 
     def _catch_up(self) -> None:
-        self._route_doubted(NO_TIME)
+        self._route_unconfirmed(NO_TIME)
         self._ready = self.wait()
 
     def _start(self, work: Work, amount: int) -> None:
-        if self._in_flight or (self._lanes and amount >= _WORTH_A_THREAD):
-            self._in_flight.append([lane.submit(work, *span) for span, lane in self._lanes.items()])
+        if self._in_flight or (self._threads and amount >= _WORTH_A_THREAD):
+            self._in_flight.append([it.submit(work, lane) for lane, it in enumerate(self._threads)])
         else:
-            self._accept(work(0, SHARDS))
+            self._do(work)
+
+    def _do(self, work: Work) -> None:
+        """On this thread. The lanes must be idle."""
+        for lane in range(len(self._lanes)):
+            self._accept(work(lane))
 
     def _collect(self, left_in_flight: int) -> list[Batch]:
         while len(self._in_flight) > left_in_flight:
@@ -170,7 +176,7 @@ class Meter:
 
     def _settle(self, clock: int | None) -> None:
         """Make ready all that has ended. The lanes must be idle."""
-        self._accept(self._take(clock, 0, SHARDS))
+        self._do(partial(self._take, clock))
         self._flush()
 
     def _flush(self) -> None:
@@ -178,25 +184,30 @@ class Meter:
         self._ready += self._parsing.ready(waits=True)
         spools.count_skipped(self._shards, self._tally)
 
-    def _track(self, routed: Routed, first: int, end: int) -> list[Batch]:
-        taken: list[Batch] = []
-        while (full := track(self._shards, first, end, routed, self._catalog)) != ALL_TAKEN:
-            shard = self._shards[full : full + 1]
-            self._parsing.add(shard)  # Before their flows, which may need them.
-            if shard["is_full"][0]:
-                taken.append(spools.take(shard, self._wanted))
+    def _track(self, routed: Routed, lane: int) -> list[Batch]:
+        span, taken, is_done = self._lanes[lane], [], False
+        shards = self._shards[span]
+        while not is_done:
+            is_done = track(self._shards, span.start, span.stop, lane, routed, self._catalog)
+            if shards["is_full"].any() or shards["finished"]["count"].sum() >= self._taken_at_once:
+                self._parsing.add(shards)  # Before their flows, which may need them.
+                taken.append(spools.take(shards, self._wanted))
+            elif not is_done:
+                for full in shards["streams"]["is_full"].nonzero()[0]:
+                    self._parsing.add(shards[full : full + 1])
         return taken
 
     def _track_held(self, until: int) -> None:
         if routed := self._router.release(until):
-            self._accept(self._track(routed, 0, SHARDS))
+            self._do(partial(self._track, routed))
 
-    def _take(self, clock: int | None, first: int, end: int) -> list[Batch]:
-        shards = self._shards[first:end]
-        taken = self._track(nothing_routed(), first, end)  # This winds up the streams that ended.
+    def _take(self, clock: int | None, lane: int) -> list[Batch]:
+        shards = self._shards[self._lanes[lane]]
+        taken = self._track(self._router.nothing(), lane)  # This winds up the streams that ended.
         self._parsing.add(shards)
         return [*taken, spools.take(shards, self._wanted, clock)]
 
-    def _end_some(self, clock: int, turn: int, turns: int, first: int, end: int) -> list[Batch]:
-        table.report_all(np.array_split(self._shards[first:end], turns)[turn], clock, False)
-        return self._track(nothing_routed(), first, end)
+    def _end_some(self, clock: int, turn: int, turns: int, lane: int) -> list[Batch]:
+        shards = self._shards[self._lanes[lane]]
+        table.report_all(np.array_split(shards, turns)[turn], clock, False)
+        return self._track(self._router.nothing(), lane)

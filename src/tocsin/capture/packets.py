@@ -25,7 +25,7 @@ HEADER = np.dtype(
         ("dst_high", "i8"),
         ("dst_low", "i8"),
         ("time", "i8"),
-        ("clock", "i8"),  # The meter's steady time. Decoding leaves this and `flow_hash` unset.
+        ("clock", "i8"),  # The meter's steady time. Routing sets it, `flow_hash` and `shard`.
         ("payload_offset", "i8"),  # In the buffer: past the transport header, or the ARP message.
         ("payload_length", "i4"),  # Bytes of the payload that were captured,
         ("payload_size", "i4"),  # and that were sent.
@@ -40,6 +40,7 @@ HEADER = np.dtype(
         ("addressing", "u1"),
         ("flags", "u1"),  # TCP's flags, or ICMP's code.
         ("fragment", "u1"),
+        ("shard", "u1"),
     ],
     align=True,
 )
@@ -59,7 +60,7 @@ NO_PORTS, PORTS, ICMP_TYPES = range(3)
 ONE_WAY = 256
 
 # `fragment`. The first piece of a tunnel's datagram holds a packet that states its own full size.
-WHOLE, FIRST_PIECE, FIRST_PIECE_OF_TUNNEL, LATER_PIECE = range(4)
+WHOLE, FIRST_FRAGMENT, FIRST_TUNNEL_FRAGMENT, LATER_FRAGMENT = range(4)
 
 ICMP, TCP, UDP, ICMP6, SCTP, UDP_LITE = 1, 6, 17, 58, 132, 136
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10

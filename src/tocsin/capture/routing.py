@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tocsin.capture import fragments, recycling
-from tocsin.capture.clock import CLOCK, LONGEST_STEP, NO_TIME, corrected_time, tick
+from tocsin.capture.clock import CLOCK, MAX_STEP, NO_TIME, corrected_time, tick
 from tocsin.capture.decoding.decode import decode
 from tocsin.capture.packets import (
     ARP,
     HEADER,
     IP,
     KINDS,
-    LATER_PIECE,
+    LATER_FRAGMENT,
     PORTS,
     UNKNOWN_LINK,
     WHOLE,
@@ -42,13 +42,18 @@ _QUEUE = np.dtype([("taken", "i8"), ("length", "i8")])
 class Routed(NamedTuple):
     data: Bytes
     headers: Rows
-    order: Rows  # For each shard, the positions of its headers.
-    queues: Rows  # For each shard, how many there are, and how many it has taken.
+    order: Rows  # For each lane, the positions of its headers.
+    queues: Rows  # For each lane, how many there are, and how many it has taken.
+
+
+def shards_of_lane(lane: int, lanes: int) -> slice:
+    """Each of the meter's lanes tracks the packets of some neighbouring shards."""
+    return slice(-(-lane * SHARDS // lanes), -(-(lane + 1) * SHARDS // lanes))
 
 
 class Router:
-    def __init__(self) -> None:
-        self._routers = np.zeros(1, _ROUTER)
+    def __init__(self, lanes: int) -> None:
+        self._lanes, self._routers = lanes, np.zeros(1, _ROUTER)
         self._router = self._routers[0]
         self._router["seed"] = secrets.randbits(63)
         self._clock = self._router["clock"]
@@ -64,12 +69,12 @@ class Router:
 
     def restart(self) -> None:
         """Make all that was seen so far too old to matter to what follows."""
-        self._clock["now"] += LONGEST_STEP
+        self._clock["now"] += MAX_STEP
         self._clock["newest"] = self._clock["previous"] = NO_TIME
 
     def route(self, block: Block, following: int, skipped: Tally) -> Routed:
         """`following` is the time of the packet after the block, or NO_TIME."""
-        routed = _empty_queues(block)
+        routed = self._empty_queues(block)
         _route(self._routers, len(block.packets), following, routed)
         if self._router["any_skipped"]:
             counts, firsts = self._router["skipped"], self._router["first_skipped"]
@@ -84,27 +89,25 @@ class Router:
     def advance(self, time: int) -> None:
         newest = int(self._clock["newest"])
         if NO_TIME < newest < time:
-            self._clock["now"] += min(time - newest, LONGEST_STEP)
+            self._clock["now"] += min(time - newest, MAX_STEP)
             self._clock["newest"] = time
 
     def release(self, until: int) -> Routed | None:
         """The held fragments whose wait is over once the clock shows `until`."""
         if self._router["fragments"]["entered"] == self._router["fragments"]["left"]:
             return None
-        routed = _empty_queues(Block.empty())
+        routed = self._empty_queues(Block.empty())
         _release_held(self._routers, until, routed)
         return routed
 
+    def nothing(self) -> Routed:
+        order, queues = np.empty((self._lanes, 0), np.int32), np.zeros(self._lanes, _QUEUE)
+        return Routed(Block.empty().read_only(), np.empty(0, HEADER), order, queues)
 
-def nothing_routed() -> Routed:
-    order, queues = np.empty((SHARDS, 0), np.int32), np.zeros(SHARDS, _QUEUE)
-    return Routed(Block.empty().read_only(), np.empty(0, HEADER), order, queues)
-
-
-def _empty_queues(block: Block) -> Routed:
-    most = len(block.packets) + fragments.MAX_HELD
-    order = recycling.empty(SHARDS * most, np.int32).reshape(SHARDS, most)
-    return Routed(block.read_only(), decode(block, most), order, np.zeros(SHARDS, _QUEUE))
+    def _empty_queues(self, block: Block) -> Routed:
+        room = len(block.packets) + fragments.MAX_HELD
+        order = recycling.empty(self._lanes * room, np.int32).reshape(self._lanes, room)
+        return Routed(block.read_only(), decode(block, room), order, np.zeros(self._lanes, _QUEUE))
 
 
 @kernel
@@ -138,14 +141,14 @@ def _release(router: Row, until: int, now: int, routed: Routed) -> None:
         header = routed.headers[router.spare]
         fragments.release(router.fragments, header)
         if fragments.join(router.fragments, header) != fragments.ALREADY_COUNTED:
-            header.clock = min(now, header.clock + fragments.PATIENCE)
+            header.clock = min(now, header.clock + fragments.MAX_WAIT)
             _deal(router.seed, router.spare, routed)
             router.spare += 1
 
 
 @subroutine
 def _takes_fragment(pieces: Row, header: Row) -> bool:
-    if header.fragment != LATER_PIECE:
+    if header.fragment != LATER_FRAGMENT:
         fragments.remember(pieces, header)
         return True
     outcome = fragments.join(pieces, header)
@@ -175,6 +178,7 @@ def _deal(seed: int, index: int, routed: Routed) -> None:
         shard = src_port % SHARDS  # One shard must see them all to tell the server by its callers.
     else:
         shard = mix(mix(header.src_low + header.dst_low, 1), src_port + dst_port) & (SHARDS - 1)
-    queue = routed.queues[shard]
-    routed.order[shard, queue.length] = index
+    header.shard, lane = shard, shard * len(routed.queues) // SHARDS
+    queue = routed.queues[lane]
+    routed.order[lane, queue.length] = index
     queue.length += 1

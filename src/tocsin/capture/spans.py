@@ -7,12 +7,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tocsin.capture.memory import prefetch
 from tocsin.capture.wire import Bytes, byte, le32, mix, printable
 from tocsin.compilation import inlined, kernel
 
 Positions = NDArray[Any]
 
 _SEED = secrets.randbits(63)  # Keeps senders from choosing collisions. No result depends on it.
+_AHEAD = 4
 
 
 class Distinct(NamedTuple):
@@ -49,12 +51,22 @@ class Distinct(NamedTuple):
     @property
     def positions(self) -> pl.Series:
         """The codes, with null for -1."""
-        codes = pl.Series(self.codes)
-        return codes.cast(pl.UInt32, strict=False)
+        if len(self.codes) and self.codes.min() >= 0:
+            return pl.Series(self.codes.view(np.uint32))
+        return pl.Series(self.codes).cast(pl.UInt32, strict=False)
 
     def spread(self, values: pl.Series) -> pl.Series:
         """From a value for each content to one for each span."""
         return values.gather(self.positions) if len(values) else values.clear(len(self.codes))
+
+
+def combinations(*parts: Distinct) -> tuple[list[Distinct], pl.Series]:
+    """The parts with one span for each combination that occurs, and each span's combination."""
+    keys = np.zeros(len(parts[0].codes), np.int64)
+    for part in parts:
+        keys = keys * (len(part.starts) + 1) + part.codes + 1
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    return [it._replace(codes=it.codes[firsts]) for it in parts], pl.Series(places.astype("u4"))
 
 
 def texts(data: Bytes, starts: Positions, ends: Positions, lower: bool = False) -> pl.Series:
@@ -77,6 +89,13 @@ def _word(data: Bytes, at: int) -> int:
 @inlined
 def _hash(data: Bytes, at: int, end: int, seed: int) -> int:
     digest, rest = mix(seed, end - at), 0
+    if at + 32 <= end:  # Four chains of multiplications take the time of one.
+        second, third, fourth = digest + 1, digest + 2, digest + 3
+        while at + 32 <= end:
+            digest, second = mix(digest, _word(data, at)), mix(second, _word(data, at + 8))
+            third, fourth = mix(third, _word(data, at + 16)), mix(fourth, _word(data, at + 24))
+            at += 32
+        digest = mix(mix(mix(mix(digest, 0), second), third), fourth)
     while at + 8 <= end:
         digest, at = mix(digest, _word(data, at)), at + 8
     while at < end:
@@ -109,6 +128,8 @@ def _tell_apart(
         codes[row] = -1
         if start < 0:
             continue
+        for line in range(4):  # The spans lie far apart, in a buffer that has left the cache.
+            prefetch(data, starts[min(row + _AHEAD, len(starts) - 1)] + 64 * line)
         digest = _hash(data, start, end, seed)
         position = digest & mask
         while table[position]:  # At least half of it is empty.

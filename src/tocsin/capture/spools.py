@@ -111,7 +111,7 @@ def _settled_queries(shard: Row, clock: int | None) -> int:
     oldest = max(count - OPEN_QUERIES, 0)
     if clock is None:
         return oldest
-    is_recent = spool["clock"][oldest:count] >= clock - queries.PATIENCE
+    is_recent = spool["clock"][oldest:count] >= clock - queries.RESPONSE_TIMEOUT
     waiting = np.flatnonzero(is_recent & (spool["is_answered"][oldest:count] == 0))
     return oldest + int(waiting[0]) if len(waiting) else count
 

@@ -7,7 +7,7 @@ packet arrives, so no row depends on when a sweep happens.
 
 from tocsin.capture import tcp
 from tocsin.capture.finishing import END_OF_INPUT, EVICTED, IDLE, OPEN, report
-from tocsin.capture.memory import copy_row, prefetch
+from tocsin.capture.memory import copy_row, prefetch_lines
 from tocsin.capture.packets import TCP
 from tocsin.capture.shard import MAX_FLOWS, MIN_SLOTS, name_at
 from tocsin.capture.wire import Row, Rows
@@ -57,7 +57,7 @@ def append(shard: Row, header: Row) -> int:
     if shard.count >= shard.limit:
         _sweep(shard, header.clock)
     _enter(shard, header.flow_hash, shard.count)
-    prefetch(shard.flows, shard.count + 4)
+    prefetch_lines(shard.flows, shard.count + 4)
     shard.count += 1
     return int(shard.count - 1)
 
@@ -72,19 +72,19 @@ def _enter(shard: Row, flow_hash: int, slot: int) -> None:
 
 @inlined
 def _has_expired(flow: Row, clock: int) -> bool:
-    return bool(clock - flow.seen > flow.patience)
+    return bool(clock - flow.seen > flow.idle_timeout)
 
 
 @subroutine
 def _sweep(shard: Row, clock: int) -> None:
-    least_kept, surplus = _evictions(shard, clock)
+    min_worth, surplus = _evictions(shard, clock)
     kept = 0
     for slot in range(shard.count):
         flow = shard.flows[slot]
         if _has_expired(flow, clock):
             report(shard, slot, IDLE)
-        elif (least_kept or surplus) and _worth(flow) < least_kept + (surplus > 0):
-            surplus -= _worth(flow) == least_kept
+        elif (min_worth or surplus) and _worth(flow) < min_worth + (surplus > 0):
+            surplus -= _worth(flow) == min_worth
             report(shard, slot, EVICTED)
         else:
             if kept < slot:

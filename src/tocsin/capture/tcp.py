@@ -25,7 +25,7 @@ def note_flags(flow: Row, side: int, header: Row) -> None:
         if events & SYN:
             _note_syn(flow, side, header)
         flow.history[side] |= events
-        flow.patience = _patience(flow)
+        flow.idle_timeout = _idle_timeout(flow)
 
 
 @inlined
@@ -38,7 +38,7 @@ def _note_syn(flow: Row, side: int, header: Row) -> None:
 
 
 @inlined
-def _patience(flow: Row) -> int:
+def _idle_timeout(flow: Row) -> int:
     if is_closed(flow):
         return CLOSED_IDLE if (flow.history[0] | flow.history[1]) & ACK else REFUSED_IDLE
     return OPENING_IDLE if is_opening(flow) else ESTABLISHED_IDLE

@@ -1,8 +1,10 @@
 """Books each packet to its flow."""
 
+import numpy as np
+
 from tocsin.capture import direction, table, tcp
 from tocsin.capture.finishing import ACTIVE, CLOSED, IDLE, report
-from tocsin.capture.memory import clear_row, prefetch
+from tocsin.capture.memory import clear_row, prefetch, prefetch_lines
 from tocsin.capture.packets import ARP, FIN, PORTS, SYN, TCP
 from tocsin.capture.payloads.inspection import inspect, note_arp
 from tocsin.capture.routing import Routed
@@ -12,50 +14,68 @@ from tocsin.capture.wire import SECOND, Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel, subroutine
 
 OTHER_IDLE = 60 * SECOND  # The silence that ends anything but a TCP connection.
-LONGEST_ROW = 3600 * SECOND
-ALL_TAKEN = -1
+ACTIVE_TIMEOUT = 3600 * SECOND
 _AHEAD = 8
 _CONTINUES = -1
 
 
 @kernel
-def track(shards: Rows, first: int, end: int, routed: Routed, catalog: Rows) -> int:
-    """Work through the queues of some shards. Stop at one that is full, and return its number."""
-    for number in range(first, end):
-        shard, queue, order = shards[number], routed.queues[number], routed.order[number]
-        headers, length, rules = routed.headers, queue.length, catalog[0]
-        for position in range(queue.taken, length + 1):
-            if shard.streams.ended_count:
-                segments.wind_up(shard, rules)
-            if shard.is_full or shard.streams.is_full:
-                queue.taken = position
-                return number
-            if position == length:
-                break
-            # A header leads to the index, and that to the flow. Each is fetched a step earlier.
-            last = length - 1
-            prefetch(headers, order[min(position + 3 * _AHEAD, last)])
-            soon = headers[order[min(position + 2 * _AHEAD, last)]]
-            prefetch(shard.index, soon.flow_hash & shard.mask)
-            sooner = headers[order[min(position + _AHEAD, last)]]
-            prefetch(shard.flows, table.likely_slot(shard, sooner.flow_hash))
-            _prefetch_payload(shard, headers[order[min(position + _AHEAD // 2, last)]], routed.data)
-            _book(shard, rules, headers[order[position]], routed.data)
-        queue.taken = length
-    return ALL_TAKEN
+def track(shards: Rows, first: int, end: int, lane: int, routed: Routed, catalog: Rows) -> bool:
+    """Work through a lane's queue. Return False, to be called again, if a spool is full.
+
+    The lane has the shards from `first` up to `end`.
+    """
+    queue, order, headers = routed.queues[lane], routed.order[lane], routed.headers
+    rules, last, has_room = catalog[0], queue.length - 1, True
+    for shard in shards[first:end]:
+        has_room &= _make_ready(shard, rules)
+    position = queue.taken
+    while has_room and position <= last:
+        # A header leads to the index, that to the flow, and that to its stream. Each is fetched
+        # a step earlier.
+        prefetch(headers, _at(order, position + 4 * _AHEAD, last))
+        soon = headers[_at(order, position + 3 * _AHEAD, last)]
+        shard = shards[soon.shard]
+        prefetch(shard.index, soon.flow_hash & shard.mask)
+        sooner = headers[_at(order, position + 2 * _AHEAD, last)]
+        shard = shards[sooner.shard]
+        prefetch_lines(shard.flows, table.likely_slot(shard, sooner.flow_hash))
+        _prefetch_payload(shards, headers[_at(order, position + _AHEAD, last)], routed.data)
+
+        header = headers[_at(order, position, last)]
+        shard = shards[header.shard]
+        _book(shard, rules, header, routed.data)
+        has_room, position = _make_ready(shard, rules), position + 1
+    queue.taken = position
+    return has_room
 
 
 @inlined
-def _prefetch_payload(shard: Row, header: Row, data: Bytes) -> None:
+def _at(order: Rows, position: int, last: int) -> np.uintp:
+    return np.uintp(order[np.uintp(min(position, last))])
+
+
+@inlined
+def _make_ready(shard: Row, rules: Row) -> bool:
+    """Free the streams that have ended. Return whether there is room for another packet."""
+    if shard.streams.ended_count:
+        segments.wind_up(shard, rules)
+    return not (shard.is_full | shard.streams.is_full)
+
+
+@inlined
+def _prefetch_payload(shards: Rows, header: Row, data: Bytes) -> None:
     """Fetch the start of a payload that is likely to be read, and its stream."""
     if header.payload_length:
+        shard = shards[header.shard]
         slot = table.likely_slot(shard, header.flow_hash)
-        stream = 0 if slot == table.NOT_FOUND else shard.flows[slot].stream
-        if stream:
-            prefetch(shard.streams.streams, stream - 1)
-        if stream or slot == table.NOT_FOUND:
-            prefetch(data, header.payload_offset)
-            prefetch(data, header.payload_offset + 63)
+        if slot != table.NOT_FOUND:
+            flow = shard.flows[slot]
+            if not flow.stream or flow.is_read[0 if flow.port[0] == header.src_port else 1]:
+                return
+            prefetch_lines(shard.streams.streams, flow.stream - 1)
+        prefetch(data, header.payload_offset)
+        prefetch(data, header.payload_offset + 63)
 
 
 @inlined
@@ -89,7 +109,7 @@ def _open(flow: Row, header: Row) -> None:
     flow.high[0], flow.low[0], flow.port[0] = header.src_high, header.src_low, header.src_port
     flow.high[1], flow.low[1], flow.port[1] = header.dst_high, header.dst_low, header.dst_port
     flow.protocol, flow.addressing = header.protocol, header.addressing
-    flow.flow_hash, flow.patience = header.flow_hash, OTHER_IDLE
+    flow.flow_hash, flow.idle_timeout = header.flow_hash, OTHER_IDLE
     flow.first = flow.last = header.time
     flow.size_min = header.size
 
@@ -97,14 +117,14 @@ def _open(flow: Row, header: Row) -> None:
 @inlined
 def _ending(flow: Row, side: int, header: Row) -> int:
     """Why the flow's row must end before this packet, if it must."""
-    if max(header.clock - flow.seen, abs(header.time - flow.last)) > flow.patience:
+    if max(header.clock - flow.seen, abs(header.time - flow.last)) > flow.idle_timeout:
         return IDLE
     if header.protocol == TCP:
         if header.flags & SYN and tcp.starts_anew(flow, side, header):
             return CLOSED
         if tcp.outlasts_attempt(flow, side, header):
             return ACTIVE
-    is_due = header.time - flow.first > LONGEST_ROW and not tcp.is_closed(flow)
+    is_due = header.time - flow.first > ACTIVE_TIMEOUT and not tcp.is_closed(flow)
     return ACTIVE if is_due else _CONTINUES
 
 

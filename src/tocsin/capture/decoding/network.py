@@ -8,13 +8,13 @@ import numpy as np
 from tocsin.capture.decoding import link
 from tocsin.capture.packets import (
     ARP,
-    FIRST_PIECE,
-    FIRST_PIECE_OF_TUNNEL,
+    FIRST_FRAGMENT,
+    FIRST_TUNNEL_FRAGMENT,
     ICMP,
     ICMP6,
     ICMP_TYPES,
     IP,
-    LATER_PIECE,
+    LATER_FRAGMENT,
     MALFORMED_IP,
     MALFORMED_TRANSPORT,
     NO_PORTS,
@@ -112,8 +112,8 @@ def _begin(header: Row, protocol: int, at: int, end: int, size: int) -> None:
     header.src_port = header.dst_port = header.flags = header.sequence = 0
     header.size = header.payload_size = size
     header.payload_offset, header.payload_length = at, min(end - at, size)
-    if header.fragment == FIRST_PIECE:
-        header.fragment = FIRST_PIECE_OF_TUNNEL
+    if header.fragment == FIRST_FRAGMENT:
+        header.fragment = FIRST_TUNNEL_FRAGMENT
 
 
 @inlined
@@ -129,7 +129,7 @@ def _fragment(data: Bytes, header: Row, identifier: int, position: int) -> int:
     if header.fragment == WHOLE:
         hosts = mix(mix(mix(header.src_high, 1), header.src_low), header.dst_high)
         header.datagram = mix(mix(hosts, header.dst_low), identifier << 8 | header.protocol)
-        header.fragment = LATER_PIECE if position else FIRST_PIECE
+        header.fragment = LATER_FRAGMENT if position else FIRST_FRAGMENT
     if header.protocol == TCP and 0 < position < 20:  # Scanners split the header to hide its flags.
         if position == 8 and header.payload_length >= 6:
             header.flags = byte(data, header.payload_offset + 5)
@@ -138,9 +138,9 @@ def _fragment(data: Bytes, header: Row, identifier: int, position: int) -> int:
 
 
 @inlined
-def _ports(data: Bytes, header: Row, least_size: int) -> None:
+def _ports(data: Bytes, header: Row, min_size: int) -> None:
     """A header that the snap length or a fragment cut is fine. One sent incomplete is not."""
-    if header.payload_size < least_size and header.fragment == WHOLE:
+    if header.payload_size < min_size and header.fragment == WHOLE:
         header.kind = MALFORMED_TRANSPORT
     if header.payload_length >= 4:
         header.src_port = be16(data, header.payload_offset)

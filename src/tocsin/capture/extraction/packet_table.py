@@ -18,7 +18,7 @@ from tocsin.capture.packets import (
     Block,
 )
 from tocsin.capture.payloads import dns
-from tocsin.capture.shard import LONGEST_NAME
+from tocsin.capture.shard import MAX_NAME_BYTES
 from tocsin.capture.wire import Bytes, Rows, be16, byte
 from tocsin.compilation import kernel
 from tocsin.records.address import IPV4_BASE
@@ -96,7 +96,7 @@ def _layer(block: Block, headers: Rows, prefix: str) -> pl.DataFrame:
 def _questions(block: Block, headers: Rows) -> pl.DataFrame:
     on_port = np.isin(headers["src_port"], _DNS_PORTS) | np.isin(headers["dst_port"], _DNS_PORTS)
     (rows,) = np.nonzero(on_port & (headers["kind"] == IP) & (headers["protocol"] == UDP))
-    text = np.zeros((len(rows), LONGEST_NAME + 1), np.uint8)
+    text = np.zeros((len(rows), MAX_NAME_BYTES + 1), np.uint8)
     lengths, codes = np.zeros(len(rows), np.uint8), np.full(len(rows), -1, np.int8)
     _read_questions(block.read_only(), headers.take(rows), text, lengths, codes)
     text[text > 0x7F] = ord("?")

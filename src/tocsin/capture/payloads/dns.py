@@ -6,7 +6,7 @@ from tocsin.capture import direction
 from tocsin.capture.memory import copy_bytes
 from tocsin.capture.payloads import host_names, queries
 from tocsin.capture.services import DNS
-from tocsin.capture.shard import LONGEST_NAME, MAX_ANSWERS, name_at
+from tocsin.capture.shard import MAX_ANSWERS, MAX_NAME_BYTES, name_at
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, printable
 from tocsin.compilation import subroutine
 from tocsin.records.address import IPV4_BASE
@@ -177,7 +177,7 @@ def copy_name(data: Bytes, at: int, message: Span, text: Bytes) -> int:
         if size >= _POINTER and at + 2 <= end:
             at = start + (be16(data, at) & 0x3FFF)
             continue
-        if size > 63 or at + size >= end or length + size > LONGEST_NAME:
+        if size > 63 or at + size >= end or length + size > MAX_NAME_BYTES:
             break
         for index in range(size):
             text[length + index] = printable(byte(data, at + 1 + index))

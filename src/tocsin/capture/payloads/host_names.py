@@ -1,6 +1,6 @@
 """Collects the names that DHCP and DNS give to hosts."""
 
-from tocsin.capture.shard import MESSAGE_PIECE
+from tocsin.capture.shard import MAX_SPOOLED
 from tocsin.capture.wire import Row
 from tocsin.compilation import subroutine
 
@@ -22,4 +22,4 @@ def keep(shard: Row, length: int, time: int, address: tuple[int, int], origin: i
     names.text[names.text_used + length] = 0x0A
     names.text_used += length + 1
     names.count += 1
-    shard.is_full |= names.count >= MESSAGE_PIECE
+    shard.is_full |= names.count >= MAX_SPOOLED

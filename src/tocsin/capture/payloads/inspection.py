@@ -1,10 +1,10 @@
 """Looks into payloads for a flow's service, its opener and its server's name."""
 
 from tocsin.capture import direction, shape
-from tocsin.capture.packets import ICMP, ICMP6, LATER_PIECE, SCTP, TCP, UDP
+from tocsin.capture.packets import ICMP, ICMP6, LATER_FRAGMENT, SCTP, TCP, UDP
 from tocsin.capture.payloads import dhcp, dns
 from tocsin.capture.services import NTP
-from tocsin.capture.shard import MESSAGE_PIECE
+from tocsin.capture.shard import MAX_SPOOLED, UNTIL_MORE
 from tocsin.capture.streams import datagrams, segments
 from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, mix, wide
 from tocsin.compilation import inlined, subroutine
@@ -22,15 +22,17 @@ def inspect(shard: Row, rules: Row, slot: int, side: int, header: Row, data: Byt
     """Most packets leave here without their payload being touched."""
     flow = shard.flows[slot]
     if header.protocol == TCP:
-        if header.fragment != LATER_PIECE:
+        if header.fragment != LATER_FRAGMENT:
             if dns.PORT in (header.src_port, header.dst_port) and header.payload_length:
                 dns.read_segment(shard, slot, side, header, data)
+            if flow.is_read[side] == UNTIL_MORE and header.payload_size:
+                segments.resume_after_fin(shard, flow, side, header)
             if not (flow.is_read[side] or segments.passes_over(shard, flow, side, header)):
                 segments.read_segment(shard, rules, slot, side, header, data)
             if header.payload_size:
                 shape.note_segment(flow, side, header)
     elif header.protocol == UDP:
-        if header.fragment != LATER_PIECE and header.payload_size:
+        if header.fragment != LATER_FRAGMENT and header.payload_size:
             shape.note_payload(flow, side, header)
         if header.payload_length:
             _read_datagram(shard, rules, slot, side, header, data)
@@ -109,4 +111,4 @@ def note_arp(shard: Row, header: Row, data: Bytes) -> None:
     messages.target_ip[row] = IPV4_BASE | be32(data, at + 24)
     messages.epoch[row] = shard.epoch
     messages.count += 1
-    shard.is_full |= messages.count >= MESSAGE_PIECE
+    shard.is_full |= messages.count >= MAX_SPOOLED

@@ -1,12 +1,12 @@
 """Keeps DNS queries, and matches responses to them."""
 
-from tocsin.capture.shard import MESSAGE_PIECE, OPEN_QUERIES
+from tocsin.capture.shard import MAX_SPOOLED, OPEN_QUERIES
 from tocsin.capture.wire import SECOND, Row, mix
 from tocsin.compilation import subroutine
 
-PATIENCE = 30 * SECOND
+RESPONSE_TIMEOUT = 30 * SECOND
 UNKNOWN_SIZE = -1
-_LONGEST_CHAIN = 32
+_MAX_CHAIN = 32
 
 
 @subroutine
@@ -27,7 +27,7 @@ def ask(shard: Row, header: Row, identifier: int, query_type: int, name_length: 
     bucket = _bucket(shard, header, identifier)
     spool.earlier[row] = shard.query_index[bucket]
     shard.query_index[bucket] = shard.queries_taken + spool.count
-    shard.is_full |= spool.count >= OPEN_QUERIES + MESSAGE_PIECE
+    shard.is_full |= spool.count >= OPEN_QUERIES + MAX_SPOOLED
 
 
 @subroutine
@@ -40,9 +40,12 @@ def answer(
     """
     spool, text_start = shard.queries, shard.answers_used
     number = shard.query_index[_bucket(shard, header, identifier)]
-    for _ in range(_LONGEST_CHAIN):
+    for _ in range(_MAX_CHAIN):
         row = number - 1 - shard.queries_taken
-        if row < max(spool.count - OPEN_QUERIES, 0) or header.clock - spool.clock[row] > PATIENCE:
+        if (
+            row < max(spool.count - OPEN_QUERIES, 0)
+            or header.clock - spool.clock[row] > RESPONSE_TIMEOUT
+        ):
             return
         if spool.identifier[row] == identifier and _is_reply(spool, row, header):
             if spool.is_answered[row]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from tocsin.capture.spans import Distinct
+from tocsin.capture.spans import Distinct, combinations
 from tocsin.records.flow import TIME
 from tocsin.records.tally import Tally
 
@@ -29,19 +29,25 @@ warnings.filterwarnings("ignore", category=UserWarning, module=re.escape(__name_
 
 _name, _names = pl.col("server_name"), pl.col("names")
 # A wildcard stands for one label.
-COVERS_NAME = _names.str.contains(" " + _name + " ", literal=True) | _names.str.contains(
+_COVERS_NAME = _names.str.contains(" " + _name + " ", literal=True) | _names.str.contains(
     " " + _name.str.replace(r"^[^.]+", "*") + " ", literal=True
 )
 
 
-def described(certificates: Distinct, tally: Tally) -> pl.DataFrame:
-    """One row for each span of DER. It is all null if that is absent or damaged."""
+def described(certificates: Distinct, server_names: Distinct, tally: Tally) -> list[pl.Series]:
+    """Columns with a row for each span of DER, all null where that is absent or damaged."""
     rows = [_read(der) or (None,) * len(_SCHEMA) for der in certificates.contents()]
     known = pl.DataFrame(rows, _SCHEMA, orient="row")
-    found = pl.DataFrame([certificates.spread(column) for column in known])
+    found = {name: certificates.spread(known[name]) for name in _SCHEMA if name != "names"}
     shown = int((certificates.codes >= 0).sum())
     tally.skip("malformed_certificate", shown - found["subject"].count())
-    return found
+    (certificates, server_names), places = combinations(certificates, server_names)
+    compared = {
+        "names": certificates.spread(known["names"]),
+        "server_name": server_names.spread(server_names.texts(lower=True)),
+    }
+    covers = pl.DataFrame(compared).select(covers_name=_COVERS_NAME).to_series()
+    return [*found.values(), covers.gather(places)]
 
 
 @lru_cache(maxsize=2048)

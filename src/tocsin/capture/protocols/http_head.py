@@ -37,7 +37,8 @@ _WANTED_LENGTHS = np.array([len(name) for name in _NAMES])
 _IS_TOKEN = np.array([0x20 < it < 0x7F and it not in b'"(),/:;<=>?@[\\]{}' for it in range(256)])
 # Pairs of bytes that the attacks in `attack_syntax` need in a header, and few other values have.
 _ODD_PAIRS = b"${|%{|#{|$(|<?|<s|<S| {|){|' |'o|'O|'a|'A|'u|'U|./|4%|(j".split(b"|")
-_IS_ODD_PAIR = np.isin(np.arange(1 << 16), [int.from_bytes(pair) for pair in _ODD_PAIRS])
+_IS_ODD_PAIR = np.zeros(1 << 16, bool)
+_IS_ODD_PAIR[[int.from_bytes(pair) for pair in _ODD_PAIRS]] = True
 _SERIALIZED, _COOKIE_END = int.from_bytes(b"rO0A"), int.from_bytes(b"kie:")
 _N_LOG_N = np.array([n * np.log2(max(n, 1)) for n in range(_ENTROPY_BYTES + 1)])
 
@@ -49,7 +50,9 @@ def read_heads(data: Bytes, messages: Rows, heads: Rows, names: Bytes, counts: R
     for index in range(len(messages)):
         message, head = messages[index], heads[index]
         head.start[:] = head.end[:] = head.content = head.entropy = -1
-        head.status, head.cookie, end = 0, 0, message.offset + message.length
+        head.status, head.cookie, end = 0, -1, message.offset + message.length
+        if message.length == 0:  # It was not seen.
+            continue
         at = find_byte(data, message.offset, end, _NEWLINE)
         if message.from_client:
             _read_request_line(data, message.offset, at, at < end, head)
@@ -147,16 +150,15 @@ def _read_headers(
 def _scan_values(data: Bytes, start: int, end: int, head: Row) -> None:
     """Note the header lines if they may hold an attack, and the length of the longest cookie."""
     recent = longest = 0
-    cookie, is_odd = -1, False  # Where the current cookie starts.
+    is_odd, line_end = False, start
     for at in range(start, end):
-        current = byte(data, at)
-        recent = (recent << 8 | current) & 0xFFFFFFFF
+        recent = (recent << 8 | byte(data, at)) & 0xFFFFFFFF
         is_odd |= _IS_ODD_PAIR[np.uintp(recent & 0xFFFF)] | (recent == _SERIALIZED)
-        if cookie >= 0:
-            longest = max(longest, at - cookie)
-            cookie = -1 if current == _NEWLINE else at if current == _SEMICOLON else cookie
-        elif recent | 0x20202000 == _COOKIE_END:
-            cookie = at
+        if recent | 0x20202000 == _COOKIE_END and at >= line_end:
+            cookie, line_end = at, min(find_byte(data, at, end, _NEWLINE), end - 1)
+            while cookie < line_end:
+                after = find_byte(data, cookie + 1, line_end, _SEMICOLON)
+                cookie, longest = after, max(longest, after - cookie)
     head.cookie = longest
     if is_odd:
         head.start[ODD_HEADERS], head.end[ODD_HEADERS] = start, end

@@ -24,6 +24,8 @@ _REPLIES = {
     "pop3": r"^()(?:(\+OK)|-(ERR))",
     "imap": r"(?i)^([^ *+]+) (?:(OK)|(NO|BAD))(?: |$)",
 }
+# How they can start. Most of a server's other lines are mail, and are dropped unread.
+_REPLY_STARTS = {"ftp": b"245", "smtp": b"245", "pop3": b"+-", "imap": bytes(range(256))}
 _GREETING = r"^(?:220[ -]|\+OK |\* OK )(.*)"
 _MAIL_FOLLOWS = ["DATA", "BDAT", "APPEND"]
 # What comes before and after the account in a SASL mechanism's first response.
@@ -93,7 +95,7 @@ class LineLoginParser(EagerParser):
 
     def _lines(self, messages: Messages) -> tuple[pl.DataFrame, np.ndarray]:
         # A connection that was taken for FTP can end as that, and go on as SMTP.
-        rows = messages.rows.copy()
+        rows = messages.rows.take(np.flatnonzero(_may_matter(messages)))
         rows["connection"] = 2 * rows["connection"] + (rows["protocol"] == catalog.number("ftp"))
         said, ended = opened(Messages(rows, messages.data))
         starts, ends = said["start"].to_numpy(), said["end"].to_numpy()
@@ -111,6 +113,17 @@ class LineLoginParser(EagerParser):
         self._count += len(lines)
         present = lines["protocol"].unique().to_list() or _PROTOCOLS[:1]
         return pl.concat(_parsed(lines.filter(protocol=name), name) for name in present), ended
+
+
+def _may_matter(messages: Messages) -> np.ndarray:
+    rows = messages.rows
+    starts_reply = np.zeros((len(catalog.PROTOCOLS), 256), bool)
+    for name, starts in _REPLY_STARTS.items():
+        starts_reply[catalog.number(name), list(starts)] = True
+    matters = rows["from_client"] | (rows["number"] == 0) | (rows["length"] == 0)
+    others = np.flatnonzero(~matters)
+    matters[others] = starts_reply[rows["protocol"][others], messages.data[rows["offset"][others]]]
+    return matters  # type: ignore[no-any-return]
 
 
 def _parsed(lines: pl.DataFrame, protocol: str) -> pl.DataFrame:

@@ -1,10 +1,15 @@
 """Each parser, and the protocols whose messages it is given. It is imported when one comes."""
 
+# Functions of `pairing.Pairs`. They keep no state, so several calls may run at once.
+PAIR_PARSERS: dict[str, tuple[str, ...]] = {
+    "tocsin.capture.protocols.http:parse": ("http",),
+    "tocsin.capture.protocols.tls:parse": ("ssl",),
+}
+
+# Classes of `messages.Parser`.
 QUIC = "tocsin.capture.protocols.quic:QuicParser"  # It also names flows.
 PARSERS: dict[str, tuple[str, ...]] = {
     QUIC: ("quic",),
-    "tocsin.capture.protocols.http:HttpParser": ("http",),
-    "tocsin.capture.protocols.tls:TlsParser": ("ssl",),
     "tocsin.capture.protocols.kerberos:KerberosParser": ("krb", "krb_tcp"),
     "tocsin.capture.protocols.smb:SmbParser": ("smb",),
     "tocsin.capture.protocols.dce_rpc:RpcParser": ("dce_rpc",),

@@ -1,17 +1,17 @@
 """Turns the clear part of TLS handshakes into `tls` events."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from hashlib import md5, sha256
+from functools import lru_cache, reduce
+from hashlib import sha256
+from operator import or_
 
 import numpy as np
 import polars as pl
 
-from tocsin.capture import recycling
-from tocsin.capture.messages import BYTES, Events, Messages
+from tocsin.capture import md5, recycling
+from tocsin.capture.messages import Events, Messages
+from tocsin.capture.pairing import Pairs
 from tocsin.capture.protocols import certificates, tls_hello
-from tocsin.capture.protocols.pairing import Pairing
-from tocsin.capture.shard import LONGEST_NAME
+from tocsin.capture.shard import MAX_NAME_BYTES
 from tocsin.capture.spans import Distinct, texts
 from tocsin.records.events.tls import TLS
 from tocsin.records.tally import Tally
@@ -23,33 +23,28 @@ _VERSIONS = {
 _MAX_ALPN = 255
 
 
-class TlsParser:
-    def __init__(self) -> None:
-        self._pairing = Pairing()
-
-    def parse(self, messages: Messages, tally: Tally) -> Events:
-        is_hello, from_client = messages.rows["part"] == BYTES, messages.rows["from_client"]
-        rows = self._pairing.merged(
-            client_hellos(messages.where(is_hello & from_client), tally),
-            _server_hellos(messages.where(is_hello & ~from_client), tally),
-        )
-        is_complete = pl.col("is_asked") & pl.col("is_answered")
-        return _events(self._pairing.settled(rows, is_complete, messages))
-
-    def pending(self) -> Events:
-        return {} if self._pairing.waiting is None else _events(self._pairing.waiting)
+def parse(pairs: Pairs, tally: Tally) -> Events:
+    clients, servers = _Hellos(pairs.requests, tally), _Hellos(pairs.responses, tally)
+    names = clients.names()
+    shown = Distinct.of(pairs.responses.data, *servers.span(tls_hello.FIRST_CERTIFICATE))
+    handshakes = _offered(pairs.requests, clients, names).hstack(
+        [_versions(servers), *certificates.described(shown, names, tally)]
+    )
+    said = (handshakes[name].is_not_null() for name in ("server_name", "ja3", "version"))
+    is_read = reduce(or_, said)
+    return {TLS: handshakes if is_read.all() else handshakes.filter(is_read)}
 
 
-def _events(handshakes: pl.DataFrame) -> Events:
-    said = pl.col("server_name", "ja3", "version")
-    handshakes = handshakes.filter(pl.any_horizontal(said.is_not_null()))
-    return {TLS: handshakes.with_columns(covers_name=certificates.COVERS_NAME)}
+def client_hellos(messages: Messages, tally: Tally) -> pl.DataFrame:
+    """Each message is a hello, without the records or frames that carried it."""
+    hellos = _Hellos(messages, tally)
+    return _offered(messages, hellos, hellos.names())
 
 
 class _Hellos:
     def __init__(self, messages: Messages, tally: Tally) -> None:
         count, size = len(messages.rows), messages.rows["length"].sum()
-        self.rows = np.empty(count, tls_hello.HELLO)
+        self._data, self.rows = messages.data, np.empty(count, tls_hello.HELLO)
         room = tls_hello.TEXT_PER_BYTE * size + tls_hello.TEXT_PER_HELLO * count
         self.text, scratch = (
             recycling.empty(room, np.uint8),
@@ -63,34 +58,27 @@ class _Hellos:
         start = self.rows["start"][:, field]
         return start, np.minimum(self.rows["end"][:, field], start + longest)
 
-    def digests(self, field: int, digest: Callable[[bytes], str]) -> pl.Series:
-        raw = Distinct.of(self.text, *self.span(field))
-        return raw.spread(pl.Series(list(map(digest, raw.contents())), dtype=pl.String))
+    def names(self) -> Distinct:
+        return Distinct.of(self._data, *self.span(tls_hello.NAME, MAX_NAME_BYTES))
+
+    def written(self, field: int) -> Distinct:
+        return Distinct.of(self.text, *self.span(field))
 
 
-def client_hellos(messages: Messages, tally: Tally) -> pl.DataFrame:
-    """Each message is a hello, without the records or frames that carried it."""
-    hellos = _Hellos(messages, tally)
-    return messages.frame().with_columns(
-        key="connection",
-        server_name=messages.texts(*hellos.span(tls_hello.NAME, LONGEST_NAME), lower=True),
-        alpn=texts(hellos.text, *hellos.span(tls_hello.ALPN, _MAX_ALPN)),
-        ja3=hellos.digests(tls_hello.JA3, _ja3),
-        ja4=hellos.digests(tls_hello.JA4, _ja4),
-    )
+def _offered(messages: Messages, hellos: _Hellos, names: Distinct) -> pl.DataFrame:
+    ja3, ja4 = hellos.written(tls_hello.JA3), hellos.written(tls_hello.JA4)
+    columns = {
+        "server_name": names.spread(names.texts(lower=True)),
+        "alpn": texts(hellos.text, *hellos.span(tls_hello.ALPN, _MAX_ALPN)),
+        "ja3": ja3.spread(md5.hex_digests(ja3.data, ja3.starts, ja3.ends)),
+        "ja4": ja4.spread(pl.Series(list(map(_ja4, ja4.contents())), dtype=pl.String)),
+    }
+    return messages.frame().hstack([column.alias(name) for name, column in columns.items()])
 
 
-def _server_hellos(messages: Messages, tally: Tally) -> pl.DataFrame:
-    hellos = _Hellos(messages, tally)
-    numbers = pl.Series(hellos.rows["version"].copy())
-    version = numbers.replace_strict(_VERSIONS, default=None, return_dtype=pl.String)
-    shown = Distinct.of(messages.data, *hellos.span(tls_hello.FIRST_CERTIFICATE))
-    found = certificates.described(shown, tally)
-    return messages.frame().with_columns(key="connection", version=version).hstack(found)
-
-
-def _ja3(raw: bytes) -> str:
-    return md5(raw, usedforsecurity=False).hexdigest()
+def _versions(hellos: _Hellos) -> pl.Series:
+    numbers, places = np.unique(hellos.rows["version"], return_inverse=True)
+    return pl.Series("version", map(_VERSIONS.get, numbers.tolist()), pl.String).gather(places)
 
 
 @lru_cache(maxsize=1024)

@@ -89,7 +89,7 @@ def add_row(pool: Row, rules: Row, template: Row, part: int) -> bool:
     row.time, row.offset, row.part = pool.now, pool.data_used, part
     pool.count += 1
     pool.allowance -= 1
-    pool.is_full |= pool.count >= state.PIECE_ROWS
+    pool.is_full |= pool.count >= state.FULL_ROWS
     return True
 
 
@@ -99,7 +99,7 @@ def add_bytes(pool: Row, data: Bytes, at: int, count: int) -> None:
     copy_bytes(pool.data, pool.data_used, data, at, count)
     pool.rows[pool.count - 1].length = count
     pool.data_used += count
-    pool.is_full |= pool.data_used >= state.PIECE_BYTES
+    pool.is_full |= pool.data_used >= state.FULL_BYTES
 
 
 @subroutine

@@ -1,7 +1,7 @@
 """Tells a flow what its stream has shown: its service, its client and its server's name."""
 
 from tocsin.capture import direction
-from tocsin.capture.shard import LONGEST_NAME, UNDECIDED, name_at
+from tocsin.capture.shard import MAX_NAME_BYTES, UNDECIDED, name_at
 from tocsin.capture.streams.rules import CLIENT, EITHER, HTTP
 from tocsin.capture.streams.state import NO_FLOW
 from tocsin.capture.wire import Bytes, Row, byte, printable, wide
@@ -11,7 +11,7 @@ from tocsin.compilation import subroutine
 @subroutine
 def name_flow(shard: Row, stream: Row, text: Bytes, start: int, end: int) -> None:
     """The first name stays."""
-    if stream.slot != NO_FLOW and 0 < end - start <= LONGEST_NAME:
+    if stream.slot != NO_FLOW and 0 < end - start <= MAX_NAME_BYTES:
         flow = shard.flows[stream.slot]
         if not flow.is_named:
             for index in range(end - start):

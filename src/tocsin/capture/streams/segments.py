@@ -5,6 +5,7 @@ import numpy as np
 from tocsin.capture import shape
 from tocsin.capture.memory import copy_bytes, read_only
 from tocsin.capture.packets import FIN, SYN
+from tocsin.capture.shard import UNTIL_MORE
 from tocsin.capture.streams import buffers, frames, http, lifetime, recognition, state, tls
 from tocsin.capture.streams.rules import HTTP, TLS
 from tocsin.capture.streams.state import DONE, KEEP, NO_FLOW, OPENING_BYTES, SEARCH, SIZES
@@ -57,12 +58,22 @@ def read_segment(shard: Row, rules: Row, slot: int, side: int, header: Row, data
     is_at_end = _distance(half.expected, sequence + header.payload_size) == 0
     if header.flags & FIN and is_at_end:
         buffers.end_side(pool, rules, stream, side)
-        half.step, flow.is_read[side] = DONE, True
+        half.step, flow.is_read[side] = DONE, UNTIL_MORE
     elif half.opening_length == OPENING_BYTES:
         is_enough = rules.names_only and flow.is_named and other.opening_length == OPENING_BYTES
         flow.is_read[side] = half.step == DONE or is_enough
     if flow.is_read[0] and flow.is_read[1]:
         lifetime.detach(shard, flow)
+
+
+@subroutine
+def resume_after_fin(shard: Row, flow: Row, side: int, header: Row) -> None:
+    """New bytes show that the receiver never took the FIN."""
+    if _distance(flow.next_sequence[side], header.sequence + header.payload_size) > 0:
+        flow.is_read[side] = False
+        if flow.stream:
+            half = shard.streams.streams[flow.stream - 1].halves[side]
+            half.step, half.after_gap = SEARCH, True
 
 
 @subroutine

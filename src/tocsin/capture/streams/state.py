@@ -12,7 +12,7 @@ MAX_HELD = 12  # Segments of one side that wait for an earlier one.
 OPENING_BYTES = 64
 MAX_PACKET_MESSAGES = 1024  # That one packet may complete,
 MAX_CLOSING_MESSAGES = 64  # and the end of a connection.
-PIECE_ROWS, PIECE_BYTES = 1 << 11, 1 << 19  # At either, the spool must be emptied.
+FULL_ROWS, FULL_BYTES = 1 << 11, 1 << 19  # At either, the spool must be emptied.
 
 # `step`: what a side's next byte is.
 SEARCH, DONE, START, HEADER, LINE, KEEP, CHUNK_SIZE, TRAILER, RECORD, SIZES = range(10)
@@ -70,9 +70,9 @@ _HELD = np.dtype(
 _BUFFER = np.dtype([("stream", "i4"), ("side", "i4"), ("held", _HELD, MAX_HELD)], align=True)
 
 # One sweep can end every stream, and one packet can be 1 MiB.
-_MAX_ROWS = PIECE_ROWS + 2 * MAX_PACKET_MESSAGES + 5 * MAX_STREAMS
+_MAX_ROWS = FULL_ROWS + 2 * MAX_PACKET_MESSAGES + 5 * MAX_STREAMS
 _MAX_ROWS += MAX_BUFFERS * MAX_CLOSING_MESSAGES
-_MAX_BYTES = PIECE_BYTES + (MAX_BUFFERS + 2) * BUFFER_BYTES + (1 << 20)
+_MAX_BYTES = FULL_BYTES + (MAX_BUFFERS + 2) * BUFFER_BYTES + (1 << 20)
 
 
 def _free_list(size: int) -> np.dtype:
@@ -82,6 +82,7 @@ def _free_list(size: int) -> np.dtype:
 
 STREAMS = np.dtype(
     [
+        ("streams", _STREAM, MAX_STREAMS),  # First, so that each starts a cache line.
         ("count", "i8"),  # Messages in the spool.
         ("data_used", "i8"),
         ("ended_count", "i8"),
@@ -94,7 +95,6 @@ STREAMS = np.dtype(
         ("free_streams", _free_list(MAX_STREAMS)),
         ("free_buffers", _free_list(MAX_BUFFERS)),
         ("ended", "i4", MAX_STREAMS),  # Streams whose flows have let go of them.
-        ("streams", _STREAM, MAX_STREAMS),
         ("owners", _BUFFER, MAX_BUFFERS),
         ("buffers", "u1", (MAX_BUFFERS, BUFFER_BYTES + 64)),  # The margin spreads the cache.
         ("rows", MESSAGE, _MAX_ROWS),
