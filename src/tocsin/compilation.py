@@ -4,56 +4,69 @@ import hashlib
 import logging
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from llvmlite import binding
 from numba.core import caching, event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent
 _OWN_IMPORT = re.compile(r"^from tocsin\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 # Kernels never allocate, so arrays need no reference counting, which would cost most of a call.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+# Subroutines that Numba has not been told of. A run with a warm cache never needs to tell it.
+_unregistered: list[tuple[Callable[..., Any], bool]] = []
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
-    The driver allocates every array. Threads come from calling a kernel on parts of the work.
+    No other kernel may call it. The driver allocates every array. Threads come from calling a
+    kernel on parts of the work.
     """
     compiled = numba.njit(**_OPTIONS)(function)
-    try:
-        compiled._cache = _Cache(function)
-    except RuntimeError:
-        logging.getLogger(__name__).debug("No writable cache for %s", function.__name__)
+    compiled._cache = _LazyCache(function)
     return cast("Function", compiled)
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only other kernels call. It is cached as part of them."""
-    # Unlike `njit`, this does not compile the function anew for each constant that it is given.
-    return cast("Function", register_jitable(**_OPTIONS, forceinline=False)(function))
+    _unregistered.append((function, False))
+    return function
 
 
 def inlined(function: Function) -> Function:
     """A subroutine on a hot path, whose code is always copied into its caller."""
-    return cast("Function", register_jitable(**_OPTIONS, forceinline=True)(function))
+    _unregistered.append((function, True))
+    return function
+
+
+def _register_subroutines() -> None:
+    # Unlike `njit`, this does not compile a function anew for each constant that it is given.
+    while _unregistered:
+        function, is_inlined = _unregistered.pop()
+        register_jitable(**_OPTIONS, forceinline=is_inlined)(function)
+
+
+_source = cache(Path.read_bytes)
 
 
 @cache
 def _imports(path: Path) -> tuple[Path, ...]:
-    found = []
-    for module, names in _OWN_IMPORT.findall(path.read_text(encoding="utf-8")):
-        base = _PACKAGE.joinpath(*module.split("."))
-        found += [base, *(base / name for name in re.findall(r"\w+", names))]
-    return tuple(file for stem in found if (file := stem.with_suffix(".py")).is_file())
+    found: list[ModuleType] = []
+    for module, names in _OWN_IMPORT.findall(_source(path).decode()):
+        modules = (f"tocsin.{module}.{name}" for name in re.findall(r"\w+", names))
+        found += filter(None, map(sys.modules.get, (f"tocsin.{module}", *modules)))
+    return tuple(Path(str(module.__file__)) for module in found)
 
 
 @cache
@@ -66,7 +79,7 @@ def _fingerprint(path: Path) -> str:
             pending += _imports(source)
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for source in sorted(sources):
-        digest.update(source.read_bytes())
+        digest.update(_source(source))
     return digest.hexdigest()[:20]
 
 
@@ -105,6 +118,13 @@ class _CacheLocator:
 class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_CacheLocator,)
 
+    def reduce(self, compiled: Any) -> Any:
+        """Leave out the LLVM code that other kernels could link with, which is slow to load."""
+        (name, kind, (machine_code, _)), *rest = super().reduce(compiled)
+        entry = compiled.fndesc.llvm_cpython_wrapper_name
+        stub = binding.parse_assembly(f'define void @"{entry}"() {{ ret void }}').as_bitcode()
+        return (name, kind, (machine_code, stub)), *rest
+
 
 class _Cache(caching.Cache):  # type: ignore[misc]
     _impl_class = _CacheFiles
@@ -113,6 +133,30 @@ class _Cache(caching.Cache):  # type: ignore[misc]
         """Numba's own first imports its whole compiler and SciPy, which cached code never uses."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _LazyCache(caching.NullCache):  # type: ignore[misc]
+    """Looks for a kernel's cache at its first call, since a run calls few of them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        _fingerprint(Path(function.__code__.co_filename))  # Now, in case the files are upgraded.
+
+    @cached_property
+    def _cache(self) -> Any:
+        try:
+            return _Cache(self._function)
+        except RuntimeError:
+            logging.getLogger(__name__).debug("No writable cache for %s", self._function.__name__)
+            return caching.NullCache()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (compiled := self._cache.load_overload(signature, context)) is None:
+            _register_subroutines()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._cache.save_overload(signature, compiled)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

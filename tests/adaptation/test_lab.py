@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tests.learning.tables import connections
-from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.features.labels import Labelling
 from tocsin.lab.streams.replay import AdaptiveLearner, LabellingTerms

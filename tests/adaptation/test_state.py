@@ -10,10 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.tables import connections
 from tests.offices import DESKS, HOUR, judge, learn, logins, ordinary
 from tests.traffic import batch, guessing, port_scan, talk
-from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.features.summary_store import LocalStore
 from tocsin.outputs.flows import format_flows

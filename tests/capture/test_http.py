@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.capture.frames import CLIENT, EPOCH, SERVER, in_turn, pcap, read
+from tests.capture.frames import CLIENT, EPOCH, SERVER, blocks, in_turn, joined, pcap, read
 from tests.capture.web import (
     chunked,
     client_hello,
@@ -15,9 +15,11 @@ from tests.capture.web import (
     response,
     server_flight,
 )
+from tocsin.capture.meter import Meter
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.tls import TLS
+from tocsin.records.tally import Tally
 
 PROGRAM = b"MZ".ljust(0x3C, b"\0") + b"\x40\0\0\0PE\0\0" + bytes(5000)
 CHUNKED = "Transfer-Encoding: chunked"
@@ -215,3 +217,23 @@ def test_no_secret_reaches_a_batch():
     kept = repr([frame.rows() for frame in (found.flows, *found.events.values())]) + repr(tally)
     assert secret.lower() not in kept.lower()
     assert b64encode(f"ann:{secret}".encode()).decode() not in kept
+
+
+def test_a_forged_fin_hides_nothing():
+    packets = connection(request("/a"), response(), request("/b"), response(404), closes=False)
+    forged = connection(request("/a"), response())[-3]
+    found = events([*packets[:5], forged, *packets[5:]], HTTP, "uri", "status")
+    assert sorted(found) == [("/a", 200), ("/b", 404)]
+
+
+def test_past_the_limit_the_oldest_requests_stop_waiting(monkeypatch):
+    monkeypatch.setattr("tocsin.capture.pairing.MAX_WAITING_MESSAGES", 2)
+    calls = [
+        connection(request(f"/{n}"), response(), client=(CLIENT[0], n + 2000)) for n in range(5)
+    ]
+    with Meter(Tally()) as meter:
+        for part in (slice(4), slice(4, None)):
+            for block in blocks(pcap(in_turn(*(it for call in calls for it in call[part])))):
+                meter.feed(block)
+            found = joined(meter.advance(0))[HTTP].select("uri", "status").drop_nulls("uri")
+            assert found["status"].to_list() == ([None] * 3 if part.start is None else [200] * 2)

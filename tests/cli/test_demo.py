@@ -3,8 +3,8 @@ import shlex
 
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tocsin.cli.demo import ATTACKS
-from tocsin.cli.main import app
 from tocsin.simulation.scenario import write_office
 
 

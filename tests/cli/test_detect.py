@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
-from tocsin.cli.main import app
+from tests.command_line import app
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
 

@@ -7,9 +7,9 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.sources import eve_samples
 from tests.sources.zeek_samples import CLIENT, LOGS, SECRET, as_json, as_tsv, row, write_logs
-from tocsin.cli.main import app
 from tocsin.outputs.events import listing
 from tocsin.records.events.known import BUILT_IN, event_type
 from tocsin.simulation.scenario import write_office

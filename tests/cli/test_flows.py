@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import tocsin
-from tocsin.cli.main import app
+from tests.command_line import app
 from tocsin.errors import TocsinError
 from tocsin.outputs.tables import MEANINGS_KEY
 from tocsin.records.flow import FLOW

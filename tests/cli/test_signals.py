@@ -3,7 +3,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from tocsin.cli.main import app
+from tests.command_line import app
 from tocsin.detectors.catalogue import options, scorecards
 from tocsin.errors import TocsinError
 

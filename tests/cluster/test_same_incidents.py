@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 pytest.importorskip("pyspark")
 
 import tocsin
+from tests.command_line import app
 from tests.intrusion import ACCUSED, accused, write_intrusion
 from tests.offices import ordinary
 from tests.sources.zeek_samples import LOGS, write_logs
 from tests.traffic import CLIENT, batch, calls, port_scan, talk
 from tocsin.api.detection import detect_with, plan
 from tocsin.api.spark import detect_spark
-from tocsin.cli.main import app
 from tocsin.detectors.scan import Scan
 from tocsin.outputs.flows import format_flows
 from tocsin.outputs.tables import plain_types

@@ -3,10 +3,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tests.console.samples import BEACON, FLOOD, HOSTILE, REPEAT, SCAN
 from tests.state.samples import incident
 from tocsin.api import feedback, queue
-from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.records.finding import ACCOUNT, Evidence
 from tocsin.records.selector import Selector

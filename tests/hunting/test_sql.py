@@ -2,8 +2,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tocsin
+from tests.command_line import app
 from tests.hunting.samples import COMMAND, INFECTED, NEXT
-from tocsin.cli.main import app
 from tocsin.hunting.sql import select
 
 

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import tocsin
 from benchmarks.busy_site import flows_and_events
+from tests.command_line import app
 from tests.hunting.samples import (
     COMMAND,
     DESKS,
@@ -25,7 +26,6 @@ from tests.hunting.samples import (
 from tests.state.samples import NOON, incident
 from tests.traffic import SERVER, START, batch, calls, talk
 from tocsin.cli import hunt
-from tocsin.cli.main import app
 from tocsin.hunting import rollups
 from tocsin.hunting.host_risk import host_risks
 from tocsin.hunting.scope import Scope

@@ -7,11 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.intel.test_hits import JA3, answer, event
 from tests.sensor.rig import running
 from tests.traffic import CLIENT, OUTSIDE, SERVER, batch, talk
 from tocsin.api.detection import plan
-from tocsin.cli.main import app
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.tls import TLS
 from tocsin.runtime import history

@@ -10,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.tables import connections
-from tocsin.cli.main import app
 from tocsin.lab import datasets, experiment, reproduce
 from tocsin.lab.published import CLAIMS, Claim
 from tocsin.learning.methods import all_methods

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tests.learning.flows import flows
 from tocsin import TocsinError
-from tocsin.cli.main import app
 from tocsin.features.encoding import Feature
 from tocsin.lab.robustness import black_box, white_box
 from tocsin.lab.robustness.target import BlackBox

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tests.learning.tables import connections
-from tocsin.cli.main import app
 
 
 def run(*arguments):

@@ -7,11 +7,11 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.flows import flows
 from tests.learning.tables import connections
 from tests.traffic import SERVER, batch, talk
 from tocsin import TocsinError
-from tocsin.cli.main import app
 from tocsin.features.encoding import Encoding
 from tocsin.learning.examples import Examples
 from tocsin.learning.hardening.perturbation import Bounds, Perturber, random_efforts

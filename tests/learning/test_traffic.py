@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.tables import connections
 from tests.offices import DESKS, HOUR, in_pieces, judge, ordinary
 from tests.traffic import batch, port_scan, probe, talk, told
-from tocsin.cli.main import app
 from tocsin.features import flow_features
 from tocsin.features.flow_context import CONTEXT
 from tocsin.features.home import PRIVATE, Home

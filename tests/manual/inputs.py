@@ -11,12 +11,12 @@ import polars as pl
 import tocsin
 from benchmarks import log_samples
 from benchmarks.sensor_rig import ZEEK_HEADER, zeek_rows
+from tests.command_line import app
 from tests.exports import messages
 from tests.learning.flows import flows
 from tests.learning.tables import connections
 from tests.manual.pages import ROOT, blocks
 from tocsin.cli.demo import ATTACKS
-from tocsin.cli.main import app
 from tocsin.simulation.scenario import MORNING, write_office
 from tocsin.sources.plain import kdd
 

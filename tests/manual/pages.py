@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 from markdown_it import MarkdownIt
 
-from tocsin.cli.main import app
+from tests.command_line import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

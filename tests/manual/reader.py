@@ -15,10 +15,10 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.manual import services
 from tests.manual.inputs import office
 from tests.manual.pages import ROOT, command_of
-from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 
 _ELSEWHERE = re.compile(r"""(?<=[\s"'])(~/|/(?=(data|etc|home|opt|srv|var)/))""")

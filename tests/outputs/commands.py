@@ -2,7 +2,7 @@ from io import StringIO
 
 from typer.testing import CliRunner
 
-from tocsin.cli.main import app
+from tests.command_line import app
 from tocsin.outputs.formats import write_incidents
 
 

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.tables import connections
-from tocsin.cli.main import app
 from tocsin.outputs.charts import GREEN, RED
 from tocsin.outputs.decision_tree import draw, nodes_of
 

@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 import tocsin
+from tests.command_line import app
 from tests.learning.tables import connections
 from tocsin import TocsinError, private
-from tocsin.cli.main import app
 from tocsin.learning import archive
 from tocsin.private import ckks
 from tocsin.private.client_form import Form

@@ -14,12 +14,12 @@ import tocsin
 from benchmarks import sensor_crashes, sensor_rig
 from benchmarks.sensor_rig import SCANNER, SERVER, Watcher, detected, final_states
 from benchmarks.timing import TOCSIN
+from tests.command_line import app
 from tests.exports.messages import capture, data, message
 from tests.intrusion import ACCUSED, accused, write_intrusion
 from tests.sensor.rig import MORNING, append, probes, stored
 from tests.sensor.test_collector import FIELDS, PROBES, TEMPLATE
 from tocsin import TocsinError
-from tocsin.cli.main import app
 from tocsin.sensor import load_shedding
 from tocsin.sensor.endpoints import name_of
 from tocsin.sensor.live import packets

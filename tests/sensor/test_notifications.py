@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from tests.command_line import app
 from tests.sensor.receivers import answering, delivering
 from tests.sensor.rig import append, probes
 from tests.state.samples import incident
 from tocsin import TocsinError, watch
-from tocsin.cli.main import app
 from tocsin.cli.watch import DeliveryOptions
 from tocsin.outputs.messages import escape_markup, message
 from tocsin.records.finding import Evidence, Severity

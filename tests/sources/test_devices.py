@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 import tocsin
 from benchmarks.log_samples import SAMPLES, connections
+from tests.command_line import app
 from tests.sources.reading_tools import Result, zeek_log
 from tests.traffic import told
-from tocsin.cli.main import app
 from tocsin.errors import TocsinError
 from tocsin.records.tally import Tally
 from tocsin.sources.tabular import values

@@ -1,11 +1,10 @@
 """The `tocsin` command."""
 
-import atexit
-import gc
 import io
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -21,6 +20,7 @@ COMMAND_MODULES = (
     "demo", "detect", "flows", "models", "watch", "serve", "feedback", "explain", "hunt",
     "extract", "rules", "registry", "private", "lab",
 )  # fmt: skip
+_OWN_MODULES = {"detect", "flows", "explain", "extract"}
 
 
 class _Commands(TyperGroup):
@@ -30,30 +30,32 @@ class _Commands(TyperGroup):
             super().invoke(ctx)
 
 
-app = typer.Typer(
-    cls=_Commands,
-    help="Find intrusions in captures, Zeek and Suricata logs, NetFlow and live traffic.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for name in COMMAND_MODULES:
-    app.add_typer(import_module(f"tocsin.cli.{name}").app)
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"tocsin {tocsin.__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
     pass
+
+
+def command_line(modules: Iterable[str] = COMMAND_MODULES) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Commands,
+        callback=_options,
+        help="Find intrusions in captures, Zeek and Suricata logs, NetFlow and live traffic.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for name in modules:
+        app.add_typer(import_module(f"tocsin.cli.{name}").app)
+    return app
 
 
 class _Say(logging.Handler):
@@ -68,9 +70,6 @@ def _tune_process() -> None:
     # Polars' threads share one heap, so that what one of them frees the next can use.
     # A value that is there already is Polars' own, left by a parent process that imported it.
     os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:5000"
-    # Searching the libraries' objects for cycles, as they load and at exit, takes a quarter second.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
 
 
 def main() -> None:
@@ -81,7 +80,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # Like files, on every system.
     try:
-        app()
+        # A command that has a module of its own starts sooner without the others.
+        command_line(_OWN_MODULES.intersection(sys.argv[1:2]) or COMMAND_MODULES)()
     except TocsinError as error:
         say(f"tocsin: {error}")
         sys.exit(2)

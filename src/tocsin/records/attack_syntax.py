@@ -9,7 +9,7 @@ from functools import cache
 
 import polars as pl
 
-from tocsin.records.masking import SECRET_NAME
+from tocsin.records.masking import SECRET_NAME, quick
 
 MAX_SEARCHED = 4096  # Characters of a target or of a body.
 
@@ -120,14 +120,15 @@ def attack_syntax(
     targets: pl.Series, bodies: pl.Series | None = None, headers: pl.Series | None = None
 ) -> pl.Series:
     """The terms in each request, as `group:term`, sorted and joined by spaces."""
-    found = _terms(targets)
+    parts, found = [targets], []
     if bodies is not None and bodies.count():
         # A body has lines of its own, so a line feed there means nothing.
-        bodies = bodies.str.replace_all(r"[\r\n]|\?\?", " ")
-        found += _terms(bodies)
+        parts.append(bodies := bodies.str.replace_many(dict.fromkeys(["\r", "\n", "??"], " ")))
         found += [_marked(bodies, _PASSWORD, "password"), _marked(bodies, _ENCODED, "encoded")]
     if headers is not None and headers.count():
-        found += _terms("=" + headers.str.extract_all(_IN_HEADER).list.join("&="))
+        parts.append("=" + headers.str.extract_all(quick(_IN_HEADER)).list.join("&="))
+    # All are searched at once, since each search has a high fixed cost.
+    found += (it.with_columns(pl.col("row") % len(targets)) for it in _terms(pl.concat(parts)))
     rows = pl.concat([_NO_TERMS, *found]).unique().sort("term")
     rows = rows.group_by("row").agg(pl.col("term").str.join(" ")).sort("row")
     syntax = pl.repeat("", len(targets), eager=True).alias("syntax")
@@ -137,11 +138,11 @@ def attack_syntax(
 
 
 def may_be_attack(headers: pl.Series) -> pl.Series:
-    return headers.str.contains(_IN_HEADER)
+    return headers.str.contains(quick(_IN_HEADER))
 
 
 def _marked(texts: pl.Series, pattern: str, shape: str) -> pl.DataFrame:
-    rows = texts.str.contains(pattern).arg_true()
+    rows = texts.str.contains(quick(pattern)).arg_true()
     return rows.to_frame("row").with_columns(term=pl.lit(f"shape:{shape}"))
 
 
@@ -153,8 +154,8 @@ def _terms(texts: pl.Series) -> list[pl.DataFrame]:
     named = rows.filter(texts.str.contains(_COMMAND_FIELD)).to_frame("row")
     escapes, terms = _escapes(), _patterns()
     text = texts.str.slice(0, MAX_SEARCHED).str.to_lowercase()
-    text = text.str.replace_all(_CODE_AS_VALUE, "=&${0}")
-    text = text.str.replace_all(_SECRET_FIELDS, "&").str.replace_all(_FIELD_NAME, "&=")
+    text = text.str.replace_all(quick(_CODE_AS_VALUE), "=&${0}")
+    text = text.str.replace_all(quick(_SECRET_FIELDS), "&").str.replace_all(_FIELD_NAME, "&=")
     text = text.str.replace_many({"+": " ", "&&=": "&="})
     for _ in range(2):  # Attacks are encoded twice to get past filters.
         text = text.str.replace_many(escapes).str.to_lowercase()
@@ -169,17 +170,12 @@ def _terms(texts: pl.Series) -> list[pl.DataFrame]:
 
 def _shapes(texts: pl.Series, rows: pl.Series) -> list[pl.DataFrame]:
     """One search for them all comes first, since nearly every text has none."""
-    has_any = texts.str.contains(_ascii("|".join(SHAPES.values())))
+    has_any = texts.str.contains(quick("|".join(SHAPES.values())))
     if not has_any.any():
         return []
-    texts, rows = texts.filter(has_any), rows.filter(has_any)
-    found = (_marked(texts, _ascii(pattern), name) for name, pattern in SHAPES.items())
-    return [it.with_columns(row=rows.gather(it["row"])) for it in found]
-
-
-def _ascii(pattern: str) -> str:
-    """Unicode's classes take many times as long to compile."""
-    return pattern.replace(r"\b", r"(?-u:\b)").replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]")
+    tests = {f"shape:{name}": pl.col("text").str.contains(quick(it)) for name, it in SHAPES.items()}
+    found = pl.DataFrame({"row": rows, "text": texts}).filter(has_any).select("row", **tests)
+    return [found.unpivot(index="row", variable_name="term").filter("value").drop("value")]
 
 
 @cache

@@ -5,6 +5,16 @@ import polars as pl
 MASK = "***"
 MAX_URL_LENGTH = 2048  # Characters that are kept.
 
+
+def quick(pattern: str) -> str:
+    """With all characters outside ASCII taken for letters. Unicode's classes are slow to compile.
+
+    Polars keeps few compiled patterns, so each batch pays for compiling.
+    """
+    pattern = pattern.replace(r"\w", "[[:word:][:^ascii:]]").replace(r"\d", "[0-9]")
+    return pattern.replace(r"\b", r"(?-u:\b)")
+
+
 # Names of fields that hold secrets: some words anywhere in the name, the shorter ones at its end.
 _NAME = r"[\w.\[\]%$:-]*"
 SECRET_NAME = (
@@ -59,14 +69,14 @@ _FEED = r"\.(?:ics|rss|atom|xml|json|m3u8)$"  # But a private feed is named by i
 def masked_urls(urls: pl.Series) -> pl.Series:
     """URLs or request targets without credentials and values. Masking twice changes nothing."""
     if len(rows := urls.str.contains("@", literal=True).arg_true()):
-        bare = urls.gather(rows).str.replace(_CREDENTIALS, f"${{1}}{MASK}@${{2}}${{3}}")
+        bare = urls.gather(rows).str.replace(quick(_CREDENTIALS), f"${{1}}{MASK}@${{2}}${{3}}")
         urls = urls.clone().scatter(rows, bare)
     parts = urls.str.slice(0, MAX_URL_LENGTH).str.replace("#", "?", literal=True).str.splitn("?", 2)
     paths, queries = parts.struct.unnest().get_columns()
-    if len(rows := paths.str.contains(_MAY_HOLD_SECRET).arg_true()):
+    if len(rows := paths.str.contains(quick(_MAY_HOLD_SECRET)).arg_true()):
         odd = paths.gather(rows)
         for pattern, replacement in _IN_PATH:
-            odd = odd.str.replace_all(pattern, replacement)
+            odd = odd.str.replace_all(quick(pattern), replacement)
         paths = paths.scatter(rows, odd)
     if len(rows := paths.str.contains(_LONG_SEGMENT).arg_true()):
         paths = paths.scatter(rows, _masked_tokens(paths.gather(rows)))
@@ -104,7 +114,7 @@ def _masked_queries(queries: pl.Series) -> pl.Series:
         .then(pl.element())
         .when(value.is_null() | ~name.str.contains(_PLAIN_NAME))
         .then(pl.lit(MASK))
-        .when(is_harmless & ~name.str.contains(rf"(?i)^{SECRET_NAME}$"))
+        .when(is_harmless & ~name.str.contains(quick(rf"(?i)^{SECRET_NAME}$")))
         .then(pl.element())
         .otherwise(name + f"={MASK}")
     )
@@ -121,7 +131,7 @@ def masked_ldap_filter(filter: pl.Expr) -> pl.Expr:
 
 def host_of_url(url: pl.Expr) -> pl.Expr:
     """The host of a URL or of a Host header: in lower case, without credentials and port."""
-    url = url.str.replace(_CREDENTIALS, "${1}${2}${3}")
+    url = url.str.replace(quick(_CREDENTIALS), "${1}${2}${3}")
     authority = url.str.replace(r"^(?:[A-Za-z][\w+.-]*:)?//", "").str.replace(r"^[^/]*@", "")
     host = authority.str.replace(r"(?s)[/?#;].*", "").str.replace(r"^([^:]*|\[.*\]):[^:]*$", "${1}")
     return host.str.to_lowercase().str.strip_suffix(".")

@@ -21,14 +21,11 @@ def safe_requests(requests: pl.DataFrame) -> pl.DataFrame:
     `syntax` and dropped. Others are kept. A `user_agent` and a `referrer` are searched too.
     """
     targets = requests["uri"].cast(pl.String)
-    safe = _per_distinct_value(targets, _of_targets)
     bodies = requests.get_column("body", default=targets.clear(len(targets))).cast(pl.String)
-    headers = _odd_headers(requests)
-    if len(rows := (bodies.is_not_null() | headers.is_not_null()).arg_true()):
-        whole = attack_syntax(targets.gather(rows), bodies.gather(rows), headers.gather(rows))
-        safe = safe.with_columns(safe["syntax"].scatter(rows, whole))
+    raw = pl.DataFrame({"uri": targets, "body": bodies, "headers": _odd_headers(requests)})
+    safe = _per_distinct_value(raw, _masked)
     for name in {"host", "referrer"}.intersection(requests.columns):
-        safe = safe.hstack(_per_distinct_value(requests[name].cast(pl.String), _hosts))
+        safe = safe.hstack(_per_distinct_value(requests[[name]].cast(pl.String), _hosts))
     return requests.drop("body", "odd_headers", strict=False).with_columns(safe.get_columns())
 
 
@@ -42,30 +39,31 @@ def _odd_headers(requests: pl.DataFrame) -> pl.Series:
     return odd
 
 
-def _of_targets(targets: pl.Series) -> pl.DataFrame:
+def _masked(raw: pl.DataFrame) -> pl.DataFrame:
+    targets = raw["uri"]
     return pl.DataFrame(
         {
             "uri": masked_urls(targets),
             "uri_length": targets.str.len_bytes(),
             "uri_entropy": _entropy(targets),
-            "syntax": attack_syntax(targets),
+            "syntax": attack_syntax(targets, raw["body"], raw["headers"]),
         }
     )
 
 
-def _hosts(urls: pl.Series) -> pl.DataFrame:
-    return urls.to_frame().select(host_of_url(pl.first()))
+def _hosts(urls: pl.DataFrame) -> pl.DataFrame:
+    return urls.select(host_of_url(pl.first()))
 
 
 def _per_distinct_value(
-    texts: pl.Series, work: Callable[[pl.Series], pl.DataFrame]
+    texts: pl.DataFrame, work: Callable[[pl.DataFrame], pl.DataFrame]
 ) -> pl.DataFrame:
-    """Apply `work` once to each distinct text, since most requests repeat a host or a target."""
+    """Apply `work` once to each distinct row, since most requests repeat a host or a target."""
     distinct = texts.unique()
     if 4 * len(distinct) > 3 * len(texts):
         return work(texts)
-    numbered = distinct.to_frame().with_row_index("number")
-    found = texts.to_frame().join(numbered, texts.name, nulls_equal=True, maintain_order="left")
+    numbered = distinct.with_row_index("number")
+    found = texts.join(numbered, texts.columns, nulls_equal=True, maintain_order="left")
     return work(distinct)[found["number"]]
 
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from tocsin.capture.container import is_capture, read_blocks
-from tocsin.capture.meter import Meter
 from tocsin.capture.packets import Block
-from tocsin.capture.spools import Wanted
 from tocsin.capture.succession import Succession, time_span
 from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.tally import Tally
 from tocsin.sources.duplicates.packets import Checksum, without_first
 from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
 from tocsin.sources.format import Reading, Stream
+
+if TYPE_CHECKING:
+    from tocsin.capture.meter import Meter
 
 NAME = "capture"
 
@@ -26,6 +28,9 @@ def recognises(head: bytes, reading: Reading) -> bool:
 
 
 def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
+    from tocsin.capture.meter import Meter
+    from tocsin.capture.spools import Wanted
+
     wanted = Wanted(reading.flows_only, origins=len(streams) > 1)
     series, repeats = _Series(streams, reading), Deduplicator(reading.tally, SAME_TOOL_SLACK)
     with Meter(
@@ -69,7 +74,7 @@ class _Series:
         self._read_before: dict[int, Checksum] = {}
         self.have_overlapped = False
 
-    def metered(self, meter: Meter) -> Iterator[Batch]:
+    def metered(self, meter: "Meter") -> Iterator[Batch]:
         """Flows run on from a capture into the next of its ring, and end with the ring."""
         while (first := self._waiting.earliest()) is not None:
             for block in self._ring(first):
