@@ -57,32 +57,39 @@ def uploads(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def downloads(scope: Scope, limit: int | None) -> pl.DataFrame:
-    """Those on a suspect channel come first, and then by the kind of content."""
-    content, declared, is_suspect = pl.col("content"), pl.col("declared"), pl.col("is_suspect")
+    """Those of the most suspect channels come first, and the others by kind of content."""
+    content, declared, log_odds = pl.col("content"), pl.col("declared"), pl.col(LOG_ODDS)
     is_disguised = content.is_in(["program", "archive"]) & declared.str.contains("^(image|text)/")
     found = (
         scope.rows(rollups.FETCHES)
         .filter(scope.at_home("src_ip"))
-        .with_columns(is_suspect=_is_on_suspect_channel(scope))
-        .filter(is_suspect | (content != "binary") | (pl.col("bytes") >= _MIN_BINARY))
-        .group_by(*_PAIR, "dst_port", "name", "uri", "content", "is_suspect")
+        .with_columns(_suspect_log_odds(scope).alias(LOG_ODDS))
+        .filter(log_odds.is_not_null() | (content != "binary") | (pl.col("bytes") >= _MIN_BINARY))
+        .group_by(*_PAIR, "dst_port", "name", "uri", "content", LOG_ODDS)
         .agg(*SPAN, pl.sum("count"), pl.max("bytes"), pl.min("declared"))
         .with_columns(
             hosts=pl.col("src_ip").n_unique().over(pl.coalesce("name", pl.lit("")), "uri")
         )
     )
     rank = content.replace_strict(DOWNLOADS, range(len(DOWNLOADS)))
-    order = ~is_suspect, rank, ~is_disguised.fill_null(False), pl.col("hosts")
+    order = (
+        -log_odds.fill_null(float("-inf")),
+        rank,
+        ~is_disguised.fill_null(False),
+        pl.col("hosts"),
+    )
     shown = "content", "src_ip", "name", "uri", "dst_ip", "dst_port", "declared", "bytes", "count"
     return best(found, limit, *order).select(*shown, *_TIMES).collect()
 
 
-def _is_on_suspect_channel(scope: Scope) -> pl.Expr:
+def _suspect_log_odds(scope: Scope) -> pl.Expr:
+    """Of the channel that a row belongs to. Null unless it is suspect."""
     if (channels := overview.stored_table(scope.state, overview.CHANNELS)) is None:
-        return pl.lit(False)
-    key = rollups.hashed(*_PAIR, "dst_port")
-    suspects = channels.filter(pl.col(LOG_ODDS) >= overview.SUSPECT_LOG_ODDS).select(key)
-    return key.is_in(suspects.collect().to_series().implode())
+        return pl.lit(None, pl.Float64)
+    key = rollups.hashed(*_PAIR, "dst_port").alias("key")
+    suspects = channels.filter(pl.col(LOG_ODDS) >= overview.SUSPECT_LOG_ODDS)
+    keys, log_odds = suspects.group_by(key).agg(pl.max(LOG_ODDS)).collect()
+    return key.replace_strict(keys, log_odds, default=None, return_dtype=pl.Float64)
 
 
 def logins(scope: Scope, limit: int | None) -> pl.DataFrame:
