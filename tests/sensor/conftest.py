@@ -14,8 +14,8 @@ def brisk(monkeypatch):
     monkeypatch.setattr(schedule, "ROUND_SECONDS", 0.02)
     monkeypatch.setattr(schedule, "FULL_PASS_DUTY_CYCLE", 1)
     monkeypatch.setattr(stories, "GROWTH_SECONDS", 0)
-    monkeypatch.setattr(delivery, "_FIRST_RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(delivery, "_LAST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(delivery, "_MIN_BACKOFF_SECONDS", 0.01)
+    monkeypatch.setattr(delivery, "_MAX_BACKOFF_SECONDS", 0.05)
     monkeypatch.setattr(log_files, "_SCAN_SECONDS", 0)
     for source in (logs, collector):
         monkeypatch.setattr(source, "POLL_SECONDS", 0.02)

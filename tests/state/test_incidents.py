@@ -73,7 +73,7 @@ def test_only_a_real_change_counts(incidents):
     assert incidents.changes == before
     incidents.put([incident(0, target="10.0.9.9")])
     incidents.put(SOME[2:3], "withdrawn")
-    assert numbers(incidents.told_since(before)) == [0]
+    assert numbers(incidents.changed_since(before)) == [0]
     assert numbers(incidents.page(Filter(host="10.0.1.1"))) == [1, 3]
     assert (incidents.count(), incidents.count(EVERYTHING)) == (3, 4)
 

@@ -186,7 +186,7 @@ def watch(
         (sensor,) = last
         for line in (*remarks(sensor.detection), reading.tally.sentence()):
             say(line)
-        told = state.incidents.told_since(changes) if page or fail_on else []
+        told = state.incidents.changed_since(changes) if page or fail_on else []
         found = [entry.incident for entry in told if concerns(entry)]
         if page:
             page.write(report_page(replace(sensor.detection, incidents=found), sensor.name))

@@ -19,7 +19,7 @@ from tocsin.console.queries import (
     FlowSearch,
     IncidentSearch,
     Judgement,
-    Named,
+    PathIncident,
     Permission,
     Preview,
     total_of,
@@ -86,19 +86,19 @@ def list_incidents(state: Directory, search: Annotated[IncidentSearch, Query()])
 
 
 @router.get("/incidents/{id}", response_model=StoredIncident)
-def get_incident(entry: Named) -> Response:
+def get_incident(entry: PathIncident) -> Response:
     """One incident, with its status, verdict and exception."""
     return JSONResponse(entry.to_dict(), headers={"ETag": f'"{entry.version}"'})
 
 
 @router.get("/incidents/{id}/verdicts")
-def list_verdicts(state: Directory, entry: Named) -> list[Verdict]:
+def list_verdicts(state: Directory, entry: PathIncident) -> list[Verdict]:
     """Every verdict on an incident, oldest first, with those that were undone."""
     return state.verdicts.history(entry.id)
 
 
 @router.post("/incidents/{id}/verdict")
-def mark_incident(state: Directory, entry: Named, said: Judgement) -> Verdict:
+def mark_incident(state: Directory, entry: PathIncident, said: Judgement) -> Verdict:
     """Mark an incident true or false."""
     with state.database.transaction():
         id = said.checked(state, entry).id
@@ -106,7 +106,7 @@ def mark_incident(state: Directory, entry: Named, said: Judgement) -> Verdict:
 
 
 @router.delete("/incidents/{id}/verdict", status_code=204)
-def undo_verdict(state: Directory, entry: Named, number: VerdictNumber = None) -> None:
+def undo_verdict(state: Directory, entry: PathIncident, number: VerdictNumber = None) -> None:
     """Take back the verdict. The one before it, if any, stands again."""
     with state.database.transaction():
         standing = [it.number for it in state.verdicts.history(entry.id) if not it.undone]
@@ -117,7 +117,7 @@ def undo_verdict(state: Directory, entry: Named, number: VerdictNumber = None) -
 
 
 @router.post("/incidents/{id}/allow", response_model=Allowed)
-def allow_incident(state: Directory, entry: Named, said: Permission | None = None) -> Any:
+def allow_incident(state: Directory, entry: PathIncident, said: Permission | None = None) -> Any:
     """Hide an incident and its repeats: the same hosts and services, and no more severe."""
     said = said or Permission.model_validate({})
     with state.database.transaction():

@@ -1,4 +1,4 @@
-"""Who may use the console, and what its pages may do."""
+"""Authentication, CSRF and DNS-rebinding checks, and the security headers."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -73,7 +73,7 @@ class Guard:
         return None
 
     def _answers_to(self, header: str) -> bool:
-        """Another site can point its own name at this machine, but it cannot be an address."""
+        """Against DNS rebinding, the Host header must be a known name or an IP address."""
         with suppress(TocsinError, ValueError):
             name, _ = host_and_port(header, 80)
             return name in self._names or bool(ip_address(name))

@@ -1,4 +1,4 @@
-"""Whether the sensor and the model can be relied on just now."""
+"""The health of the sensor, the models and the storage."""
 
 import time
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Status = Literal["empty", "files", "watching", "failing", "silent", "stopped"]
 
 @dataclass(frozen=True)
 class Pulse:
-    """What a page must know to stay up to date. It is cheap to ask for."""
+    """The status that pages poll for live updates. It is cheap to compute."""
 
     changes: int  # Rises with every change to an incident, a verdict or an exception.
     status: Status
@@ -78,7 +78,7 @@ def health(state: State) -> Health:
 
 
 def _condition(sensor: dict[str, Any]) -> tuple[Status, list[str]]:
-    """A sensor that was killed still says that it is running, so its silence is what tells."""
+    """A killed sensor's last report still says "running", so the report's age is checked too."""
     quiet = time.time() - sensor["updated"]
     if not sensor["running"]:
         return "stopped", ["The sensor has stopped, so no new traffic is judged."]

@@ -13,8 +13,8 @@ from pydantic import Field
 from tocsin.api import queue
 from tocsin.api.host_names import resolve_networks
 from tocsin.api.hunting import hosts_in, view_in
-from tocsin.console.pages import FLOWS_SHOWN, take_pulse
-from tocsin.console.queries import Asked, Directory, Search
+from tocsin.console.pages import FLOWS_SHOWN, read_pulse
+from tocsin.console.queries import Directory, Parameters, Search
 from tocsin.console.rendering import TEMPLATES, render
 from tocsin.hunting.host_risk import MAX_INCIDENTS
 from tocsin.hunting.profile import profile
@@ -37,10 +37,10 @@ from tocsin.state.incidents import EVERYTHING, Entry
 INCIDENTS_SHOWN, EVENTS_OF_EACH_TYPE = 10, 20
 MAX_OFFSET = 1_000_000
 
-router = APIRouter(include_in_schema=False, dependencies=[Depends(take_pulse)])
+router = APIRouter(include_in_schema=False, dependencies=[Depends(read_pulse)])
 TEMPLATES.globals |= {"HUNTS": VIEWS, "in_words": in_words, "event_types": event_types}
 TEMPLATES.globals["MAX_INCIDENTS"] = MAX_INCIDENTS
-_beside = ThreadPoolExecutor(thread_name_prefix="tocsin-hunting")
+_pool = ThreadPoolExecutor(thread_name_prefix="tocsin-hunting")
 
 
 class Listing(Search):
@@ -79,7 +79,7 @@ class EventSearch(Listing):
         return pl.all_horizontal(terms)
 
 
-class Sql(Asked):
+class Sql(Parameters):
     sql: str = Field("", max_length=8_000)
 
 
@@ -96,26 +96,26 @@ def hosts(request: Request, state: Directory, search: Annotated[HostSearch, Quer
 
 @router.get("/hosts/{text:path}")
 def host(request: Request, state: Directory, text: str) -> Response:
-    """A name that several addresses have had leads to a list of them."""
+    """One host's page. A name that several addresses have had gives a list of them instead."""
     if len(networks := _networks(state, text.strip())) != 1:
         return hosts(request, state, HostSearch.model_validate({"host": text}))
     (network,) = networks
     address = str(network[0] if network.num_addresses == 1 else network)
     its_flows = FlowSearch(Selector(sources=(str(network),)))
-    flows = _beside.submit(state.flows.page, its_flows, FLOWS_SHOWN, 0, PAGE_COLUMNS)
+    flows = _pool.submit(state.flows.page, its_flows, FLOWS_SHOWN, 0, PAGE_COLUMNS)
     involved, scope = replace(EVERYTHING, host=address), Scope(state).about(network)
-    entries = _beside.submit(state.incidents.page, involved, limit=INCIDENTS_SHOWN)
-    total = _beside.submit(state.incidents.count, involved)
+    entries = _pool.submit(state.incidents.page, involved, limit=INCIDENTS_SHOWN)
+    total = _pool.submit(state.incidents.count, involved)
     found, owners = scope.answer(profile), request.app.state.owners
 
     def shown(rows: pl.DataFrame, column: str = "dst_ip") -> list[dict[str, Any]]:
         return format_rows(owners.added(rows, column, scope.outside(column))).to_dicts()
 
     known = shown(found.hosts, "address") if network.num_addresses == 1 else []
-    moments: list[tuple[datetime, Entry | None, dict[str, Any]]] = [
-        (it["first_seen"], None, it) for it in format_rows(found.moments).to_dicts()
+    timeline: list[tuple[datetime, Entry | None, dict[str, Any]]] = [
+        (it["first_seen"], None, it) for it in format_rows(found.timeline).to_dicts()
     ]
-    moments += [(it.start, it, {}) for it in entries.result()]
+    timeline += [(it.start, it, {}) for it in entries.result()]
     sums = pl.col("sent", "received", "^flows_.*$").sum()
     named = (it.names[address] for it in entries.result() if address in it.names)
     return render(
@@ -130,9 +130,9 @@ def host(request: Request, state: Directory, text: str) -> Response:
         by_count=shown(found.by_count, "peer"),
         services=found.services.to_dicts(),
         reached=shown(found.reached),
-        downloads=[_led(it, VIEWS["downloads"]) for it in shown(found.downloads)],
-        logins=[_led(it, VIEWS["logins"]) for it in shown(found.logins)],
-        moments=sorted(moments, key=lambda it: it[0]),
+        downloads=[_with_links(it, VIEWS["downloads"]) for it in shown(found.downloads)],
+        logins=[_with_links(it, VIEWS["logins"]) for it in shown(found.logins)],
+        timeline=sorted(timeline, key=lambda it: it[0]),
         entries=entries.result(),
         total=total.result(),
         flows=flows.result().to_dicts(),
@@ -146,13 +146,13 @@ def hunt(request: Request, state: Directory, search: Annotated[Listing, Query()]
         raise HTTPException(404, f"There is no such view. Choose from {', '.join(VIEWS)}.")
     last = search.offset + search.limit
     found = view_in(search.scope(state), view, last + 1, request.app.state.owners)
-    rows = [_led(row, view) for row in found.slice(search.offset, search.limit).to_dicts()]
+    rows = [_with_links(row, view) for row in found.slice(search.offset, search.limit).to_dicts()]
     return render(request, "hunt", view=view, search=search, rows=rows, has_more=len(found) > last)
 
 
 @router.get("/events")
 def events(request: Request, state: Directory, search: Annotated[EventSearch, Query()]) -> Response:
-    """Without a type, the newest few of each."""
+    """The newest events of one type or, without a type, a few of each."""
     asked, peers = search.scope(state).asked, _networks(state, search.peer)
     types = [event_type(search.type)] if search.type else list(event_types().values())
     offset, limit = (search.offset, search.limit) if search.type else (0, EVENTS_OF_EACH_TYPE)
@@ -170,7 +170,7 @@ def events(request: Request, state: Directory, search: Annotated[EventSearch, Qu
         ]
         return type, pl.DataFrame(cells).to_dicts(), found.height > last
 
-    found = [it for it in _beside.map(newest, types) if it[1]]
+    found = [it for it in _pool.map(newest, types) if it[1]]
     return render(request, "events", search=search, found=found)
 
 
@@ -190,8 +190,8 @@ def _networks(state: State, text: str | None) -> tuple[Prefix, ...]:
     return parse_networks(resolve_networks(state, text))
 
 
-def _led(row: dict[str, Any], view: HuntView) -> dict[str, Any]:
-    """The row, with `leads`: the addresses of the pages of its flows and of its events."""
+def _with_links(row: dict[str, Any], view: HuntView) -> dict[str, Any]:
+    """Add `leads`: the URLs of the row's flows and events."""
     ends = {"host": row.get("src_ip") or row.get("address"), "peer": row.get("dst_ip")}
     ends["port"] = row.get("dst_port")
     flows, said = ends, ends | {"type": view.events, "text": row.get(view.text or "")}

@@ -14,7 +14,7 @@ from tocsin.console.queries import (
     Directory,
     FlowPage,
     IncidentSearch,
-    Named,
+    PathIncident,
     Preview,
     total_of,
 )
@@ -27,15 +27,15 @@ from tocsin.triage.intrusions import MAX_LISTED
 FLOWS_SHOWN = 20
 MAX_INTRUSIONS_SHOWN = 3
 
-_beside = ThreadPoolExecutor(thread_name_prefix="tocsin-console")
+_pool = ThreadPoolExecutor(thread_name_prefix="tocsin-console")
 
 
-def take_pulse(request: Request, state: Directory) -> None:
-    """Before the page is read, so that a change meanwhile makes the browser fetch it again."""
+def read_pulse(request: Request, state: Directory) -> None:
+    """Read the change counter before the page's data, so that the browser misses no update."""
     request.state.pulse = pulse(state)
 
 
-router = APIRouter(include_in_schema=False, dependencies=[Depends(take_pulse)])
+router = APIRouter(include_in_schema=False, dependencies=[Depends(read_pulse)])
 
 
 @router.get("/")
@@ -43,8 +43,8 @@ def queue(
     request: Request, state: Directory, search: Annotated[IncidentSearch, Query()]
 ) -> Response:
     # The headline reads every incident, and so may the search.
-    waiting = _beside.submit(state.incidents.counts, "severity", VIEWS["unreviewed"])
-    confirmed = _beside.submit(state.incidents.count, VIEWS["true"])
+    waiting = _pool.submit(state.incidents.counts, "severity", VIEWS["unreviewed"])
+    confirmed = _pool.submit(state.incidents.count, VIEWS["true"])
     entries, total = search.find(state)
     return render(
         request,
@@ -63,9 +63,12 @@ def queue(
 
 @router.get("/incidents/{id}")
 def incident(
-    request: Request, state: Directory, entry: Named, search: Annotated[IncidentSearch, Query()]
+    request: Request,
+    state: Directory,
+    entry: PathIncident,
+    search: Annotated[IncidentSearch, Query()],
 ) -> Response:
-    """`search` is that of the queue from which it was opened."""
+    """`search` holds the filters of the queue that the incident was opened from."""
     preview = None
     with suppress(TocsinError):  # It was withdrawn.
         preview = Preview.of(feedback.exception_for(state, entry), state)
@@ -94,21 +97,21 @@ def intrusions(request: Request, state: Directory) -> Response:
 
 @router.get("/intrusions/{id}")
 def intrusion(request: Request, state: Directory, id: str) -> Response:
-    """One that a verdict has just dissolved still has a page, on which that can be undone."""
+    """A dissolved intrusion still has a page, so that the verdict behind that can be undone."""
     entries = state.incidents.page(Filter(intrusion=id), limit=MAX_LISTED)
     found = state.intrusions.get(id)
     return render(request, "intrusion_page", id=id, intrusion=found, entries=entries)
 
 
 @router.get("/incidents/{id}/allow")
-def allow_incident(request: Request, state: Directory, entry: Named) -> Response:
+def allow_incident(request: Request, state: Directory, entry: PathIncident) -> Response:
     preview = Preview.of(feedback.exception_for(state, entry), state)
     return render(request, "allow", preview=preview, entry=entry)
 
 
 @router.get("/flows")
 def flows(request: Request, state: Directory, search: Annotated[FlowPage, Query()]) -> Response:
-    after = search.first_look(state)
+    after = search.quick_period_start(state)
     found, total, is_partial = search.shown(state, after)
     return render(
         request,

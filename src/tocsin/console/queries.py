@@ -1,4 +1,4 @@
-"""What a request may ask for. The pages and the API take the same parameters."""
+"""Request parameters, which the pages and the API share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -42,24 +42,24 @@ def _entry(state: Directory, id: Annotated[str, Path(description="The incident's
     raise HTTPException(404, f'No incident has the id "{id}". It may have passed retention.')
 
 
-Named = Annotated[Entry, Depends(_entry)]
+PathIncident = Annotated[Entry, Depends(_entry)]
 
 
-class Asked(BaseModel):
-    """A misspelt parameter is refused, since to ignore it would widen a search or an exception."""
+class Parameters(BaseModel):
+    """Unknown parameters are refused: ignoring a typo would widen a search or an exception."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True, str_max_length=2000)
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Any) -> Any:
-        """A form sends its empty fields too."""
+        """Drop the empty fields that an HTML form sends."""
         if not isinstance(given, dict):
             return given
         return {key: it for key, it in given.items() if it != [""] and str(it).strip()}
 
 
-class Search(Asked):
+class Search(Parameters):
     host: str | None = Field(None, description="An address, network or name, on either side.")
     since: str | None = Field(None, description="An ISO time. It is UTC unless it names a zone.")
     until: str | None = Field(None, description="Likewise. A date includes that day.")
@@ -166,8 +166,8 @@ class FlowPage(FlowSearch):
         total = total_of(state, wanted, found, self.limit, self.offset)
         return found, total, bool(after) and (total <= last or self.order != "newest")
 
-    def first_look(self, state: State) -> datetime | None:
-        """How far back to search before showing something. A single host is quick to find."""
+    def quick_period_start(self, state: State) -> datetime | None:
+        """The start of the period to search first, or None to search everything at once."""
         if self.whole or self.incident:
             return None
         selector = self._selector(state)
@@ -184,7 +184,7 @@ class FlowPage(FlowSearch):
 def total_of(
     state: State, wanted: flow_search.FlowFilter, page: pl.DataFrame, limit: int, offset: int = 0
 ) -> int:
-    """A short page saves counting."""
+    """The number of matching flows. A page that is not full gives it without a count."""
     if page.height < limit and (page.height or not offset):
         return offset + page.height
     return state.flows.count(wanted)
@@ -202,7 +202,7 @@ class Preview:
         return cls(exception, hidden[:MAX_PREVIEWED], len(hidden) > MAX_PREVIEWED)
 
 
-class Conditions(Asked):
+class Conditions(Parameters):
     """An exception hides the incidents that meet all of its conditions."""
 
     kind: str | None = Field(None, description="Such as scan.")
@@ -219,14 +219,14 @@ class Conditions(Asked):
         return feedback.exception(state, **self.model_dump())
 
 
-class Remark(Asked):
+class Remark(Parameters):
     note: str = Field("", description="Why, for whoever comes next.")
     seen: str | None = Field(
         None, description="The ETag of the incident. If it has changed since, nothing is done."
     )
 
     def checked(self, state: State, entry: Entry) -> Entry:
-        """The entry as it is now. Call it in the transaction that acts on it."""
+        """Reload the entry and check its ETag. Call it in the transaction that changes it."""
         now = _entry(state, entry.id)
         if self.seen and self.seen.strip('"') != now.version:
             is_reviewed = now.verdict is not None or now.allowed_by is not None

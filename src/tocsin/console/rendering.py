@@ -1,4 +1,4 @@
-"""Pages from templates, and errors in the form that the asker reads."""
+"""Renders pages from templates, and errors as HTML or JSON."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime

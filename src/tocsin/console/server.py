@@ -39,7 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 class Console:
-    """Takes its port at once, so that `link` can be shown before `run` is called."""
+    """Binds its port on creation, so that `link` can be shown before `run` is called."""
 
     def __init__(
         self,

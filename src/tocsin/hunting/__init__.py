@@ -1,1 +1,1 @@
-"""What an analyst asks after an incident: hosts, ranked views and SQL over a state directory."""
+"""Threat hunting on a state directory: the host inventory, ranked views and SQL."""

@@ -19,7 +19,7 @@ _MIN_BINARY = 50_000  # Bytes. Smaller bodies of unknown type count only on a su
 
 
 def best(rows: pl.LazyFrame, limit: int | None, *order: pl.Expr) -> pl.LazyFrame:
-    """The lowest first. Ties go to the newest."""
+    """The first `limit` rows in ascending `order`. Ties go to the newest."""
     by = [*order, _NEWEST, *map(pl.col, _PAIR), pl.col("dst_port")]
     return (rows if limit is None else rows.bottom_k(limit, by=by)).sort(by, nulls_last=True)
 
@@ -83,7 +83,7 @@ def downloads(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def _suspect_log_odds(scope: Scope) -> pl.Expr:
-    """Of the channel that a row belongs to. Null unless it is suspect."""
+    """The log-odds of each row's channel, or null if the channel is not suspect."""
     if (channels := overview.stored_table(scope.state, overview.CHANNELS)) is None:
         return pl.lit(None, pl.Float64)
     key = rollups.hashed(*_PAIR, "dst_port").alias("key")

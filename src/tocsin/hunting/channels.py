@@ -1,4 +1,4 @@
-"""Views of the channels that the latest judgements scored, whether or not they were told."""
+"""Views of the scored channels, including those below the threshold of an incident."""
 
 import polars as pl
 
@@ -50,7 +50,7 @@ def channels(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def beacons(scope: Scope, limit: int | None) -> pl.DataFrame:
-    """By steadiness, but a timer that the scorecard trusts counts for less."""
+    """Ranked by the regularity of the timer, discounted where the scorecard trusts the channel."""
     suspicion = 1 / (1 + ((overview.SUSPECT_LOG_ODDS - pl.col(LOG_ODDS)) / 2).exp())
     timed = measurements(scope).filter(overview.steadiness > 0)
     found = best(timed, limit, -overview.steadiness * suspicion).collect()
@@ -60,7 +60,7 @@ def beacons(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def _known_name(channels: pl.DataFrame) -> pl.Series:
-    """The name that the client gave, or else the one that it looked up."""
+    """The SNI or Host header, or else the name that the client resolved."""
     return channels.select(pl.coalesce(pl.col("^(name|known_as)$")).alias("name")).to_series()
 
 

@@ -1,4 +1,4 @@
-"""Who a host is: its names, its users and its hardware address."""
+"""A host's identity: its names, users and MAC address."""
 
 import polars as pl
 
@@ -58,7 +58,7 @@ def addresses_named(scope: Scope, name: str) -> set[str]:
 
 
 def _ever(scope: Scope, rollup: Rollup) -> pl.LazyFrame:
-    """A host keeps the names that it was given at any time."""
+    """The scope's hosts at any time, since a name outlasts the period in which it was seen."""
     return scope.of_hosts(scope.ever(rollup), "address")
 
 

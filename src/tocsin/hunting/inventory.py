@@ -37,12 +37,14 @@ _address = pl.col("address")
 
 
 def inventory(scope: Scope) -> pl.DataFrame:
-    """Home hosts that were heard from, outsiders that are accused, and any host asked for."""
+    """Home hosts that sent traffic, accused outside hosts, and any host that the scope names."""
     accused = host_risks(scope)
-    wanted = scope.at_home("address") | _address.is_in(accused.filter("grave")["address"].implode())
+    wanted = scope.at_home("address") | _address.is_in(
+        accused.filter("is_accused")["address"].implode()
+    )
     wanted |= bool(scope.asked.hosts)
     # In terms that let the row groups of all other outsiders be skipped.
-    outsiders = accused.filter("grave", ~scope.at_home("address")).select(place(_address))
+    outsiders = accused.filter("is_accused", ~scope.at_home("address")).select(place(_address))
     places = [pl.col("place").is_in(outsiders.to_series().implode()), *scope.home_places]
     nearby = pl.lit(True) if scope.asked.hosts else pl.any_horizontal(places)
     totals, known = pl.collect_all(
@@ -79,7 +81,7 @@ def inventory(scope: Scope) -> pl.DataFrame:
 
 
 def with_measurements(hosts: pl.DataFrame, scope: Scope) -> pl.DataFrame:
-    """A flat table: counts for the lists, and the highest that any channel of the host scores."""
+    """A flat table, with the lists as text and each host's highest level of every signal."""
     highest = (
         channels.measurements(scope)
         .group_by(address="src_ip")
@@ -93,7 +95,7 @@ def with_measurements(hosts: pl.DataFrame, scope: Scope) -> pl.DataFrame:
 
 
 def _clients(scope: Scope, wanted: pl.Expr) -> list[pl.DataFrame]:
-    """Logs of events alone have no flows to show a host."""
+    """The clients in events, for input that has no flows."""
     time = pl.col("time")
 
     def make(events: pl.LazyFrame) -> pl.LazyFrame:

@@ -1,4 +1,4 @@
-"""What only a judgement knows, kept for the views: the home network, roles and scored channels."""
+"""Stores what the views need from a detection run: the home network, roles and scored channels."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ steadiness = (1 - pl.col("jitter") / 1.6).clip(0) * (1 - 2 / pl.col("calls").sqr
 
 
 class Overview:
-    """Give `take` to a pipeline as its observer, and `save` once the judgement stands."""
+    """Pass `take` to a pipeline as its observer, and call `save` once its result is stored."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ def stored_table(state: State, name: str) -> pl.LazyFrame | None:
 
 
 def given_home(state: State) -> tuple[Prefix, ...]:
-    """The home networks that the latest judgement was told of, if it did not guess them."""
+    """The home networks given to the latest run. Empty if it inferred them."""
     if (rows := stored_table(state, HOME)) is None:
         return ()
     latest = rows.filter("is_given", pl.col("stored") == pl.max("stored"))

@@ -18,7 +18,7 @@ _COUNTRY = ("country_code", "country", "registered_country")
 
 
 class Owners:
-    """With no files given, those that $TOCSIN_MMDB lists. The first to know a fact gives it."""
+    """Looks addresses up in the files given, or else in $TOCSIN_MMDB. The first match wins."""
 
     def __init__(self, files: File | Iterable[File] = ()) -> None:
         given = [files] if isinstance(files, str | os.PathLike) else list(files)

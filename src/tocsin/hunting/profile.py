@@ -1,4 +1,4 @@
-"""All that one host, or one network, did in the stored period."""
+"""The activity of one host or network over the stored period."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from tocsin.hunting.inventory import inventory
 from tocsin.hunting.rollups import ACCESS_PORTS, SPAN, total
 from tocsin.hunting.scope import Scope
 
-MAX_ROWS, MAX_MOMENTS = 8, 30
+MAX_ROWS, MAX_TIMELINE = 8, 30
 _SUMS = ("flows", "sent", "received")
 _bytes = pl.sum_horizontal("sent", "received")
-_beside = ThreadPoolExecutor(thread_name_prefix="tocsin-profile")
+_pool = ThreadPoolExecutor(thread_name_prefix="tocsin-profile")
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class HostProfile:
     reached: pl.DataFrame  # Home hosts that it opened remote access to, the latest first.
     downloads: pl.DataFrame
     logins: pl.DataFrame
-    moments: pl.DataFrame  # The newest notable events, in order of time.
+    timeline: pl.DataFrame  # The newest notable events, in order of time.
 
 
 def profile(scope: Scope) -> HostProfile:
-    hosts = _beside.submit(inventory, scope)
-    downloads = _beside.submit(activity.downloads, scope, MAX_MOMENTS)
-    logins = _beside.submit(activity.logins, scope, None)
+    hosts = _pool.submit(inventory, scope)
+    downloads = _pool.submit(activity.downloads, scope, MAX_TIMELINE)
+    logins = _pool.submit(activity.logins, scope, None)
     links = scope.rows(rollups.PEERS, "address").collect().lazy()
     opened, port = pl.col("opened"), pl.col("dst_port")
     peers = links.group_by("peer").agg(*total(*_SUMS), name=pl.when(opened).then("name").min())
@@ -59,12 +59,12 @@ def profile(scope: Scope) -> HostProfile:
         inside,
         downloads.result().head(MAX_ROWS),
         logins.result().head(MAX_ROWS),
-        _moments(scope, downloads.result(), logins.result()),
+        _timeline(scope, downloads.result(), logins.result()),
     )
 
 
-def _moments(scope: Scope, downloads: pl.DataFrame, logins: pl.DataFrame) -> pl.DataFrame:
-    """Each `what` that a `src_ip` did with a `dst_ip`, at the time when it first did."""
+def _timeline(scope: Scope, downloads: pl.DataFrame, logins: pl.DataFrame) -> pl.DataFrame:
+    """Notable actions (`what`) between a `src_ip` and a `dst_ip`, each at its first time."""
     content, user = pl.col("content"), pl.col("user")
     place = pl.concat_str("name", "uri", ignore_nulls=True)
     fetched = downloads.lazy().filter(content.is_in(["program", "script"]))
@@ -76,4 +76,4 @@ def _moments(scope: Scope, downloads: pl.DataFrame, logins: pl.DataFrame) -> pl.
     ]
     keys = "src_ip", "dst_ip", "what"
     found = pl.concat(it.select(*keys, "first_seen") for it in parts).group_by(keys).min()
-    return found.sort("first_seen", *keys).tail(MAX_MOMENTS).collect()
+    return found.sort("first_seen", *keys).tail(MAX_TIMELINE).collect()

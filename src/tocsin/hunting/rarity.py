@@ -1,4 +1,4 @@
-"""Views of what is rare or new. Each is judged against all that is stored."""
+"""Views of low prevalence and first sightings, measured against all stored traffic."""
 
 import polars as pl
 
@@ -40,7 +40,7 @@ def rare_user_agents(scope: Scope, limit: int | None) -> pl.DataFrame:
 
 
 def _rare_clients(scope: Scope, rows: pl.LazyFrame, key: str, limit: int | None) -> pl.DataFrame:
-    """The Internet's visitors are all rare, so only programs on home hosts are listed."""
+    """Only home hosts are listed, since nearly every outside client is rare."""
     own = rows.filter(scope.at_home("src_ip") | _client.is_null())
     found = _ranked(scope, own, ["count"], (pl.col("count"),), limit)
     return found.select(key, "hosts", "count", "src_ip", "name", "dst_ip", "dst_port", *_TIMES)
@@ -83,7 +83,7 @@ def _leading_keys(
     order: tuple[pl.Expr, ...] | None,
     limit: int | None,
 ) -> pl.Series:
-    """Reads only the columns that the question needs, since it reads all of their rows."""
+    """The keys of the first `limit` rows. It scans every row, so it reads few columns."""
     asked, client = scope.asked, pl.col("client")
     ranked_by = {name for it in order or () for name in it.meta.root_names()}
     values = [pl.min("first_seen"), *(pl.sum(it) if it in sums else pl.max(it) for it in ranked_by)]
@@ -116,6 +116,6 @@ def _leading_keys(
 
 
 def _host_count(client: pl.Expr) -> pl.Expr:
-    """It stops at MAX_CLIENTS + 1, which stands for that many or more, as a null client does."""
+    """Distinct clients, capped at MAX_CLIENTS + 1. A null client stands for the overflow."""
     count = client.n_unique().clip(upper_bound=MAX_CLIENTS + 1)
     return pl.when(client.null_count() > 0).then(MAX_CLIENTS + 1).otherwise(count)

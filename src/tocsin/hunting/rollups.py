@@ -1,4 +1,4 @@
-"""What the views keep of each segment of flows and events. None depends on the home network."""
+"""Pre-aggregations of each segment of flows and events. None depends on the home network."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -54,7 +54,7 @@ def total(*names: str) -> list[pl.Expr]:
     return [pl.when(pl.count(name) > 0).then(pl.sum(name)).alias(name) for name in names]
 
 
-def _plain(flows: pl.LazyFrame, *more: str | pl.Expr) -> pl.LazyFrame:
+def _common_columns(flows: pl.LazyFrame, *more: str | pl.Expr) -> pl.LazyFrame:
     # Other datagrams than QUIC's name what they ask about, not their server.
     name = pl.when(is_tcp | (pl.col("dst_port") == 443)).then("server_name")
     return flows.select(
@@ -68,9 +68,11 @@ def _plain(flows: pl.LazyFrame, *more: str | pl.Expr) -> pl.LazyFrame:
     )
 
 
-def _judged(flows: pl.LazyFrame, *more: pl.Expr) -> pl.LazyFrame:
+def _with_outcomes(flows: pl.LazyFrame, *more: pl.Expr) -> pl.LazyFrame:
     needed = "start", "duration", "server_name", *ENDS, *_FOR_OUTCOMES
-    return _plain(with_outcomes(flows.select(needed).collect()).lazy(), "failed", "dialogue", *more)
+    return _common_columns(
+        with_outcomes(flows.select(needed).collect()).lazy(), "failed", "dialogue", *more
+    )
 
 
 def _with_domain(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -89,7 +91,7 @@ def _with_domain(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def hashed(*keys: str | pl.Expr) -> pl.Expr:
-    """64 bits for the keys together, which group several times as fast as addresses or text."""
+    """A 64-bit hash of the keys, which groups several times as fast as addresses or text."""
     columns = (pl.col(it) if isinstance(it, str) else it for it in keys)
     return reduce(xor, (it.hash(seed) for seed, it in enumerate(columns)))
 
@@ -139,7 +141,7 @@ def _totals(flows: pl.LazyFrame) -> pl.LazyFrame:
     heard = (spoke(side).fill_null(side == "src").alias(side) for side in ("src", "dst"))
     opened, failed = pl.col("opened"), pl.col("failed")
     return _by_place(
-        _both_ways(_judged(flows, *heard), "failed", "dialogue", "src", "dst")
+        _both_ways(_with_outcomes(flows, *heard), "failed", "dialogue", "src", "dst")
         .select(
             "address",
             "first_seen",
@@ -158,7 +160,9 @@ def _totals(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _peers(flows: pl.LazyFrame) -> pl.LazyFrame:
-    links = _plain(flows).group_by(ENDS).agg(*SPAN, *total("flows", *BYTES), pl.min("name"))
+    links = (
+        _common_columns(flows).group_by(ENDS).agg(*SPAN, *total("flows", *BYTES), pl.min("name"))
+    )
     # Times would be most of the file, and only those of remote access are shown.
     is_access = pl.col("dst_port").is_in(ACCESS_PORTS)
     links = links.with_columns(pl.when(is_access).then(pl.col("first_seen", "last_seen")))
@@ -171,7 +175,7 @@ def _by_place(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _destinations(flows: pl.LazyFrame) -> pl.LazyFrame:
-    rows = _with_domain(_plain(flows).filter(~is_group(pl.col("dst_ip"))))
+    rows = _with_domain(_common_columns(flows).filter(~is_group(pl.col("dst_ip"))))
     keys = ["domain", pl.when(~pl.col("is_by_name")).then("dst_ip")]
     return _sightings(rows.drop("protocol"), keys, ["flows", *BYTES])
 
@@ -179,20 +183,22 @@ def _destinations(flows: pl.LazyFrame) -> pl.LazyFrame:
 def _services(flows: pl.LazyFrame) -> pl.LazyFrame:
     # Two high UDP ports are a call between peers, not a service.
     is_service = is_tcp | (is_udp & (pl.col("dst_port") < 1024))
-    served = _judged(flows).filter("dialogue", is_service).drop("failed", "dialogue", "name")
+    served = _with_outcomes(flows).filter("dialogue", is_service).drop("failed", "dialogue", "name")
     return _sightings(served, ["dst_ip", "protocol", "dst_port"], ["flows", *BYTES])
 
 
 def _uploads(flows: pl.LazyFrame) -> pl.LazyFrame:
     sent = pl.col("src_bytes")
-    rows = _plain(flows.filter(sent >= MIN_UPLOAD, sent > pl.col("dst_bytes").fill_null(0)))
+    rows = _common_columns(
+        flows.filter(sent >= MIN_UPLOAD, sent > pl.col("dst_bytes").fill_null(0))
+    )
     grouped = rows.group_by(*ENDS, "name")
     return grouped.agg(*SPAN, *total("flows", *BYTES))
 
 
 def _long(flows: pl.LazyFrame) -> pl.LazyFrame:
-    """The longest between private addresses must not crowd out the others."""
-    rows = _plain(flows.filter(pl.col("duration") >= 1), "src_port", "duration")
+    """The longest flows. Internal ones are ranked apart, so that they crowd out no others."""
+    rows = _common_columns(flows.filter(pl.col("duration") >= 1), "src_port", "duration")
     is_inner = pl.all_horizontal(_is_private(pl.col(side)) for side in ("src_ip", "dst_ip"))
     return rows.filter(
         pl.col("duration").rank("ordinal", descending=True).over(is_inner) <= MAX_LONG
@@ -204,7 +210,7 @@ def _is_private(address: pl.Expr) -> pl.Expr:
 
 
 def _access(flows: pl.LazyFrame) -> pl.LazyFrame:
-    rows = _judged(flows.filter(is_tcp, pl.col("dst_port").is_in(ACCESS_PORTS)))
+    rows = _with_outcomes(flows.filter(is_tcp, pl.col("dst_port").is_in(ACCESS_PORTS)))
     return rows.filter(~pl.col("failed")).group_by(ENDS).agg(*SPAN, *total("flows", *BYTES))
 
 
@@ -284,7 +290,7 @@ def _names(names: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _announced(announcements: pl.LazyFrame) -> pl.LazyFrame:
-    """Answers are left out, as any host can give one for any name. An offer may be declined."""
+    """Hosts' claims about themselves. Answers can be spoofed, and offers may be declined."""
     is_own = pl.col("message").is_in(["request", "ack", "registration", "status"])
     rows = announcements.filter(is_own, ~is_group(pl.col("address")))
     return rows.group_by("address", "name", "mac", origin="protocol").agg(**_TIMES, count=_COUNT)

@@ -1,4 +1,4 @@
-"""The stored traffic that a question is about."""
+"""The stored traffic that a view or query covers: a state directory, hosts and a period."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,7 +28,7 @@ class Scope:
 
     @cached_property
     def home(self) -> tuple[Prefix, ...]:
-        """As given, or else as the directory's judgements took it."""
+        """The home networks as given, or else as the directory's runs stored them."""
         if self.given_home or (kept := overview.stored_table(self.state, overview.HOME)) is None:
             return self.given_home or PRIVATE
         return parse_networks(kept.collect()["network"].unique().sort()) or PRIVATE
@@ -47,11 +47,11 @@ class Scope:
         return replace(self, asked=replace(self.asked, hosts=hosts))
 
     def ever(self, rollup: Rollup) -> pl.LazyFrame:
-        """Of all hosts and times: what is rare or new must be judged against everything."""
+        """A rollup's rows for all hosts and times, which prevalence is measured against."""
         return self.state.rollups.scan(rollup)
 
     def rows(self, rollup: Rollup, *addresses: str) -> pl.LazyFrame:
-        """Of the period, with one of the hosts in any of the columns, by default either end."""
+        """A rollup's rows for the period, with a wanted host in any of the `addresses` columns."""
         rows = self.state.rollups.scan(rollup, self.asked.since, self.asked.until)
         return self.of_hosts(rows, *addresses)
 

@@ -28,7 +28,7 @@ class Cache:
         self._stem = self._folder / f"{self._prefix}-{_digest((version, readers))}"
 
     def load(self) -> tuple[Index, list[str]] | None:
-        """The index, and the sentences that account for it."""
+        """The index and its load messages, or None on a cache miss."""
         with suppress(OSError, ValueError, pl.exceptions.PolarsError):
             account = json.loads(self._stem.with_suffix(".json").read_bytes())
             return Index(pl.read_ipc(self._stem.with_suffix(".arrow")).rechunk()), account

@@ -1,4 +1,4 @@
-"""What every format of feed is read into."""
+"""The common schema that every feed format is read into."""
 
 from collections.abc import Callable
 

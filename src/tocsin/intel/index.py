@@ -43,7 +43,7 @@ class Index:
         return cls(table.with_columns(key=keys)[keys.arg_sort()].rechunk())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine may hash otherwise."""
+        """Rebuild the index when it is unpickled, since hashes may differ between machines."""
         return self.of, (self.table,)
 
     @cached_property
@@ -70,7 +70,7 @@ class Index:
 
     @cached_property
     def _networks(self) -> tuple[pl.Series, pl.Series, list[int]]:
-        """Of those wider than an address: where each begins, how far all so far reach, lengths."""
+        """The listed prefixes: first addresses, the running maximum of last ones, and lengths."""
         is_wide = (pl.col("bits") < ADDRESS_BITS) & (pl.col("type") == "network")
         wide = self.table["type", "first", "bits"].filter(is_wide).sort("first")
         lasts = wide["first"] + (BLOCK_SIZES.gather(wide["bits"]) - pl.Series([1], dtype=ADDRESS))
@@ -118,7 +118,7 @@ class Intel:
 
     @cached_property
     def digest(self) -> str:
-        """It changes when an indicator comes or goes."""
+        """An order-independent hash of the indicators."""
         total = sum(int(index.table["key"].to_numpy().sum()) for index in self.indexes)
         return f"{total % 2**64:016x}"
 
@@ -130,7 +130,7 @@ class Intel:
         return _with_values(values, (index.addresses(values) for index in self.indexes))
 
     def names(self, names: pl.Series) -> pl.DataFrame:
-        """A domain covers the names below it."""
+        """A listed domain also matches its subdomains."""
         values = self._distinct(names, "domain")
         longest = rf"(?:^|\.)((?:[^.]*\.){{0,{_MAX_LABELS - 1}}}[^.]*)$"
         rest, found = values.to_frame("name").with_row_index(), []
@@ -159,7 +159,7 @@ class Intel:
         return by_name.vstack(listed.select(pl.col("text").alias("value"), *LISTING))
 
     def urls(self, urls: pl.Series) -> pl.DataFrame:
-        """Each is a host and a target. One listed without a query covers every query."""
+        """URLs are a host and a request target. One listed without a query matches any query."""
         values = self._distinct(urls, "url")
         paths = values.str.splitn("?", 2).struct[0]
         found = (index.texts(texts) for texts in (values, paths) for index in self.indexes)

@@ -1,4 +1,4 @@
-"""Tells what each entry of a feed is, and writes it as traffic would show it."""
+"""Classifies the entries of a feed, and normalises them to the form seen in traffic."""
 
 from ipaddress import ip_network
 
@@ -106,14 +106,14 @@ def _reasons_to_skip(rows: pl.DataFrame, is_own: bool) -> pl.Series:
 
 
 def first_addresses(addresses: pl.Series, bits: pl.Series) -> pl.Series:
-    """Of the networks of so many bits that hold them."""
+    """Each address masked to a prefix of so many bits."""
     if (bits == ADDRESS_BITS).all():
         return addresses
     return addresses - addresses % BLOCK_SIZES.gather(bits)
 
 
 def is_exact(urls: pl.Expr) -> pl.Expr:
-    """Whether nothing of a URL had to be masked, as it is in the requests that are kept."""
+    """Whether a URL has no masked part, so that a match with a stored request is exact."""
     return ~urls.str.contains(MASK, literal=True)
 
 

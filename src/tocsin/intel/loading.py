@@ -56,13 +56,13 @@ def is_outdated(intel: Intel) -> bool:
 
 
 def _version(path: Path) -> Version:
-    """It changes whenever one of the feeds at a path does."""
+    """The name, size and times of each feed file at a path."""
     statuses = ((file, file.stat()) for file in _files(path))
     return [(str(f.absolute()), it.st_size, it.st_mtime_ns, it.st_ctime_ns) for f, it in statuses]
 
 
 def _files(path: Path) -> list[Path]:
-    """A folder's notes are no feeds, nor are the indexes that MISP writes beside its events."""
+    """The feed files at a path, without a folder's README, licence and MISP indexes."""
     files = files_named(path)
     if not path.is_dir():
         return files

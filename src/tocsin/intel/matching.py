@@ -1,4 +1,4 @@
-"""Which rows of traffic hold a listed value."""
+"""Matches flows and events against the indicators."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -46,7 +46,7 @@ def sightings(intel: Intel) -> Summary:
 def only_listed(
     intel: Intel, events: Iterable[Batch], flows: Iterable[pl.DataFrame]
 ) -> Iterator[Batch]:
-    """The traffic without most of what cannot be part of a hit."""
+    """A prefilter: drops most of the traffic that cannot be part of a hit."""
 
     def is_listed(values: pl.Series, look_up: LookUp) -> pl.Series:
         return values.is_in(look_up(values)["value"].implode()).fill_null(False)

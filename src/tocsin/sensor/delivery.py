@@ -17,10 +17,10 @@ from tocsin.sensor.health import SensorHealth
 from tocsin.state.directory import State
 from tocsin.state.incidents import Entry
 
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 30
+_MIN_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.5, 30
 _MAX_RETRY_AFTER_SECONDS = 3600
 _MAX_TRIES = 3  # In a row, before a refused message lets the others pass.
-_LAST_CALL_SECONDS = 15
+_DRAIN_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class _Backoff:
         return max(self._until - time.monotonic(), 0)
 
     def failed(self, retry_after: float = 0) -> None:
-        self._delay = min(max(2 * self._delay, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
+        self._delay = min(max(2 * self._delay, _MIN_BACKOFF_SECONDS), _MAX_BACKOFF_SECONDS)
         self._until = time.monotonic() + max(self._delay, retry_after)
 
     def succeeded(self) -> None:
@@ -76,7 +76,7 @@ class Courier:
         self._unrecorded: _Receipt | None = None  # The disk would not take it.
         self._backoff, self._deferred_backoff = _Backoff(), _Backoff()
         self._tries, self._must_wait = 0, False
-        self._mail, self._stopping = Event(), Event()
+        self._wakeup, self._stopping = Event(), Event()
 
     def __enter__(self) -> Self:
         self._state.outbox.subscribe(self.name)
@@ -84,19 +84,19 @@ class Courier:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Try once more. What is left waits for the next start."""
+        """Make a last attempt. Undelivered changes stay in the outbox for the next start."""
         self._stopping.set()
-        self._mail.set()
-        wait([self._running], _LAST_CALL_SECONDS)
+        self._wakeup.set()
+        wait([self._running], _DRAIN_SECONDS)
 
     def wake(self) -> None:
-        self._mail.set()
+        self._wakeup.set()
 
     def _run(self) -> None:
         is_last = False
         with closing(self._state.database):
             while not is_last:
-                self._mail.clear()
+                self._wakeup.clear()
                 is_last = self._stopping.is_set()
                 if self._must_wait and self._backoff.remaining and is_last:
                     return
@@ -107,10 +107,10 @@ class Courier:
                         self._backoff.failed()
                     self._stopping.wait(self._backoff.remaining)
                 elif not is_last:
-                    self._mail.wait()
+                    self._wakeup.wait()
 
     def _deliver(self) -> None:
-        """Until nothing is due. New changes go before deferred ones."""
+        """Send until nothing is due. New changes go before deferred ones."""
         outbox = self._state.outbox
         while True:
             self._record()
@@ -141,7 +141,7 @@ class Courier:
     def _after_refusal(
         self, refusal: Refused, entries: Sequence[Entry], is_deferred: bool
     ) -> _Receipt:
-        """Raise to try the same message again, or let the next one go."""
+        """Drop or defer the message, or raise to have it retried."""
         which = f"The {self.name} did not take incident {entries[0].id}: {refusal}"
         if refusal.retry_after is not None and not refusal.is_final:
             self._must_wait = True

@@ -1,4 +1,4 @@
-"""The places that incidents are sent to. Each either takes all that it is given or raises."""
+"""Where incidents are sent: a stream, a file or syslog. Each accepts a whole batch or raises."""
 
 import errno
 import json
@@ -34,7 +34,7 @@ _BRIEF_HOSTS = 10
 
 
 class Refused(Exception):
-    """The receiver was reached and did not take a message, so it may yet take the next one."""
+    """The receiver rejected this message, and may still accept the next."""
 
     def __init__(self, cause: str, is_final: bool = False, retry_after: float | None = None):
         """`is_final` if the same message would fail again. `retry_after` is in seconds."""
@@ -94,7 +94,7 @@ class StreamDestination:
 
 
 class File:
-    """Appends each change exactly once, by noting what it is about to write and where.
+    """Appends each change exactly once, with a write-ahead note of the text and its offset.
 
     The file is opened anew each time, so it may be rotated without a signal.
     """
@@ -111,15 +111,15 @@ class File:
 
     def send(self, entries: Sequence[Entry], known: Collection[str] = ()) -> None:
         intent = self._notes.get("file output", {"revision": 0})
-        self._carry_out(**intent)
+        self._apply_write(**intent)
         if entries := [entry for entry in entries if entry.revision > intent["revision"]]:
             offset = self._path.stat().st_size if self._path.exists() else 0
             text = as_text(entries, known, self._form, is_first=not offset)
             intent = {"revision": entries[-1].revision, "offset": offset, "text": text}
             self._notes.put("file output", intent)
-            self._carry_out(**intent)
+            self._apply_write(**intent)
 
-    def _carry_out(self, revision: int, offset: int = 0, text: str = "") -> None:
+    def _apply_write(self, revision: int, offset: int = 0, text: str = "") -> None:
         if content := text.encode():
             with self._open() as file:
                 file.seek(offset)

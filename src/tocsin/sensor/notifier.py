@@ -20,7 +20,7 @@ _RATE_LIMIT_SECONDS = 60
 
 
 class Notifier:
-    """Its address holds a secret, so no message repeats it, or what Apprise says of it."""
+    """Its URL holds a secret, so neither that nor Apprise's log appears in an error."""
 
     at_once, is_for_people = 1, True
 

@@ -53,7 +53,7 @@ class Webhook:
             raise Refused.with_status(status, retry_after)
 
     def _post(self, body: dict[str, Any], key: str) -> tuple[int, float | None]:
-        """The status, and the seconds that the receiver asks to be left alone."""
+        """Return the status and the seconds of `Retry-After`."""
         url = self._url
         path = (url.path or "/") + (f"?{url.query}" if url.query else "")
         headers = self._headers | {"Idempotency-Key": key}

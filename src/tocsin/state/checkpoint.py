@@ -1,4 +1,4 @@
-"""What a later run needs to go on from earlier ones: summaries, and a place in the input."""
+"""The checkpoint that a later run resumes from: summaries, and the position in the input."""
 
 import json
 import time
@@ -108,7 +108,7 @@ class Checkpoint:
         return [tuple(row) for row in self._database.rows(query, scheme)]
 
     def fingerprints(self, numbers: Iterable[int]) -> Iterator[pl.DataFrame]:
-        """Those of the tables that are still there."""
+        """The rows of those fingerprint tables that still exist."""
         for number in numbers:
             query = "SELECT content FROM fingerprints WHERE number = ?"
             if content := self._database.value(query, number):

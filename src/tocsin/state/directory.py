@@ -82,7 +82,7 @@ class State:
     @classmethod
     @contextmanager
     def writing(cls, path: str | os.PathLike[str]) -> Iterator[Self]:
-        """Be the one writer. The directory is made if it is missing."""
+        """Open it as the only writer, and create it if it is missing."""
         folder = Path(path)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -114,9 +114,9 @@ class State:
         """Delete what is past retention. For the writer."""
         retention = self.retention
         before = retention.cutoff
-        no_room_before = self._no_room_before(retention.gigabytes * 1e9)
-        self.flows.expire(max(before, no_room_before))
-        self.events.expire(max(before, no_room_before))
+        size_cutoff = self._size_cutoff(retention.gigabytes * 1e9)
+        self.flows.expire(max(before, size_cutoff))
+        self.events.expire(max(before, size_cutoff))
         self.incidents.expire(before)
         self.runs.expire(before)
 
@@ -125,8 +125,8 @@ class State:
         self.flows.compact()
         self.events.compact()
 
-    def _no_room_before(self, max_bytes: float) -> float:
-        """The flows and events that were stored from this time on fit in so many bytes."""
+    def _size_cutoff(self, max_bytes: float) -> float:
+        """The earliest storage time from which flows and events fit in `max_bytes`."""
         rollups = self.rollups.sizes()
         sizes = [(it.stored, it.bytes + rollups[it.file]) for it in self.flows.segments()]
         sizes += [(it.stored, it.bytes + rollups[it.file]) for it in self.events.segments()]
@@ -148,7 +148,7 @@ class State:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when the process ends, however it ends."""
+    """An exclusive file lock, which the system releases when the process ends."""
     lock, writer = FileLock(folder / LOCK, mode=0o600, thread_local=False), folder / WRITER
     try:
         held = lock.acquire(blocking=False)

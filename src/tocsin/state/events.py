@@ -100,7 +100,7 @@ class Events:
         since: datetime | None = None,
         until: datetime | None = None,
     ) -> list[EventSegment]:
-        """Newest first."""
+        """The segments that overlap a period, newest first."""
         query = (
             "SELECT * FROM event_segments WHERE type = coalesce(?, type) AND last >= ? "
             "AND first <= ? ORDER BY last DESC"
@@ -114,7 +114,7 @@ class Events:
         self.commit([it for type, rows in events.items() for it in self.draft(type, rows)])
 
     def draft(self, type: EventType, events: pl.DataFrame) -> list[EventSegment]:
-        """Write files, which count once they are committed."""
+        """Write segment files, which stay invisible until `commit`."""
         parts = events.iter_slices(SEGMENT_EVENTS)
         return [self._written(type.name, _listed(type, part), time.time()) for part in parts]
 
@@ -257,7 +257,7 @@ def _listed(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_first_listing(type: EventType, hosts: Sequence[Prefix]) -> pl.Expr:
-    """An event between two of the hosts is listed under both."""
+    """True for one of the two rows of an event between two of the hosts."""
     sides = (pl.when(within(pl.col(it), hosts)).then(side) for side, it in enumerate(type.hosts))
     return _side == pl.coalesce(sides)
 

@@ -1,4 +1,4 @@
-"""Whom and what an incident concerns, in columns, so that SQL alone can apply an exception."""
+"""An incident's hosts, port and domain as columns, so that SQL can apply an exception."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_network
@@ -39,7 +39,7 @@ def covered_by(allowance: Allowance) -> tuple[str, list[Any]]:
 
 
 def _ending(names: Iterable[str]) -> str:
-    """The last labels that all share, each after a dot."""
+    """The names' common suffix, with a dot before each label."""
     from_the_right = zip(*(reversed(name.split(".")) for name in names), strict=False)
     shared = takewhile(lambda labels: len(set(labels)) == 1, from_the_right)
     return "".join(reversed([f".{labels[0]}" for labels in shared]))

@@ -41,7 +41,7 @@ class Exceptions:
                 exemption.incident,
                 write_extents(exemption.extents),
             )
-            self._retell(covered)
+            self._rerank(covered)
             return self.history()[-1]
 
     def undo(self, number: int) -> None:
@@ -50,7 +50,7 @@ class Exceptions:
             if not self._database.value(undo, time.time(), number):
                 raise TocsinError(f"No exception with the number {number} is in force.")
             hidden = self._database.rows("SELECT id FROM stories WHERE allowed_by = ?", number)
-            self._retell([id for (id,) in hidden])
+            self._rerank([id for (id,) in hidden])
 
     def standing(self) -> tuple[Allowance, ...]:
         return tuple(it.allowance for it in self.in_force().values())
@@ -73,7 +73,7 @@ class Exceptions:
         ]
 
     def would_hide(self, exception: Allowance | Exemption, limit: int | None = None) -> list[Entry]:
-        """Those not yet hidden that it covers, worst first, and such parts of folded ones."""
+        """The visible incidents, and parts of folded ones, that it covers, worst first."""
         exemption, found = _as_exemption(exception), {}
         for id, told_as in islice(self._covered(exemption), limit):
             if told_as in (id, exemption.incident):
@@ -99,8 +99,8 @@ class Exceptions:
             ):
                 yield id, told_as
 
-    def _retell(self, ids: list[str]) -> None:
-        self._incidents.teller.retell(ids)
+    def _rerank(self, ids: list[str]) -> None:
+        self._incidents.sync.rerank(ids)
         count_change(self._database)
 
 

@@ -1,4 +1,4 @@
-"""Files that never change, and count only once a committed row names them."""
+"""Immutable files, which become visible once a committed row names them."""
 
 import os
 import re
@@ -16,7 +16,7 @@ class FileStore:
         self._suffix = suffix
 
     def put(self, content: bytes | memoryview, stem: str | None = None) -> str:
-        """Write a private file to the disk itself, and return its name."""
+        """Write and fsync a private file, and return its name."""
         name = (stem or secrets.token_hex(6)) + self._suffix
         try:
             self.folder.mkdir(0o700, exist_ok=True)
@@ -33,7 +33,7 @@ class FileStore:
         return name
 
     def keep_only(self, names: Iterable[str]) -> None:
-        """Delete the other files of ours: those replaced, and those that a crash left unnamed."""
+        """Delete our other files: replaced ones, and orphans of a crash."""
         kept, ours = set(names), re.compile("[0-9a-f]{12}" + re.escape(self._suffix))
         for path in self.folder.glob("*"):
             if ours.fullmatch(path.name) and path.name not in kept:

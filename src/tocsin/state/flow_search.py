@@ -1,4 +1,4 @@
-"""Which stored flows are wanted."""
+"""Filters and sort orders for stored flows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,7 +36,7 @@ class FlowFilter:
 
     @classmethod
     def of_stories(cls, stories: Sequence[Story]) -> Self:
-        """The flows that they counted or, where that is not known, that their selectors pick."""
+        """The stories' flows: by their contact keys or, without those, by their selectors."""
         keys = joined_keys(story.contacts for story in stories)
         unkeyed = [story.incident for story in stories if not story.contacts]
         periods = [(it.start, it.end) for it in unkeyed] + ([period_of(keys)] if keys else [])

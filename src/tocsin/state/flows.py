@@ -89,7 +89,7 @@ class Flows:
     def page(
         self, search: FlowFilter, limit: int, offset: int = 0, columns: Sequence[str] = ALL_COLUMNS
     ) -> pl.DataFrame:
-        """In an order without ties, so that pages neither skip nor repeat a row.
+        """A page in a total order, so that pages neither skip nor repeat a row.
 
         `columns` must include those of `IDENTITY`. With few, scattered flows are found faster.
         """
@@ -144,14 +144,14 @@ class Flows:
         return self._read(list(segments), _is_original) if segments else FLOW.empty().lazy()
 
     def matching(self, search: FlowFilter) -> pl.LazyFrame:
-        """Likewise, of the flows that a search finds."""
+        """Like `scan`, for the flows that a search finds."""
         segments = self.segments(search.since, search.until)
         return self._matching(segments, search) if segments else FLOW.empty().lazy()
 
     def segments(
         self, since: datetime | None = None, until: datetime | None = None
     ) -> list[Segment]:
-        """Newest first."""
+        """The segments that overlap a period, newest first."""
         query = "SELECT * FROM segments WHERE last >= ? AND first <= ? ORDER BY newest DESC"
         period = since.timestamp() if since else -1e18, until.timestamp() if until else 1e18
         return [Segment(*row) for row in self._database.rows(query, *period)]
@@ -160,7 +160,7 @@ class Flows:
         self.commit(self.draft(flows, stored))
 
     def draft(self, flows: pl.DataFrame, stored: float | None = None) -> list[Segment]:
-        """Write files, which count once they are committed."""
+        """Write segment files, which stay invisible until `commit`."""
         segments = []
         for part in flows.iter_slices(SEGMENT_FLOWS):
             content = BytesIO()
@@ -240,12 +240,12 @@ class Flows:
         if networks := _narrower_side(search.selector):  # A flow within them is listed there twice.
             exact &= _is_original == within(pl.col("src_ip"), networks)
         if search.keeps is None:
-            return self._read(segments, *_rough(search), exact)
-        parts = (self._read([it], *_rough(search), exact).collect() for it in segments)
+            return self._read(segments, *_pushdown_filters(search), exact)
+        parts = (self._read([it], *_pushdown_filters(search), exact).collect() for it in segments)
         return pl.concat(it.filter(search.keeps(it)) if it.height else it for it in parts).lazy()
 
     def _newest(self, search: FlowFilter, limit: int, columns: Sequence[str]) -> pl.DataFrame:
-        """So many rows, and all that tie with the last of them in their start."""
+        """The newest `limit` rows, and any that tie with the last of them."""
 
         def read(segments: list[Segment]) -> pl.DataFrame:
             """Ever more segments at once, until the rest are older than all that was found."""
@@ -259,7 +259,13 @@ class Flows:
                 some, segments = segments[:taken], segments[taken:]
                 taken = min(2 * taken, _SEARCHED_AT_ONCE)
                 # After a blank, count first: the rough conditions need no addresses decoded.
-                if matched or self._read(some, *_rough(wanted)).select(pl.len()).collect().item():
+                if (
+                    matched
+                    or self._read(some, *_pushdown_filters(wanted))
+                    .select(pl.len())
+                    .collect()
+                    .item()
+                ):
                     more = self._matching(some, wanted).select(columns).collect()
                     found, matched = _with_ties(found.vstack(more), limit), more.height
             return found
@@ -314,14 +320,14 @@ def _with_ties(flows: pl.DataFrame, limit: int) -> pl.DataFrame:
     return flows.filter(start >= start.top_k(limit).min())
 
 
-def _rough(search: FlowFilter) -> list[pl.Expr]:
+def _pushdown_filters(search: FlowFilter) -> list[pl.Expr]:
     hostless = replace(search.selector, sources=(), targets=())
     listed = near(networks) if (networks := _narrower_side(search.selector)) else _is_original
     return [listed, hostless.flows(), *_during(search.since, search.until), *search.where]
 
 
 def _listed(flows: pl.DataFrame) -> pl.DataFrame:
-    """Only the places are sorted: a gather moves the wide rows three times as fast as a sort."""
+    """Each flow under both hosts, by host. A gather is three times as fast as sorting wide rows."""
     listings = pl.concat(
         flows.select(place=place(pl.col(side)), under_source=side == "src_ip").with_row_index()
         for side in ("src_ip", "dst_ip")

@@ -44,23 +44,23 @@ class IncidentSync:
     def __init__(self, database: Database, stories: StoryTable) -> None:
         self._database, self._stories = database, stories
 
-    def bearing_on(self, ids: Iterable[str]) -> dict[str, str | None]:
-        """The stories whose telling depends on these, each with its incident."""
+    def dependents(self, ids: Iterable[str]) -> dict[str, str | None]:
+        """The stories that must be ranked again when these change, each with its incident's id."""
         listed = json.dumps(list(ids))
         return dict(self._database.rows(_WITH_FOLDS, listed, listed))
 
-    def retell(
+    def rerank(
         self,
         ids: Iterable[str],
-        leave_trace: bool = False,
+        keep_withdrawn: bool = False,
         also: dict[str, str | None] | None = None,
     ) -> None:
         """Bring up to date the incidents that depend on some stories.
 
         `also` is what they had a bearing on before they changed. An incident that is no longer
-        told is deleted, unless someone must learn that it was withdrawn, or with `leave_trace`.
+        told is deleted, unless someone must learn that it was withdrawn, or with `keep_withdrawn`.
         """
-        database, earlier = self._database, self.bearing_on(ids) | (also or {})
+        database, earlier = self._database, self.dependents(ids) | (also or {})
         listed = json.dumps(list(earlier))
         condition = f"status != 'withdrawn' AND id IN {LISTED}"
         stories = self._stories.where(condition, listed, contacts=False)
@@ -86,7 +86,7 @@ class IncidentSync:
                 is_changed |= self._note_verdict(it.incident.id)
             changed += [it.incident.id] * is_changed
         gone = set(filter(None, earlier.values())) - {it.incident.id for it in now}
-        self._retire(gone, leave_trace)
+        self._retire(gone, keep_withdrawn)
         Intrusions(database).update([*changed, *gone])
 
     def extents(self, id: str) -> list[Extent]:
@@ -99,7 +99,7 @@ class IncidentSync:
             Intrusions(self._database).update([id])
 
     def _note_verdict(self, id: str) -> bool:
-        """Note on an incident its latest verdict, if that holds for all that it now is.
+        """Apply an incident's latest verdict, unless the incident has outgrown it.
 
         Like `_write`, it returns whether anything changed.
         """
@@ -156,9 +156,9 @@ class IncidentSync:
         database.for_each("INSERT INTO hosts VALUES (?, ?)", [(it, number) for it in new - old])
         return True
 
-    def _retire(self, ids: Collection[str], leave_trace: bool) -> None:
+    def _retire(self, ids: Collection[str], keep_withdrawn: bool) -> None:
         database = self._database
-        has_listeners = leave_trace or database.value("SELECT 1 FROM outbox")
+        has_listeners = keep_withdrawn or database.value("SELECT 1 FROM outbox")
         is_known = (
             "SELECT (? AND allowed_by IS NULL) OR id IN (SELECT incident FROM verdicts) "
             "OR EXISTS (SELECT 1 FROM deliveries WHERE incident = id) FROM incidents WHERE id = ?"

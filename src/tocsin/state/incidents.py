@@ -41,7 +41,7 @@ _REVIEW_COLUMNS = ("status", "verdict", "allowed_by", "revision", "verdict_numbe
 
 @dataclass(frozen=True)
 class Entry(Incident):
-    """An incident, with what has become of it."""
+    """An incident with its status, verdict and exception."""
 
     status: Status = "closed"
     verdict: bool | None = None  # Whether an analyst took it for a real attack.
@@ -55,14 +55,14 @@ class Entry(Incident):
 
     @property
     def version(self) -> str:
-        """Changes with all that a review rests on, but not with mere growth."""
+        """An ETag. It changes with the severity, hosts, services or review, but not with counts."""
         reach = self.source_count, self.target_count, self.selector.ports, self.selector.domains
         review = self.verdict_number, self.allowed_by, self.status == "withdrawn"
         return f"{crc32(repr((self.severity, reach, review)).encode()):08x}"
 
     @property
     def standing(self) -> list[str]:
-        """What has become of it, in a word or two."""
+        """Its status and review, as labels."""
         words = {True: ["true"], False: ["false"], None: []}[self.verdict]
         words += ["allowed"] * (self.allowed_by is not None)
         return words + {"open": ["ongoing"], "withdrawn": ["withdrawn"], "closed": []}[self.status]
@@ -119,13 +119,13 @@ class Incidents:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.stories = StoryTable(database)
-        self.teller = IncidentSync(database, self.stories)
+        self.sync = IncidentSync(database, self.stories)
 
     def get(self, id: str) -> Entry | None:
         return next(iter(self.where("id = ?", id)), None)
 
     def __getitem__(self, id: str) -> Entry:
-        """The first characters of an id will do, if no other starts with them."""
+        """Look an incident up by its id, or by a unique prefix of it."""
         start = id.strip().lower()
         near = self.where("id BETWEEN ? AND ? LIMIT 2", start, f"{start}~") if start else []
         return with_id(near, id, f"in {self._database.path.parent}")
@@ -142,12 +142,12 @@ class Incidents:
     def each(
         self, wanted: Filter, order: Order = "worst", limit: int | None = None, charts: bool = False
     ) -> Iterator[Entry]:
-        """For any number: one at a time, and without the charts, which are most of their size."""
+        """Like `page`, but streamed, and by default without the bulky charts."""
         document = "document" if charts else "json_replace(document, '$.chart', NULL)"
         return self._entries(document, *_paged(wanted, order, 0, limit))
 
     def following(self, entry: Entry, wanted: Filter, order: Order = "worst") -> Entry | None:
-        """Of those wanted, the next after it, or else the first."""
+        """The next wanted incident after `entry`, wrapping round to the first."""
         condition, values = wanted.sql()
         below = "score <= ? AND (score < ? OR (start, id) > (?, ?))"
         place = [entry.score, entry.score, entry.start.timestamp(), entry.id]
@@ -196,7 +196,7 @@ class Incidents:
         """A counter that rises with every change to an incident, verdict or exception."""
         return int(self._database.value("SELECT count FROM changes"))
 
-    def told_since(self, changes: int) -> list[Entry]:
+    def changed_since(self, changes: int) -> list[Entry]:
         """Those in the queue that have been stored or revised since then, worst first."""
         condition, values = QUEUE.sql()
         return self.where(
@@ -206,10 +206,10 @@ class Incidents:
     def put(self, incidents: Iterable[Incident], status: Status = "closed") -> None:
         """Store incidents as stories, each in place of any with its id."""
         stories = (Story(replace(it, intrusion=None)) for it in incidents)
-        self.put_stories(((story, status) for story in stories), leave_trace=True)
+        self.put_stories(((story, status) for story in stories), keep_withdrawn=True)
 
-    def put_stories(self, stories: Iterable[tuple[Story, Status]], leave_trace: bool) -> None:
-        """One that is no different is left. `leave_trace` is that of `IncidentSync.retell`."""
+    def put_stories(self, stories: Iterable[tuple[Story, Status]], keep_withdrawn: bool) -> None:
+        """Store the stories that have changed. For `keep_withdrawn`, see `IncidentSync.rerank`."""
         with self._database.transaction():
             changed = {}
             for story, status in stories:
@@ -217,17 +217,17 @@ class Incidents:
                 if id in changed or not old or (old.story, old.status) != (story, status):
                     changed[id] = story, status
             if changed:
-                before, revision = self.teller.bearing_on(changed), count_change(self._database)
+                before, revision = self.sync.dependents(changed), count_change(self._database)
                 for story, status in changed.values():
                     self.stories.write(story, status, revision)
-                self.teller.retell([*changed], leave_trace, also=before)
+                self.sync.rerank([*changed], keep_withdrawn, also=before)
 
     def where(self, condition: str, *values: Any) -> list[Entry]:
         """The entries that meet a condition in SQL."""
         return list(self._entries("document", condition, *values))
 
     def expire(self, before: float) -> None:
-        """Those with a verdict stay, since they are what models learn from and are tested on."""
+        """Delete old closed incidents. Those with a verdict stay, as training and test data."""
         old = (
             "DELETE FROM incidents WHERE stored < ? AND status != 'open' "
             "AND id NOT IN (SELECT incident FROM verdicts WHERE undone IS NULL) RETURNING id"

@@ -42,7 +42,7 @@ class _Domains(msgspec.Struct, gc=False):
 
 
 class _Member(msgspec.Struct, gc=False):
-    """The part of an incident that intrusions depend on. It is read ten times as fast."""
+    """The fields of an incident that intrusions depend on. The rest is slow to parse."""
 
     id: str
     kind: str
@@ -86,7 +86,7 @@ class Intrusions:
         return list(filter(None, (self.get(id) for (id,) in rows)))
 
     def update(self, changed: Iterable[str] = ()) -> None:
-        """Call it in the transaction that changed these incidents, or deleted any."""
+        """Relink after these incidents changed or any were deleted, in the same transaction."""
         database, ids = self._database, json.dumps(list(changed))
         theirs = f"SELECT intrusion FROM incidents WHERE id IN {LISTED} UNION {_SHRUNK}"
         touched = f"id IN {LISTED} AND {_COUNTS} OR intrusion IN ({theirs})"

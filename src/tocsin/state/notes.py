@@ -1,4 +1,4 @@
-"""Small records: named values, and the account of each run."""
+"""Small records: named JSON values, and the log of runs."""
 
 import json
 import time

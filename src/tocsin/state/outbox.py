@@ -1,4 +1,4 @@
-"""What each destination has yet to be told.
+"""The outbox: the changes that each destination has yet to receive.
 
 A destination is a place in the order of revisions. So an incident is in the outbox from the moment
 that it is stored, and one that changes while a destination is down waits there only once.
@@ -57,7 +57,7 @@ class Outbox:
         )
 
     def defer(self, destination: str, entries: Iterable[Entry]) -> None:
-        """Put them behind all that are deferred already."""
+        """Move entries to the end of the destination's retry queue."""
         last = "SELECT max(deferred) FROM deliveries WHERE destination = ? AND deferred IS NOT NULL"
         place = (self._database.value(last, destination) or 0) + 1
         self._database.for_each(

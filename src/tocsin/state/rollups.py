@@ -34,7 +34,7 @@ AnySegment = Segment | EventSegment
 
 @dataclass(frozen=True)
 class Rollup:
-    """Whoever reads it merges its rows, so it must not matter how segments were cut."""
+    """A pre-aggregation of one segment. Readers merge its rows across segments."""
 
     name: str
     source: EventType | None  # None for flows.
@@ -72,7 +72,7 @@ class Rollups:
         return self._flows.scan(cast(Sequence[Segment], segments))
 
     def keep_up(self, rollups: Sequence[Rollup], max_seconds: float = float("inf")) -> None:
-        """Make what is missing, newest first, and delete what has no segment. For the writer."""
+        """Build missing rollups, newest first, and delete orphaned ones. For the writer."""
         deadline = time.monotonic() + max_seconds
         stored: list[AnySegment] = [*self._flows.segments(), *self._events.segments()]
         stems = {Path(it.file).stem for it in stored}
@@ -93,7 +93,7 @@ class Rollups:
                         self.save(self._path(rollup, segment), rollup.make(rows).collect())
 
     def sizes(self) -> Counter[str]:
-        """The bytes that were made from each segment, by its file."""
+        """The total size of each segment's rollups, by the segment's file name."""
         sizes: Counter[str] = Counter()
         for path in self.folder.glob("*.*.*.parquet"):
             with suppress(FileNotFoundError):
@@ -101,7 +101,7 @@ class Rollups:
         return sizes
 
     def save(self, path: Path, rows: pl.DataFrame) -> bool:
-        """Whether it could be written. On a full disk, views are slower and nothing else."""
+        """Return whether it was written. A full disk only makes the views slower."""
         content = BytesIO()
         rows.write_parquet(content, row_group_size=_ROW_GROUP, compression_level=1)
         with suppress(OSError, StorageError):

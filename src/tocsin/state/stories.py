@@ -46,7 +46,7 @@ class StoryTable:
         ]
 
     def told_as(self, id: str, contacts: bool = False) -> list[Story]:
-        """Those that an incident stands for."""
+        """The stories that an incident consists of."""
         return [it.story for it in self.where("told_as = ?", id, contacts=contacts)]
 
     def write(self, story: Story, status: Status, revision: int) -> None:

@@ -1,4 +1,4 @@
-"""What analysts said of incidents. Nothing is overwritten, so each verdict can be undone.
+"""Analysts' verdicts on incidents. The table is append-only, so each can be undone.
 
 A verdict is in force while its incident stays within the extent that it had when it was judged.
 """
@@ -31,18 +31,18 @@ class Verdicts:
         self._incidents = incidents
 
     def record(self, incident: str, is_attack: bool, label: str = "", note: str = "") -> Verdict:
-        """To say the same again adds nothing, so that one undo still takes it back."""
+        """Idempotent: repeating the verdict in force adds no row, so one undo takes it back."""
         with self._database.transaction():
             entry = self._incidents[incident]
             for it in self._where("number = ?", entry.verdict_number):
                 is_same = (it.is_attack, it.severity) == (is_attack, entry.severity)
                 if is_same and label in ("", it.label) and note in ("", it.note):
                     return it
-            extents = write_extents(self._incidents.teller.extents(entry.id))
+            extents = write_extents(self._incidents.sync.extents(entry.id))
             values = (entry.id, is_attack, entry.level, label, note, time.time(), extents)
             insert = "INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL, ?)"
             self._database.rows(insert, *values)
-            self._incidents.teller.apply_verdict(entry.id)
+            self._incidents.sync.apply_verdict(entry.id)
             count_change(self._database)
             return self.history(entry.id)[-1]
 
@@ -54,7 +54,7 @@ class Verdicts:
                 raise TocsinError(f"Incident {id} has no verdict to undo.")
             undo = "UPDATE verdicts SET undone = ? WHERE number = ?"
             self._database.rows(undo, time.time(), standing[-1].number)
-            self._incidents.teller.apply_verdict(id)
+            self._incidents.sync.apply_verdict(id)
             count_change(self._database)
 
     def history(self, incident: str) -> list[Verdict]:
