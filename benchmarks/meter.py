@@ -40,18 +40,20 @@ def meter_flood(threads: int) -> int:
     return flows
 
 
+def _syn_block(first: int) -> Block:
+    syn, numbers = np.frombuffer(tcp(CLIENT, SERVER, "S"), ">u4"), np.arange(_SOURCES_IN_BLOCK)
+    frames = np.tile(syn, (_SOURCES_IN_BLOCK, 1))
+    frames[:, 3] = (11 << 24) + first + numbers  # The source address.
+    packets = np.full(_SOURCES_IN_BLOCK, np.array((0, 0, syn.nbytes, 0, 101), PACKET))
+    packets["time"] = microseconds(0) + first + numbers
+    packets["offset"] = numbers * syn.nbytes
+    return Block(frames.ravel().view(np.uint8), packets)
+
+
 def _flood_batches(threads: int) -> Iterator[Batch]:
-    syn = np.frombuffer(tcp(CLIENT, SERVER, "S"), ">u4")
     with Meter(Tally(), threads) as meter:
         yield from meter.feed(*blocks(pcap(dialogue(">S <SA >A", start=-1))))
-        for first in range(0, _SOURCES, _SOURCES_IN_BLOCK):
-            numbers = np.arange(_SOURCES_IN_BLOCK)
-            frames = np.tile(syn, (_SOURCES_IN_BLOCK, 1))
-            frames[:, 3] = (11 << 24) + first + numbers  # The source address.
-            packets = np.full(_SOURCES_IN_BLOCK, np.array((0, 0, syn.nbytes, 0, 101), PACKET))
-            packets["time"] = microseconds(0) + first + numbers
-            packets["offset"] = numbers * syn.nbytes
-            yield from meter.feed(Block(frames.ravel().view(np.uint8), packets))
+        yield from meter.run(map(_syn_block, range(0, _SOURCES, _SOURCES_IN_BLOCK)))
         yield from meter.feed(*blocks(pcap(dialogue(">FA <FA", start=11))))
         yield from meter.finish()
 

@@ -186,7 +186,7 @@ def blocks(content, block_bytes=1 << 22, tally=None):
 def metered(content, block_bytes=1 << 22, **settings):
     """Feed a meter directly. Returns the records and the meter."""
     with Meter(Tally(), **settings) as meter:
-        batches = [batch for block in blocks(content, block_bytes) for batch in meter.feed(block)]
+        batches = list(meter.run(blocks(content, block_bytes)))
         return joined([*batches, *meter.finish()]), meter
 
 

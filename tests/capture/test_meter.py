@@ -91,9 +91,9 @@ def test_a_snapshot_shows_a_flow_as_it_stands(meter):
     assert joined(meter.snapshot()).flows.select("state", "packets").rows() == [("S1", 3)]
 
 
-def test_a_buffer_may_be_reused_after_wait(meter):
+def test_a_buffer_may_be_reused_after_feed(meter):
     (block,) = blocks(pcap([*in_turn(udp(CLIENT, SERVER)), (100, tcp(CLIENT, SERVER, "S"))]))
-    batches = meter.feed(block) + meter.wait()
+    batches = meter.feed(block)
     block.data[:] = 0
     assert endings([*batches, *meter.finish()]) == [("udp", "idle"), ("tcp", "end_of_input")]
 
@@ -125,7 +125,8 @@ def test_a_spoofed_flood_cannot_push_out_an_established_connection(answered):
 
 
 @pytest.mark.parametrize("max_flows", [256, 1 << 20])
-def test_records_depend_on_neither_threads_nor_buffers_nor_batches(max_flows):
+def test_records_depend_on_neither_threads_nor_buffers_nor_batches(monkeypatch, max_flows):
+    monkeypatch.setattr("tocsin.capture.meter._WORTH_A_THREAD", 1)
     packets = traffic(3, 2500)
     packets[::97] = [(time + 1e8, packet) for time, packet in packets[::97]]
     content = pcap(packets)
@@ -133,7 +134,8 @@ def test_records_depend_on_neither_threads_nor_buffers_nor_batches(max_flows):
     assert expected.flows["packets"].sum() == len(packets)
     for threads, block_bytes, batch_rows in [
         (2, 1 << 22, 2000),
-        (5, 300_000, 1 << 18),
+        (5, 30_000, 1 << 18),
+        (16, 3000, 500),
         (1, 100, 1 << 18),
     ]:
         settings = {"threads": threads, "batch_rows": batch_rows, "max_flows": max_flows}
@@ -171,3 +173,13 @@ def test_real_connections_match_zeeks(real_data):
 @pytest.mark.parametrize("name", ["apps/teams.pcap", "formats/fragments/ip4_fragments.pcap"])
 def test_real_conversations_match_tsharks(real_data, tool, name):
     assert metered_traffic(real_data / name) == tshark_traffic(real_data / name, tool("tshark"))
+
+
+def test_an_error_in_reading_reaches_the_caller_of_the_workers(monkeypatch):
+    def failing():
+        yield from blocks(pcap(traffic(2, 300)), 2000)
+        raise OSError("the disk is gone")
+
+    monkeypatch.setattr("tocsin.capture.meter._WORTH_A_THREAD", 1)
+    with Meter(Tally(), threads=4) as meter, pytest.raises(OSError, match="disk is gone"):
+        list(meter.run(failing()))

@@ -31,9 +31,6 @@ class ExportMeter:
             self._decoder.decode(datagrams_in(block, self._tally), self._tally)
         )
 
-    def wait(self) -> list[Batch]:
-        return []
-
     def advance(self, time: int) -> list[Batch]:
         """The records' own times end their flows, not those of the packets."""
         return self._unpaired.release()

@@ -91,7 +91,7 @@ class _Packets(Source):
             for block in self._blocks():
                 with self._condition:
                     self._condition.wait_for(lambda: rows_in(self._finished) < _MAX_QUEUED_RECORDS)
-                    if finished := self._meter.feed(block) + self._meter.wait():
+                    if finished := self._meter.feed(block):
                         self._finished += finished
                         self._condition.notify()
         finally:

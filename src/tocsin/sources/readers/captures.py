@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -76,9 +77,13 @@ class _Series:
 
     def metered(self, meter: "Meter") -> Iterator[Batch]:
         """Flows run on from a capture into the next of its ring, and end with the ring."""
+        # A thread that waits for a pipe could not be interrupted.
+        has_pipe = not all(stream.reopens for stream in self._streams)
         while (first := self._waiting.earliest()) is not None:
-            for block in self._ring(first):
-                yield from meter.feed(block)
+            blocks = self._ring(first)
+            yield from (
+                chain.from_iterable(map(meter.feed, blocks)) if has_pipe else meter.run(blocks)
+            )
             yield from meter.restart()
         yield from meter.finish()
 
