@@ -7,8 +7,10 @@ and Suricata. All packets stay on a veth pair in a network namespace that ends w
 
 The sender has the first core to itself and the receiver has the others, so that neither slows the
 other. Each trial starts a new receiver. The first is at the sender's top speed, and the others
-bisect the rate, as in RFC 2544. A short trial can hide work in queues, so the receiver's CPU time
-is given too: from when it is ready until it has stopped, with every flow ended and written.
+bisect the rate, as in RFC 2544. A short trial can hide work in the ring, and a fast receiver
+outruns the sender, so two measures of CPU are given too. *Busy* is the share of its cores that the
+receiver used while packets came. The last column counts until it has stopped, with every flow
+ended, written and, by Tocsin, judged.
 
 The kernel copies each packet into the receiver's ring on the sender's core, much as it would on
 the core that serves a card's interrupts. Suricata logs flows, DNS, HTTP and TLS, and has no rules.
@@ -33,6 +35,7 @@ import numpy as np
 from numba import njit
 
 from benchmarks.sensor_rig import PCAP_HEADER, Watcher, wait_until
+from tocsin.sensor.live.packet_socket import ring_bytes
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNET, _SOL_PACKET, _QDISC_BYPASS = 0x40000000, 263, 20
@@ -42,7 +45,7 @@ _DRAIN_SECONDS = 1
 _MMSGHDR = np.dtype(
     {"names": ["iov", "iov_count"], "formats": ["u8", "u8"], "offsets": [16, 24], "itemsize": 64}
 )
-# Its rings take as much memory as ours, 96 MB.
+_SURICATA_FRAME_BYTES = 1600  # So that its rings take as much memory as ours.
 _AF_PACKET = """
 af-packet:
   - {{interface: wire, threads: {threads}, cluster-id: 99, cluster-type: cluster_flow,
@@ -61,6 +64,7 @@ class Trial:
     rate: float
     sent: int
     lost: int
+    busy: float
     cpu_seconds: float
 
 
@@ -133,7 +137,8 @@ def tocsin(folder: Path, cores: list[int]) -> Iterator[Receiver]:
 def suricata(folder: Path, cores: list[int]) -> Iterator[Receiver]:
     settings, log = folder / "suricata.yaml", folder / "said.txt"
     events = Path(__file__).with_name("suricata-events.yaml").read_text("utf-8")
-    capture = _AF_PACKET.format(threads=len(cores), frames=62_000 // len(cores))
+    frames = ring_bytes() // _SURICATA_FRAME_BYTES // len(cores)
+    capture = _AF_PACKET.format(threads=len(cores), frames=frames)
     settings.write_text(events + capture, "utf-8")
     options = ["-c", settings, "--af-packet", "-l", folder, "-k", "none", "--disable-detection"]
 
@@ -159,19 +164,20 @@ RECEIVERS: dict[str, Start] = {"tocsin": tocsin, "suricata": suricata}
 def trial(start: Start, cores: list[int], sender: Sender, rate: float, seconds: float) -> Trial:
     with tempfile.TemporaryDirectory() as folder, start(Path(folder), cores) as receiver:
         process = receiver.process
-        before = _cpu_of_ended_children() + _cpu_so_far(process.pid)
+        of_others, when_ready = _cpu_of_ended_children(), _cpu_so_far(process.pid)
         sent, achieved = sender.send(rate, seconds)
+        busy = (_cpu_so_far(process.pid) - when_ready) / (sent / achieved) / len(cores)
         time.sleep(_DRAIN_SECONDS)
         process.terminate()
         process.wait(180)
-        cpu_seconds = _cpu_of_ended_children() - before
-        return Trial(achieved, sent, sent - receiver.count_packets(), cpu_seconds)
+        cpu_seconds = _cpu_of_ended_children() - of_others - when_ready
+        return Trial(achieved, sent, sent - receiver.count_packets(), busy, cpu_seconds)
 
 
 def bisected(run: Callable[[float], Trial], first_rate: float, trials: int) -> Iterator[Trial]:
     """It stops early if nothing is lost at the first rate."""
     passed, rate = 0.0, first_rate
-    failed = None
+    failed: float | None = None
     for _ in range(trials):
         yield (result := run(rate))
         if result.lost:
@@ -180,7 +186,7 @@ def bisected(run: Callable[[float], Trial], first_rate: float, trials: int) -> I
             return
         else:
             passed = result.rate
-        rate = (passed + failed) / 2
+        rate = (passed + failed) / 2 if passed else 0.75 * failed
 
 
 def _pinned(cores: list[int]) -> list[str]:
@@ -210,13 +216,13 @@ def main() -> None:
     isolate()
     sender, ceilings = Sender(options.capture), []
     os.sched_setaffinity(0, [own])
-    print("| Receiver | Packets a second | Sent | Lost | CPU seconds | Packets a CPU second |")
+    print("| Receiver | Packets a second | Sent | Lost | Busy | Packets a CPU second |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in [options.only] if options.only else RECEIVERS:
 
         def run(rate: float, start: Start = RECEIVERS[name]) -> Trial:
             it = trial(start, cores, sender, rate, options.seconds)
-            cost = f"{it.cpu_seconds:.1f} | {(it.sent - it.lost) / it.cpu_seconds:,.0f}"
+            cost = f"{it.busy:.0%} | {(it.sent - it.lost) / it.cpu_seconds:,.0f}"
             print(f"| {start.__name__} | {it.rate:,.0f} | {it.sent:,} | {it.lost:,} | {cost} |")
             return it
 

@@ -1,6 +1,7 @@
 """Opens an interface as a Linux packet ring, with the standard library alone."""
 
 import mmap
+import os
 import select
 import socket
 import struct
@@ -10,7 +11,8 @@ from contextlib import ExitStack
 from tocsin.errors import TocsinError
 from tocsin.sensor.live.capture_filter import ETHERNET, RAW_IP, attach_filter
 
-BLOCK_BYTES, BLOCKS = 1 << 20, 96
+BLOCK_BYTES = 1 << 20
+_MIN_BLOCKS, _MAX_BLOCKS, _SHARE_OF_MEMORY = 32, 256, 1 / 16
 _BLOCK_MILLISECONDS = 200  # The kernel hands over a block that is not full after this long.
 
 # From linux/if_packet.h, linux/if_arp.h and pcap's list of link types.
@@ -58,9 +60,10 @@ class PacketSocket:
         if hardware == _LOOPBACK:  # Each packet passes it twice.
             sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
         sock.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
-        ring = struct.pack("5I8x", BLOCK_BYTES, BLOCKS, BLOCK_BYTES, BLOCKS, _BLOCK_MILLISECONDS)
+        blocks = ring_bytes() // BLOCK_BYTES
+        ring = struct.pack("5I8x", BLOCK_BYTES, blocks, BLOCK_BYTES, blocks, _BLOCK_MILLISECONDS)
         sock.setsockopt(_SOL_PACKET, _RX_RING, ring)
-        self.ring = mmap.mmap(sock.fileno(), BLOCK_BYTES * BLOCKS)
+        self.ring = mmap.mmap(sock.fileno(), BLOCK_BYTES * blocks)
         sock.setsockopt(
             _SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iH10x", self.index, _PROMISCUOUS)
         )
@@ -83,6 +86,13 @@ class PacketSocket:
 
     def close(self) -> None:
         self.socket.close()
+
+
+def ring_bytes() -> int:
+    """The ring must hold what arrives while the meter pauses for a snapshot of its open flows."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    blocks = int(memory * _SHARE_OF_MEMORY / BLOCK_BYTES)
+    return BLOCK_BYTES * min(max(blocks, _MIN_BLOCKS), _MAX_BLOCKS)
 
 
 def _index_of(interface: str) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from tocsin.capture.packets import PACKET, Block
 from tocsin.capture.wire import SECOND, Rows
 from tocsin.compilation import kernel
-from tocsin.sensor.live.packet_socket import BLOCK_BYTES, BLOCKS, PacketSocket
+from tocsin.sensor.live.packet_socket import BLOCK_BYTES, PacketSocket
 from tocsin.sensor.live.source import POLL_SECONDS
 
 _MAX_BLOCKS = 8
@@ -21,8 +21,8 @@ _NEXT, _SECONDS, _NANOSECONDS, _CAPTURED, _SENT, _FRAME = 0, 1, 2, 3, 4, 6
 def ring_blocks(capture: PacketSocket, stopping: Event) -> Iterator[Block]:
     """Each block is valid until the next is asked for. On a stop, the ring is emptied once more."""
     data = np.frombuffer(capture.ring, np.uint8)
-    blocks = data.view(np.uint32).reshape(BLOCKS, -1)
-    first, number, left = 0, 1, BLOCKS
+    blocks = data.view(np.uint32).reshape(-1, BLOCK_BYTES // 4)
+    first, number, left = 0, 1, len(blocks)
     while left > 0:
         is_ready = blocks[first : first + _MAX_BLOCKS, _STATUS] & _TP_STATUS_USER
         if not (count := int(is_ready.cumprod().sum())):
@@ -36,7 +36,7 @@ def ring_blocks(capture: PacketSocket, stopping: Event) -> Iterator[Block]:
         _find_packets(ready, ready.view(np.uint16), packets)
         yield Block(ready.view(np.uint8).ravel(), packets, capture.interface, number)
         ready[:, _STATUS] = _TP_STATUS_KERNEL
-        first, number = (first + count) % BLOCKS, number + len(packets)
+        first, number = (first + count) % len(blocks), number + len(packets)
         if stopping.is_set():
             left -= count
 
