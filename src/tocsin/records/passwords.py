@@ -24,14 +24,18 @@ _COMMON = (
 )
 _LEETSPEAK = r"[a-z][013457@$]+[a-z]+[013457@$]+[a-z]"
 # Machine and service accounts, and `First.Last2`.
-_ACCOUNT_SHAPE = r"^[A-Za-z0-9-]*[A-Z]{2}[A-Za-z0-9-]*\$$|^[A-Za-z]+[._-][A-Za-z0-9._-]+$|^\w+="
+_ACCOUNT_SHAPE = (
+    r"^[A-Za-z0-9-]*[A-Z]{2}[A-Za-z0-9-]*\$$|^[A-Za-z]+[._-][A-Za-z0-9._-]+$|^[A-Za-z]+="
+)
 _MIN_COMPLEX_LENGTH = 8
 
 
 def looks_like_password(user: pl.Expr, domain: pl.Expr) -> pl.Expr:
     """A password with an `@` has been split into the two, unless the domain has a dot."""
     rejoined = pl.when(~domain.str.contains(".", literal=True)).then(user + "@" + domain)
-    has_three_classes = pl.all_horizontal(user.str.contains(it) for it in ("[a-z]", "[A-Z]", r"\d"))
+    has_three_classes = pl.all_horizontal(
+        user.str.contains(it) for it in ("[a-z]", "[A-Z]", "[0-9]")
+    )
     is_complex = has_three_classes & (user.str.len_chars() >= _MIN_COMPLEX_LENGTH)
     return pl.any_horizontal(
         user.str.contains(f"{_PUNCTUATION}|{_COMMON}"),

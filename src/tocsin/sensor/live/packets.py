@@ -36,7 +36,7 @@ class _Packets(Source):
         self._meter: Meter | ExportMeter = (
             ExportMeter(reading.tally)
             if reading.exports
-            else Meter(reading.tally, max_flows=MAX_OPEN_FLOWS, batch_rows=_BATCH_ROWS)
+            else Meter(reading.tally, reading.threads, MAX_OPEN_FLOWS, _BATCH_ROWS)
         )
         self._finished: list[Batch] = []
         self._condition = Condition()  # Guards the meter and what it has finished.
