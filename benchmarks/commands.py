@@ -1,13 +1,15 @@
 """How long an analyst's commands and their Python twins take, on small and large inputs.
 
-    python -m benchmarks.commands FOLDER [--only WORD]
+    python -m benchmarks.commands FOLDER [--only PATTERN]
 
 Small is the demo's hour of an office. Large is 57 such offices (2 million packets, a million
-flows), and the console benchmark's directory (100,000 incidents, 10 million flows). They are built
-in FOLDER, unless they are there already. `model retrain` may leave a model active in them.
+flows), and the console benchmark's directory (100,000 findings, 10 million flows). Feeds hold a
+thousand and a million indicators. All are built in FOLDER, unless they are there already.
+`model retrain` may leave a model active in them.
 """
 
 import argparse
+import re
 import shlex
 import shutil
 import time
@@ -18,6 +20,7 @@ from pathlib import Path
 
 import tocsin
 from benchmarks import console
+from benchmarks.intel import made_up
 from benchmarks.tile_capture import write_mixed
 from benchmarks.timing import TOCSIN, Timing, time_once
 from tocsin.cli.demo import ATTACKS
@@ -28,6 +31,7 @@ from tocsin.state.directory import State
 
 LARGE_PACKETS = 2_000_000
 CONFIRMED = 20  # At most.
+SQL = "SELECT dst_ip, sum(src_bytes) FROM flows GROUP BY 1 ORDER BY 2 DESC LIMIT 10"
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Case:
     def __post_init__(self) -> None:
         self.capture, self.state = self.folder / "office.pcap", self.folder / "state"
         self.found, self.scratch = self.folder / "found.jsonl", self.folder / "scratch"
+        self.feed = self.folder / "list.txt"
 
     @cached_property
     def worst(self) -> Incident:
@@ -47,6 +52,7 @@ class Case:
         """What the commands' texts refer to."""
         (waiting,) = tocsin.incidents(self.state, limit=1)
         ids = {"worst": self.worst.id, "host": self.worst.sources[0], "waiting": waiting.id}
+        ids["desk"] = waiting.sources[0]
         return {name: shlex.quote(str(path)) for name, path in vars(self).items()} | ids
 
 
@@ -61,6 +67,33 @@ JOBS: dict[str, tuple[str, Call | None]] = {
     "`detect --state`": (
         "detect {capture} --state state",
         lambda it: tocsin.detect(it.capture, state=it.scratch / "state"),
+    ),
+    "`detect --intel`": (
+        "detect {capture} --intel {feed}",
+        lambda it: tocsin.detect(it.capture, intel=it.feed),
+    ),
+    "`events`": (
+        "events {capture} --type dns -o dns.parquet",
+        lambda it: tocsin.read_events(it.capture, type="dns"),
+    ),
+    "`events --state --host`": (
+        "events --state {state} --type dns --host {desk} -o dns.parquet",
+        lambda it: tocsin.read_events(state=it.state, type="dns", host=it.names["desk"]),
+    ),
+    "`hosts`": ("hosts {capture}", lambda it: tocsin.hosts(it.capture)),
+    "`hosts --state`": ("hosts --state {state}", lambda it: tocsin.hosts(state=it.state)),
+    "`hunt beacons`": ("hunt beacons {capture}", lambda it: tocsin.hunt("beacons", it.capture)),
+    **{
+        f"`hunt {view} --state`": (
+            f"hunt {view} --state {{state}}",
+            lambda it, view=view: tocsin.hunt(view, state=it.state, limit=20),
+        )
+        for view in ("channels", "rare-destinations")
+    },
+    "`query`": (f"query '{SQL}' {{capture}}", lambda it: tocsin.query(SQL, it.capture)),
+    "`query --state`": (
+        f"query '{SQL}' --state {{state}}",
+        lambda it: tocsin.query(SQL, state=it.state),
     ),
     "`explain`": (
         "explain {host} {capture}",
@@ -101,6 +134,8 @@ JOBS: dict[str, tuple[str, Call | None]] = {
 def build(small: Case, large: Case) -> None:
     for case in (small, large):
         case.folder.mkdir(parents=True, exist_ok=True)
+    for case, count in ((small, 1_000), (large, 1_000_000)):
+        made_up(count).select("value").write_csv(case.feed, include_header=False)
     write_office(small.capture, ATTACKS)
     write_mixed(large.capture, [small.capture], LARGE_PACKETS)
     tocsin.detect(small.capture, state=small.state)
@@ -132,12 +167,12 @@ def as_call(call: Call | None, case: Case) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", help="time only the commands that hold this text")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="of the commands' names")
     options = parser.parse_args()
     cases = [Case(options.folder.absolute() / size) for size in ("small", "large")]
     if not all(case.found.exists() for case in cases):
         build(*cases)
-    jobs = {name: job for name, job in JOBS.items() if options.only in name}
+    jobs = {name: job for name, job in JOBS.items() if re.search(options.only, name)}
     tocsin.detect(cases[0].capture)
     print("| Seconds | Small | In Python | Large | In Python | Large, CPU | Large, peak MB |")
     print("|---|--:|--:|--:|--:|--:|--:|")

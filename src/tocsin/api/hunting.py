@@ -1,6 +1,5 @@
 """`tocsin.hosts`, `tocsin.hunt` and `tocsin.query`."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,11 +18,11 @@ from tocsin.hunting.scope import Scope
 from tocsin.hunting.views import HuntView, view_named
 from tocsin.outputs.rankings import format_rows
 from tocsin.records.address import listed_networks
-from tocsin.runtime.recording import detect_into
+from tocsin.runtime.recording import detect_into_temporary
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import log_losses, read_batches
 from tocsin.sources.traffic_filter import TrafficFilter
-from tocsin.state.directory import Retention, State
+from tocsin.state.directory import State
 
 _JUDGING = ("model", "home", "budget", "config", "intel")
 
@@ -121,11 +120,9 @@ def scope_of(
         else:
             pipeline = replace(plan(**judging), threads=reading.threads)
             folder = stack.enter_context(TemporaryDirectory(prefix="tocsin-"))
-            with State.writing(folder) as fresh:
-                fresh.retention = Retention(gigabytes=math.inf)
             # A host is judged against the others, so `host` narrows the answer and not the traffic.
             batches = asked.insisting(read_batches(inputs, replace(reading, host=())))
-            detect_into(folder, pipeline, batches, reading.tally, is_temporary=True)
+            detect_into_temporary(folder, pipeline, batches)
         yield Scope(stack.enter_context(State(folder)), asked, home)
 
 

@@ -2,19 +2,22 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING
 from zlib import crc32
 
+import polars as pl
+
 from tocsin.detectors.channels.detector import SCORECARD
 from tocsin.errors import TocsinError
 from tocsin.features.site import Site
 from tocsin.hunting import rollups
-from tocsin.hunting.overview import MAX_CHANNELS, Overview
+from tocsin.hunting.overview import Overview
 from tocsin.records.batch import Batch
 from tocsin.records.detection import Detection
+from tocsin.records.flow import FLOW
 from tocsin.records.incident import Incident
 from tocsin.records.story import Story
 from tocsin.records.tally import Tally
@@ -24,6 +27,8 @@ from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.rematching import is_matched, rematch
 from tocsin.runtime.stories import END_OF_TIME, Stories
 from tocsin.state.directory import State
+from tocsin.state.events import SEGMENT_EVENTS, EventDraft
+from tocsin.state.flows import SEGMENT_FLOWS
 from tocsin.triage.allow_list import is_allowed
 from tocsin.triage.ranking import rank
 from tocsin.triage.settings import Settings
@@ -55,16 +60,12 @@ def detect_into(
     batches: Iterable[Batch],
     tally: Tally,
     input: str = "",
-    is_temporary: bool = False,
 ) -> Detection:
     """Judge the batches together with the directory's horizon, as a sensor would.
 
     The run is stored whole or not at all. It returns the incidents of its own period.
-    A temporary directory serves one question, so it keeps every channel and no rollups.
     """
-    overview = Overview(
-        pipeline.summaries, pipeline.settings, None if is_temporary else MAX_CHANNELS
-    )
+    overview = Overview(pipeline.summaries, pipeline.settings)
     with State.writing(folder) as state:
         history, stories = History(state.checkpoint), Stories(state, is_live=False)
         state.expire()  # Or what this run finds again could be deleted at its end, as old.
@@ -89,11 +90,37 @@ def detect_into(
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection, input=input)
         overview.save(state)
-        if not is_temporary:
-            state.compact()
-            state.expire()
-            state.rollups.keep_up(rollups.ALL)
+        state.compact()
+        state.expire()
+        state.rollups.keep_up(rollups.ALL)
     return detection
+
+
+def detect_into_temporary(
+    folder: str | PathLike[str], pipeline: Pipeline, batches: Iterable[Batch]
+) -> None:
+    """Fill an empty directory for one question: every channel, but no checkpoint or rollups."""
+    overview = Overview(pipeline.summaries, pipeline.settings, max_channels=None)
+    with State.writing(folder) as state:
+        events = EventDraft(state.events)
+
+        def stored() -> Iterator[Batch]:
+            waiting = FLOW.empty()
+            for batch in batches:
+                if (waiting := pl.concat([waiting, batch.flows])).height >= SEGMENT_FLOWS // 2:
+                    state.flows.add(waiting)
+                    waiting = FLOW.empty()
+                events.add(batch.events)
+                events.write(at_least=SEGMENT_EVENTS // 2)
+                yield batch
+            state.flows.add(waiting)
+
+        found = replace(pipeline, observer=overview.take).run(stored())
+        with state.database.transaction():
+            events.commit()
+            stories = Stories(state, is_live=False)
+            stories.update(to_store(found, pipeline), END_OF_TIME, None, patient=False)
+        overview.save(state)
 
 
 def with_exceptions(pipeline: Pipeline, state: State) -> Pipeline:
