@@ -95,7 +95,7 @@ class Exceptions:
         for id, told_as in self._database.rows(query, *values):
             if is_exact or any(
                 exemption.covers(it.story)
-                for it in self._incidents.stories.where("id = ?", id, contacts=False)
+                for it in self._incidents.stories.where("id = ?", id, contacts=False, charts=False)
             ):
                 yield id, told_as
 

@@ -36,6 +36,11 @@ _ONLY_WITNESSES = f"""
     SELECT host, kind, level, start, "end", allowed_by IS NOT NULL FROM stories
     WHERE number IN ({_WITH_WITNESSES}) AND id NOT IN {LISTED} AND told_as IS NOT NULL
 """
+# Charts are most of a document and play no part in ranking, so they never pass through Python.
+_WITH_CHART = """
+    SELECT json_set(?, '$.chart', json_extract(document, '$.chart'))
+    FROM stories JOIN details USING (number) WHERE id = ?
+"""
 
 
 class IncidentSync:
@@ -63,7 +68,7 @@ class IncidentSync:
         database, earlier = self._database, self.dependents(ids) | (also or {})
         listed = json.dumps(list(earlier))
         condition = f"status != 'withdrawn' AND id IN {LISTED}"
-        stories = self._stories.where(condition, listed, contacts=False)
+        stories = self._stories.where(condition, listed, contacts=False, charts=False)
         ongoing = {it.incident.id for it in stories if it.status == "open"}
         hosts = {it.incident.id: it.incident.sources + it.incident.targets for it in stories}
         standing = database.rows("SELECT DISTINCT incident FROM verdicts WHERE undone IS NULL")
@@ -122,12 +127,13 @@ class IncidentSync:
 
     def _write(self, it: RankedIncident, status: Status, hosts: set[str]) -> bool:
         database, incident = self._database, it.incident
-        document = json.dumps(incident.to_dict(), allow_nan=False)
+        chartless = json.dumps(incident.to_dict(), allow_nan=False)
+        document = database.value(_WITH_CHART, chartless, it.stories[0])
         # What changed while it was hidden was told to no one, so it counts as revised once shown.
         same = database.rows(
             "SELECT allowed_by, stored >= (SELECT made FROM exceptions WHERE number = allowed_by) "
             "FROM incidents JOIN documents USING (number) "
-            "WHERE id = ? AND status = ? AND document = ?",
+            "WHERE id = ? AND status = ? AND json(document) = ?",
             *(incident.id, status, document),
         )
         for allowed_by, is_untold in same:

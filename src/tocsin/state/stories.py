@@ -35,9 +35,12 @@ class StoryTable:
     def get(self, id: str) -> StoredStory | None:
         return next(iter(self.where("id = ?", id)), None)
 
-    def where(self, condition: str, *values: Any, contacts: bool = True) -> list[StoredStory]:
+    def where(
+        self, condition: str, *values: Any, contacts: bool = True, charts: bool = True
+    ) -> list[StoredStory]:
         """Those that meet a condition in SQL. Their `contacts` may be megabytes each."""
-        columns = "status, told_as, revision, stored, document, sources, targets"
+        document = "document" if charts else "json_replace(document, '$.chart', NULL)"
+        columns = f"status, told_as, revision, stored, {document}, sources, targets"
         columns += ", contacts" * contacts
         query = f"SELECT {columns} FROM stories JOIN details USING (number) WHERE {condition}"
         return [
@@ -46,8 +49,8 @@ class StoryTable:
         ]
 
     def told_as(self, id: str, contacts: bool = False) -> list[Story]:
-        """The stories that an incident consists of."""
-        return [it.story for it in self.where("told_as = ?", id, contacts=contacts)]
+        """The stories that an incident consists of, without their charts."""
+        return [it.story for it in self.where("told_as = ?", id, contacts=contacts, charts=False)]
 
     def write(self, story: Story, status: Status, revision: int) -> None:
         incident = story.incident

@@ -4,11 +4,12 @@ A host's stories raise one another, an attacker's many stories fold into one inc
 exceptions hide stories. None of that changes a story, so each step can be undone exactly.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from tocsin.kinds import kind_of
@@ -95,16 +96,16 @@ def _corroborated(stories: Iterable[Story], witnesses: Iterable[Witness]) -> Ite
     """Raise the stories of a host that other kinds of story also accuse."""
     # One witness of each kind and severity is enough, however many a host has.
     by_host: dict[str, dict[tuple[str, int], list[Witness]]] = defaultdict(dict)
-    for it in witnesses:
-        by_host[it.host].setdefault((it.kind, it.level), []).append(it)
+    for it in sorted(witnesses, key=attrgetter("start")):
+        alike = by_host[it.host].setdefault((it.kind, it.level), [])
+        if not alike or it.end > alike[-1].end:  # So that the ends are in order too.
+            alike.append(it)
     for story in stories:
-        alike = by_host.get(lone_source(story.incident) or "", {}).values()
-        near = (next(filter(partial(_are_near, story.incident), some), None) for some in alike)
-        yield replace(story, incident=_raised(story.incident, list(filter(None, near))))
-
-
-def _are_near(one: Incident, other: Witness) -> bool:
-    return one.start - other.end <= SAME_ATTACK and other.start - one.end <= SAME_ATTACK
+        groups = by_host.get(lone_source(story.incident) or "", {}).values()
+        since, until = story.incident.start - SAME_ATTACK, story.incident.end + SAME_ATTACK
+        later = ((some, bisect_left(some, since, key=attrgetter("end"))) for some in groups)
+        near = [some[n] for some, n in later if n < len(some) and some[n].start <= until]
+        yield replace(story, incident=_raised(story.incident, near))
 
 
 def _raised(incident: Incident, near: list[Witness]) -> Incident:
