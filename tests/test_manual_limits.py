@@ -77,7 +77,7 @@ def phrases_by_page():
             f"last {history.HORIZON_MINUTES // 60} hours",
             f"{history.HORIZON_ROWS // 10**6} million rows",
             f"{packets.MAX_OPEN_FLOWS:,} open flows",
-            f"{load_shedding.ALLOWANCE:,} one-off sources",
+            f"{load_shedding.BUCKET_FLOWS:,} one-off sources",
         ],
         "state": [f"last {history.HORIZON_MINUTES // 60} hours"],
     }

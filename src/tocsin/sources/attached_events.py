@@ -1,4 +1,4 @@
-"""The events that go with a frame of flows, so that `detect(read_flows(path))` loses none."""
+"""Attaches events to a frame of flows, so that `detect(read_flows(path))` loses none."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -9,15 +9,15 @@ from tocsin.records.batch import Batch
 
 Carried = Callable[[], Iterator[Batch]]
 
-# By the frame's identity, since Polars keeps nothing of a user's with a frame.
-_CARRIED: dict[int, Carried] = {}
+# Keyed by the frame's `id`, since a Polars frame cannot hold user data.
+_ATTACHED: dict[int, Carried] = {}
 
 
 def attach_events(flows: pl.DataFrame, events: Carried) -> None:
-    """For as long as the frame lives. Frames that are made from it carry nothing."""
-    _CARRIED[id(flows)] = events
-    weakref.finalize(flows, _CARRIED.pop, id(flows), None)
+    """Attach for the frame's lifetime. Frames derived from it do not inherit the events."""
+    _ATTACHED[id(flows)] = events
+    weakref.finalize(flows, _ATTACHED.pop, id(flows), None)
 
 
 def attached_events(table: object) -> Carried | None:
-    return _CARRIED.get(id(table))
+    return _ATTACHED.get(id(table))

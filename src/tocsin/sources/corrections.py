@@ -1,4 +1,4 @@
-"""What logs and exports state about flows, but cannot mean."""
+"""Corrects implausible values in logs and exports: absurd durations, and unanswered tunnels."""
 
 import polars as pl
 
@@ -16,12 +16,12 @@ _MIN_TUNNEL_PACKET = 48  # IP bytes: two IP headers, and one of transport.
 
 
 def is_absurd_duration(seconds: pl.Expr, packets: pl.Expr) -> pl.Expr:
-    """Longer than any tool would have kept such a flow, as when one of its times is unset."""
+    """Whether a duration exceeds any tool's timeouts, as when one timestamp is unset."""
     return seconds > pl.min_horizontal(MAX_DURATION, packets.clip(1) * MAX_MEAN_GAP)
 
 
 def without_absurd_durations(records: pl.DataFrame) -> pl.DataFrame:
-    """For flows and for one-way records. The rows stay, with an unknown duration."""
+    """Set absurd durations to null, in flows or one-way records."""
     if "duration" not in records.columns or not (records["duration"] > MAX_MEAN_GAP).any():
         return records
     counts = [name for name in ("packets", "src_packets") if name in records.columns]
@@ -32,7 +32,7 @@ def without_absurd_durations(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_tunnels_unjudged(flows: pl.DataFrame) -> pl.DataFrame:
-    """An overlay's replies are flows of their own, and a mirror has none: neither has failed.
+    """Set the replies of overlay and mirror tunnels to null: one-way is normal for them.
 
     A port is easy to choose, so unless the sensor recognised the tunnel, its ends must also be
     neighbours or both send to that port. A flood or a scan from outside stays unanswered.

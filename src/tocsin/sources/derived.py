@@ -1,4 +1,4 @@
-"""Flow columns that several formats work out in the same way."""
+"""Expressions for Flow columns that several formats derive in the same way."""
 
 from functools import cache
 
@@ -40,13 +40,13 @@ def ip_header() -> pl.Expr:
 
 
 def protocol_by_family() -> pl.Expr:
-    """Some tools say "icmp" for both versions of it."""
+    """The protocol, with "icmp6" for IPv6, since some tools say "icmp" for both."""
     is_icmp6 = protocol_is("icmp") & ~is_ipv4()
     return pl.when(is_icmp6).then(pl.lit("icmp6", PROTOCOL)).otherwise("protocol").alias("protocol")
 
 
 def real_ports() -> pl.Expr:
-    """Logs fill in ports for protocols that have none."""
+    """The ports, or null for protocols without any, for which logs write a filler."""
     return pl.when(protocol_is("tcp", "udp", "sctp", "udplite")).then(
         pl.col("src_port", "dst_port")
     )
@@ -67,7 +67,7 @@ def state_from_flags() -> pl.Expr:
 
 
 def zeek_state(of_tcp: pl.Expr, spoke: pl.Expr, answered: pl.Expr) -> pl.Expr:
-    """Outside TCP, Zeek's state only says which sides sent anything."""
+    """Zeek's `conn_state`. Outside TCP, Zeek's state only says which sides sent anything."""
     return (
         pl.when(protocol_is("tcp"))
         .then(of_tcp)
@@ -84,7 +84,7 @@ def zeek_state(of_tcp: pl.Expr, spoke: pl.Expr, answered: pl.Expr) -> pl.Expr:
 
 
 def oriented(flows: pl.LazyFrame) -> pl.LazyFrame:
-    """Where a tool just took the first sender for the opener, a well-known port is the server's."""
+    """Swap the sides where the direction was a guess and the source has a well-known port."""
     backwards = (
         ~pl.col("direction_known")
         & pl.col("src_port").is_between(1, 1023)
@@ -100,7 +100,7 @@ def oriented(flows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def is_shared(keys: pl.Series) -> pl.Series:
-    """Like `is_duplicated`, and several times faster for hashes of which few are."""
+    """Like `is_duplicated`, but several times faster for hashes with few duplicates."""
     ordered = np.sort(keys.to_numpy())
     return keys.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
 
@@ -140,7 +140,7 @@ def joined_answers() -> pl.Expr:
 
 
 def resolved_names(answers: pl.DataFrame) -> pl.DataFrame:
-    """Host names, from rows with a `time`, the `name` asked for and a list of `answers`."""
+    """`host_name` events from DNS answers: rows with `time`, `name` and a list of `answers`."""
     each = answers.select("time", "name", "answers").drop_nulls().explode("answers")
     named = each.select("time", "name", address=parse_addresses(each["answers"]))
     return named.drop_nulls().with_columns(origin=pl.lit("dns"))

@@ -1,4 +1,4 @@
-"""Columns of events that Zeek's and Suricata's logs work out in the same way."""
+"""Expressions for event columns that Zeek's and Suricata's logs derive in the same way."""
 
 import re
 
@@ -39,7 +39,7 @@ def content_of(descriptions: pl.Series) -> pl.Series:
 
 
 def tls_version(name: str) -> str | None:
-    """From `TLSv12`, `TLS 1.2`, `TLSv1` and the like."""
+    """Normalise a version such as `TLSv12`, `TLS 1.2` or `TLSv1`."""
     if not (found := re.match(r"(D?TLS|SSL)[ v](\d)\.?(\d)?", name)):
         return None
     family, major, minor = found.groups()
@@ -47,7 +47,7 @@ def tls_version(name: str) -> str | None:
 
 
 def covers(names: pl.Expr, name: pl.Expr) -> pl.Expr:
-    """Whether a certificate's names, with a comma around each, have a name or its wildcard."""
+    """Whether a certificate's names, each between commas, include a name or its wildcard."""
     wanted = (name, name.str.replace(r"^[^.]+", "*"))
     return pl.any_horizontal(names.str.contains("," + it + ",", literal=True) for it in wanted)
 
@@ -60,11 +60,11 @@ def mac_number(text: pl.Expr) -> pl.Expr:
 
 
 def unless_token(user: pl.Expr) -> pl.Expr:
-    """Many web services take an API key in place of the user's name."""
+    """Mask a user name that looks like an API key, which many web services accept as one."""
     is_token = user.str.contains(r"^[\w+/=-]{20,}$") & user.str.contains(r"\d")
     return pl.when(is_token).then(pl.lit(MASK)).otherwise(user)
 
 
 def link(*parts: str | pl.Expr) -> pl.Expr:
-    """One link of several values. It is null if any of them is."""
+    """A join key made of several values. It is null if any of them is."""
     return pl.concat_str(*parts, separator=" ")

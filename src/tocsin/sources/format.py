@@ -1,4 +1,4 @@
-"""What an input format is given, and what it must provide."""
+"""The interface of an input format: `Stream`, `Reading` and `Format`."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Reading:
-    """The settings of one pass over the inputs, and its account."""
+    """The options of one pass over the inputs, and its tally of what was read and skipped."""
 
     timezone: str = "UTC"  # Of times that name no zone.
     exports: bool = False  # Read captures as the NetFlow, IPFIX or sFlow that they carry.
@@ -54,7 +54,7 @@ class Reading:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """From a caller's keyword arguments, in which None asks for the default."""
+        """Build from a caller's keyword arguments, where None means the default."""
         return cls(**{name: value for name, value in options.items() if value is not None})
 
 

@@ -1,4 +1,4 @@
-"""What a user may name as input, and the files that it stands for."""
+"""Expands a user's inputs (paths, folders, globs) into files."""
 
 import glob
 import os

@@ -45,26 +45,26 @@ def _all_batches(inputs: Inputs | OpenInputs, reading: Reading) -> Iterator[Batc
 
 
 def counted(batches: Iterator[Batch], reading: Reading) -> Iterator[Batch]:
-    """The batches in the size and at the sampling rate asked for, each added to the tally."""
+    """Resize the batches, apply the user's sampling rate, and count them in the tally."""
     for batch in resize_batches(batches, reading.batch_rows):
         reading.tally.read.update(batch.counts)
         yield at_rate(batch, reading.sampling_rate)
 
 
 def log_losses(tally: Tally) -> None:
-    """For callers from Python, who see no closing line on what was skipped."""
+    """Log the warnings and skipped counts, which the command line would print at the end."""
     for sentence in (*tally.warnings, *([tally.sentence()] if tally.skipped else [])):
         logging.getLogger(__name__).warning(sentence)
 
 
 def _each_format(opened: OpenInputs, reading: Reading) -> Iterator[Batch]:
-    """The richest format comes first, and gets the labels that poorer ones have for its flows."""
+    """Read the richest format first. It inherits the labels that other formats have."""
     formats: list[Format | Layout] = sorted([*opened.streams, *opened.tables], key=rank)
     tables, labels = dict(opened.tables), Labels()
     for layout in formats[1:]:
         if isinstance(layout, Layout):
             tables[layout] = _gather_labels(tables[layout], labels, reading)
-    repeats, merger = Deduplicator(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
+    deduplicator, merger = Deduplicator(reading.tally, OTHER_TOOL_SLACK), EventMerger(reading.tally)
     carried = [] if reading.flows_only else opened.carried
     for origin, known in enumerate(formats):
         if isinstance(known, Layout):
@@ -75,7 +75,7 @@ def _each_format(opened: OpenInputs, reading: Reading) -> Iterator[Batch]:
             if len(formats) > 1:
                 marked = batch.flows.with_columns(origin=pl.lit(origin, pl.UInt32))
                 batch = replace(
-                    batch, flows=labels.attach(repeats.new_flows(marked).drop("origin"))
+                    batch, flows=labels.attach(deduplicator.new_flows(marked).drop("origin"))
                 )
             yield merger.hold(batch, origin) if len(formats) + len(carried) > 1 else batch
     for origin, events in enumerate(carried, len(formats)):
@@ -102,7 +102,7 @@ def _read_tables(tables: list[LogTable], opened: OpenInputs, reading: Reading) -
 
 
 def _gather_labels(tables: list[LogTable], labels: Labels, reading: Reading) -> list[LogTable]:
-    """Read the labelled tables ahead of their turn. Return all, ready to be read again."""
+    """Collect labels in a first pass. Return all the tables, ready to be read again."""
     tables = [table.reopenable() if "label" in table.fields else table for table in tables]
     if labelled := [table for table in tables if "label" in table.fields]:
         with suppress(NoRows):

@@ -1,4 +1,4 @@
-"""Tells the format of each stream by its content, and says why others cannot be read."""
+"""Detects each stream's format from its content, and explains those that cannot be read."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -34,7 +34,7 @@ class InputStreams:
     """The streams of one input, such as a folder."""
 
     streams: list[Stream] = field(default_factory=list)
-    strays: list[Stream] = field(default_factory=list)  # Those that are no traffic.
+    strays: list[Stream] = field(default_factory=list)  # Those of no known format.
 
     @property
     def traffic(self) -> set[str]:
@@ -44,7 +44,7 @@ class InputStreams:
 
 @dataclass
 class OpenInputs:
-    """Inputs whose formats are known. It can be read in their place, once."""
+    """Inputs whose formats have been detected. It can replace them as an argument, once."""
 
     inputs: list[InputStreams] = field(default_factory=list)
     streams: dict[Format, list[Stream]] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class OpenInputs:
         return f"{first} and {len(others):,} more" if others else first
 
     def add(self, stream: Stream, known: Known, reading: Reading) -> bool:
-        """File a stream of the latest input under its format, if that is one of these."""
+        """Register a stream of the latest input, if it is in one of the `known` formats."""
         formats, layouts = known
         if format_ := next((f for f in formats if f.recognises(stream.head, reading)), None):
             stream = self._kept(stream)
@@ -119,7 +119,7 @@ def open_inputs(inputs: Inputs | OpenInputs, reading: Reading) -> OpenInputs:
 
 
 def _check_mapping(opened: OpenInputs, reading: Reading) -> None:
-    """A column that no input has is a mistake, and must not pass for unknown values."""
+    """Refuse a `--column` that no input has, so that a typo does not read as null values."""
     streams = (stream for given in opened.inputs for stream in given.streams)
     headers = {header for stream in streams for header in possible_headers(stream)}
     for column in reading.columns.values() if headers else ():
@@ -138,7 +138,7 @@ def count_strays(opened: OpenInputs, tally: Tally) -> None:
 
 
 def refusal(strays: list[Stream], unknown: str = _UNKNOWN) -> str:
-    """Why streams cannot be read."""
+    """The error message for streams of no known format."""
     if advice := next(filter(None, map(_advice, strays)), None):
         return advice
     stream = strays[0]

@@ -1,4 +1,4 @@
-"""Sampling rates that the input does not state: the user's, and those that counts give away."""
+"""Sampling rates that the input does not state: given by the user, or inferred from counts."""
 
 from dataclasses import replace
 
@@ -7,14 +7,15 @@ import polars as pl
 
 from tocsin.records.batch import Batch
 
-# With no word that records were sampled, it takes this many, all multiples of a rate this high.
+# If the collector does not flag sampling, it takes this many records, all multiples of at least
+# this rate.
 _MIN_RECORDS, _MIN_RATE = 50, 32
 _MAX_RATE = 0xFFFFFFFF
 _COUNTS = pl.col("^(src_|dst_)?(packets|bytes|payload)$")
 
 
 def at_rate(batch: Batch, rate: int | None) -> Batch:
-    """Scale the flows by this sampling rate, in place of any that they were scaled by."""
+    """Rescale the flows' counts to this sampling rate, undoing any earlier scaling."""
     if rate is None:
         return batch
     factor = rate / pl.col("sampling_rate").fill_null(1).clip(1)

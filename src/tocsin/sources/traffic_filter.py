@@ -44,7 +44,7 @@ class TrafficFilter:
         return self.narrowed(self.insisting(batches), tally) if self else batches
 
     def keeps(self, start: pl.Expr, end: pl.Expr, *addresses: str) -> pl.Expr:
-        """True for the rows that were under way in the period and name one of the hosts."""
+        """True for the rows that overlap the period and involve one of the hosts."""
         terms = [pl.lit(True)]
         if self.since:
             terms.append(end >= self.since)
@@ -55,7 +55,7 @@ class TrafficFilter:
         return pl.all_horizontal(terms)
 
     def incidents(self, detection: Detection) -> list[Incident]:
-        """Those that it `concerns`, and those that have one of its hosts past their first 100."""
+        """The incidents that match, also by a host beyond the 100 that an incident lists."""
         naming = {
             story.incident.id
             for story in detection.stories
@@ -82,7 +82,7 @@ class TrafficFilter:
         return bool(part.flows.height or part.traffic)
 
     def _part(self, batch: Batch) -> Batch:
-        """Hosts keep the names that they were given at any time."""
+        """Filter a batch. Host names are kept, whenever they were given."""
         start, time = pl.col("start"), pl.col("time")
         flows = batch.flows.filter(self.keeps(start, flow.end, "src_ip", "dst_ip"))
         events = {
@@ -98,7 +98,7 @@ class TrafficFilter:
             yield part
 
     def insisting(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Pass everything on, and fail at the end if none of it was what was asked for."""
+        """Pass every batch on, and fail at the end if none matched the filter."""
         found = not self
         for batch in batches:
             found = found or self.matches(batch)

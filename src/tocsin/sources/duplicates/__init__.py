@@ -1,1 +1,1 @@
-"""Keeps traffic that was given twice from being counted twice."""
+"""Deduplication of traffic that the inputs hold more than once."""

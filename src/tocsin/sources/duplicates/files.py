@@ -10,7 +10,7 @@ from tocsin.sources.temporary.files import reopenable
 
 
 def distinct_streams(streams: Sequence[Stream], tally: Tally) -> list[Stream]:
-    """Leave out exact copies, and put a longer stream before one that begins like it."""
+    """Drop exact copies. Among streams with the same start, the longest comes first."""
     alike: defaultdict[bytes, list[Stream]] = defaultdict(list)
     for stream in streams:
         alike[stream.head[:SHORT_HEAD_BYTES]].append(stream)

@@ -1,4 +1,4 @@
-"""Gives flows the labels that another format has for the same traffic."""
+"""Copies labels onto flows from another format's records of the same traffic."""
 
 import polars as pl
 
@@ -14,7 +14,7 @@ class Labels:
         self._ledger.add(_spans(flows.drop_nulls("label"), pl.col("label").cast(pl.String)))
 
     def attach(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """A flow without a label gets that of the latest overlapping one with the same ends."""
+        """Label each unlabelled flow like the latest overlapping flow with the same endpoints."""
         if not self._ledger or not flows["label"].has_nulls():
             return flows
         wanted = _spans(flows).with_row_index("row")

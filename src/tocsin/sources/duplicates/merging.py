@@ -15,7 +15,7 @@ _PARTITIONS = 64
 
 
 class EventMerger:
-    """Holds events until every input is read, then gives each once, with all that any tool knew.
+    """Holds events until every input is read, then yields each once, with all tools' fields.
 
     Among events of one identity that are close in time, one tool's nth is the other's nth. Where
     both have a value, that of the lower `origin` is kept.
@@ -65,7 +65,7 @@ class EventMerger:
 
 
 def merge_events(type: EventType, rows: pl.DataFrame) -> pl.DataFrame:
-    """The events of several origins, each once."""
+    """Merge the duplicates among events from several origins."""
     if rows["origin"].min() == rows["origin"].max():
         return rows.drop("origin")
     key, gap = pl.col("_key"), pl.col("time").to_physical().diff()

@@ -1,4 +1,4 @@
-"""For a capture that begins with the very packets with which another ends."""
+"""Detects a capture that starts with the last packets of another, and skips those."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from tocsin.capture.wire import Rows
 
 @dataclass(frozen=True)
 class Checksum:
-    """Of a run of packets. The difference of two is that of the packets between."""
+    """An additive checksum of a run of packets, so two can be subtracted."""
 
     count: int = 0
     total: int = 0
@@ -22,7 +22,7 @@ class Checksum:
         return Checksum(self.count - earlier.count, (self.total - earlier.total) % (1 << 64))
 
     def begins(self, blocks: Iterable[Block]) -> bool:
-        """Whether a capture begins with just these packets."""
+        """Whether a capture starts with exactly these packets."""
         theirs = Checksum()
         for block in blocks:
             theirs = theirs.plus(block.packets[: self.count - theirs.count])

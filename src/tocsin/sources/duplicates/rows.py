@@ -1,4 +1,4 @@
-"""Leaves out the flows and events that an earlier input had too."""
+"""Drops the flows and events that an earlier input also had."""
 
 import math
 from collections import defaultdict
@@ -16,16 +16,16 @@ from tocsin.sources.temporary.ledger import Ledger
 # Microseconds by which two records of one event may differ in time.
 SAME_TOOL_SLACK = 100_000
 OTHER_TOOL_SLACK = 1_000_000  # Some formats have whole seconds.
-# Tools count headers differently, and lose some packets. These are more than that can explain.
-_FAR_MORE = 2  # Times the bytes from one side.
+# Tools count headers differently and lose packets. A larger difference than these is new traffic.
+_MAX_BYTES_RATIO = 2  # Times the bytes from one side.
 _MORE_SHARE, _MORE_BYTES = 1.05, 3000  # Of both sides, in a flow that also lasts longer.
-_WAYS = ("forward", "backward")
+_DIRECTIONS = ("forward", "backward")
 # How long a flow ran before, and after, the rows that it overlaps.
 _BEFORE, _AFTER = pl.col("known_first") - pl.col("first"), pl.col("end") - pl.col("known_end")
 
 
 class Deduplicator:
-    """Drops rows that an earlier `origin` had too. Rows of one origin never repeat each other.
+    """Drops rows that an earlier `origin` also had. Rows of one origin are never duplicates.
 
     Two rows are the same traffic if they have the same ends and overlap in time. Where the earlier
     origin saw only a part of a flow, such as an excerpt or one direction, the rest is kept.
@@ -37,25 +37,27 @@ class Deduplicator:
         self._origins: set[int] = set()
 
     def new(self, batch: Batch) -> Batch:
-        """Events without an `origin` pass."""
+        """The batch without duplicates. Events without an `origin` are all kept."""
         events = {type: self.new_events(type, rows) for type, rows in batch.events.items()}
         return Batch(self.new_flows(batch.flows), events)
 
     def new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
         is_one_tool = self._slack == SAME_TOOL_SLACK
         spans = flow_spans() | _bytes_seen()
-        spans["key"] ^= _in_place_of_ports()
+        spans["key"] ^= _key_without_ports()
         if is_one_tool:  # Others may differ on the type of ICMP, or not log it.
             spans["key"] ^= pl.struct("icmp_type", "icmp_code").hash()
-        if (copies := self._copies(flows, "repeated_flow", spans)) is None:
+        if (duplicates := self._find_duplicates(flows, "repeated_flow", spans)) is None:
             return flows
         # Only one tool's times are so exact as to show that each saw a stretch of its own.
         is_staggered = (_BEFORE < -OTHER_TOOL_SLACK) & (_AFTER > OTHER_TOOL_SLACK) & is_one_tool
-        parts = copies.filter(_is_more(self._slack) | is_staggered)
-        parts = parts.select("row", *(_unseen(way, is_staggered) for way in _WAYS))
-        self._tally.skip("repeated_flow", copies.height - parts.height)
+        parts = duplicates.filter(_has_extra_traffic(self._slack) | is_staggered)
+        parts = parts.select(
+            "row", *(_new_share(direction, is_staggered) for direction in _DIRECTIONS)
+        )
+        self._tally.skip("repeated_flow", duplicates.height - parts.height)
         self._tally.skip("repeated_part_of_flow", parts.height)
-        new = _without(flows, copies["row"])
+        new = _without(flows, duplicates["row"])
         return pl.concat([new, _scaled(flows[parts["row"]], parts)]) if parts.height else new
 
     def new_events(self, type: EventType, rows: pl.DataFrame) -> pl.DataFrame:
@@ -66,12 +68,12 @@ class Deduplicator:
     def new_by_key(self, rows: pl.DataFrame, key: pl.Expr, reason: str) -> pl.DataFrame:
         time = pl.col("time").to_physical()
         spans = {"key": key, "first": time, "end": time}
-        if (copies := self._copies(rows, reason, spans)) is None:
+        if (duplicates := self._find_duplicates(rows, reason, spans)) is None:
             return rows
-        self._tally.skip(reason, copies.height)
-        return _without(rows, copies["row"])
+        self._tally.skip(reason, duplicates.height)
+        return _without(rows, duplicates["row"])
 
-    def _copies(
+    def _find_duplicates(
         self, rows: pl.DataFrame, kind: str, columns: dict[str, pl.Expr]
     ) -> pl.DataFrame | None:
         """Remember the rows' spans, and give those that overlap an earlier origin's.
@@ -94,7 +96,7 @@ class Deduplicator:
 
 
 def without_origins(batch: Batch) -> Batch:
-    """A type that has no duplicates has no such mark, and may have a column of that name."""
+    """Drop the `origin` column. In a type without an identity, it is the type's own."""
     events = {
         type: rows.drop("origin", strict=False) if type.identity else rows
         for type, rows in batch.events.items()
@@ -103,7 +105,7 @@ def without_origins(batch: Batch) -> Batch:
 
 
 def flow_spans() -> dict[str, pl.Expr]:
-    """Tools differ on who opened a connection, so its key is the same both ways."""
+    """Each flow's key and times. The key is symmetric, since tools differ on the direction."""
     return {
         "key": (_endpoint("src") + _endpoint("dst")) ^ pl.col("protocol").to_physical().hash(4),
         "first": pl.col("start").to_physical(),
@@ -115,8 +117,8 @@ def _endpoint(side: str) -> pl.Expr:
     return (pl.col(f"{side}_ip").hash(1) ^ pl.col(f"{side}_port").hash(2)).hash(3)
 
 
-def _in_place_of_ports() -> pl.Expr:
-    """Where a table lacks a port, many flows share their ends at once. Only a like row repeats."""
+def _key_without_ports() -> pl.Expr:
+    """Without ports, many flows share their endpoints, so only identical rows are duplicates."""
     should_have_ports = pl.col("protocol").is_in([*WITH_PORTS, "other"])
     lacks_one = pl.any_horizontal(pl.col("src_port", "dst_port").is_null())
     row = pl.struct("start", "src_bytes", "dst_bytes").hash()
@@ -157,7 +159,7 @@ def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
     known = each_origin.sort("chain", "origin").select(
         "chain", "origin", *(it.shift().over("chain").name.prefix("known_") for it in so_far)
     )
-    # Where one origin has many rows close together, the next file's are its sequel, not a copy.
+    # Where an origin has many rows close together, the next file's continue them and are no copies.
     overlaps = (
         pl.when(pl.col("known_rows") == 1)
         .then((first < pl.col("known_last")) & (last >= pl.col("known_first")))
@@ -166,24 +168,30 @@ def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
     return chains.join(known, on=["chain", "origin"], maintain_order="left").filter(overlaps)
 
 
-def _is_more(slack: int) -> pl.Expr:
+def _has_extra_traffic(slack: int) -> pl.Expr:
     """Whether a flow holds traffic that the rows which it overlaps lack."""
-    own, known = pl.sum_horizontal(_WAYS), pl.sum_horizontal(f"known_{way}" for way in _WAYS)
+    own, known = (
+        pl.sum_horizontal(_DIRECTIONS),
+        pl.sum_horizontal(f"known_{direction}" for direction in _DIRECTIONS),
+    )
     return pl.any_horizontal(
-        *(pl.col(way) > _FAR_MORE * pl.col(f"known_{way}") for way in _WAYS),
+        *(
+            pl.col(direction) > _MAX_BYTES_RATIO * pl.col(f"known_{direction}")
+            for direction in _DIRECTIONS
+        ),
         (pl.max_horizontal(_BEFORE, _AFTER) > slack) & (own > _MORE_SHARE * known + _MORE_BYTES),
     )
 
 
-def _unseen(way: str, is_staggered: pl.Expr) -> pl.Expr:
+def _new_share(direction: str, is_staggered: pl.Expr) -> pl.Expr:
     """The share of one side's bytes that is new. Staggered flows are taken to be steady."""
-    by_bytes = (1 - pl.col(f"known_{way}") / pl.col(way)).fill_nan(0)
+    by_bytes = (1 - pl.col(f"known_{direction}") / pl.col(direction)).fill_nan(0)
     by_time = pl.when(is_staggered).then(_AFTER / (pl.col("end") - pl.col("first")))
-    return pl.max_horizontal(by_bytes, by_time, 0).clip(0, 1).alias(way)
+    return pl.max_horizontal(by_bytes, by_time, 0).clip(0, 1).alias(direction)
 
 
 def _scaled(flows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
-    forward, backward = (pl.lit(shares[way]) for way in _WAYS)
+    forward, backward = (pl.lit(shares[direction]) for direction in _DIRECTIONS)
     share_of = {
         "src": pl.when(_is_forward()).then(forward).otherwise(backward),
         "dst": pl.when(_is_forward()).then(backward).otherwise(forward),

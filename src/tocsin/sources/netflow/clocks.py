@@ -1,4 +1,4 @@
-"""Turns an exporter's many ways of telling time into a start and an end."""
+"""Derives a flow's start and end from an exporter's various timestamps."""
 
 import polars as pl
 

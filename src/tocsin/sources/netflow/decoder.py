@@ -20,7 +20,7 @@ _RATE_UNKNOWN = (
 
 
 class ExportDecoder:
-    """Remembers templates, sampling rates, clocks and unread data from one batch to the next.
+    """Keeps templates, sampling rates, clocks and undecoded data between batches.
 
     `state` is what `checkpoint` returned. All that is held is bounded as `limits` says.
     """
@@ -46,7 +46,7 @@ class ExportDecoder:
         pieces, self._clocks = clocks.with_boot_times(pieces, self._clocks)
         pieces = self._match(pieces)
         sets = templates.readable_sets(pieces).sort("order", maintain_order=True)
-        settings = self._learn(data, sets, tally, first=False)
+        settings = self._apply_options(data, sets, tally, first=False)
         found, damaged = fields.read_sets(data, sets.filter(~pl.col("is_options")))
         _count(tally, damaged, "damaged_export_record")
         if (two_way := options.two_way_templates(found)).height:
@@ -62,13 +62,13 @@ class ExportDecoder:
         held = templates.worth_holding(pieces, first_templates=False)
         self._hold(data, pieces.filter(held))
         _count_losses(tally, pieces, held)
-        return _conclude(with_sections(data, found), tally)
+        return _one_way_records(with_sections(data, found), tally)
 
     def preview(self, datagrams: Datagrams) -> None:
         """Learn the first of each template and rate, for data that `decode` will meet earlier."""
         data, pieces = self._split(datagrams)
         pieces = self._match(pieces.with_columns(booted=pl.lit(0, pl.Int64)))
-        self._learn(data, templates.readable_sets(pieces), Tally(), first=True)
+        self._apply_options(data, templates.readable_sets(pieces), Tally(), first=True)
         self._hold(data, pieces.filter(templates.worth_holding(pieces, first_templates=True)))
 
     def finish(self, tally: Tally) -> None:
@@ -92,7 +92,9 @@ class ExportDecoder:
     def _match(self, pieces: pl.DataFrame) -> pl.DataFrame:
         return templates.with_templates(pl.concat([self._pieces, pieces], how="diagonal"))
 
-    def _learn(self, data: Bytes, sets: pl.DataFrame, tally: Tally, first: bool) -> pl.DataFrame:
+    def _apply_options(
+        self, data: Bytes, sets: pl.DataFrame, tally: Tally, first: bool
+    ) -> pl.DataFrame:
         """Take in options data. Return every setting that holds at some point of this batch."""
         settings = self._settings
         if (sets := sets.filter("is_options")).height:
@@ -107,17 +109,17 @@ class ExportDecoder:
         self._data, self._pieces = templates.compact(data, earlier)
 
 
-def _conclude(found: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    meant = records.interpret_fields(found)
+def _one_way_records(found: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    interpreted = records.interpret_fields(found)
     for (reason,), faulty in (
-        meant.drop_nulls("problem").partition_by("problem", as_dict=True).items()
+        interpreted.drop_nulls("problem").partition_by("problem", as_dict=True).items()
     ):
         _count(tally, faulty, str(reason))
-    sound = meant.filter(pl.col("problem").is_null())
-    tally.read["flow records"] += sound.height
-    runs = sound["exporter"].rle().struct.unnest()
+    valid = interpreted.filter(pl.col("problem").is_null())
+    tally.read["flow records"] += valid.height
+    runs = valid["exporter"].rle().struct.unnest()
     sensors = format_addresses(runs["value"].replace(0, None)).cast(pl.Categorical)
-    return records.one_way(sound, sensors.gather(sound["exporter"].rle_id()))
+    return records.one_way(valid, sensors.gather(valid["exporter"].rle_id()))
 
 
 def _count_losses(tally: Tally, pieces: pl.DataFrame, held: pl.Series) -> None:

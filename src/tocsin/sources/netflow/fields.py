@@ -17,7 +17,7 @@ _INHERITED = (
 
 
 def read_sets(data: Bytes, sets: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The records in sets of data, and the sets that broke off or cannot be meant."""
+    """The records in some data sets, and the sets that are truncated or implausible."""
     is_tiny = pl.col("width") < _SMALLEST_RECORD
     sets, tiny = sets.filter(~is_tiny), sets.filter(is_tiny)
     out = _matrix(int((sets["length"] // sets["width"]).sum()))
@@ -46,7 +46,7 @@ def _structured(sets: pl.DataFrame) -> Rows:
 
 
 def _columns(matrix: Numbers, pieces: pl.DataFrame) -> pl.DataFrame:
-    """A column for each Field, in lower case, beside what each record's piece says."""
+    """A column for each ExportField, in lower case, beside what each record's piece says."""
     present = matrix[PRESENT]
     in_some, in_all = np.bitwise_or.reduce(present), np.bitwise_and.reduce(present)
 

@@ -1,4 +1,4 @@
-"""Bounds on what exporters can make a decoder hold."""
+"""Limits on the memory that exporters can make the decoder use."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ class DecoderLimits:
     total: int
 
     def admits(self, cost: pl.Expr) -> pl.Expr:
-        """Which rows to keep: each exporter's newest, and fewer of those who hold the most."""
+        """Which rows to keep: each exporter's newest, evicting first from those that hold most."""
         held = cost.cum_sum(reverse=True).over("exporter")
         by_share = held.arg_sort()
         together = cost.gather(by_share).cum_sum().gather(by_share.arg_sort())

@@ -1,4 +1,4 @@
-"""What holds for many of an exporter's records: sampling rates, boot times and counters' use."""
+"""Options data, which applies to many records: sampling rates, boot times, two-way counters."""
 
 import numpy as np
 import polars as pl
@@ -46,7 +46,7 @@ def _unswapped(rate: pl.Expr) -> pl.Expr:
 
 
 def _reciprocal(bits: pl.Series) -> pl.Series:
-    """Of probabilities, given as the bits of a float of either width."""
+    """Sampling rates from probabilities, given as the bits of a 32-bit or 64-bit float."""
     if bits.null_count() == len(bits):
         return bits
     words = bits.fill_null(0).to_numpy()
@@ -67,7 +67,7 @@ def settings_in(options: pl.DataFrame) -> pl.DataFrame:
 
 
 def two_way_templates(records: pl.DataFrame) -> pl.DataFrame:
-    """Templates seen to count replies. Their records do so even where both counts are equal."""
+    """Templates whose "out" counters were seen to count replies, and so always do."""
     shown = records.lazy().filter(_OUT_DIFFERS, pl.col("out_bytes") > 0)
     templates = shown.select("exporter", "domain", subject="id").unique(maintain_order=True)
     settings = templates.with_columns(scope=pl.lit("replies"), order=-1, value=1)
@@ -75,6 +75,7 @@ def two_way_templates(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def worth_holding(settings: pl.DataFrame, first: bool) -> pl.DataFrame:
+    """The settings to keep for the next batch: the last of each, or the `first`."""
     name = ("exporter", "domain", "scope", "subject")
     current = settings.sort("order", maintain_order=True).unique(
         name, keep="first" if first else "last", maintain_order=True

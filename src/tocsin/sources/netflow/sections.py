@@ -1,4 +1,4 @@
-"""Fills in the records that carry the first bytes of a sampled packet instead of its fields."""
+"""Decodes sampled packet headers (sFlow, and IPFIX packet sections) into a record's fields."""
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ _LINK_TYPES = {1: _ETHERNET, 7: 9, 11: _RAW_IP, 12: _RAW_IP, 14: 50, 15: 105}
 
 
 def with_sections(data: Bytes, records: pl.DataFrame) -> pl.DataFrame:
-    """A section decides only where the record has no addresses, or is one of sFlow's."""
+    """Fill in fields from the sampled header, in sFlow's records and those without addresses."""
     has_fields = pl.col("src_ipv4").is_not_null() | pl.col("src_ipv6").is_not_null()
     offset = pl.coalesce("frame", "ip_packet")
     wanted = offset.is_not_null() & (~has_fields | pl.col("link").is_not_null())

@@ -95,7 +95,7 @@ def _in_capture(stream: Stream, reading: Reading) -> Iterator[Datagrams]:
 
 
 def _in_file(stream: Stream, number: int) -> Iterator[Datagrams]:
-    """A file's number stands in for the port, so that its own templates come first."""
+    """An IPFIX file's messages. Its number is the port, so its own templates match first."""
     rest, position, more = np.empty(0, np.uint8), 0, True
     with stream.open() as file:
         while more:

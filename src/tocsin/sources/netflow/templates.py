@@ -55,7 +55,7 @@ def lacks_template() -> pl.Expr:
 
 
 def worth_holding(pieces: pl.DataFrame, first_templates: bool) -> pl.Series:
-    """Which pieces to keep: the last definitions (or the first), and data that may yet be read."""
+    """Which pieces to keep: the last templates (or the first), and data that awaits one."""
     definition = pl.when(_KIND <= OPTIONS_TEMPLATE).then(pl.struct("name", "port"))
     current = definition.is_first_distinct() if first_templates else definition.is_last_distinct()
     is_recent = pl.col("time").last() - pl.col("time") <= limits.WAITING_SECONDS * 1_000_000

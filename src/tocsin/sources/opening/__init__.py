@@ -1,1 +1,1 @@
-"""From what a user names to streams of plain bytes, or to tables that have columns."""
+"""Opens inputs as streams of decompressed bytes, or as tables."""

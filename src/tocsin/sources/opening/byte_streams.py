@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 
 class ReportingFile(io.FileIO):
-    """A stored file that says how far it has been read."""
+    """A file that reports its read position, for the progress bar."""
 
     def __init__(self, path: Path, report: Callable[[int], None]) -> None:
         super().__init__(path)
@@ -20,7 +20,7 @@ class ReportingFile(io.FileIO):
 
 
 class Pipe(io.RawIOBase):
-    """A pipe that gives again what was taken from it to tell its format. It stays open."""
+    """A pipe that replays the bytes read to detect its format. Closing leaves the source open."""
 
     def __init__(self, taken: bytes, rest: BinaryIO) -> None:
         self._taken, self._rest = io.BytesIO(taken), rest
@@ -38,7 +38,7 @@ class Pipe(io.RawIOBase):
 
 
 class Slice(io.RawIOBase):
-    """A stretch of a file, such as a member of a tar archive."""
+    """A byte range of a file, such as a member of a tar archive."""
 
     def __init__(self, file: BinaryIO, offset: int, size: int) -> None:
         file.seek(offset)

@@ -33,7 +33,7 @@ def decompressor_for(head: bytes) -> Decompressor | None:
 
 
 class Decompressing(io.RawIOBase):
-    """Compressed members, one after another. A library's own file loses data before a cut."""
+    """Decompresses concatenated members. The libraries' own readers lose data before a cut."""
 
     def __init__(self, source: BinaryIO, new_decompressor: Callable[[], Any]) -> None:
         self._source, self._new_decompressor = source, new_decompressor

@@ -34,7 +34,7 @@ def parquet_stream(stream: Stream, path: Path | None) -> Stream:
 
 @contextmanager
 def table_errors(name: str) -> Iterator[None]:
-    """Name the input in whatever Polars has against it."""
+    """Turn Polars' errors into a TocsinError that names the input."""
     try:
         yield
     except pl.exceptions.PanicException as error:
@@ -75,7 +75,7 @@ def lazy_frame(table: Any) -> pl.LazyFrame:
 
 @contextmanager
 def quiet_panics() -> Iterator[None]:
-    """Polars can panic on a damaged file, and then prints a backtrace of its own."""
+    """Suppress the backtrace that Polars prints when it panics on a damaged file."""
     with _diverting, ExitStack() as stack:
         with suppress(OSError):  # No temporary folder, or no standard error.
             stack.enter_context(_held_back())

@@ -1,4 +1,4 @@
-"""Peels compression and archives off a stored file, within limits."""
+"""Unpacks nested compression and archives, with limits against decompression bombs."""
 
 import io
 import lzma
@@ -34,7 +34,7 @@ Opener = Callable[[], BinaryIO]
 
 @dataclass
 class Unpacker:
-    """Peels one stored file down to its contents, within the limits."""
+    """Unpacks one file down to its contents, within the limits."""
 
     reading: Reading
     name: str

@@ -1,4 +1,4 @@
-"""Tells a plain table's columns of numbers from its columns of words."""
+"""Infers which columns of a plain table are numeric."""
 
 from collections.abc import Collection
 
@@ -24,7 +24,7 @@ def with_numbers(text: pl.DataFrame, separator: str, textual: Collection[str]) -
 def settle_types(
     table: pl.DataFrame, separator: str, textual: Collection[str], name: str, tally: Tally
 ) -> pl.DataFrame:
-    """Of the columns still in text, those with only gaps and a few stray words become numbers."""
+    """Convert the text columns that hold numbers, apart from gaps and a few stray words."""
     text = table.select(pl.col(pl.String))
     mixed = pl.DataFrame([it for it in text if it.name not in textual and _has_numbers(it)])
     table = table.with_columns(

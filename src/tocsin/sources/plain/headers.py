@@ -45,7 +45,7 @@ def arff_start(stream: Stream) -> Start:
 
 
 def text_start(head: bytes) -> Start | None:
-    """The header is the first line that is as wide as most are."""
+    """Find the header: the first line with the most common number of cells."""
     if b"\0" in head[:256]:
         return None
     if start := json_start(head, _SAMPLED_RECORDS):
@@ -74,7 +74,7 @@ def text_start(head: bytes) -> Start | None:
 
 
 def _one_column(lines: list[tuple[int, bytes, int]]) -> Start | None:
-    """Only numbers under a name can be told from any other text."""
+    """Find the header of a one-column table, which must have numbers under a name."""
     names = [cells(line, ",") for _, line, _ in lines]
     is_word = decimals(pl.Series(["".join(row) for row in names], dtype=pl.String)).is_null()
     first = is_word.arg_min()

@@ -35,7 +35,7 @@ def rank(known: Format | Layout) -> tuple[int, str]:
 
 
 def plugged_in() -> tuple[tuple[Format, ...], tuple[Layout, ...]]:
-    """With the tables of events, whose types a package may add to."""
+    """The formats and layouts from entry points, and the layouts of event tables."""
     found: list[Any] = [
         *load_plugins("tocsin.sources"),
         *map(event_tables.layout_of, event_types().values()),

@@ -1,4 +1,4 @@
-"""Merges the rows in which a meter reports on one connection every few seconds, as Argus does."""
+"""Merges the periodic status records of one connection, such as Argus writes, into one flow."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,7 +35,7 @@ _IS_OPEN = (
 
 
 def merge_status_records(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Rows are expected roughly in order of time. Those that may go on wait for the next batch."""
+    """Expects rows roughly in time order. Open connections wait for the next batch."""
     held: list[pl.DataFrame] = []
     for batch, following in pairwise(chain(resize_batches(batches, BATCH_ROWS), [None])):
         assert batch is not None

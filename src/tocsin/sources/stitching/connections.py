@@ -1,4 +1,4 @@
-"""Decides which one-way records belong to one connection, and to which of its rows."""
+"""Groups one-way records into connections, and cuts those into rows at the active timeout."""
 
 from datetime import datetime
 from typing import Any
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from tocsin.records.flow import FLOW, TcpFlag
 from tocsin.sources.derived import real_ports
 
-# Seconds of silence that end a connection, and the length at which a row is cut.
+# Idle timeouts and the active timeout, in seconds.
 TCP_IDLE = 300
 OTHER_IDLE = 60
 ACTIVE = 3600
 
 _SECOND = 1_000_000
-_LONGEST = 1e9  # Seconds. More would overflow the arithmetic.
+_MAX_DURATION = 1e9  # Seconds. More would overflow the arithmetic.
 _TYPES = {
     **FLOW.schema,
     "opened": pl.Boolean(),
@@ -51,12 +51,12 @@ def with_connection_key(records: pl.DataFrame) -> pl.DataFrame:
         real_ports(),
         pl.when(is_icmp).then(pl.col("icmp_type", "icmp_code")),
         pl.when(pl.col("protocol") == "tcp").then("src_flags"),
-        pl.col("duration").fill_nan(None).clip(0, _LONGEST),
+        pl.col("duration").fill_nan(None).clip(0, _MAX_DURATION),
     )
     sender, receiver = (
         pl.col(f"{side}_ip").hash(1) ^ pl.col(f"{side}_port").hash(2) for side in ("src", "dst")
     )
-    dialogue = pl.col("protocol").to_physical().cast(pl.UInt64) * 1024 + _icmp_dialogue()
+    dialogue = pl.col("protocol").to_physical().cast(pl.UInt64) * 1024 + _icmp_pair_id()
     return (
         records.lazy()
         .with_columns(sender=sender, receiver=receiver)
@@ -70,7 +70,7 @@ def with_connection_key(records: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _icmp_dialogue() -> pl.Expr:
+def _icmp_pair_id() -> pl.Expr:
     """A request and its reply share a number. An error message has one of its own."""
     dialogue = pl.col("icmp_type").cast(pl.UInt64).fill_null(256)
     for protocol, requests in _ICMP_REQUEST_OF.items():
@@ -88,7 +88,7 @@ def is_icmp_reply() -> pl.Expr:
 
 
 class Connections:
-    """Records in order of connection and time, without repeats, with an array for each fact."""
+    """Deduplicated records, sorted by connection and time, with their fields as arrays."""
 
     def __init__(self, records: pl.DataFrame) -> None:
         self.records = _in_order(records)
@@ -102,7 +102,7 @@ class Connections:
         is_tcp = (self.records["protocol"] == "tcp").to_numpy()
         self._idle = np.where(is_tcp, TCP_IDLE, OTHER_IDLE) * _SECOND
 
-        opens = self._openings()
+        opens = self._connection_starts()
         self.connection_heads = np.flatnonzero(opens)
         self.connection = np.cumsum(opens) - 1
         since = self.records["since"].fill_null(pl.Series(self.start)).to_numpy()
@@ -118,14 +118,14 @@ class Connections:
         return self.records[name].fill_null(0).to_numpy()
 
     def finished(self, complete_until: datetime) -> Flags:
-        """The rows that later records cannot change. A connection's last row waits for silence."""
+        """The rows that later records cannot change. A last row waits for the idle timeout."""
         now = round(complete_until.timestamp() * _SECOND)
         quiet = np.maximum.reduceat(self.end + self._idle, self.row_heads) < now
         following = np.append(self.start[self.row_heads][1:], now)
         return np.where(self.row_is_cut, following < now, quiet)
 
     def remainder(self, finished: Flags, flows: pl.DataFrame) -> pl.DataFrame:
-        """The records of unfinished rows. Those that lose earlier rows keep what these knew."""
+        """The records of unfinished rows, with the direction and start of finished ones."""
         continues = np.logical_or.reduceat(finished[self.row], self.connection_heads)
         opener = flows.select("src_ip", "src_port")[self.row]
         sent_by_opener = (self.records["src_ip"] == opener["src_ip"]) & self.records[
@@ -137,8 +137,8 @@ class Connections:
             since=inherits.then(pl.Series(self._since)).otherwise("since"),
         ).filter(~finished[self.row])
 
-    def _openings(self) -> Flags:
-        """Where a connection begins: at a new key, after silence, or when ports are reused."""
+    def _connection_starts(self) -> Flags:
+        """Where a connection starts: at a new key, after the idle timeout, or on port reuse."""
         new_key = changes(self.records["key"].to_numpy())
         silence = self.start - np.roll(_running_maximum(self.end, new_key), 1)
         begins = new_key | (silence > self._idle)
@@ -186,7 +186,7 @@ def _in_order(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_subtotals(records: pl.DataFrame) -> pl.DataFrame:
-    """Leave out the records whose counts another with the same start includes."""
+    """Drop the records whose counts are included in another record with the same start."""
     session, size = ("key", "start", "forward", "observer"), pl.col("src_bytes").fill_null(0)
     if records["running_total"].any():
         is_largest = size.rank("ordinal", descending=True).over(session) == 1

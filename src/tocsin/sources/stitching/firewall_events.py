@@ -1,4 +1,4 @@
-"""What a firewall's events (NSEL, and IPFIX's `firewallEvent`) say beyond their counters."""
+"""Interprets firewall events: Cisco NSEL, and IPFIX's `firewallEvent`."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ CREATED, DELETED, DENIED = 1, 2, 3
 
 
 def with_events(records: pl.LazyFrame) -> pl.LazyFrame:
-    """For records with an `event`, and the counts of both directions."""
+    """Correct the counts and direction of two-way records by their `event`."""
     event, counts = pl.col("event"), pl.col("src_packets", "src_bytes", "dst_packets", "dst_bytes")
     is_denied = event.eq_missing(DENIED)
     is_uncounted = event.is_in([CREATED, DENIED]) & (pl.sum_horizontal(counts) == 0)

@@ -27,10 +27,10 @@ from tocsin.sources.temporary.frames import FrameFile, FrameLocation
 
 HELD_RECORDS = 1_500_000  # More than these go to a temporary file.
 _GROUP_RECORDS = 1 << 18  # Stitched at once. Arrays of this size stay in the processor's cache.
-_PARTS = 32  # Of a temporary file. One that is too large to hold is parted again,
+_PARTS = 32  # Of a temporary file. One that is too large to hold is split again,
 _LEVELS = 3  # up to this many times in all.
 # Equal ports are oriented by comparing hosts, so one port's records stay together.
-_FELLOWS = pl.coalesce(
+_PARTITION_KEY = pl.coalesce(
     pl.when(pl.col("src_port") == pl.col("dst_port")).then(pl.col("src_port").hash()), "key"
 )
 
@@ -63,7 +63,7 @@ class Stitcher:
             self._overflow.write(self._take())
 
     def drain(self, threads: int = 1) -> Iterator[pl.DataFrame]:
-        """Give every flow, and hold nothing."""
+        """Yield every flow, and empty the stitcher."""
         return in_parallel(lambda it: join_sides(Connections(it)), self._groups(), threads)
 
     def release(self, complete_until: datetime) -> Iterator[pl.DataFrame]:
@@ -105,7 +105,7 @@ def _in_groups(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
         return
     count = 2 * -(-records.height // (2 * _GROUP_RECORDS))  # Even, to keep two threads busy.
     # The low bits chose the part of the temporary file, so they are alike here.
-    group = records.select(_FELLOWS // (1 << 32) % count).to_series()
+    group = records.select(_PARTITION_KEY // (1 << 32) % count).to_series()
     for number in group.unique().sort():
         yield records.filter(group == number)
 
@@ -119,7 +119,7 @@ class _Overflow:
         self._parts: list[list[FrameLocation]] = [[] for _ in range(_PARTS)]
 
     def write(self, records: pl.DataFrame) -> None:
-        part = _FELLOWS // _PARTS**self._level % _PARTS
+        part = _PARTITION_KEY // _PARTS**self._level % _PARTS
         for some in records.iter_slices(2 * _GROUP_RECORDS):
             parts = (
                 some.rechunk()

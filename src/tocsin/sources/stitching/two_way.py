@@ -1,4 +1,4 @@
-"""Joins the two sides of each connection into a flow: who opened it, and how it went."""
+"""Joins the two directions of each connection into a flow, with its originator and state."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ _PORT_CLASSES = (1024, 32768)  # Well-known ports, then registered ones, then ep
 _FTP_DATA = 20
 _PROBES = (0, _ACK, _FIN, _FIN | _ACK, int(TcpFlag.FIN | TcpFlag.PSH | TcpFlag.URG))
 _IS_PROBE = np.isin(np.arange(256), _PROBES)
-_CARRIED = ("service", "server_name", "sensor", "sampling_rate", "time_resolution", "label")
+_COPIED_COLUMNS = ("service", "server_name", "sensor", "sampling_rate", "time_resolution", "label")
 
 
 def join_sides(connections: Connections) -> pl.DataFrame:
@@ -43,10 +43,14 @@ def join_sides(connections: Connections) -> pl.DataFrame:
     ).with_columns(
         *_sides(connections, outward, counted),
         *(_first_known(records[name], heads, outward) for name in ("icmp_type", "icmp_code")),
-        *(_first_known(records[name], heads, counted) for name in _CARRIED if name in records),
+        *(
+            _first_known(records[name], heads, counted)
+            for name in _COPIED_COLUMNS
+            if name in records
+        ),
         cut=connections.row_is_cut,
     )
-    return with_tunnels_unjudged(FLOW.conform(_conclude(flows)))
+    return with_tunnels_unjudged(FLOW.conform(_with_state(flows)))
 
 
 def _sides(connections: Connections, outward: Flags, counted: Flags) -> list[pl.Series]:
@@ -82,7 +86,7 @@ def _first_known(values: pl.Series, heads: Numbers, preferred: Flags) -> pl.Seri
 
 
 def _counted(connections: Connections) -> Flags:
-    """Where several observers saw one side of a row, count the one that saw most of it."""
+    """Which records to count: for each side of a row, those of the observer that saw most."""
     heads, row, observer = connections.row_heads, connections.row, connections.observer
     counted = ~_any(observer != observer[heads][row], heads)[row]
     if counted.all():
@@ -128,7 +132,7 @@ class _Side:
         )
 
     def signs(self, other: "_Side", one_clock: Flags) -> tuple[list[Any], list[Any]]:
-        """Proofs and then hints that this side opened the connection, strongest first."""
+        """Conclusive evidence, then hints, that this side is the originator, strongest first."""
         spoke, answered = self.first_sent < _NEVER, other.first_sent < _NEVER
         # Clocks may be coarse or guessed, and only FTP calls from a low port to a high one.
         is_plausible = (self.port >= _PORT_CLASSES[0]) | (self.port == _FTP_DATA)
@@ -194,7 +198,7 @@ def _peers(connections: Connections, among: Flags) -> NDArray[np.uint32]:
     return peers
 
 
-def _conclude(flows: pl.DataFrame) -> pl.DataFrame:
+def _with_state(flows: pl.DataFrame) -> pl.DataFrame:
     """Add the state, the total of packets and the reason for the end."""
     answered = pl.col("answered")
     sent, returned = pl.col("src_flags"), pl.col("dst_flags")

@@ -20,7 +20,7 @@ class DnsExchanges:
         self._latest: pl.DataFrame | None = None
 
     def add(self, messages: pl.DataFrame) -> pl.DataFrame:
-        """Give the queries that are settled. A response with no query stands for one."""
+        """Return the queries that were answered or timed out, and the unsolicited responses."""
         asked = messages.filter(~pl.col("is_response"))
         if self.waiting.height:
             asked = pl.concat([asked.clear(), self.waiting, asked], how="diagonal")

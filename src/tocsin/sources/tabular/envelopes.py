@@ -1,4 +1,4 @@
-"""What syslog servers, cloud consoles and log shippers put around each line of a log."""
+"""Strips the wrappers that syslog, cloud consoles and log shippers put around each line."""
 
 import re
 from collections.abc import Iterator

@@ -22,9 +22,7 @@ _TITLE_LINES = 30
 _SAMPLED_RECORDS = 4
 _LINE = re.compile(rb"([^\r\n]*)(?:\r*\n|\r|\Z)")
 _JSON_START = re.compile(rb'\s*+(?:(?:#|//|```)[^\n]*+\s*+)*+(\[\s*)?(?=\{\s*")')
-_SURELY_A_ROW = re.compile(
-    rb"[\t,;| ]\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}([\t,;| ])\d+(?:\.[\d.]+)?\1"
-)
+_DATA_ROW = re.compile(rb"[\t,;| ]\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}([\t,;| ])\d+(?:\.[\d.]+)?\1")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
@@ -66,7 +64,7 @@ class Start:
 
 def text_lines(head: bytes) -> Iterator[tuple[bytes, int]]:
     """The first lines, each with the offset of the next."""
-    matches = _LINE.finditer(head, _after_mark(head))
+    matches = _LINE.finditer(head, _after_bom(head))
     return ((match[1], match.end()) for match in islice(matches, _TITLE_LINES) if match[0])
 
 
@@ -92,7 +90,7 @@ def possible_starts(head: bytes) -> tuple[Start, ...]:
         so_far = after_zeek_comment(so_far, line)
         if line.lstrip(b'"').startswith(ZEEK_FIELDS):
             return (Start(so_far, end, number),)
-        if _SURELY_A_ROW.search(line):
+        if _DATA_ROW.search(line):
             break
         starts += (Start(header, end, number) for header in _headers(line))
     return tuple(starts)
@@ -100,18 +98,18 @@ def possible_starts(head: bytes) -> tuple[Start, ...]:
 
 def json_start(head: bytes, records: int) -> Start | None:
     """The columns are the keys of the first few `records`."""
-    if not (opening := _JSON_START.match(head, _after_mark(head))):
+    if not (opening := _JSON_START.match(head, _after_bom(head))):
         return None
     header = _json_header(head[opening.end() :].decode(errors="replace"), not opening[1], records)
     return Start(header, opening.end(), head.count(b"\n", 0, opening.end()) + 1)
 
 
-def _after_mark(head: bytes) -> int:
+def _after_bom(head: bytes) -> int:
     return len(head) - len(head.removeprefix(BOM_UTF8))
 
 
 def after_zeek_comment(header: Header, line: bytes) -> Header:
-    """The header as a line such as `#set_separator` or `#fields` leaves it."""
+    """The header, updated by a line such as `#set_separator` or `#fields`."""
     if line.lstrip(b'"').startswith(ZEEK_FIELDS):
         return replace(zeek_header(line), set_separator=header.set_separator, path=header.path)
     if not (option := re.fullmatch(rb"#(set_separator|path).([^\t\r\n]+)\s*", line)):

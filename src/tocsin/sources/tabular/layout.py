@@ -1,4 +1,4 @@
-"""How a format declares its fields, and what it makes of them."""
+"""Declarative layouts of log formats: their fields, and their conversion to records."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -45,7 +45,7 @@ Part = str | EventType | Join  # A field of `Records`, or a key in one of its ma
 
 @dataclass(frozen=True)
 class Records:
-    """What some rows held. Frames may lack columns of their record, and may have more."""
+    """The parsed records of some rows. Frames may lack columns of their schema, or have more."""
 
     flows: pl.DataFrame | None = None  # With a `link`, a flow gets the name that has the same.
     one_way: pl.DataFrame | None = None  # Records for the stitcher.
@@ -81,7 +81,7 @@ def joined_records(records: Iterable[Records]) -> Records:
 
 
 def needed(part: Part, table: pl.DataFrame) -> pl.DataFrame:
-    """Without a layout's own columns, whose types may differ from those of another's."""
+    """Drop a layout's private columns, whose types may clash with another layout's."""
     if isinstance(part, str):
         return table
     own = part.schema.names() if isinstance(part, EventType) else ["start", *part.values]

@@ -18,7 +18,7 @@ def _shows(mark: str, grouping: str) -> str:
 
 
 def plain_numbers(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
-    """All columns are text. A table has one decimal mark, which any of its numbers may show."""
+    """Rewrite formatted numbers in text columns. One decimal mark is inferred for the table."""
     cells = cells.with_columns(pl.all().str.normalize("NFKC"))
     sample = cells.head(_SAMPLED_ROWS).unpivot()["value"] if cells.width else pl.Series([""])
     sample = sample.filter(~sample.str.contains(_IPV4))

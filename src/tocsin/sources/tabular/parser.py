@@ -1,4 +1,4 @@
-"""Parses the blocks of one format, on several threads, as if one after another."""
+"""Parses the blocks of one format in parallel, with the same result as in sequence."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

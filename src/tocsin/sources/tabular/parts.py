@@ -14,7 +14,7 @@ from tocsin.sources.tabular.times import Clock
 
 @dataclass
 class Parts:
-    """Each layout in turn takes the rows that it wants. Most blocks are done after the first."""
+    """Offers the rows to each layout in turn. The first usually takes them all."""
 
     layout: Layout
     block: TextBlock

@@ -1,4 +1,4 @@
-"""Local times in the hour that comes twice when summer time ends."""
+"""Disambiguates local times in the hour that repeats when daylight saving time ends."""
 
 import numpy as np
 import polars as pl

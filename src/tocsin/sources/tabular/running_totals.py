@@ -1,4 +1,4 @@
-"""Connections that are logged again and again while they last, each time with their totals."""
+"""Long connections that are logged repeatedly while open, each time with their running totals."""
 
 from datetime import timedelta
 
@@ -30,7 +30,7 @@ class RunningTotals:
             self._tally.skip("running_total", held - self.rows.height)
 
     def take_stale(self) -> pl.DataFrame | None:
-        """Those that are no longer logged, though no final row came."""
+        """Remove and return the connections that stopped being logged without a final row."""
         if self.rows.is_empty():
             return None
         is_stale = end < end.median() - _MAX_SILENCE

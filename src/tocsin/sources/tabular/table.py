@@ -25,7 +25,7 @@ class LogTable:
 
     @property
     def fields(self) -> Collection[str]:
-        """Those that its header names."""
+        """The layout's fields that the header names."""
         return self.layout.present(self.start.header)
 
     @property
@@ -78,7 +78,7 @@ def _bare_table(stream: Stream, layouts: Sequence[Layout]) -> LogTable | None:
 
 
 def table_blocks(table: LogTable, origin: int, rows: range | None = None) -> Iterator[TextBlock]:
-    """`rows` picks some of a table that has columns. Text is always read whole."""
+    """Cut a table into blocks. `rows` selects from a Parquet file or frame, never from text."""
     if table.stream.table is None:
         start = replace(table.start, header=table.layout.narrowed(table.start.header))
         yield from stream_blocks(table.stream, start, origin)

@@ -1,4 +1,4 @@
-"""Times, as numbers since 1970 or as dates in the common spellings."""
+"""Parses timestamps: Unix times, and dates in the common formats."""
 
 import re
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class AmbiguousDate(Exception):
 
 @dataclass
 class Clock:
-    """Reads the times of one table, and remembers whether its dates put the day first."""
+    """Parses the timestamps of one table, and remembers whether its dates put the day first."""
 
     zone: str = "UTC"
     usually_day_first: bool | None = None  # The format's habit, for when the dates do not show.
@@ -82,7 +82,7 @@ class Clock:
         return times
 
     def _from_text(self, text: pl.Series, kind: ValueType) -> pl.Series:
-        """Learn a spelling from the first unread value, read all that have it, and repeat."""
+        """Infer a format from the first unparsed value, parse all that have it, and repeat."""
         times = pl.Series(text.name, dtype=TIME).clear(len(text))
         unread = text
         for _ in range(_MAX_SPELLINGS):
@@ -144,7 +144,7 @@ def _spelling(time: re.Match[str]) -> str:
 
 
 def _ending(time: re.Match[str]) -> str:
-    """The spelling of what follows the whole seconds."""
+    """The format of what follows the whole seconds."""
     spelling = "%.f" if time["fraction"] else ""
     if time["half"]:
         spelling += time["half"][:-2] + "%p"
@@ -155,7 +155,7 @@ def _ending(time: re.Match[str]) -> str:
 
 
 def _of_one_width(text: pl.Series, spelling: str, time: re.Match[str]) -> pl.Series | None:
-    """Polars is slow at fractions of any length and at offsets. All may be like the sample's."""
+    """A fast path for values as wide as the sample. Polars is slow at fractions and offsets."""
     digits = len(time["fraction"] or "") - 1
     if digits not in (3, 6, 9) or time["half"]:
         return None

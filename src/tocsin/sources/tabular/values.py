@@ -1,4 +1,4 @@
-"""Kinds of value, and how each is read however it is spelt. What cannot be read becomes null."""
+"""Value types of fields, each with a lenient parser. What cannot be parsed becomes null."""
 
 import re
 import socket

@@ -1,1 +1,1 @@
-"""What is kept in temporary files, so that memory stays bounded."""
+"""Spilling to temporary files, so that memory stays bounded."""

@@ -16,7 +16,7 @@ from tocsin.sources.format import Stream
 
 @contextmanager
 def room_to_keep(what: str) -> Iterator[None]:
-    """For writing temporary files."""
+    """Turn a failure to write a temporary file into an error that names `what` it was for."""
     try:
         yield
     except OSError as error:
@@ -41,5 +41,5 @@ class Copy:
 
 
 def reopenable(stream: Stream) -> Stream:
-    """For what must be read twice. A pipe is copied first."""
+    """A stream that can be read twice. A pipe is copied to a temporary file first."""
     return stream if stream.reopens else replace(stream, open=Copy(stream).open, reopens=True)

@@ -9,7 +9,7 @@ from tocsin.sources.tabular.layout import Field, Records
 
 
 def _alerts(rows: pl.DataFrame) -> Records:
-    """An alert is addressed as its packet. Before version 7 only the ports tell the client."""
+    """An alert has its packet's direction. Before version 7, only the ports show the client."""
     sender_port, receiver_port = pl.col("src_port"), pl.col("dst_port")
     is_client = (pl.col("src_ip") == pl.col("client")) & sender_port.eq_missing(
         pl.col("client_port")

@@ -57,7 +57,7 @@ def each(column: str, key: str) -> pl.Expr:
 
 
 def reverse_where(rows: pl.DataFrame, is_backwards: pl.Expr) -> pl.DataFrame:
-    """Suricata addresses some events as the packet at which it logged them."""
+    """Swap source and destination. Suricata logs some events in a packet's direction."""
     return rows.with_columns(
         pl.when(is_backwards)
         .then(f"{other}_{part}")
