@@ -83,7 +83,7 @@ def detect_with(
     state: File | None = None,
     spark: "SparkSession | str | None" = None,
 ) -> Detection:
-    pipeline = replace(pipeline, threads=reading.threads)
+    pipeline = replace(pipeline, threads=reading.threads, keys_contacts=state is not None)
     if spark is None:
         detection = _read_and_run(pipeline, inputs, reading, state, _input_names(inputs))
     else:

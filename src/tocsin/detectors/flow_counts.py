@@ -22,7 +22,7 @@ def with_flows_counted(findings: Sequence[Finding], store: Store) -> list[Findin
     untraced = {
         place: it
         for place, it in enumerate(findings)
-        if not it.contacts and 0 < it.flows <= MAX_FLOWS_KEYED and it.sources.complete
+        if not it.is_traced and 0 < it.flows <= MAX_FLOWS_KEYED and it.sources.complete
     }
     if not untraced:
         return list(findings)

@@ -25,6 +25,7 @@ from tocsin.records.wording import counted, duration_text, service
 # An echo or a banner makes a try no miss, but it is still a part of the scan.
 _drew_banner = is_tcp & (pl.col("dialogues") == 0) & (pl.col("midstream") == 0)
 _is_try = (pl.col("probes") > 0) | is_icmp | _drew_banner
+_TOTALS = ("failed", "refused", "probe_flags", "midstream")
 
 
 class Scan(ScoredDetector):
@@ -61,7 +62,7 @@ class Scan(ScoredDetector):
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         stories, is_sweep = folded_stories(scored, site), pl.col("dst_ip").is_null()
         members = [stories.filter(is_sweep).drop("dst_ip"), stories.filter(~is_sweep).drop("port")]
-        traces = trace(store, members, could_probe & _is_try, dots=True)
+        traces = trace(store, members, could_probe & _is_try, dots=True, totals=_TOTALS)
         by_story = stories.partition_by("story", as_dict=True)
         for story, (teller, subject) in subjects(stories).items():
             yield _finding(traces[story], by_story[story,], teller, subject, site)

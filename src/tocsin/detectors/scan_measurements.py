@@ -20,8 +20,9 @@ from tocsin.detectors.scan_signals import (
 )
 from tocsin.detectors.tracing import SPAN
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
-from tocsin.features.grouping import Grouping, frequent, hashed, left_join, may_reach
+from tocsin.features.grouping import Grouping, frequent, hashed, left_join, may_reach, take, where
 from tocsin.features.home import is_group, subnet
+from tocsin.features.merging import take_rows
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
@@ -53,14 +54,15 @@ _NO_HABITS = {"rounds": pl.Float64, "seconds": pl.Int64, "open_share": pl.Float6
 _port, _missed = pl.col("port"), pl.col("missed")
 _is_service = (_port < 1024) | _port.is_in(list(SERVICES))
 
-could_probe = (
+_can_be_probed = (
     pl.col("protocol").is_in(["tcp", "udp", "sctp", "arp"])
     | (family == "other")
     | pl.any_horizontal(
         (pl.col("protocol") == name) & (_port.is_in(types) | _port.is_null())
         for name, types in _ICMP_QUESTIONS.items()
     )
-) & ~is_group(pl.col("dst_ip"))
+)
+could_probe = _can_be_probed & ~is_group(pl.col("dst_ip"))
 
 
 class _Trait(IntFlag):
@@ -72,6 +74,7 @@ class _Trait(IntFlag):
     AT_HOME = auto()
     SERVICE = auto()
     STRAY = auto()
+    IGNORED = auto()  # No scan has such contacts.
 
 
 class _Shape(NamedTuple):
@@ -97,8 +100,8 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
     min_ports = min(map(tuning.first_cut, (MIN_SERVICE_PORTS, MIN_QUICK_PORTS)))
     # Replies from many hosts to calls that were not seen are a reflected flood, not a sweep.
     could_sweep = (pl.col("unsolicited") == 0) & (pl.col("protocol") != "other")
-    on_ports = frequent(contacts, [_SWEEP.key], "probes", min_hosts).filter(could_sweep)
-    on_hosts = frequent(contacts, [_PORT_SCAN.key], "probes", min_ports)
+    on_ports = _frequent(contacts, _SWEEP, min_hosts).filter(could_sweep)
+    on_hosts = _frequent(contacts, _PORT_SCAN, min_ports)
 
     def near(*parts: pl.DataFrame) -> pl.DataFrame:
         rows = pl.concat([_NO_SCANS, *parts], how="diagonal_relaxed")
@@ -131,48 +134,77 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
 def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
     """The contacts that could be part of a scan, with their `traits` and the hashes of keys."""
     contacts, tuning = shard.unmerged(CONTACTS), site.tuning
-    minimums = (MIN_HOSTS, MIN_NEIGHBOURS, MIN_SERVICE_PORTS, MIN_QUICK_PORTS, MIN_SCATTERED)
-    source, probes = contacts.select("src_ip", "probes").collect()
-    is_prober = may_reach(min(map(tuning.first_cut, minimums)), probes, source)
-    if not is_prober.any():
-        return pl.DataFrame()
-    is_wanted = could_probe
     if not site.hears_replies:  # Then only TCP's flags tell a probe from a conversation.
-        is_wanted &= is_tcp & (pl.col("midstream") == 0)
-    if site.is_sampled:  # A sample of any browser is SYNs without answers.
-        is_wanted &= ~_port.is_in([80, 443])
+        contacts = contacts.filter(is_tcp, pl.col("midstream") == 0)
     kept = (*CHANNEL, "minute", "dialogues", "unsolicited", *_HABITS)
-    rows = contacts.select(*kept, "midstream", "src_bytes", "src_packets").collect()
-    # To a scan of IP protocols, their numbers are what ports are to any other.
-    number = pl.col("protocol").to_physical().cast(pl.UInt16)
-    rows = (
-        rows.filter(is_prober)
-        .filter(is_wanted)
-        .with_columns(
-            protocol=family, port=pl.when(family == "other").then(number).otherwise(_port)
-        )
+    rows = contacts.select(*kept, "src_bytes", "src_packets").collect(engine="in-memory")
+    minimums = (MIN_HOSTS, MIN_NEIGHBOURS, MIN_SERVICE_PORTS, MIN_QUICK_PORTS, MIN_SCATTERED)
+    rows = frequent(rows, ["src_ip"], "probes", min(map(tuning.first_cut, minimums)))
+    if rows.is_empty():
+        return rows
+    # Scanners share their targets and ports, so what these show is worked out once for each.
+    targets, services = Grouping.by(rows, "dst_ip"), Grouping.by(rows, "protocol", "port")
+    of_targets = targets.first(rows[["dst_ip"]]).select(
+        subnet=subnet(pl.col("dst_ip")),
+        traits=_bits(
+            {_Trait.AT_HOME: site.home.holds("dst_ip"), _Trait.IGNORED: is_group(pl.col("dst_ip"))}
+        ),
     )
-    rows = rows.select(*kept, traits=_traits(site)).rechunk()
-    caller, target = hashed(rows["src_ip"], rows["protocol"]), hashed(rows["dst_ip"])
-    on_port = hashed(caller, rows["port"])
-    keys = {"on_port": on_port, "on_host": hashed(caller, target), "try": hashed(on_port, target)}
-    return rows.hstack([pl.Series(name, key) for name, key in keys.items()])
-
-
-def _traits(site: Site) -> pl.Expr:
+    of_services = _with_traits(services.first(rows["protocol", "port"]), site)
     is_blind = is_udp & pl.col("src_bytes").is_between(1, _MAX_BLIND_PROBE * pl.col("src_packets"))
-    seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
-    traits = {
+    own = {
         _Trait.PROBED: pl.col("probes") > 0,
         _Trait.REACHED: pl.col("dialogues") > 0,
-        _Trait.EXPECTED: seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS)),
-        _Trait.AT_HOME: site.home.holds("dst_ip"),
-        _Trait.SERVICE: _is_service,
         # Late or stray answers to a client's own ports look like probes of them.
-        _Trait.STRAY: (_port >= _FIRST_CLIENT_PORT) & ~is_blind,
+        _Trait.STRAY: (_port >= _FIRST_CLIENT_PORT) & (family != "other") & ~is_blind,
     }
+    traits = targets.spread(of_targets["traits"].to_numpy())
+    traits |= services.spread(of_services["traits"].to_numpy())
+    traits |= rows.select(_bits(own)).to_series().to_numpy()
+    as_scanned = take_rows(of_services["protocol", "port"], services.of_row)
+    source = hashed(rows["src_ip"])
+    on_port = hashed(source, services.spread(hashed(*of_services["protocol", "port"])))
+    added = {
+        "traits": traits,
+        "subnet": targets.spread(Grouping(of_targets["subnet"]).of_row),
+        "on_port": on_port,
+        "on_host": hashed(source, targets.of_row, services.spread(hashed(of_services["protocol"]))),
+        "try": hashed(on_port, targets.of_row),
+    }
+    rows = rows[[it for it in kept if it not in as_scanned.columns]].hstack(as_scanned)
+    rows = rows.hstack([pl.Series(name, column) for name, column in added.items()])
+    return where(rows, traits & int(_Trait.IGNORED) == 0)
+
+
+def _with_traits(services: pl.DataFrame, site: Site) -> pl.DataFrame:
+    """Each protocol and port as a scan counts it, with its `traits`."""
+    is_wanted = _can_be_probed
+    if site.is_sampled:  # A sample of any browser is SYNs without answers.
+        is_wanted &= ~_port.is_in([80, 443])
+    # To a scan of IP protocols, their numbers are what ports are to any other.
+    number = pl.col("protocol").to_physical().cast(pl.UInt16)
+    seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
+    traits = {
+        _Trait.EXPECTED: seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS)),
+        _Trait.SERVICE: _is_service,
+        _Trait.IGNORED: ~pl.col("is_wanted"),
+    }
+    return services.select(
+        protocol=family,
+        port=pl.when(family == "other").then(number).otherwise(_port),
+        is_wanted=is_wanted.fill_null(False),
+    ).with_columns(traits=_bits(traits))
+
+
+def _bits(traits: dict[_Trait, pl.Expr]) -> pl.Expr:
     return pl.sum_horizontal(
         holds.fill_null(False).cast(pl.UInt8) * int(bit) for bit, holds in traits.items()
+    )
+
+
+def _frequent(contacts: pl.DataFrame, shape: _Shape, min_probes: int) -> pl.DataFrame:
+    return where(
+        contacts, may_reach(min_probes, contacts["probes"], contacts[shape.key].to_numpy())
     )
 
 
@@ -196,8 +228,7 @@ def _tally(contacts: pl.DataFrame, shape: _Shape, length: int) -> pl.DataFrame:
         **{name: misses.sum(missed_traits & int(bit) > 0) for name, bit in shape.counts.items()},
     }
     if shape is _SWEEP:
-        targets = contacts["dst_ip"].gather(missed_rows).to_frame()
-        subnets = Grouping(misses.of_row, targets.select(subnet(pl.col("dst_ip"))).to_series())
+        subnets = Grouping(misses.of_row, take(contacts["subnet"].to_numpy(), missed_rows))
         counts["neighbours"] = misses.of_some(subnets.first_rows).max(subnets.sizes())
     keys = windows.first(contacts[*shape.keys, shape.key]).rename({shape.key: "key"})
     return keys.hstack(pl.DataFrame(counts)).filter(_missed > 0)
@@ -233,8 +264,11 @@ def _with_habits(scans: pl.DataFrame, contacts: pl.DataFrame, shape: _Shape) -> 
     small, probes = scans.filter(_missed <= _MAX_MONITORED), pl.col("probes")
     if small.is_empty():
         return scans.with_columns(pl.lit(None, type).alias(it) for it, type in _NO_HABITS.items())
-    rows = contacts[shape.key, "try", *_HABITS]
-    rows = rows.filter(probes > 0, pl.col(shape.key).is_in(small["key"].implode()))
+    wanted = Grouping(small["key"].to_numpy())
+    is_wanted = wanted.find(contacts[shape.key].to_numpy()) < wanted.count
+    rows = where(
+        contacts[shape.key, "try", *_HABITS], is_wanted & (contacts["probes"].to_numpy() > 0)
+    )
     keys = Grouping(rows[shape.key].to_numpy())
     tries = pl.Series("tries", keys.n_unique(rows["try"].to_numpy()))
     totals = keys.first(rows[[shape.key]]).hstack([*keys.merge(rows, _HABITS), tries])

@@ -6,14 +6,14 @@ import polars as pl
 
 from tocsin.detectors.detector import Detector
 from tocsin.features.site import Site
-from tocsin.features.summary import Shard, Store
+from tocsin.features.summary import ResidentStore, Shard, Store
 
 
 def screen_store(detectors: Sequence[Detector], site: Site, store: Store) -> list[pl.DataFrame]:
     """Each detector's suspects. They have no columns if every shard gave `NO_SUSPECTS`."""
 
     def screen(shard: Shard) -> list[pl.DataFrame]:
-        shard = shard.in_memory()
+        shard = shard if isinstance(store, ResidentStore) else shard.in_memory()
         return [detector.screen(shard, site).collect() for detector in detectors]
 
     return [

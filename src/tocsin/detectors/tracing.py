@@ -1,21 +1,22 @@
 """A second look at the contacts behind a detector's stories, to say who, when and how much."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.detectors.scatter_sample import MAX_POINTS, as_dots, sample_dots
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
-from tocsin.features.grouping import Grouping, Numbers, distinct, left_join
-from tocsin.features.merging import MAX, MIN, SUM, Merge, merge_by_key, take_rows
+from tocsin.features.grouping import Grouping, distinct, left_join, take
+from tocsin.features.merging import MAX, MIN, SUM, Merge, merge_by_key, merge_column, take_rows
 from tocsin.features.outcomes import family
-from tocsin.features.summary import DAY, Shard, Store
+from tocsin.features.summary import DAY, Result, Shard, Store
 from tocsin.records.address import ADDRESS, covering, to_text
 from tocsin.records.address_sets import pack_column
 from tocsin.records.finding import MAX_HOSTS, MAX_HOSTS_LISTED, Chart, Finding, Hosts
@@ -37,6 +38,7 @@ _SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
 SPAN = {"since": MIN, "until": MAX}  # How the first and last minutes of suspects merge.
 
+_Places = NDArray[np.uint32]
 Rows = list[dict[str, Any]]
 
 
@@ -101,7 +103,7 @@ class Trace:
         """A finding with this story's hosts, times and size, unless `judgement` has others."""
         facts = {"start": self.start, "end": self.end, "flows": self.totals["flows"]}
         hosts = {"sources": self.sources, "targets": self.targets, "selector": self.selector}
-        counted = {"contacts": self.contacts, "arp_requests": self.arp_requests}
+        counted = {"contacts": self.contacts, "arp_requests": self.arp_requests, "is_traced": True}
         values: dict[str, Any] = facts | hosts | counted | judgement
         return Finding(**values)
 
@@ -127,10 +129,32 @@ def into_stories(suspects: pl.DataFrame, subject: Sequence[str], lull: int = DAY
     return ordered.with_columns(story=(quiet > lull).fill_null(True).cum_sum())
 
 
+@dataclass(frozen=True)
+class UnkeyedStore:
+    """A store whose traces leave out the keys of contacts, which only a state directory needs."""
+
+    store: Store
+
+    def map(
+        self, work: Callable[[Shard], Result], only: pl.Series | None = None
+    ) -> Iterable[Result]:
+        return self.store.map(work, only)
+
+
 def trace(
-    store: Store, members: Sequence[pl.DataFrame], where: pl.Expr | None = None, dots: bool = False
+    store: Store,
+    members: Sequence[pl.DataFrame],
+    where: pl.Expr | None = None,
+    dots: bool = False,
+    totals: Iterable[str] = _TOTALS,
 ) -> dict[int, Trace]:
-    """Add up each story's contacts, or those of them that meet `where`."""
+    """Add up each story's contacts, or those of them that meet `where`.
+
+    `totals` names the values that are wanted besides the times, flows and packets sent.
+    """
+    values = merges("first", "last", "flows", "src_packets", *totals)
+    is_keyed = not isinstance(store, UnkeyedStore)
+    columns = (*CHANNEL, "minute", *values, *(("name", "outcome") if is_keyed else ()))
     spans = [_spans(frame) for frame in members if frame.height]
     if not spans:
         return {}
@@ -138,25 +162,29 @@ def trace(
     is_candidate = _may_match(spans)
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
-        rows = _contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where)
+        rows = _contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where, columns)
         if rows.is_empty():
             return {}
-        minutes, sources = _summed(rows, _TOTALS, "minute"), _weighed(rows, "src_ip")
-        return {
+        minutes, sources = _summed(rows, values, "minute"), _weighed(rows, "src_ip")
+        tables = {
             "minutes": minutes,
-            "keys": _unless_too_many(rows, minutes).select("story", contact_key()),
             "all_sources": sources["story", "src_ip"],
             # No source spans two shards, so each can cut its own list.
             "sources": _ranked(sources, "src_ip"),
             "targets": _weighed(rows, "dst_ip"),
             "ports": _weighed(rows, "protocol", "port"),
-        } | ({"dots": sample_dots(as_dots(rows))} if dots else {})
+        }
+        if is_keyed:
+            tables["keys"] = _unless_too_many(rows, minutes).select("story", contact_key())
+        if dots:
+            tables["dots"] = sample_dots(as_dots(rows))
+        return tables
 
-    if not (tables := _combined(filter(None, store.map(reduce, only=_sources(spans))))):
+    if not (tables := _combined(filter(None, store.map(reduce, only=_sources(spans))), values)):
         return {}
     # These three are too long to become Python's rows.
     packed = {
-        "keys": _packed_keys(tables.pop("keys")),
+        "keys": _packed_keys(tables.pop("keys")) if is_keyed else {},
         "sources": _packed_hosts(tables.pop("all_sources"), tables["sources"]),
         "targets": _packed_hosts(tables.pop("all_targets"), tables["targets"]),
     }
@@ -173,7 +201,7 @@ def trace(
 def _packed_keys(keys: pl.DataFrame) -> dict[int, bytes]:
     stories = Grouping(keys["story"].to_numpy())
     order, bounds = stories.order()
-    parts = np.split(keys["key"].to_numpy().take(order), bounds[1:-1])
+    parts = np.split(take(keys["key"].to_numpy(), order), bounds[1:-1])
     return dict(zip(stories.first(keys)["story"], map(pack_keys, parts), strict=False))
 
 
@@ -239,11 +267,15 @@ def _may_match(spans: Sequence[pl.DataFrame]) -> pl.Expr:
 
 
 def _contacts_in(
-    spans: Sequence[pl.DataFrame], contacts: pl.LazyFrame, where: pl.Expr | None
+    spans: Sequence[pl.DataFrame],
+    contacts: pl.LazyFrame,
+    where: pl.Expr | None,
+    columns: Iterable[str],
 ) -> pl.DataFrame:
     """The contacts that match a span's keys between its `since` and `until`, with its `story`."""
-    tested = set() if where is None else set(where.meta.root_names()) - {"story", "family"}
-    rows = contacts.select(*{*CHANNEL, "name", "minute", "outcome", *_TOTALS, *tested}).collect()
+    wanted = {*columns, *(key for it in spans for key in _MEMBER_KEYS if key in it.columns)}
+    wanted |= set(() if where is None else where.meta.root_names())
+    rows = contacts.select(wanted - {"story", "family"}).collect(engine="in-memory")
     if rows.is_empty():
         return rows
     rows = rows.with_columns(family=family).rechunk()
@@ -251,36 +283,34 @@ def _contacts_in(
     if len(spans) > 1:
         once = Grouping(places, stories).first_rows
         places, stories = places[once], stories[once]
-    if not np.array_equal(places, np.arange(rows.height)):
+    if len(places) != rows.height or (places[1:] <= places[:-1]).any():
         rows = take_rows(rows, places)
     rows = rows.hstack([pl.Series("story", stories, spans[0]["story"].dtype)])
-    # A story's counts can outgrow the 32 bits that hold a minute's.
-    wide = pl.col(pl.UInt32).exclude("story").cast(pl.Int64)
-    return (rows if where is None else rows.filter(where)).with_columns(wide)
+    return rows if where is None else rows.filter(where)
 
 
-def _matches(spans: pl.DataFrame, contacts: pl.DataFrame) -> tuple[Numbers, Numbers]:
+def _matches(spans: pl.DataFrame, contacts: pl.DataFrame) -> tuple[_Places, _Places]:
     """A contact's row and a span's story, for each pair of them that match."""
     keys = [key for key in _MEMBER_KEYS if key in spans.columns]
     by_key = Grouping(*(spans[key].cast(contacts[key].dtype) for key in keys))
-    found = by_key.find(*map(contacts.get_column, keys))
-    rows = np.flatnonzero(found < by_key.count)
-    span = found[rows].astype(np.int64)
+    span = by_key.find(*map(contacts.get_column, keys))
+    rows = np.arange(len(span), dtype=np.uint32)
+    if not (is_found := span < by_key.count).all():
+        rows, span = rows[is_found], span[is_found]
     if by_key.count < spans.height:  # A contact is paired with each of its key's spans.
         order, bounds = by_key.order()
         counts = np.diff(bounds)[span]
         shifts = np.repeat(bounds[span] - (counts.cumsum() - counts), counts)
-        rows, span = (
-            np.repeat(rows, counts),
-            order[np.arange(len(shifts)) + shifts].astype(np.int64),
-        )
-    minute = contacts["minute"].to_numpy()[rows]
-    since, until, story = (spans[it].to_numpy()[span] for it in (*SPAN, "story"))
+        rows, span = np.repeat(rows, counts), order[np.arange(len(shifts)) + shifts]
+    minute = take(contacts["minute"].to_numpy(), rows)
+    since, until, story = (take(spans[it].to_numpy(), span) for it in (*SPAN, "story"))
     is_within = (since <= minute) & (minute <= until)
-    return rows[is_within], story[is_within]
+    return (rows, story) if is_within.all() else (rows[is_within], story[is_within])
 
 
-def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFrame]:
+def _combined(
+    shards: Iterable[dict[str, pl.DataFrame]], values: Mapping[str, Merge]
+) -> dict[str, pl.DataFrame]:
     """The tables of whole stories, from each shard's share of them."""
     shares: dict[str, list[pl.DataFrame]] = defaultdict(list)
     for shard in shards:
@@ -291,29 +321,30 @@ def _combined(shards: Iterable[dict[str, pl.DataFrame]]) -> dict[str, pl.DataFra
             shares["targets"] = [_weighed(pl.concat(shares["targets"]), "dst_ip")]
         if _has_doubled(shares["all_sources"], MAX_HOSTS):
             shares["all_sources"] = [_lowest(pl.concat(shares["all_sources"]), "src_ip")]
-        if _has_doubled(shares["keys"], MAX_FLOWS_KEYED):
+        if "keys" in shares and _has_doubled(shares["keys"], MAX_FLOWS_KEYED):
             so_far = (pl.concat(shares[name]) for name in ("keys", "minutes"))
             shares["keys"] = [_unless_too_many(*so_far)]
     if not shares:
         return {}
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
-    minutes = _summed(parts["minutes"], _TOTALS, "minute")
+    minutes = _summed(parts["minutes"], values, "minute")
     busiest = _first_of_each(minutes.sort("flows", "minute", descending=True), MAX_POINTS)
     targets, ports = (
         _weighed(parts["targets"], "dst_ip"),
         _weighed(parts["ports"], "protocol", "port"),
     )
     tables = {
-        "totals": _summed(minutes, _TOTALS),
+        "totals": _summed(minutes, values),
         "minutes": busiest.sort("minute"),
         "sources": _rejoined(parts["sources"]),
         "targets": _ranked(targets, "dst_ip"),
         "ports": _ranked(ports, "protocol", "port"),
         "protocols": _weighed(ports, "protocol"),
-        "keys": _unless_too_many(parts["keys"], minutes),
         "all_sources": _lowest(parts["all_sources"], "src_ip"),
         "all_targets": _lowest(targets, "dst_ip"),
     }
+    if "keys" in parts:
+        tables["keys"] = _unless_too_many(parts["keys"], minutes)
     if "dots" in parts:
         dots = sample_dots(parts["dots"]).with_columns(second=pl.col("first").dt.epoch("ms") / 1e3)
         tables["dots"] = dots["story", "second", "host", "port"].sort("second", "host", "port")
@@ -328,7 +359,14 @@ def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
 def _summed(rows: pl.DataFrame, values: Mapping[str, Merge], *keys: str) -> pl.DataFrame:
     """A row for each story and key."""
     groups = Grouping(rows["story"].to_numpy(), *map(rows.get_column, keys))
-    return groups.first(rows[["story", *keys]]).hstack(groups.merge(rows, values))
+    # A story's counts can outgrow the 32 bits that hold a minute's.
+    totals = [
+        pl.Series(name, groups.sum(rows[name]))
+        if how is SUM
+        else merge_column(rows[name], how, groups.of_row, groups.count)
+        for name, how in values.items()
+    ]
+    return groups.first(rows[["story", *keys]]).hstack(totals)
 
 
 def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:

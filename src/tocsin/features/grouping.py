@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.merging import Merge, merge_column, take_rows
+from tocsin.features.merging import Merge, for_kernel, merge_column, take_rows
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -33,9 +33,23 @@ def hashed(*columns: Column) -> Numbers:
 
     hashes = np.full(len(columns[0]), _SEED)
     for column in columns:
-        is_series = isinstance(column, pl.Series)
-        mix(hashes, _numbers(column.hash(_SEED) if is_series else column))  # type: ignore[union-attr]
+        if isinstance(column, pl.Series):
+            mix(hashes, _numbers(column.to_frame().hash_rows(_SEED)))
+        else:
+            mix(hashes, _numbers(column))
     return hashes
+
+
+def take(values: NDArray[Any], places: NDArray[np.uint32]) -> NDArray[Any]:
+    """`values[places]`, without NumPy's copy of the places in 64 bits. They must be in range."""
+    from tocsin.features.grouping_kernels import gather
+
+    if values.dtype.kind not in "biu" or values.itemsize == 2:
+        return values.take(places)
+    numbers = for_kernel(values)
+    gathered = np.empty(len(places), numbers.dtype)
+    gather(numbers, places, gathered)
+    return gathered.view(values.dtype)
 
 
 class Grouping:
@@ -67,12 +81,12 @@ class Grouping:
     def of_some(self, rows: NDArray[Any]) -> "Grouping":
         """The same groups, to aggregate values of only the rows that an index or a mask picks."""
         some = copy(self)
-        some.of_row = self.of_row[rows]
+        some.of_row = self.of_row[rows] if rows.dtype == np.bool_ else take(self.of_row, rows)
         return some
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """From a value for each group, one for each row."""
-        return values.take(self.of_row)
+        return take(values, self.of_row)
 
     def first(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.count == rows.height else take_rows(rows, self.first_rows)
@@ -82,7 +96,7 @@ class Grouping:
         return [merge_column(rows[it], how, self.of_row, self.count) for it, how in values.items()]
 
     def sizes(self) -> Numbers:
-        return self.sum(np.ones(len(self.of_row), np.int64))
+        return self.sum(np.ones(len(self.of_row), np.uint8))
 
     def places(self) -> Numbers:
         """For each row, the number of earlier rows in its group."""
@@ -125,12 +139,17 @@ def may_reach(minimum: int, counts: Column, *key: Column) -> Mask:
     buckets = hashed(*key).astype(np.uint32)
     buckets &= size - 1
     is_enough = _fold("SUM", counts, buckets, np.zeros(size, np.int64)) >= minimum
-    return is_enough.take(buckets) if is_enough.any() else np.zeros(len(buckets), np.bool_)
+    return take(is_enough, buckets) if is_enough.any() else np.zeros(len(buckets), np.bool_)
+
+
+def where(rows: pl.DataFrame, is_kept: Mask) -> pl.DataFrame:
+    """`rows.filter`, with less overhead and no copy if all are kept."""
+    return rows if is_kept.all() else take_rows(rows, np.flatnonzero(is_kept))
 
 
 def frequent(rows: pl.DataFrame, keys: Sequence[str], count: str, minimum: int) -> pl.DataFrame:
     """A first cut before a grouping: the rows for which `may_reach` is true."""
-    return rows.filter(may_reach(minimum, rows[count], *map(rows.get_column, keys)))
+    return where(rows, may_reach(minimum, rows[count], *map(rows.get_column, keys)))
 
 
 def distinct(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -150,15 +169,11 @@ def left_join(
 ) -> pl.DataFrame:
     """Add the other columns of a table that has at most one row for each key. Keeps the order."""
     keys = table_on or on
-    added = [column for column in table if column.name not in keys]
-    if table.is_empty():
-        return rows.hstack([column.clear(rows.height) for column in added])
-    groups = Grouping(
-        *(table[key].cast(rows[own].dtype) for key, own in zip(keys, on, strict=True))
-    )
+    groups = Grouping(*(table[it].cast(rows[own].dtype) for it, own in zip(keys, on, strict=True)))
     assert groups.count == table.height, f"a table has several rows for one {keys}"
-    with_null_row = pl.DataFrame([it.clone().append(it.clear(1)) for it in added])
-    return rows.hstack(take_rows(with_null_row, groups.find(*map(rows.get_column, on))))
+    found = groups.find(*map(rows.get_column, on))
+    places = pl.Series(found).set(pl.Series(found == groups.count), None)
+    return rows.hstack(table[[it for it in table.columns if it not in keys]].rechunk()[places])
 
 
 def of_each_value(rows: pl.DataFrame, columns: Sequence[str], **results: pl.Expr) -> pl.DataFrame:
@@ -176,12 +191,5 @@ def _fold(how: str, values: Column, groups: NDArray[np.uint32], totals: Numbers)
     return totals
 
 
-def _numbers(column: Column) -> Numbers:
-    """Contiguous and read-only, since Numba compiles for each kind of array."""
-    array = column.to_numpy() if isinstance(column, pl.Series) else column
-    if array.dtype.kind == "f":  # What Polars makes of integers with nulls.
-        raise TypeError("Only integers without nulls can be folded.")
-    wide = array if array.dtype.itemsize == 8 else array.astype(np.int64)
-    numbers = np.ascontiguousarray(wide).view(np.int64)
-    numbers.flags.writeable = False
-    return numbers
+def _numbers(column: Column) -> NDArray[Any]:
+    return for_kernel(column.to_numpy() if isinstance(column, pl.Series) else column)

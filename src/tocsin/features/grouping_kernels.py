@@ -12,10 +12,10 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @kernel
-def mix(hashes: Numbers, numbers: Numbers) -> None:
+def mix(hashes: Numbers, numbers: NDArray[np.integer]) -> None:
     """Fold one more column into the hashes. The low bits pick the slot, so they get the high."""
     for row in range(len(hashes)):
-        mixed = (hashes[row] ^ numbers[row]) * _MULTIPLIER
+        mixed = (hashes[row] ^ np.int64(numbers[row])) * _MULTIPLIER
         hashes[row] = mixed ^ ((mixed >> 32) & 0xFFFFFFFF)
 
 
@@ -37,3 +37,9 @@ def count_earlier(groups: Rows, sizes: Numbers, places: Numbers) -> None:
     for row in range(len(groups)):
         places[row] = sizes[groups[row]]
         sizes[groups[row]] += 1
+
+
+@kernel
+def gather(values: NDArray[np.integer], places: Rows, gathered: NDArray[np.integer]) -> None:
+    for row in range(len(places)):
+        gathered[row] = values[places[row]]

@@ -29,11 +29,9 @@ def number_groups(keys: Numbers, slots: Rows, groups: Rows, firsts: Rows) -> int
 
 
 @kernel
-def fold(how: int, numbers: Numbers, groups: Rows, totals: Numbers) -> None:
+def fold(how: int, numbers: NDArray[np.integer], groups: Rows, totals: Numbers) -> None:
     for row in range(len(numbers)):
-        number, total = numbers[row], totals[groups[row]]
-        if number == NULL:
-            continue
+        number, total = np.int64(numbers[row]), totals[groups[row]]
         if total == NULL:
             total = number
         elif how == SUM:

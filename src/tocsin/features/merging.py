@@ -21,6 +21,7 @@ MAX: Merge = pl.Expr.max
 UNION: Merge = pl.Expr.bitwise_or
 
 _TOO_NARROW_TO_SUM = (pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16)
+_FOLDED_AS_THEY_ARE = (pl.Int64, pl.UInt32, pl.Int32, pl.Boolean)
 _SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
 
 
@@ -49,7 +50,7 @@ def groups_of(hashes: NDArray[np.uint64]) -> Groups:
 
     groups, firsts = np.empty(len(hashes), np.uint32), np.empty(len(hashes), np.uint32)
     slots = np.zeros(2 << len(hashes).bit_length(), np.uint32)
-    return Groups(groups, firsts[: number_groups(_read_only(hashes), slots, groups, firsts)])
+    return Groups(groups, firsts[: number_groups(for_kernel(hashes), slots, groups, firsts)])
 
 
 def merge_by_key(
@@ -70,8 +71,7 @@ def merge_by_key(
 
 def take_rows(rows: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
     """`rows[places]`, which is three times as slow on a frame of many chunks."""
-    index = pl.Series(places.astype(np.uint32, copy=False))
-    return pl.DataFrame([column.rechunk().gather(index) for column in rows])
+    return rows.rechunk()[pl.Series(places.astype(np.uint32, copy=False))]
 
 
 def merge_column(
@@ -86,15 +86,18 @@ def merge_column(
     if count == len(column):
         return column
     codes = {SUM: kernels.SUM, MIN: kernels.MIN, MAX: kernels.MAX, UNION: kernels.UNION}
-    numbers = _in_64_bits(column) if how in codes else None
+    numbers = _as_integers(column) if how in codes else None
     if numbers is None:
         return _merge_in_polars(column, how, groups, count)
     totals = np.full(count, kernels.NULL)
-    filled = numbers.fill_null(kernels.NULL) if numbers.has_nulls() else numbers
-    kernels.fold(codes[how], _read_only(filled.to_numpy()), groups, totals)
+    has_nulls = numbers.has_nulls()
+    if has_nulls:  # Quicker than filling them.
+        is_known = numbers.is_not_null()
+        numbers, groups = numbers.filter(is_known), groups[is_known.to_numpy()]
+    kernels.fold(codes[how], for_kernel(numbers.to_numpy()), groups, totals)
     result = pl.Series(column.name, totals)
-    if numbers.has_nulls():
-        result = result.zip_with(result != kernels.NULL, result.clear(1))
+    if has_nulls:
+        result = result.set(result == kernels.NULL, None)
     return result.cast(column.dtype, wrap_numerical=True)
 
 
@@ -105,7 +108,7 @@ def _merge_in_polars(
     source = np.empty(count, np.uint32)
     source[groups] = np.arange(len(groups), dtype=np.uint32)
     differs = np.full(count, how not in (MIN, MAX))
-    hashes = column.hash(_SEED).to_numpy()
+    hashes = column.to_frame().hash_rows(_SEED).to_numpy()
     differs[groups[hashes != hashes.take(source).take(groups)]] = True
     if differs.any():
         rows = pl.DataFrame({"group": groups, "value": column}).filter(differs.take(groups))
@@ -113,19 +116,27 @@ def _merge_in_polars(
         group, values = results.collect(engine="in-memory")
         source[group.to_numpy()] = len(column) + np.arange(len(group))
         column = column.cast(values.dtype).append(values)
-    return column.rechunk().gather(source)
+    return take_rows(column.to_frame(), source).to_series()
 
 
-def _in_64_bits(column: pl.Series) -> pl.Series | None:
-    """None unless every value fits, as an address need not."""
-    if not (column.dtype.is_integer() or column.dtype in (pl.Boolean, pl.Datetime)):
+def _as_integers(column: pl.Series) -> pl.Series | None:
+    """None unless every value fits in 64 bits, as an address need not."""
+    dtype = column.dtype
+    if dtype in _FOLDED_AS_THEY_ARE:
+        return column
+    if not (dtype.is_integer() or dtype == pl.Datetime):
         return None
     numbers = column.cast(pl.Int64, strict=False)
     return numbers if numbers.null_count() == column.null_count() else None
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[np.int64]:
-    """Polars gives either kind of array, and each kind would be compiled for."""
-    numbers = array.view(np.int64)
+def for_kernel(array: NDArray[Any]) -> NDArray[Any]:
+    """Integers as one of four types, contiguous and read-only: Numba compiles for each kind."""
+    if array.dtype.kind not in "biu":  # Polars makes floats of integers with nulls.
+        raise TypeError(f"A kernel takes integers, not {array.dtype}.")
+    array = np.ascontiguousarray(array)
+    if array.itemsize == 2 or array.dtype == np.int8:
+        array = array.astype(np.int32)
+    numbers = array.view({1: np.uint8, 4: array.dtype, 8: np.int64}[array.itemsize])
     numbers.flags.writeable = False
     return numbers

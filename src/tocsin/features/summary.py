@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from threading import Lock
 from typing import Protocol, TypeVar
 
 import polars as pl
@@ -82,6 +83,7 @@ class Shard:
     def __init__(self, load: Callable[[Summary], pl.LazyFrame]) -> None:
         self._load = load
         self._kept: dict[object, pl.DataFrame] = {}
+        self._locks: dict[object, Lock] = {}
 
     def __getitem__(self, summary: Summary) -> pl.LazyFrame:
         """The merged table, with one row for each key."""
@@ -104,8 +106,9 @@ class Shard:
         return self._load(summary).collect(engine="in-memory")
 
     def _keep(self, key: object, make: Callable[[], pl.DataFrame]) -> pl.LazyFrame:
-        if key not in self._kept:
-            self._kept[key] = make().rechunk()
+        with self._locks.setdefault(key, Lock()):  # A second thread waits for the first's table.
+            if key not in self._kept:
+                self._kept[key] = make().rechunk()
         return self._kept[key].lazy()
 
 
@@ -134,6 +137,16 @@ class DerivedStore:
     ) -> Iterable[Result]:
         load = self.load  # A cluster sends the function below to its workers, but not the store.
         return self.store.map(lambda shard: work(Shard(partial(load, shard))), only)
+
+
+@dataclass(frozen=True)
+class ResidentStore:
+    """A store that is small enough to be one shard, whose tables stay in memory between passes."""
+
+    shard: Shard
+
+    def map(self, work: Callable[[Shard], Result], only: pl.Series | None = None) -> list[Result]:
+        return [work(self.shard)]
 
 
 def gather(store: Store, query: Callable[[Shard], pl.LazyFrame]) -> pl.DataFrame:

@@ -112,4 +112,5 @@ class Finding:
     log_odds: float | None = None  # Of a scorecard's verdict,
     signals: tuple[tuple[str, float], ...] = ()  # with the level of each signal that holds.
     contacts: bytes = field(default=b"", repr=False)  # The `contact_keys` behind `flows`.
+    is_traced: bool = False  # Whether `flows` counts contacts, and not messages.
     arp_requests: int = 0  # Among its `flows`. They are contacts, but make no Flow rows.

@@ -9,12 +9,13 @@ from tocsin.detectors.detector import CannotJudge, Detector
 from tocsin.detectors.flow_counts import with_flows_counted
 from tocsin.detectors.scored import ScoredDetector
 from tocsin.detectors.screening import screen_store
+from tocsin.detectors.tracing import UnkeyedStore
 from tocsin.features.actions import ACTIONS
 from tocsin.features.direction_correction import DISGUISES, with_corrected_direction
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
-from tocsin.features.summary import Rows, Store, Summary
+from tocsin.features.summary import ResidentStore, Rows, Shard, Store, Summary
 from tocsin.features.summary_store import LocalStore, store_from_rows, summarise_batches
 from tocsin.features.users import users_of
 from tocsin.parallel import all_in_parallel
@@ -41,6 +42,8 @@ class Pipeline:
     exceptions: Sequence[Exemption] = ()  # Those of a state directory.
     # Is shown each judgement's scored tables, by detector.
     observer: Callable[[Site, Store, dict[str, pl.DataFrame]], None] | None = None
+    # Whether stories list their contacts, by which a state directory finds their flows.
+    keys_contacts: bool = True
 
     @property
     def summaries(self) -> list[Summary]:
@@ -56,9 +59,11 @@ class Pipeline:
             return self.judge(store)
 
     def judge(self, store: Store) -> Detection:
+        threads, store = _threads_of(store), _resident_if_small(store)
         site = survey(store, self.settings.home, self.settings.tuning)
         tables: dict[str, pl.DataFrame] = {}
-        findings, unjudged = find(self.detectors, site, store, tables if self.observer else None)
+        search = _Search(site, tables if self.observer else None, self.keys_contacts)
+        findings, unjudged = search.run(self.detectors, store, threads)
         if self.observer:
             self.observer(site, store, tables)
         return self.triage(findings, site, store, unjudged)
@@ -90,39 +95,71 @@ class Pipeline:
 
 
 def find(
-    detectors: Sequence[Detector],
-    site: Site,
-    store: Store,
-    tables: dict[str, pl.DataFrame] | None = None,
+    detectors: Sequence[Detector], site: Site, store: Store
 ) -> tuple[list[Finding], dict[str, str]]:
-    """Every detector's findings, and the reasons of those that could not judge.
+    """Every detector's findings, and the reasons of those that could not judge."""
+    return _Search(site).run(detectors, _resident_if_small(store), _threads_of(store))
 
-    The scored tables that the findings came from are put in `tables`, in no order.
-    """
-    unjudged = {detector.name: why for detector in detectors if (why := detector.lacks(site))}
-    able = [detector for detector in detectors if detector.name not in unjudged]
-    threads = store.threads if isinstance(store, LocalStore) else 1
-    store = with_corrected_direction(store)
-    suspects = screen_store(able, site, store)
 
-    def judged(place: int) -> list[Finding] | CannotJudge:
-        detector, rows = able[place], suspects[place]
+def _threads_of(store: Store) -> int:
+    return store.threads if isinstance(store, LocalStore) else 1
+
+
+def _resident_if_small(store: Store) -> Store:
+    shard = store.as_one_shard() if isinstance(store, LocalStore) else None
+    return ResidentStore(shard.in_memory()) if shard else store
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Runs detectors on a store, several at a time."""
+
+    site: Site
+    tables: dict[str, pl.DataFrame] | None = None  # Gets the scored tables, by detector.
+    keys_contacts: bool = True
+
+    def run(
+        self, detectors: Sequence[Detector], store: Store, threads: int
+    ) -> tuple[list[Finding], dict[str, str]]:
+        unjudged = {it.name: why for it in detectors if (why := it.lacks(self.site))}
+        able = [detector for detector in detectors if detector.name not in unjudged]
+        corrected = with_corrected_direction(store)
+        if isinstance(store, ResidentStore):
+            # Threads share out the detectors and not the rows, so no query is planned twice.
+            if corrected is not store:
+                corrected = ResidentStore(*corrected.map(Shard.in_memory))
+            suspects, costs = None, [len(detector.reads) for detector in able]
+        else:
+            suspects = screen_store(able, self.site, corrected)
+            costs = [int(rows.estimated_size()) for rows in suspects]
+
+        def judged(place: int) -> list[Finding] | CannotJudge:
+            detector = able[place]
+            rows = (
+                suspects[place] if suspects else screen_store([detector], self.site, corrected)[0]
+            )
+            return self._judged(detector, rows, corrected) if rows.width else []
+
+        # The costliest start first, so that the threads end together.
+        places = sorted(range(len(able)), key=lambda place: -costs[place])
+        results = dict(zip(places, all_in_parallel(judged, places, threads), strict=True))
+        findings: list[Finding] = []
+        for place, detector in enumerate(able):
+            if isinstance(result := results[place], CannotJudge):
+                unjudged[detector.name] = str(result)
+            else:
+                findings += result
+        return findings, unjudged
+
+    def _judged(
+        self, detector: Detector, suspects: pl.DataFrame, store: Store
+    ) -> list[Finding] | CannotJudge:
+        site, tables = self.site, self.tables
+        store = store if self.keys_contacts else UnkeyedStore(store)
         try:
-            if tables is not None and isinstance(detector, ScoredDetector) and rows.height:
-                tables[detector.name] = detector.scored(rows, site, store)
+            if tables is not None and isinstance(detector, ScoredDetector) and suspects.height:
+                tables[detector.name] = detector.scored(suspects, site, store)
                 return list(detector.findings_in(tables[detector.name], site, store))
-            return list(detector.judge(rows, site, store))
+            return list(detector.judge(suspects, site, store))
         except CannotJudge as reason:
             return reason
-
-    # Those with the most to judge start first, so that the threads end together.
-    places = [place for place, rows in enumerate(suspects) if rows.width]
-    places.sort(key=lambda place: -suspects[place].estimated_size())
-    results = dict(zip(places, all_in_parallel(judged, places, threads), strict=True))
-    findings: list[Finding] = []
-    for place in sorted(results):
-        if isinstance(result := results[place], CannotJudge):
-            unjudged[able[place].name] = str(result)
-        else:
-            findings += result
-    return findings, unjudged

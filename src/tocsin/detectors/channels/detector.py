@@ -88,7 +88,7 @@ class ChannelDetector(ScoredDetector):
         own = _own_signals(tuple(channels.columns))
         evidence = SCORECARD.sum_of(own, channels, site.tuning)
         kept = _most_suspect(channels, SCORECARD.log_odds(evidence, site.tuning), site.tuning)
-        return take_rows(channels, kept).with_columns(evidence=evidence[kept]).lazy()
+        return take_rows(channels, kept).hstack([pl.Series("evidence", evidence[kept])]).lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         return self._measured(suspects, site, store).sort(_ORDER)
@@ -135,7 +135,7 @@ class ChannelDetector(ScoredDetector):
             timer=traffic.timer.fill_null(0),
         )
         stories = into_stories(told, ("host", *server_context.SERVER))
-        traces = trace(store, server_context.by_server(stories))
+        traces = trace(store, server_context.by_server(stories), totals=())
         worst = stories.sort(-_log_odds, *_ORDER).unique("story", keep="first", maintain_order=True)
         for row in worst.iter_rows(named=True):
             yield finding(traces[row["story"]], row, SCORECARD.verdict(row, site.tuning))

@@ -1,5 +1,6 @@
 """What a channel's counters and timing show. Every source has these."""
 
+import numpy as np
 import polars as pl
 
 from tocsin.detectors.channels.key import share, with_channel
@@ -8,7 +9,7 @@ from tocsin.features.contacts import CONTACTS, is_retried, merges, size_spread, 
 from tocsin.features.conversations import WINDOWS
 from tocsin.features.grouping import Grouping, left_join, may_reach
 from tocsin.features.home import is_group, is_ipv4
-from tocsin.features.merging import MAX, MIN, merge_by_key
+from tocsin.features.merging import MAX, MIN, merge_by_key, take_rows
 from tocsin.features.outcomes import is_tcp, is_udp
 from tocsin.features.periodicity import periodicity
 from tocsin.features.site import Site
@@ -38,23 +39,24 @@ def calls_of(shard: Shard, site: Site) -> pl.DataFrame:
     columns = (*_KEYS, "minute", "seconds", "first", "last", *_SUMS)
     is_chore = is_udp & _port.is_in(site.tuning.known("housekeeping_ports"))
     contacts, at_home = shard.unmerged(CONTACTS).with_columns(meant=is_meant), site.home.holds
-    ends = ["src_ip", "dst_ip", "port"]
-    *key, flows, meant = contacts.select(*ends, "flows", "meant").collect()
-    is_candidate = (
-        meant if meant.all() else meant | pl.Series(may_reach(_MIN_FAILURES, flows, *key))
-    )
+    calls = contacts.select(*columns, "meant").collect(engine="in-memory")
+    ends, meant = calls["src_ip", "dst_ip", "port"], calls["meant"].to_numpy()
+    is_candidate = meant if meant.all() else meant | may_reach(_MIN_FAILURES, calls["flows"], *ends)
     if not is_candidate.any():
-        return pl.DataFrame()
-    calls = contacts.select(*columns, "meant").collect().filter(is_candidate)
-    calls = calls.with_columns(outward=~at_home("dst_ip"))
+        return calls.clear()
+    # Each test of an address is made on few columns, and the others are copied only once.
+    rows = np.flatnonzero(is_candidate)
+    keys = take_rows(calls[*ends.columns, "protocol", "flows"], rows)
+    keys = keys.with_columns(outward=~at_home("dst_ip"))
     is_wanted = (is_tcp | is_udp) & (at_home("src_ip") | _outward) & _port.is_not_null()
     is_wanted &= (_outward | ~is_chore) & ~is_group(pl.col("dst_ip"))
-    is_kept = calls.select(is_wanted.fill_null(False)).to_series()
-    if not calls["meant"].all():
-        servers = Grouping.by(calls, *ends)
-        tries = servers.sum(calls["flows"] * is_kept)
-        is_kept &= calls["meant"] | pl.Series(servers.spread(tries >= _MIN_FAILURES))
-    return _in_episodes(with_channel(calls.filter(is_kept).rechunk()))
+    is_kept = keys.select(is_wanted.fill_null(False)).to_series().to_numpy()
+    if not meant[rows].all():
+        servers = Grouping.by(keys, *ends.columns)
+        tries = servers.sum(keys["flows"].to_numpy() * is_kept)
+        is_kept = is_kept & (meant[rows] | servers.spread(tries >= _MIN_FAILURES))
+    outward = keys["outward"].filter(is_kept)
+    return _in_episodes(with_channel(take_rows(calls, rows[is_kept]).hstack([outward])))
 
 
 def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
