@@ -22,9 +22,9 @@ _SHOWN = pl.Schema(
         "protocol": PROTOCOL,
         "dst_port": pl.UInt16(),
         "flows": pl.Int64(),
+        "first_seen": TIME,
         "src_bytes": pl.Int64(),
         "dst_bytes": pl.Int64(),
-        "first_seen": TIME,
         "last_seen": TIME,
     }
 )
