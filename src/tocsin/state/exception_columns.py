@@ -1,12 +1,17 @@
 """An incident's hosts, port and domain as columns, so that SQL can apply an exception."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from itertools import takewhile
 from typing import Any
 
+from tocsin.records import address_sets
+from tocsin.records.finding import MAX_HOSTS_LISTED
 from tocsin.records.incident import Incident
+from tocsin.state.database import LISTED
 from tocsin.triage.allow_list import Allowance, plain_domain
+from tocsin.triage.extent import Extent
 
 _SOURCES_INSIDE = "least_source >= ? AND most_source <= ?"
 _TARGETS_INSIDE = "least_target >= ? AND most_target <= ?"
@@ -36,6 +41,26 @@ def covered_by(allowance: Allowance) -> tuple[str, list[Any]]:
         ending = f".{plain_domain(allowance.domain)}"
         terms["substr(name_ending, ?) = ?"] = [-len(ending), ending]
     return " AND ".join(terms), [value for values in terms.values() for value in values]
+
+
+def may_repeat(extents: Sequence[Extent]) -> tuple[str, list[str]]:
+    """A condition that every repeat of these meets: its lowest addresses are among theirs."""
+    sides = {"least_source": [it.sources for it in extents]}
+    if not any(it.domains for it in extents):  # Or a repeat may have any targets.
+        sides["least_target"] = [it.targets for it in extents]
+    terms, values = ["1"], []
+    for column, own in sides.items():
+        if own and all(
+            0 < it.count == address_sets.size(it.known) <= MAX_HOSTS_LISTED for it in own
+        ):
+            known = address_sets.union(it.known for it in own)
+            steps = range(0, len(known), address_sets.ADDRESS_BYTES)
+            addresses = (IPv6Address(known[n : n + address_sets.ADDRESS_BYTES]) for n in steps)
+            terms.append(f"({column} IS NULL OR hex({column}) IN {LISTED})")
+            values.append(
+                json.dumps([_key(it.ipv4_mapped or it).hex().upper() for it in addresses])
+            )
+    return " AND ".join(terms), values
 
 
 def _ending(names: Iterable[str]) -> str:

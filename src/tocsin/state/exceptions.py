@@ -8,7 +8,7 @@ from itertools import islice
 
 from tocsin.errors import TocsinError
 from tocsin.state.database import Database, count_change
-from tocsin.state.exception_columns import covered_by
+from tocsin.state.exception_columns import covered_by, may_repeat
 from tocsin.state.incident_sync import standing_exceptions, write_extents
 from tocsin.state.incidents import Entry, Incidents
 from tocsin.triage.allow_list import Allowance
@@ -85,14 +85,15 @@ class Exceptions:
     def _covered(self, exemption: Exemption) -> Iterator[tuple[str, str]]:
         """The ids of stories that are not yet hidden, each with that of its incident."""
         condition, values = covered_by(exemption.allowance)
+        repeats, hosts = may_repeat(exemption.extents)
         query = (
             f"SELECT id, told_as FROM stories WHERE {condition} AND allowed_by IS NULL "
-            "AND told_as IS NOT NULL "
+            f"AND told_as IS NOT NULL AND {repeats} "
             "ORDER BY (SELECT score FROM incidents WHERE id = told_as) DESC, start, id"
         )
         # No column holds extents or accounts, so those are checked on the story itself.
         is_exact = not exemption.extents and exemption.allowance.account is None
-        for id, told_as in self._database.rows(query, *values):
+        for id, told_as in self._database.rows(query, *values, *hosts):
             if is_exact or any(
                 exemption.covers(it.story)
                 for it in self._incidents.stories.where("id = ?", id, contacts=False, charts=False)
