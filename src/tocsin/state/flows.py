@@ -332,7 +332,7 @@ def _listed(flows: pl.DataFrame) -> pl.DataFrame:
         flows.select(place=place(pl.col(side)), under_source=side == "src_ip").with_row_index()
         for side in ("src_ip", "dst_ip")
     ).sort("place", maintain_order=True)
-    return flows[listings["index"]].hstack(listings.drop("index"))
+    return flows.rechunk()[listings["index"]].hstack(listings.drop("index"))
 
 
 def _is_small(segment: Segment) -> bool:
