@@ -1,5 +1,7 @@
 """Models that users saved with each release. Never make one again to pass these tests."""
 
+import json
+from dataclasses import MISSING, fields
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +13,7 @@ from tocsin.runtime.pipeline import Pipeline
 from tocsin.runtime.tiers import learned_tiers
 from tocsin.sources.format import Reading
 from tocsin.sources.reading import read_batches
+from tocsin.stored import KINDS
 
 FOLDERS = sorted(Path(__file__).parents[1].glob("fixtures/model-*"))
 every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -37,3 +40,13 @@ def test_an_earlier_models_baseline_and_classifier_still_detect(folder):
     accused = {host for it in detection if it.kind == "classified" for host in it.sources}
     assert accused >= set(flows.filter(pl.col("label") != "benign")["src_ip"])
     assert not detection.unjudged
+
+
+def test_no_part_of_any_method_has_lost_a_field_or_gained_a_required_one():
+    """`parts.json` lists what the first release could write."""
+    tocsin.load(FOLDERS[0] / "office.model")  # Registers every kind.
+    released = json.loads((FOLDERS[0] / "parts.json").read_text(encoding="utf-8"))
+    for kind, names in released.items():
+        own = fields(KINDS[kind])
+        required = {it.name for it in own if it.default is it.default_factory is MISSING}
+        assert required <= set(names) <= {it.name for it in own}, kind
