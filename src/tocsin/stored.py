@@ -6,7 +6,7 @@ class checks in `__post_init__` whatever else its methods rely on.
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, ClassVar, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -29,6 +29,9 @@ class Stored:
     """
 
     kind: ClassVar[str]
+
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind:

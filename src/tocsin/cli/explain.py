@@ -48,7 +48,8 @@ def signals(
     """List the signals with their weights and reasons, and the options."""
     from tocsin.outputs.signals import signal_tables
     from tocsin.outputs.study_report import as_text
-    from tocsin.triage.settings import Settings, read_settings
+    from tocsin.triage.settings import Settings
+    from tocsin.triage.settings_file import read_settings
 
     settings = read_settings(config) if config else Settings()
     print(as_text(signal_tables(scorecard, settings.tuning)))
