@@ -1,5 +1,6 @@
 """The `tocsin` command."""
 
+import ctypes
 import io
 import logging
 import os
@@ -21,6 +22,7 @@ COMMAND_MODULES = (
     "extract", "rules", "registry", "private", "lab",
 )  # fmt: skip
 _OWN_MODULES = {"detect", "flows", "explain", "extract"}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Commands(TyperGroup):
@@ -70,6 +72,10 @@ def _tune_process() -> None:
     # Polars' threads share one heap, so that what one of them frees the next can use.
     # A value that is there already is Polars' own, left by a parent process that imported it.
     os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:5000"
+    # glibc would give each freed NumPy array back to the kernel, and fault the next one in.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def main() -> None:
