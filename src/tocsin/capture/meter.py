@@ -15,6 +15,7 @@ from tocsin.capture.packets import Block
 from tocsin.capture.parsing import Parsing
 from tocsin.capture.routing import Routed, Router, shards_of_lane
 from tocsin.capture.shard import MAX_FINISHED, MAX_FLOWS, SHARDS, new_shards
+from tocsin.capture.spool_frames import UNNAMED, Wanted, batch_of
 from tocsin.capture.tracking import track
 from tocsin.capture.wire import Rows
 from tocsin.parallel import all_in_parallel, in_parallel
@@ -25,7 +26,7 @@ _MAX_LANES = 8  # More would only wait for the one that reads.
 _BLOCKS_AT_A_TIME = 8  # That a worker meters before it reports back.
 _WORTH_A_THREAD = 2048  # Packets in a block, or flows in the table.
 _ENDED_AT_ONCE = 1 << 17  # The frames of a whole table would take as much memory again.
-_EVERYTHING = spools.Wanted()
+_EVERYTHING = Wanted()
 
 
 class Meter:
@@ -43,7 +44,7 @@ class Meter:
         threads: int = 1,
         max_flows: int = SHARDS * MAX_FLOWS,
         batch_rows: int = SHARDS * MAX_FINISHED,
-        wanted: spools.Wanted = _EVERYTHING,
+        wanted: Wanted = _EVERYTHING,
     ) -> None:
         self._tally, self._wanted = tally, wanted
         self._workers = min(threads, _MAX_LANES + 1)
@@ -53,7 +54,8 @@ class Meter:
         self._taken_at_once = batch_rows // 4
         self._parsing = Parsing(tally, wanted, threads)
         self._catalog = catalog.compiled(self._parsing.protocols)
-        self._ready: deque[Batch] = deque()
+        self._taken: deque[spools.Finished] = deque()
+        self._ready: list[Batch] = []
         self._unconfirmed: Block | None = None  # A packet whose time the next one must confirm.
         self._last_time = NO_TIME
 
@@ -117,7 +119,7 @@ class Meter:
         self._track_all(self._route_unconfirmed(NO_TIME))
         self._settle(None)  # These are final. The next call gives them.
         table.report_all(self._shards, self._router.now, True)
-        open_flows = self._parsing.named(spools.take(self._shards, self._wanted))
+        open_flows = self._parsing.named(batch_of(spools.take(self._shards), self._wanted))
         return [open_flows, *self._parsing.pending()]
 
     def restart(self) -> Iterator[Batch]:
@@ -216,11 +218,15 @@ class Meter:
 
     def _empty_spools(self, shards: Rows, clock: int | None = None) -> None:
         self._parsing.add(shards)  # Before their flows, which may need them.
-        batch = spools.take(shards, self._wanted, clock)
-        if spools.UNNAMED in batch.flows:
-            self._parsing.name_later(batch)
-        else:
-            self._ready.append(batch)
+        self._taken.append(spools.take(shards, clock))
+
+    def _make_frames(self) -> None:
+        for _ in range(len(self._taken)):
+            batch = batch_of(self._taken.popleft(), self._wanted)
+            if UNNAMED in batch.flows:
+                self._parsing.name_later(batch)
+            else:
+                self._ready.append(batch)
 
     def _settle(self, clock: int | None) -> None:
         """Make ready all that has ended."""
@@ -228,10 +234,12 @@ class Meter:
         self._flush()
 
     def _flush(self) -> None:
+        self._make_frames()
         self._parsing.flush()
         self._ready += self._parsing.ready(waits=True)
         spools.count_skipped(self._shards, self._tally)
 
     def _collect(self) -> list[Batch]:
-        ready = [self._ready.popleft() for _ in range(len(self._ready))]
+        self._make_frames()
+        ready, self._ready = self._ready, []
         return ready + self._parsing.ready(waits=False)

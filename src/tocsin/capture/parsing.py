@@ -17,7 +17,7 @@ from tocsin.capture.inbox import Inbox
 from tocsin.capture.messages import Events, Messages, Parser
 from tocsin.capture.pairing import Pairs, pair
 from tocsin.capture.protocols.registry import PAIR_PARSERS, PARSERS, QUIC
-from tocsin.capture.spools import UNNAMED, Wanted
+from tocsin.capture.spool_frames import UNNAMED, Wanted
 from tocsin.capture.wire import Rows
 from tocsin.records.batch import Batch
 from tocsin.records.tally import Tally

@@ -101,7 +101,7 @@ def resize_batches(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
     height = 0
     for batch in batches:
         waiting.append(batch)
-        height += _height(batch)
+        height += batch.rows
         if 2 * height > rows:
             yield from _cut(concat_batches(waiting), rows)
             waiting, height = [], 0

@@ -30,7 +30,7 @@ def recognises(head: bytes, reading: Reading) -> bool:
 
 def read(streams: Sequence[Stream], reading: Reading) -> Iterator[Batch]:
     from tocsin.capture.meter import Meter
-    from tocsin.capture.spools import Wanted
+    from tocsin.capture.spool_frames import Wanted
 
     wanted = Wanted(reading.flows_only, origins=len(streams) > 1)
     series, repeats = _Series(streams, reading), Deduplicator(reading.tally, SAME_TOOL_SLACK)
