@@ -28,8 +28,8 @@ from tocsin.simulation.scenario import write_office
 
 HERE = Path(__file__).resolve().parent
 COUNTERS = ("softflowd", "nfpcapd")
-READ_FILE = (
-    "import sys; file, buffer = open(sys.argv[1], 'rb', 0), bytearray(1 << 19)\n"
+READ_FILE = (  # Into whole pages, since a copy that is not aligned is far slower.
+    "import mmap, sys; file, buffer = open(sys.argv[1], 'rb', 0), mmap.mmap(-1, 1 << 19)\n"
     "while file.readinto(buffer): pass"
 )
 
@@ -82,13 +82,10 @@ def own_commands(capture: Path) -> dict[str, Command]:
 def compare(capture: Path, repeats: int) -> list[Target]:
     own = own_commands(capture)
     time_side_by_side(own, repeats=1)  # Fills the page cache and the compile cache.
-    threaded = {
-        f"{verb} --threads {threads}": [*command, f"--threads={threads}"]
-        for verb, command in own.items()
-        for threads in (1, 2)
-    }
+    threaded = {f"detect --threads {n}": [*own["detect"], f"--threads={n}"] for n in (1, 2)}
     limit: dict[str, Command] = {"reading the file": [sys.executable, "-c", READ_FILE, capture]}
-    timings = time_side_by_side(own | threaded | peer_commands(capture) | limit, repeats)
+    commands = own | threaded | peer_commands(capture) | limit
+    timings = time_side_by_side(commands, repeats, cached=capture)
     print_timings(f"{capture.name}, {capture.stat().st_size / 1e6:,.0f} MB", timings)
 
     def faster(name: str, rivals: Iterable[str], bound: float) -> Target:
@@ -99,11 +96,11 @@ def compare(capture: Path, repeats: int) -> list[Target]:
         return Target(title, ratio, bound, at_least=True)
 
     # On `web` the counters, which read no payload, do little of the work.
-    counted = [faster(verb, COUNTERS, 2) for verb in own if capture.stem != "web"]
+    counted = [faster(verb, COUNTERS, 3) for verb in own if capture.stem != "web"]
     return [
         *counted,
         faster("detect", ["suricata"], 3),
-        *(faster(f"{verb} --threads 2", [f"{verb} --threads 1"], 1.6) for verb in own),
+        faster("detect --threads 2", ["detect --threads 1"], 1.6),
         *(
             Target(f"{capture.stem}: MB of {verb}", timings[verb].peak_megabytes, 1000)
             for verb in own

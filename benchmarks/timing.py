@@ -24,11 +24,13 @@ class Timing:
 
 def time_once(command: Command, environment: Mapping[str, str] | None = None) -> Timing:
     """Run a command in a new, empty folder, which takes whatever it writes. A failure is fatal."""
+    # An installed package has its bytecode, which a checkout writes on its first run.
+    inherited = {name: it for name, it in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(
             [*_LAUNCHER, *command],
             cwd=folder,
-            env={**os.environ, **(environment or {})},
+            env={**inherited, **(environment or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
@@ -39,11 +41,18 @@ def time_once(command: Command, environment: Mapping[str, str] | None = None) ->
     return Timing(*map(float, run.stdout.split()))
 
 
-def time_side_by_side(commands: Mapping[str, Command], repeats: int = 3) -> dict[str, Timing]:
-    """The best time and the worst memory of each. They take turns, so noise falls on all alike."""
+def time_side_by_side(
+    commands: Mapping[str, Command], repeats: int = 3, cached: Path | None = None
+) -> dict[str, Timing]:
+    """The best time and the worst memory of each. They take turns, so noise falls on all alike.
+
+    The file `cached` is read before each run, since some machines drop idle pages of their cache.
+    """
     runs: dict[str, list[Timing]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
+            if cached:
+                subprocess.run(["cat", cached], stdout=subprocess.DEVNULL, check=True)
             runs[name].append(time_once(command))
     return {
         name: Timing(min(own).seconds, min(own).cpu_seconds, max(t.peak_megabytes for t in own))

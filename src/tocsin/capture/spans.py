@@ -57,7 +57,7 @@ class Distinct(NamedTuple):
 
     def spread(self, values: pl.Series) -> pl.Series:
         """From a value for each content to one for each span."""
-        return values.gather(self.positions) if len(values) else values.clear(len(self.codes))
+        return values[self.positions] if len(values) else values.clear(len(self.codes))
 
 
 def combinations(*parts: Distinct) -> tuple[list[Distinct], pl.Series]:

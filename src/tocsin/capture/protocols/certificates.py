@@ -47,7 +47,7 @@ def described(certificates: Distinct, server_names: Distinct, tally: Tally) -> l
         "server_name": server_names.spread(server_names.texts(lower=True)),
     }
     covers = pl.DataFrame(compared).select(covers_name=_COVERS_NAME).to_series()
-    return [*found.values(), covers.gather(places)]
+    return [*found.values(), covers[places]]
 
 
 @lru_cache(maxsize=2048)

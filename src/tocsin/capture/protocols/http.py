@@ -84,7 +84,7 @@ def _targets(heads: _Heads) -> Columns:
     fields = {"uri": head.URI, "body": head.BODY, "odd_headers": head.ODD_HEADERS}
     parts, places = combinations(*map(heads.distinct, fields.values()))
     raw = {name: it.spread(it.texts()) for name, it in zip(fields, parts, strict=True)}
-    return {column.name: column.gather(places) for column in safe_requests(pl.DataFrame(raw))}
+    return {column.name: column[places] for column in safe_requests(pl.DataFrame(raw))}
 
 
 def _accounts(heads: _Heads) -> Columns:
