@@ -45,6 +45,7 @@ SEGMENTS = FLOWS // SEGMENT_FLOWS
 BOUND_MS, VIEW_BOUND_MS = 300, 1_000
 BUSY_HOST = "10.0.0.1"  # The source of one incident in twenty.
 REQUESTS = {
+    "page for SQL": "/query",  # It starts a worker, which is ready before a query is typed.
     "queue": "/",
     "queue, newest first": "/?order=newest",
     "queue, last page": f"/?offset={INCIDENTS - 50}",
@@ -72,11 +73,12 @@ REQUESTS = {
     "events, newest of each type": "/events",
     "events, newest of one type": "/events?type=dns",
     "events with a text that none has": "/events?type=dns&text=absent",
+    "events of any type with a text that none has": "/events?text=absent",
     "events of a host, of each type": "/events?host=10.0.3.7",
     "events of a host": "/events?type=http&host=10.0.3.7",
     "events of a host and a peer": "/events?type=tls&host=10.0.3.7&peer=100.128.0.1",
-    "page for SQL": "/query",
     "query, a count by port": "/query?sql=select+dst_port,count(*)+from+flows+group+by+1",
+    "query, a host's flows": "/query?sql=from+flows+where+src_ip='10.0.3.7'+order+by+start",
     "flows, newest": "/flows",
     **{f"flows by {it}": f"/flows?order={it}" for it in ("size", "state", "service")},
     "flows of a host by size": "/flows?host=10.0.3.7&order=size",

@@ -5,6 +5,7 @@ import tocsin
 from tests.command_line import app
 from tests.hunting.samples import COMMAND, INFECTED, NEXT
 from tocsin.hunting.sql import select
+from tocsin.hunting.sql_pushdown import required_hosts
 
 
 @pytest.mark.parametrize("table", ["flows", "http", "login", "arp"])
@@ -69,6 +70,30 @@ def test_the_engine_may_reach_nothing_outside_and_cannot_be_told_to(stored):
     names = "enable_external_access", "autoinstall_known_extensions", "lock_configuration"
     sql = "SELECT " + ", ".join(f"current_setting('{name}')" for name in names)
     assert tocsin.query(sql, state=stored).row(0) == (False, False, True)
+
+
+@pytest.mark.parametrize(
+    ("sql", "hosts"),
+    [
+        ("FROM flows f WHERE f.SRC_IP = '{0}' AND dst_port > 0", 1),
+        ("FROM flows WHERE src_ip = '{0}' OR dst_ip IN ('{0}', '{1}')", 3),
+        ("FROM login WHERE dst_ip = '{1}'", 1),
+        ("FROM flows WHERE src_ip = '{0}' OR dst_port = 443", 0),
+        ("FROM flows WHERE NOT src_ip = '{0}'", 0),
+        ("FROM flows WHERE src_ip IN ('{0}', 'none', NULL)", 0),
+        ("FROM flows WHERE src_ip IN ('{0}', src_ip)", 0),
+        ("SELECT (SELECT count(*) FROM flows) FROM flows WHERE src_ip = '{0}'", 0),
+        ("SELECT count(*) FROM (SELECT '{0}' AS src_ip FROM flows) WHERE src_ip = '{0}'", 0),
+    ],
+)
+def test_reading_only_a_querys_hosts_changes_no_result(sql, hosts, stored, monkeypatch):
+    sql, found = sql.format(INFECTED, NEXT), []
+    narrowed = tocsin.query(sql, state=stored)
+    monkeypatch.setattr(
+        "tocsin.hunting.sql.required_hosts", lambda *it: found.extend(required_hosts(*it)) or ()
+    )
+    assert_frame_equal(narrowed, tocsin.query(sql, state=stored), check_row_order=False)
+    assert narrowed.height and len(found) == hosts
 
 
 def test_mistakes_are_sentences(stored):

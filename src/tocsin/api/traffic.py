@@ -31,7 +31,9 @@ def stored_flows(folder: File, reading: Reading) -> Iterator[Batch]:
 
     asked = TrafficFilter.of(reading)
     with State(folder) as state:
-        for batch in asked.narrowed(map(Batch, state.flows.frames(asked.since)), Tally()):
+        for batch in asked.narrowed(
+            map(Batch, state.flows.frames(asked.since, asked.hosts)), Tally()
+        ):
             reading.tally.read.update(batch.counts)
             yield batch
 

@@ -12,7 +12,9 @@ import polars as pl
 import pyarrow as pa
 
 from tocsin.errors import TocsinError
+from tocsin.hunting.sql_pushdown import Node, required_hosts
 from tocsin.hunting.tables import Table
+from tocsin.records.address import Prefix
 
 MAX_LENGTH = 100_000
 _BATCH_ROWS = 65_536
@@ -41,6 +43,7 @@ class _Stream:
     def __init__(self, table: Table) -> None:
         self._table, self._schema = table, pl.DataFrame(schema=table.schema).to_arrow().schema
         self.used = table.schema.names()
+        self.hosts: tuple[Prefix, ...] = ()  # If any, rows without one of them may be left out.
         self.error: Exception | None = None
 
     def __arrow_c_schema__(self) -> Any:
@@ -51,12 +54,13 @@ class _Stream:
 
     def _batches(self) -> Iterator[Any]:
         used = self.used or self._schema.names()[:1]  # To count rows by.
+        nulls = {it.name: pa.nulls(_BATCH_ROWS, it.type) for it in self._schema}
         try:
-            for frame in self._table.frames(used):
+            for frame in self._table.frames(used, self.hosts):
                 for batch in frame.select(used).to_arrow().to_batches(_BATCH_ROWS):
                     columns = [
-                        batch[it.name] if it.name in used else pa.nulls(len(batch), it.type)
-                        for it in self._schema
+                        batch[name] if name in used else unused.slice(0, len(batch))
+                        for name, unused in nulls.items()
                     ]
                     yield pa.RecordBatch.from_arrays(columns, schema=self._schema)
         except Exception as error:
@@ -76,15 +80,17 @@ def select(
         try:
             engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             engine.execute("SET lock_configuration = true")
-            statement = _checked(sql, engine)
+            statement, names = _parsed(sql, engine)
             for name, stream in streams.items():
                 engine.register(name, stream)
-            plan = engine.execute(f"EXPLAIN (FORMAT JSON)\n{statement}").fetchall()[0][1]
+                if names == [name]:
+                    stream.hosts = required_hosts(statement, tables[name].hosts)
+            plan = engine.execute(f"EXPLAIN (FORMAT JSON)\n{sql}").fetchall()[0][1]
             words = set(re.findall(r"\w+", plan))
             for stream in streams.values():
                 stream.used = [it for it in stream.used if words.issuperset(re.findall(r"\w+", it))]
             yield from _frames(
-                engine.sql(statement), _LIMITED_BATCH_ROWS if max_megabytes else _BATCH_ROWS
+                engine.sql(sql), _LIMITED_BATCH_ROWS if max_megabytes else _BATCH_ROWS
             )
         except (duckdb.Error, pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
             if failure := next((it.error for it in streams.values() if it.error), None):
@@ -92,16 +98,20 @@ def select(
             raise TocsinError(_error_message(error, tables)) from None
 
 
-def _checked(sql: str, engine: duckdb.DuckDBPyConnection) -> str:
+def _parsed(sql: str, engine: duckdb.DuckDBPyConnection) -> tuple[Node, list[str]]:
+    """The syntax tree of a permitted query, and each table name in it."""
     if len(sql) > MAX_LENGTH or "\0" in sql:
         raise TocsinError(f"A query is at most {MAX_LENGTH:,} characters of text.")
     # Only parsed: to split it into statements, the engine would already run a PRAGMA.
     (text,) = engine.execute("SELECT json_serialize_sql(?::VARCHAR)", [sql]).fetchall()[0]
     functions: list[str] = []
+    names: list[str] = []
 
     def note(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("type") == "TABLE_FUNCTION":
             functions.append(node["function"].get("function_name", "").lower())
+        if node.get("type") == "BASE_TABLE":
+            names.append(node.get("table_name", "").lower())
         return node
 
     try:
@@ -116,7 +126,7 @@ def _checked(sql: str, engine: duckdb.DuckDBPyConnection) -> str:
         raise TocsinError("A query is one SELECT. It can change nothing.")
     if refused := sorted(set(functions) - _TABLE_FUNCTIONS):
         raise TocsinError(f"A query reads only Tocsin's tables, so it cannot call {refused[0]}().")
-    return sql
+    return tree["statements"][0]["node"], names
 
 
 def _frames(result: duckdb.DuckDBPyRelation, rows: int) -> Iterator[pl.DataFrame]:

@@ -80,7 +80,9 @@ class Events:
         """All the events of some hosts in a period, a segment at a time, newest segment first."""
         return (rows for rows in self._each(type, hosts, since, until, where) if rows.height)
 
-    def scan(self, type: EventType, segments: Sequence[EventSegment]) -> pl.LazyFrame:
+    def scan(
+        self, type: EventType, segments: Sequence[EventSegment], hosts: Sequence[Prefix] = ()
+    ) -> pl.LazyFrame:
         """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
         if not segments:
             return type.empty().lazy()
@@ -92,7 +94,7 @@ class Events:
             glob=False,
             hive_partitioning=False,
         )
-        return rows.filter(_side == 0).drop("place", "side")
+        return rows.filter(_listings_of(type, hosts)).drop("place", "side")
 
     def segments(
         self,
@@ -183,7 +185,7 @@ class Events:
         where: pl.Expr | None = None,
         stops_at: Callable[[EventSegment], bool] = lambda _: False,
     ) -> Iterator[pl.DataFrame]:
-        wanted = [near(hosts), _is_first_listing(type, hosts)] if hosts else [_side == 0]
+        wanted = _listings_of(type, hosts)
         wanted += [pl.col("time") >= since.astimezone(UTC)] if since else []
         wanted += [pl.col("time") <= until.astimezone(UTC)] if until else []
 
@@ -256,10 +258,12 @@ def _listed(type: EventType, events: pl.DataFrame) -> pl.DataFrame:
     return events[listings["index"]].hstack(listings.drop("index"))
 
 
-def _is_first_listing(type: EventType, hosts: Sequence[Prefix]) -> pl.Expr:
-    """True for one of the two rows of an event between two of the hosts."""
+def _listings_of(type: EventType, hosts: Sequence[Prefix]) -> list[pl.Expr]:
+    """Conditions for one row of each event of the hosts or, with none, of every event."""
+    if not hosts:
+        return [_side == 0]
     sides = (pl.when(within(pl.col(it), hosts)).then(side) for side, it in enumerate(type.hosts))
-    return _side == pl.coalesce(sides)
+    return [near(hosts), _side == pl.coalesce(sides)]
 
 
 def _is_small(segment: EventSegment) -> bool:

@@ -126,11 +126,13 @@ class Flows:
 
         return self._on_segments(search, add_up)
 
-    def frames(self, since: datetime | None = None) -> Iterator[pl.DataFrame]:
-        """All the flows since a time, a segment at a time, newest segment first."""
+    def frames(
+        self, since: datetime | None = None, hosts: Sequence[Prefix] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """The flows since a time, of some hosts or all. A segment at a time, newest first."""
 
         def read(segment: Segment) -> pl.DataFrame:
-            return self._read([segment], _is_original, *_during(since, None)).collect()
+            return self.scan([segment], hosts).filter(*_during(since, None)).collect()
 
         segments = self.segments(since)
         # Only small segments are merged away, so they are read before the caller can dawdle.
@@ -139,9 +141,10 @@ class Flows:
             with suppress(FileNotFoundError):  # It has just passed retention.
                 yield early[segment] if segment in early else read(segment)
 
-    def scan(self, segments: Sequence[Segment]) -> pl.LazyFrame:
+    def scan(self, segments: Sequence[Segment], hosts: Sequence[Prefix] = ()) -> pl.LazyFrame:
         """For a query that reads few columns. It fails if a segment is merged away meanwhile."""
-        return self._read(list(segments), _is_original) if segments else FLOW.empty().lazy()
+        search = FlowFilter(Selector(tuple(map(str, hosts))))
+        return self._matching(list(segments), search) if segments else FLOW.empty().lazy()
 
     def matching(self, search: FlowFilter) -> pl.LazyFrame:
         """Like `scan`, for the flows that a search finds."""

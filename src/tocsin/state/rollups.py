@@ -16,6 +16,7 @@ from typing import cast
 import polars as pl
 
 from tocsin.records import flow
+from tocsin.records.address import Prefix
 from tocsin.records.events.event_type import EventType
 from tocsin.state.database import StorageError
 from tocsin.state.events import Events, EventSegment
@@ -66,10 +67,12 @@ class Rollups:
             parts.append(rollup.make(rows))
         return pl.concat(parts)
 
-    def rows(self, source: EventType | None, segments: Sequence[AnySegment]) -> pl.LazyFrame:
+    def rows(
+        self, source: EventType | None, segments: Sequence[AnySegment], hosts: Sequence[Prefix] = ()
+    ) -> pl.LazyFrame:
         if source:
-            return self._events.scan(source, cast(Sequence[EventSegment], segments))
-        return self._flows.scan(cast(Sequence[Segment], segments))
+            return self._events.scan(source, cast(Sequence[EventSegment], segments), hosts)
+        return self._flows.scan(cast(Sequence[Segment], segments), hosts)
 
     def keep_up(self, rollups: Sequence[Rollup], max_seconds: float = float("inf")) -> None:
         """Build missing rollups, newest first, and delete orphaned ones. For the writer."""
