@@ -20,7 +20,7 @@ BYTES = [0, 0, 9, 11, 60, 81, 401, 900, 1_199, 1_200, 4_000, 8_191, 16_383, 17_2
 FLAGS = [0, 0x02, 0x04, 0x10, 0x12, 0x14, 0x18, 0x1B, 0x29]
 SIDE = {"port": PORTS, "packets": PACKETS, "bytes": BYTES, "payload": BYTES, "flags": FLAGS}
 CHOICES = {
-    "duration": [0.0, 0.3, 1.7, 19.9, 20.0, 61.0, 3_600.0],
+    "duration": [0.0, 0.000_001_6, 0.3, 1.7, 19.9, 20.0, 61.0, 3_600.0],
     "protocol": ["tcp", "tcp", "tcp", "udp", "udp", "icmp", "icmp6", "gre", "arp"],
     "service": ["ssh", "http"],
     "state": [*STATES, "S0", "REJ"],

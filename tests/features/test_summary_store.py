@@ -57,7 +57,7 @@ def test_spilled_rows_come_back_whole_however_their_values_grow_and_shrink(threa
 
 
 def test_rows_that_repeat_are_merged_and_never_spill():
-    with LocalStore([AMOUNTS], rows_in_memory=4_000) as store:
+    with LocalStore([AMOUNTS], rows_in_memory=1_000) as store:
         for _ in range(50):
             store.add_rows(AMOUNTS, part(0, 1))
         (rows,) = store.map(lambda shard: shard.unmerged(AMOUNTS).collect())
@@ -153,7 +153,7 @@ MANY_NETWORKS = [ip_network(f"{n}.0.0.0/8") for n in range(220, 256)]
 @given(st.lists(st.lists(ROW, min_size=1, max_size=12), min_size=1, max_size=4))
 def test_queries_on_packed_rows_of_any_type_give_what_they_give_on_a_frame(parts):
     parts = [pl.DataFrame(rows, ROW_TYPES, orient="row") for rows in parts]
-    with LocalStore([ANYTHING], rows_in_memory=3) as store:
+    with LocalStore([ANYTHING], rows_in_memory=1) as store:
         for rows in parts:
             store.add_rows(ANYTHING, rows)
         shards = [it.unmerged(ANYTHING) for it in store.map(lambda shard: shard)]

@@ -6,6 +6,7 @@ Each is keyed like a channel, with a row for each hour and each way of talking.
 import polars as pl
 
 from tocsin.features.contacts import contact_name
+from tocsin.features.grouping import of_each_value
 from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import HOUR, Summary, has_events, has_values, minute_of
 from tocsin.records.batch import Batch
@@ -13,6 +14,7 @@ from tocsin.records.events.alert import ALERT
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.tls import TLS
+from tocsin.records.masking import quick
 
 _ENDS = ("src_ip", "dst_ip", "protocol", "port", "name", "minute")
 _REQUEST_KEYS = (
@@ -22,6 +24,7 @@ _REQUEST_KEYS = (
 _HANDSHAKE_KEYS = ("ja4", "alpn", "subject", "self_signed", "covers_name")
 _ALERT_KEYS = ("tool", "signature", "signature_id", "severity", "category")
 _MAX_PATH = 120  # Characters kept as an example.
+_EXTENSION = quick(r"/[^/]*\.([A-Za-z]\w{0,5})$")
 _ONE = pl.lit(1, pl.Int64)
 
 
@@ -40,28 +43,32 @@ def _percent(share: pl.Expr) -> pl.Expr:
 
 
 def _request_rows(batch: Batch) -> pl.LazyFrame:
-    uri = pl.col("uri")
-    path = uri.str.extract(r"^[^?]*", 0)
-    answered = pl.col("response_headers")
+    path, answered = pl.col("uri").str.splitn("?", 2).struct[0], pl.col("response_headers")
+    requests = of_each_value(
+        batch[HTTP],
+        ["uri"],
+        path=path.str.head(_MAX_PATH),
+        extension=path.str.extract(_EXTENSION).str.to_lowercase(),
+    )
+    # How many headers came back, and whether the server named its software in one.
+    requests = of_each_value(
+        requests,
+        ["response_headers"],
+        answer_headers=(answered.str.count_matches(",", literal=True) + 1).cast(pl.Int64),
+        names_software=answered.str.contains("(?i)(^|,)server(,|$)"),
+    )
     sent = pl.col("request_bytes").fill_null(0)
-    return (
-        batch[HTTP]
-        .lazy()
-        .select(
-            *_ends(pl.col("host")),
-            *_REQUEST_KEYS,
-            referred=pl.col("referrer").is_not_null() & (pl.col("referrer") != ""),
-            extension=path.str.extract(r"/[^/]*\.([A-Za-z]\w{0,5})$").str.to_lowercase(),
-            # How many headers came back, and whether the server named its software in one.
-            answer_headers=(answered.str.count_matches(",") + 1).cast(pl.Int64),
-            names_software=answered.str.contains("(?i)(^|,)server(,|$)"),
-            requests=_ONE,
-            path=path.str.head(_MAX_PATH),
-            other_path=path.str.head(_MAX_PATH),
-            sent=sent,
-            entropy=pl.when(sent > 0).then(_percent(pl.col("request_entropy"))),
-            received=pl.col("response_bytes").fill_null(0),
-        )
+    return requests.lazy().select(
+        *_ends(pl.col("host")),
+        *_REQUEST_KEYS,
+        (pl.col("referrer").is_not_null() & (pl.col("referrer") != "")).alias("referred"),
+        pl.col("extension", "answer_headers", "names_software"),
+        requests=_ONE,
+        path="path",
+        other_path="path",
+        sent=sent,
+        entropy=pl.when(sent > 0).then(_percent(pl.col("request_entropy"))),
+        received=pl.col("response_bytes").fill_null(0),
     )
 
 

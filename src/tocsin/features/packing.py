@@ -2,7 +2,7 @@
 
 Each column becomes up to three lanes of unsigned integers. In a run of rows, a lane takes only the
 bits that its range needs, so a constant takes none. A row of contacts shrinks from 183 bytes to
-between 24 and 56.
+between 24 and 72.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,10 +30,10 @@ _TEXT_TYPES = (pl.String, pl.Categorical, pl.Binary)
 
 @dataclass(frozen=True)
 class Section:
-    """An array in order of shard."""
+    """An array, and which part of it each shard needs."""
 
     array: Array
-    bounds: NDArray[np.int64]  # Where each shard begins, and the last one ends.
+    spans: NDArray[np.int64]  # By shard, a start and a stop. Neither falls from one to the next.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class PackedRun:
 
     fields: Array  # By column and lane.
     rows: Section  # A matrix of 64-bit words.
-    # By column, the lengths and the bytes of its dictionary. Each shard has entries of its own.
+    # By column, the lengths and the bytes of its dictionary.
     dictionaries: dict[str, tuple[Section, Section]]
 
 
@@ -52,6 +52,11 @@ def can_pack(schema: pl.Schema) -> bool:
 
 def shard_bounds(shards: Shards) -> NDArray[np.int64]:
     return np.append(0, np.bincount(shards, minlength=SHARDS).cumsum())
+
+
+def _spans(shards: Shards) -> NDArray[np.int64]:
+    bounds = shard_bounds(shards)
+    return np.column_stack([bounds[:-1], bounds[1:]])
 
 
 class ColumnCodec:
@@ -123,9 +128,9 @@ def pack_rows(rows: pl.DataFrame, shards: Shards, codecs: Codecs) -> PackedRun:
     by_word = np.zeros((len(free_bits), rows.height), np.uint64)
     for numbers, where in varying:
         kernels.deposit(numbers, where, by_word[where["word"]])
-    bounds, by_row = shard_bounds(shards), np.empty(by_word.T.shape, np.uint64)
-    kernels.interleave(by_word, _unsigned(shards), bounds.copy(), by_row)
-    return PackedRun(fields, Section(by_row, bounds), dictionaries)
+    spans, by_row = _spans(shards), np.empty(by_word.T.shape, np.uint64)
+    kernels.interleave(by_word, _unsigned(shards), spans[:, 0].copy(), by_row)
+    return PackedRun(fields, Section(by_row, spans), dictionaries)
 
 
 def _unsigned(numbers: Array) -> Array:
@@ -138,20 +143,24 @@ def _unsigned(numbers: Array) -> Array:
 def _dictionary_encoded(
     column: pl.Series, shards: Shards
 ) -> tuple[pl.Series, tuple[Section, Section]]:
+    """A small dictionary serves all shards. Otherwise each has entries that only it reads."""
     hashes = identities(column.to_frame(), [column.name]).to_numpy()
-    groups, firsts = groups_of(hashes + shards)
-    order = shards[firsts].argsort(kind="stable")
-    codes = np.empty(len(order), np.uint32)
-    codes[order] = np.arange(len(order))
-    entries = column.gather(firsts[order])
+    codes, firsts = groups_of(hashes)
+    spans = np.tile([0, len(firsts)], (SHARDS, 1))
+    if len(firsts) * SHARDS > 2 * len(column):
+        groups, firsts = groups_of(hashes + shards)
+        order, places = shards[firsts].argsort(kind="stable"), np.empty(len(firsts), np.uint32)
+        places[order] = np.arange(len(order))
+        codes, firsts, spans = places.take(groups), firsts[order], _spans(shards[firsts])
+    entries = column.gather(firsts)
     entries = entries.cast(pl.String) if column.dtype == pl.Categorical else entries
     entries = entries.cast(pl.Binary).fill_null(b"")
-    lengths, bounds = entries.bin.size().to_numpy(), shard_bounds(shards[firsts])
+    lengths = entries.bin.size().to_numpy()
     text = entries.cast(pl.List(pl.UInt8)).explode(empty_as_null=False).to_numpy()
     offsets = np.append(0, lengths.cumsum(dtype=np.int64))
-    encoded = pl.Series(column.name, codes.take(groups))
+    encoded = pl.Series(column.name, codes)
     encoded = encoded.set(column.is_null(), None) if column.has_nulls() else encoded
-    return encoded, (Section(lengths, bounds), Section(text, offsets[bounds]))
+    return encoded, (Section(lengths, spans), Section(text, offsets[spans]))
 
 
 @dataclass(frozen=True)

@@ -25,16 +25,16 @@ from tocsin.features.packing import (
 from tocsin.features.summary import SHARDS
 from tocsin.sources.temporary.files import room_to_keep
 
-_Offsets = NDArray[np.int64]  # In the file, where each shard begins and the last one ends.
-_NOTHING = np.zeros(SHARDS + 1, np.int64)
+_Spans = NDArray[np.int64]  # By shard, a start and a stop in the file.
+_NOTHING = np.zeros((SHARDS, 2), np.int64)
 
 
 @dataclass(frozen=True)
 class _StoredRun:
     fields: Array
     width: int  # Words in a row.
-    rows: _Offsets
-    dictionaries: dict[str, tuple[_Offsets, _Offsets]]
+    rows: _Spans
+    dictionaries: dict[str, tuple[_Spans, _Spans]]
 
 
 class Spill:
@@ -59,10 +59,10 @@ class Spill:
                 name: (self._append(lengths), self._append(text))
                 for name, (lengths, text) in run.dictionaries.items()
             }
-            width, offsets = run.rows.array.shape[1], self._append(run.rows)
+            width, spans = run.rows.array.shape[1], self._append(run.rows)
             self._file.flush()
-            self._runs.append(_StoredRun(run.fields, width, offsets, dictionaries))
-            self.sizes += np.diff(run.rows.bounds)
+            self._runs.append(_StoredRun(run.fields, width, spans, dictionaries))
+            self.sizes += np.diff(run.rows.spans).ravel()
 
     def scan(self, shards: range) -> pl.LazyFrame:
         """A query unpacks only the columns that it uses, and only the rows that pass its filter."""
@@ -91,14 +91,14 @@ class Spill:
         columns = [tested[name] if name in tested else rows.column(name) for name in names]
         yield pl.DataFrame(columns, height=rows.height)
 
-    def _append(self, section: Section) -> _Offsets:
+    def _append(self, section: Section) -> _Spans:
         start = self._file.seek(0, os.SEEK_END)
         self._file.write(section.array.data)
-        return start + section.bounds * section.array[:1].nbytes
+        return start + section.spans * section.array[:1].nbytes
 
-    def _read(self, sections: Sequence[_Offsets], shards: range) -> tuple[Array, _Offsets]:
+    def _read(self, sections: Sequence[_Spans], shards: range) -> tuple[Array, NDArray[np.int64]]:
         """The shards' bytes of all the sections, end to end, and how many each section gave."""
-        spans = [(int(it[shards.start]), int(it[shards.stop])) for it in sections]
+        spans = [(int(it[shards[0], 0]), int(it[shards[-1], 1])) for it in sections]
         sizes = np.diff(spans).ravel()
         data, filled = np.empty(sizes.sum(), np.uint8), 0
         with self._lock:
@@ -119,5 +119,5 @@ class Spill:
         sections = [it.dictionaries.get(name, (_NOTHING, _NOTHING)) for it in self._runs]
         lengths, sizes = self._read([it for it, _ in sections], shards)
         text, _ = self._read([it for _, it in sections], shards)
-        skipped = np.array([it[shards.start] - it[0] for it, _ in sections])
+        skipped = np.array([it[shards[0], 0] - it[0, 0] for it, _ in sections])
         return Dictionary(lengths.view(np.uint32), text, (sizes.cumsum() - sizes - skipped) // 4)

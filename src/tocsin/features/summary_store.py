@@ -24,6 +24,8 @@ ROWS_IN_MEMORY = 500_000
 MAX_THREADS = 8  # Each holds a batch or a group of shards, and Polars has threads of its own.
 _MANY_ROWS = 50_000  # With fewer, a query's fixed cost outweighs the work.
 _PACKED_ROW_BYTES = 64  # At most, for most summaries.
+# Where nearly all keys were distinct, some batches pass before they are counted again.
+_NEARLY_ALL, _MAX_UNCHECKED = 0.9, 3
 _ALL_SHARDS = range(SHARDS)
 _is_at_work = ContextVar("is_at_work", default=False)  # Whether this thread is inside a `map`.
 
@@ -39,9 +41,9 @@ class _Table:
     def __init__(self, summary: Summary, rows_in_memory: int) -> None:
         self.summary = summary
         self.spill: Spill | None = None
-        self._max_rows, self._max_bytes = rows_in_memory // 4, rows_in_memory * _PACKED_ROW_BYTES
+        self._run_rows, self._max_bytes = rows_in_memory // 4, rows_in_memory * _PACKED_ROW_BYTES
         self._recent: list[pl.DataFrame] = []
-        self._recent_rows = 0
+        self._recent_rows = self._unchecked = 0
         self._lock = Lock()
         self._bounds: NDArray[np.int64] | None = None  # Of each shard, while they are in order.
 
@@ -49,23 +51,25 @@ class _Table:
     def height(self) -> int:
         return self._recent_rows + (int(self.spill.sizes.sum()) if self.spill else 0)
 
-    def add(self, rows: pl.DataFrame) -> None:
+    def add(self, rows: pl.DataFrame, max_rows: int) -> None:
         """The slow steps run outside the lock, so that other threads can add rows meanwhile."""
-        if rows.height > min(_MANY_ROWS, self._max_rows):  # Most duplicates lie within a batch.
+        if rows.height > _MANY_ROWS:  # Most duplicates lie within a batch.
             rows = self._merged_if_worthwhile(rows)
-        if rows.height <= self._max_rows // 2:
-            with self._lock:
-                self._hold(rows)
-                if self._recent_rows <= self._max_rows:
-                    return
-                rows = self._take()
-            rows = self._merged_if_worthwhile(rows)
+        if self.spill and rows.height > max(_MANY_ROWS, self._run_rows // 2):
+            self._pack(rows)
+            return
         with self._lock:
-            if rows.height <= self._max_rows // 2 or not (self.spill or can_pack(rows.schema)):
+            self._hold(rows)
+            if self._recent_rows <= max_rows:
+                return
+            rows = self._take()
+        rows = self._merged_if_worthwhile(rows)
+        with self._lock:
+            if rows.height <= max_rows // 2 or not (self.spill or can_pack(rows.schema)):
                 self._hold(rows)
                 return
             self.spill = self.spill or Spill(rows.clear(), self._max_bytes)
-        self.spill.write(rows, shards_of(rows[self.summary.shard_by]))
+        self._pack(rows)
 
     def sizes(self) -> NDArray[np.int64]:
         """The rows in each shard."""
@@ -92,11 +96,17 @@ class _Table:
         rows, self._recent, self._recent_rows = pl.concat(self._recent), [], 0
         return rows
 
+    def _pack(self, rows: pl.DataFrame) -> None:
+        """In runs that fit the processor's cache."""
+        assert self.spill
+        runs = max(rows.height // max(self._run_rows, _MANY_ROWS), 1)
+        for run in rows.iter_slices(math.ceil(rows.height / runs)):
+            self.spill.write(run, shards_of(run[self.summary.shard_by]))
+
     def _packed(self) -> Spill:
         assert self.spill
         if self._recent:
-            rows = self._take()
-            self.spill.write(rows, shards_of(rows[self.summary.shard_by]))
+            self._pack(self._take())
         return self.spill
 
     def _sorted(self) -> tuple[pl.DataFrame, NDArray[np.int64]]:
@@ -114,9 +124,14 @@ class _Table:
         """Merging the values costs more than packing them, so it must at least halve the rows."""
         if not self.summary.values:
             return rows
+        if self._unchecked > 0:
+            self._unchecked -= 1
+            return rows
         groups = groups_of(identities(rows, self.summary.keys).to_numpy())
-        is_worthwhile = 2 * len(groups.first_rows) < rows.height
-        return self.summary.merge(rows, groups) if is_worthwhile else rows
+        distinct = len(groups.first_rows) / rows.height
+        if self.spill and distinct > _NEARLY_ALL:
+            self._unchecked = _MAX_UNCHECKED
+        return self.summary.merge(rows, groups) if distinct < 0.5 else rows
 
 
 class LocalStore:
@@ -142,12 +157,16 @@ class LocalStore:
                 table.spill.close()
 
     def add(self, batch: Batch) -> None:
-        for summary, table in self._tables.items():
+        for summary in self._tables:
             if summary.applies is None or summary.applies(batch):
-                table.add(summary.of(batch))
+                self.add_rows(summary, summary.of(batch))
 
     def add_rows(self, summary: Summary, rows: pl.DataFrame) -> None:
-        self._tables[summary].add(rows)
+        # An input that fits is not worth packing. Once it does not, holding rows gains nothing.
+        fits = not any(table.spill for table in self._tables.values()) and (
+            sum(table.height for table in self._tables.values()) < 3 * self._rows_in_memory
+        )
+        self._tables[summary].add(rows, self._rows_in_memory // (1 if fits else 4))
 
     def map(
         self, work: Callable[[Shard], Result], only: pl.Series | None = None

@@ -5,7 +5,8 @@ Ordinary requests are only counted. Those that could be a part of an attack keep
 
 import polars as pl
 
-from tocsin.features.merging import MAX, MIN, SUM
+from tocsin.features.grouping import of_each_value
+from tocsin.features.merging import MAX, MIN, SUM, merge_by_key
 from tocsin.features.summary import Summary, has_events, minute_of
 from tocsin.records.batch import Batch
 from tocsin.records.events.http import HTTP
@@ -55,41 +56,49 @@ _SIZES = {
 _TOTALS = {"requests": SUM, "first": MIN, "last": MAX, "host": MIN}
 
 
-def _rows(batch: Batch) -> pl.LazyFrame:
-    is_post, syntax, time = _method == "POST", pl.col("syntax"), pl.col("time")
+def _marked(requests: pl.DataFrame) -> pl.DataFrame:
+    """The requests, with what makes each of them notable."""
+    syntax = pl.col("syntax")
+    requests = of_each_value(
+        requests,
+        ["uri"],
+        is_script=_uri.str.contains(_SCRIPT),
+        has_login_path=_uri.str.contains(LOGIN_PATH),
+        has_password=_uri.str.contains(_PASSWORD_IN_QUERY),
+    )
+    requests = of_each_value(
+        requests, ["user_agent"], is_scanner=pl.col("user_agent").str.contains(SCANNERS)
+    )
     # A log has no bodies, so there the path must do.
     names_login = (
         syntax.str.contains("shape:password", literal=True)
         & ~syntax.str.contains("shape:encoded", literal=True)
-        | _uri.str.contains(LOGIN_PATH) & pl.col("request_entropy").is_null()
+        | pl.col("has_login_path") & pl.col("request_entropy").is_null()
         | _uri.str.ends_with("/xmlrpc.php")
     )
-    requests = (
-        batch[HTTP]
-        .lazy()
-        .filter(_method.is_not_null() | _uri.is_not_null())
-        .with_columns(
-            port="dst_port",
-            minute=minute_of(time),
-            is_script=_uri.str.contains(_SCRIPT),
-            is_login=is_post & names_login | _uri.str.contains(_PASSWORD_IN_QUERY),
-            is_scanner=pl.col("user_agent").str.contains(SCANNERS),
-            has_large_cookie=pl.col("cookie_length") >= MIN_LARGE_COOKIE,
-        )
-        .with_columns(
-            is_notable=pl.any_horizontal(
-                "is_script",
-                "is_login",
-                "is_scanner",
-                "has_large_cookie",
-                is_missed,
-                _method == "PUT",
-                _status == 101,
-                syntax.str.contains(TELLING_TERM),
-                pl.col("request_content").is_in(["serialized", "script"]),
-            ).fill_null(False)
-        )
+    marked = requests.with_columns(
+        port="dst_port",
+        minute=minute_of(pl.col("time")),
+        is_login=(_method == "POST") & names_login | pl.col("has_password"),
+        has_large_cookie=pl.col("cookie_length") >= MIN_LARGE_COOKIE,
     )
+    is_notable = pl.any_horizontal(
+        "is_script",
+        "is_login",
+        "is_scanner",
+        "has_large_cookie",
+        is_missed,
+        _method == "PUT",
+        _status == 101,
+        syntax.str.contains(TELLING_TERM),
+        pl.col("request_content").is_in(["serialized", "script"]),
+    )
+    return marked.with_columns(is_notable=is_notable.fill_null(False))
+
+
+def _rows(batch: Batch) -> pl.LazyFrame:
+    time = pl.col("time")
+    requests = _marked(batch[HTTP]).lazy().filter(_method.is_not_null() | _uri.is_not_null())
     keys, one = (*PAIR, "minute"), {"requests": pl.lit(1, pl.Int64), "first": time, "last": time}
     notable = requests.filter("is_notable").select(
         *keys,
@@ -99,11 +108,10 @@ def _rows(batch: Batch) -> pl.LazyFrame:
         **{f"{end}_{name}": size for name, size in _SIZES.items() for end in ("min", "max")},
         entropy=(pl.col("request_entropy") * 100).round().cast(pl.Int64),
     )
-    ordinary = (
-        requests.filter(~pl.col("is_notable"))
-        .group_by(*keys, "status")
-        .agg(requests=pl.len().cast(pl.Int64), first=time.min(), last=time.max())
-    )
+    ordinary = requests.filter(~pl.col("is_notable")).select(*keys, "status", **one)
+    counts = ordinary.collect(engine="in-memory")
+    if counts.height:
+        counts = merge_by_key(counts, (*keys, "status"), {name: _TOTALS[name] for name in one})
     logins = (
         batch[LOGIN]
         .lazy()
@@ -118,7 +126,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
             **one,
         )
     )
-    return pl.concat([notable, ordinary, logins], how="diagonal")
+    return pl.concat([notable, counts.lazy(), logins], how="diagonal")
 
 
 # A row with a `success` counts logins by the Authorization header. Their requests have rows too.
