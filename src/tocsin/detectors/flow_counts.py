@@ -31,7 +31,8 @@ def with_flows_counted(findings: Sequence[Finding], store: Store) -> list[Findin
 
     def selected(shard: Shard) -> pl.DataFrame:
         rows = shard.unmerged(CONTACTS).filter(pl.col("src_ip").is_in(sources.implode()))
-        by_host = rows.filter(pl.col("protocol") != "arp").collect()
+        # A key stands for a whole contact, so the count may not depend on how it was split.
+        by_host = CONTACTS.merge(rows.filter(pl.col("protocol") != "arp").collect())
         return pl.concat(
             by_host.lazy()
             .filter(_is_of(finding))
