@@ -59,7 +59,7 @@ def test_a_capture_beside_its_copy_and_its_flows(tmp_path, save):
     assert len(names) and together.host_names.equals(names) and "origin" in names
 
 
-@pytest.mark.parametrize("name", ["zeek", "zeek-json", "eve", "vpc"])
+@pytest.mark.parametrize("name", [name for name, it in SAMPLES.items() if it.syntax != "array"])
 def test_a_log_joined_to_itself_counts_once(name, anywhere, save):
     text = SAMPLES[name].text(TRUTH)
     flows = Result(save(text * 3)).flows
@@ -77,6 +77,31 @@ def test_queries_joined_to_themselves_count_once_but_like_ones_in_a_run_do_not(a
 
 def test_like_rows_without_an_id_are_distinct(save):
     assert len(Result(save("start,src_ip,dst_ip\n" + "1,10.0.0.1,10.0.0.2\n" * 3)).flows) == 3
+
+
+def table_at(*times):
+    """A row for each time, alike where the times are."""
+    return "start,src_ip,dst_ip\n" + "".join(f"{it},10.0.0.1,10.0.0.2\n" for it in times)
+
+
+@pytest.mark.parametrize("block_bytes", [100, 1 << 20])
+def test_a_table_joined_to_itself_keeps_its_own_like_rows_and_what_follows(
+    block_bytes, save, monkeypatch
+):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    times = [1, 1, 2, 3, 3, 2, 4, 5]
+    result = Result(save(table_at(*times) * 2 + table_at(*times, 6, 2)))
+    assert result.flows["start"].dt.epoch("s").to_list() == [*times, 6, 2]
+    assert result.tally.skipped == {"repeated_flow": 16}
+
+
+def test_a_first_row_that_recurs_begins_no_copy(save):
+    assert len(Result(save(table_at(1, 2, 3, 1, 2, 4, 1, 3))).flows) == 8
+
+
+def test_rows_that_take_turns_within_one_timestamp_are_distinct(save):
+    turns = "1,10.0.0.1,10.0.0.2\n1,10.0.0.1,10.0.0.3\n"
+    assert len(Result(save(table_at() + turns * 50)).flows) == 100
 
 
 def test_ports_used_again_in_the_next_file_are_distinct(anywhere, save):

@@ -7,6 +7,7 @@ import polars as pl
 
 from tocsin.records.batch import Batch
 from tocsin.records.events.event_type import EventType
+from tocsin.sources.duplicates.replays import ReplayFilter
 from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
 from tocsin.sources.format import Reading
 from tocsin.sources.stitching.stitcher import Stitcher
@@ -26,11 +27,14 @@ class Assembler:
         self._reading = reading
         self._has_whole_flows = False
         self._held: FrameQueue[EventType] = FrameQueue("the events read so far")
+        self._replays = ReplayFilter(reading.tally)
         self._repeats = Deduplicator(reading.tally, SAME_TOOL_SLACK) if may_be_duplicate else None
 
     def batch(self, records: Records) -> Batch:
         if self._reading.flows_only:
             records = replace(records, events={}, dns_messages=None)
+        if records.flows is not None and "link" not in records.flows:
+            records = replace(records, flows=self._replays.new(records.flows))
         records = self.linker.add(records)
         if records.one_way is not None:
             self.stitcher.add(records.one_way)

@@ -66,9 +66,12 @@ def _delimited(block: TextBlock, types: Types, blanks: tuple[str, ...]) -> Cells
         try:
             frame = read(text, types)
             # Separators inside quotes can make up for those that a short line lacks.
-            is_plain_table = len(types) == len(header.names) and set(types.values()) == {pl.String}
+            is_all_text = set(types.values()) == {pl.String}
+            is_plain_table = is_all_text and len(types) == len(header.names)
             may_be_short = surplus and is_plain_table and frame[header.names[-1]].has_nulls()
-            if frame.height == block.lines and not may_be_short:
+            # Where a column is of numbers, a header among the rows has failed to parse already.
+            has_header = is_all_text and (frame.to_series() == frame.columns[0]).any()
+            if frame.height == block.lines and not (may_be_short or has_header):
                 return Cells(frame)
         except pl.exceptions.PolarsError:
             pass
