@@ -23,6 +23,7 @@ _PCAPNG_HEADER = struct.pack("<3I2HqI2I2H2I", 0x0A0D0D0A, 28, 0x1A2B3C4D, 1, 0, 
 class Shape:
     ipv6: bool = False
     dns: bool = False  # A query and its answer, in place of ten packets of TCP.
+    name_digits: int = 1  # Of the host in a name. With 4, no name repeats.
     tunnel: str = ""
     pcapng: bool = False
 
@@ -46,7 +47,7 @@ class Shape:
         hosts = both_ways(0x0A000001 + dialogue % 2000, 0xC6120001 + dialogue * 7 % servers)
         ports = both_ways(32_768 + dialogue % 28_001, 53 if self.dns else 443)
         if self.dns:
-            protocol, segment = UDP, _udp(*ports, _dns(dialogue, turn % 2))
+            protocol, segment = UDP, _udp(*ports, _dns(dialogue, turn % 2, self.name_digits))
         else:
             protocol, segment = TCP, _tcp(*ports, turn)
         frames = (_ipv6 if self.ipv6 else _ipv4)(*hosts, protocol, segment)
@@ -82,10 +83,12 @@ def _udp(src: Numbers | int, dst: Numbers | int, payload: Rows) -> Rows:
     return _joined(_field(src, ">u2"), _field(dst, ">u2"), size, payload)
 
 
-def _dns(dialogue: Numbers, is_answer: Numbers) -> Rows:
-    """Ten names in each of 10,000 domains. A query is padded to the size of its answer."""
-    digits = (dialogue[:, None] * 7919 // 10 ** np.arange(5) % 10 + ord("0")).astype(np.uint8)
-    name = (b"\4www", digits[:, :1], b"\x08site", digits[:, 1:], b"\3com\0")
+def _dns(dialogue: Numbers, is_answer: Numbers, name_digits: int) -> Rows:
+    """Names in 10,000 domains. A query is padded to the size of its answer."""
+    places = 10 ** np.array([0, *range(5, 4 + name_digits), *range(1, 5)])
+    digits = (dialogue[:, None] * 7919 // places % 10 + ord("0")).astype(np.uint8)
+    host = bytes([3 + name_digits]) + b"www"
+    name = (host, digits[:, :-4], b"\x08site", digits[:, -4:], b"\3com\0")
     header = (_field(dialogue, ">u2"), _field(0x0100 | is_answer * 0x8080, ">u2"), b"\0\1")
     answer = b"\xc0\x0c\0\1\0\1\0\0\0\x3c\0\4\xc6\x12\0\1"
     return _joined(*header, _field(is_answer, ">u2"), bytes(4), *name, b"\0\1\0\1", answer)
@@ -124,4 +127,5 @@ SHAPES = {
     "vxlan": Shape(tunnel="vxlan"),
     "gre": Shape(tunnel="gre"),
     "dns": Shape(dns=True),
+    "dns-unique": Shape(dns=True, name_digits=4),
 }

@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import polars as pl
+
 from benchmarks.capture_samples import SHAPES
 from benchmarks.log_samples import SAMPLES, ZEEK_DNS, Sample, connections
 from benchmarks.peers import peer_commands
@@ -64,6 +66,13 @@ def _zeek_folder(folder: Path, size: int) -> None:
     subprocess.run(["gzip", "-1", *folder.iterdir()], check=True)
 
 
+def _many_hosts(path: Path, size: int) -> None:
+    """A Zeek log in which each row has a source of its own."""
+    octets = (pl.col("index") // 256**place % 256 for place in (2, 1, 0))
+    flows = connections(size).with_columns(src_ip=pl.format("10.{}.{}.{}", *octets))
+    path.write_bytes(SAMPLES["zeek"].text(flows))
+
+
 def _packed(tool: str, name: str, path: Path, size: int) -> None:
     with path.open("wb") as file:
         subprocess.run([tool, "-1c", built(name, path.parent, size)], stdout=file, check=True)
@@ -108,6 +117,7 @@ INPUTS = {
     "small-captures": Input(_small_captures, "cat", lambda path: ["cat", *path.iterdir()]),
     **{name: Input(sample.write, "Polars", _polars(sample)) for name, sample in SAMPLES.items()},
     "zeek-dns": Input(ZEEK_DNS.write, "Polars", _polars(ZEEK_DNS), has_flows=False),
+    "zeek-many-hosts": Input(_many_hosts, "Polars", _PARSE_ZEEK),
     "zeek-gzip": Input(partial(_packed, "gzip", "zeek"), "Polars", _PARSE_ZEEK),
     "zeek-piped": Input(SAMPLES["zeek"].write, "Polars", _PARSE_ZEEK, is_piped=True),
     "zeek-folder": Input(_zeek_folder, "gzip", partial(_unpack, "gzip")),

@@ -1,4 +1,4 @@
-"""How `detect` grows with its input, and how it compares with merely parsing a Zeek log.
+"""How `detect` scales with its input and its threads, beside merely parsing a Zeek log.
 
 python -m benchmarks.scaling WORK_FOLDER [--capture FILE]
 
@@ -27,6 +27,7 @@ PARSE_LOG = (
     "import sys, polars; polars.read_csv("
     "sys.argv[1], separator='\\t', has_header=False, comment_prefix='#', null_values='-')"
 )
+MANY_CORES = 16
 COPY_SECONDS = 3_600  # Between the starts of a capture's copies.
 
 
@@ -56,7 +57,20 @@ def zeek(folder: Path, flows: int, repeats: int) -> list[Target]:
     for path, rows in ((small, flows // 10), (large, flows)):
         SAMPLES["zeek"].write(path, rows)
     parse = [sys.executable, "-c", PARSE_LOG, large]
-    return growth(f"{flows:,} Zeek flows", small, large, repeats, Polars=parse)
+    name = f"{flows:,} Zeek flows"
+    return [*growth(name, small, large, repeats, Polars=parse), speedup(name, large, repeats)]
+
+
+def speedup(name: str, path: Path, repeats: int) -> Target:
+    """Also prints the serial share that Amdahl's law gives for it (the Karp-Flatt metric)."""
+    commands = {f"detect --threads {it}": [*detect(path), f"--threads={it}"] for it in (1, 2)}
+    timings = time_side_by_side(commands, repeats)
+    print_timings(name, timings)
+    one, two = (timing.seconds for timing in timings.values())
+    serial = min(max(2 * two / one - 1, 0), 1)
+    limit = 1 / (serial + (1 - serial) / MANY_CORES)
+    print(f"\nSerial share: {serial:.0%}, which allows {limit:.1f}x on {MANY_CORES} cores.")
+    return Target(f"{name}: two threads over one", one / two, 1.6, at_least=True)
 
 
 def repeated(folder: Path, capture: Path, repeats: int) -> list[Target]:
