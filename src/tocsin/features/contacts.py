@@ -17,7 +17,7 @@ from tocsin.features.outcomes import (
 from tocsin.features.summary import Summary
 from tocsin.records.batch import Batch
 from tocsin.records.events.arp import ARP
-from tocsin.records.flow import FLOW
+from tocsin.records.flow import FLOW, TIME
 
 CHANNEL = ("src_ip", "dst_ip", "protocol", "port")
 _LOGIN_SERVICES = ("ssh", "ftp", "telnet", "rdp", "rfb", "pop3", "imap")
@@ -79,7 +79,7 @@ def as_contacts(flows: ClassifiedFlows) -> pl.DataFrame:
         "minute": values.minute,
         "flows": np.ones(frame.height, np.uint32),
         "first": frame["start"],
-        "last": flows.ends,
+        "last": pl.Series(flows.ends).cast(TIME),
         "seconds": values.seconds,
         **{name: (values.traits & int(it) != 0).astype(np.uint32) for name, it in _COUNTED.items()},
         "outcome": values.traits,

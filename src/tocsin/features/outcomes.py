@@ -54,8 +54,11 @@ class ClassifiedFlows:
         return (self.outcomes.bits & int(outcome)).astype(np.bool_)
 
     @cached_property
-    def ends(self) -> pl.Series:
-        return self.frame.select(flow.end).to_series()
+    def ends(self) -> NDArray[np.int64]:
+        """As `flow.end`, in microseconds."""
+        ends = self.arrays.start + (self.arrays.duration * 1e6).astype(np.int64)
+        ends.flags.writeable = False
+        return ends
 
 
 def classify_flows(flows: pl.DataFrame) -> ClassifiedFlows:

@@ -45,7 +45,7 @@ def _coverage_rows(batch: Batch) -> pl.LazyFrame:
 
         flows, marks = classified(batch), np.empty(batch.flows.height, np.uint8)
         mark_flows(flows.arrays, flows.outcomes, marks)
-        parts.append(_by_minute(flows.arrays.start, _microseconds(flows.ends), marks, FLOW_COUNTS))
+        parts.append(_by_minute(flows.arrays.start, flows.ends, marks, FLOW_COUNTS))
     for type in filter(batch.count, _COUNTED_EVENTS):
         times, marks = _microseconds(batch[type]["time"]), np.ones(batch.count(type), np.uint8)
         names = [_COUNTED_EVENTS[type]]

@@ -8,7 +8,6 @@ import polars as pl
 from tocsin.records.events.dns import DNS
 from tocsin.records.events.event_type import EventType
 from tocsin.records.tally import Tally
-from tocsin.sources.derived import is_shared
 from tocsin.sources.tabular.layout import Records
 from tocsin.sources.tabular.values import only
 from tocsin.sources.temporary.ledger import Ledger
@@ -16,6 +15,14 @@ from tocsin.sources.temporary.ledger import Ledger
 _FLOW_IDENTITY = (
     "origin", "link", "start", "src_ip", "src_port", "dst_ip", "dst_port", "src_bytes", "dst_bytes",
 )  # fmt: skip
+
+
+def with_duplicate_keys(flows: pl.DataFrame) -> pl.DataFrame:
+    """For flows with a `link`. Those that parse blocks call it, since they run in parallel."""
+    keys = flows[_FLOW_IDENTITY].hash_rows()
+    if flows["link"].has_nulls():
+        keys = only(keys, flows["link"].is_not_null())
+    return flows.hstack([keys.alias("duplicate_key")])
 
 
 class ExactDuplicates:
@@ -34,8 +41,8 @@ class ExactDuplicates:
 
     def _new_flows(self, flows: pl.DataFrame) -> pl.DataFrame:
         """For flows with a `link`. In a table without such an id, like rows may be two flows."""
-        keys = flows.select(_FLOW_IDENTITY).hash_rows()
-        return self._new(flows, only(keys, flows["link"].is_not_null()), "start", "repeated_flow")
+        flows = flows if "duplicate_key" in flows else with_duplicate_keys(flows)
+        return self._new(flows, flows["duplicate_key"], "start", "repeated_flow")
 
     def _new_events(self, type: EventType, events: pl.DataFrame) -> pl.DataFrame:
         """One packet may say the same thing several times, so like rows in a run all count."""
@@ -50,12 +57,13 @@ class ExactDuplicates:
     def _new(self, rows: pl.DataFrame, keys: pl.Series, time: str, reason: str) -> pl.DataFrame:
         """A row without a key is always new."""
         first = rows[time].to_physical()
-        spans = pl.DataFrame({"key": keys, "first": first, "last": first}).drop_nulls()
+        spans = pl.DataFrame({"key": keys, "first": first, "last": first})
+        if keys.has_nulls() or first.has_nulls():
+            spans = spans.drop_nulls()
         if spans.is_empty():
             return rows
         earlier = self._seen[reason].matching(spans)
-        self._seen[reason].add(spans)
-        if not earlier and not is_shared(spans["key"]).any():
+        if self._seen[reason].add(spans) and not earlier:
             return rows
         is_new = keys.is_first_distinct()
         for known in earlier:

@@ -1,6 +1,7 @@
 """Zeek's logs, as TSV, JSON or CSV: conn.log here, and the others in `zeek_logs`."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import polars as pl
 
@@ -73,6 +74,14 @@ def _is_running_total(flows: pl.DataFrame, header: Header) -> pl.Series:
 
 
 def _flows(rows: pl.DataFrame) -> pl.DataFrame:
+    flows = rows.lazy()
+    for step in _steps():
+        flows = flows.with_columns(step)
+    return flows.collect(engine="in-memory")
+
+
+@cache  # Building them holds the GIL for longer than a block takes to go through them.
+def _steps() -> list[list[pl.Expr]]:
     history, is_tcp = pl.col("history"), derived.protocol_is("tcp")
     is_icmp = derived.protocol_is("icmp", "icmp6")
     is_paired = pl.any_horizontal(
@@ -80,33 +89,32 @@ def _flows(rows: pl.DataFrame) -> pl.DataFrame:
         for name, types in _PAIRED_ICMP.items()
     )
     saw_syn = (history & (TcpFlag.SYN * 0x101)) != 0
-    return (
-        rows.lazy()
-        .with_columns(protocol=pl.coalesce(pl.col("ip_protocol").cast(PROTOCOL_TYPE), "protocol"))
-        .with_columns(
+    direction_known = pl.when(is_tcp).then(saw_syn).otherwise(history.fill_null(0) < _FLIPPED)
+    icmp_type = pl.when(is_icmp).then("src_port")
+    icmp_code = pl.when(is_icmp & ~is_paired).then("dst_port")
+    return [
+        [pl.coalesce(pl.col("ip_protocol").cast(PROTOCOL_TYPE), "protocol").alias("protocol")],
+        [
             derived.protocol_by_family(),
             derived.total_packets(),
-            headers=derived.ip_header() + pl.when(is_tcp).then(20).otherwise(8),
-            src_flags=pl.when(is_tcp).then(history & 0xFF),
-            dst_flags=pl.when(is_tcp).then(history // 0x100 & 0xFF),
-            direction_known=pl.when(is_tcp)
-            .then(saw_syn)
-            .otherwise(history.fill_null(0) < _FLIPPED),
-        )
-        .with_columns(
+            (derived.ip_header() + pl.when(is_tcp).then(20).otherwise(8)).alias("headers"),
+            pl.when(is_tcp).then(history & 0xFF).alias("src_flags"),
+            pl.when(is_tcp).then(history // 0x100 & 0xFF).alias("dst_flags"),
+            direction_known.alias("direction_known"),
+        ],
+        [
             *map(zeek_bytes.ip_bytes, derived.SIDES),
-            counts_disagree=pl.any_horizontal(map(zeek_bytes.disagrees, derived.SIDES)),
-        )
-        .with_columns(
+            pl.any_horizontal(map(zeek_bytes.disagrees, derived.SIDES)).alias("counts_disagree"),
+        ],
+        [
             derived.real_ports(),
             *map(_payload, derived.SIDES),
             # Zeek leaves the duration out where it is zero.
-            duration=pl.coalesce("duration", pl.when(pl.col("packets") <= 1).then(0.0)),
-            icmp_type=pl.when(is_icmp).then("src_port").cast(pl.UInt8, strict=False),
-            icmp_code=pl.when(is_icmp & ~is_paired).then("dst_port").cast(pl.UInt8, strict=False),
-        )
-        .collect()
-    )
+            pl.coalesce("duration", pl.when(pl.col("packets") <= 1).then(0.0)),
+            icmp_type.cast(pl.UInt8, strict=False).alias("icmp_type"),
+            icmp_code.cast(pl.UInt8, strict=False).alias("icmp_code"),
+        ],
+    ]
 
 
 def _payload(side: str) -> pl.Expr:

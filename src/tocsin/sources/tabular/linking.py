@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import lru_cache
 
 import polars as pl
 
@@ -151,4 +152,12 @@ def _conformed(flows: pl.DataFrame | None, events: Mapping[EventType, pl.DataFra
 
 
 def _with_origin(rows: pl.DataFrame, record: Record) -> pl.DataFrame:
-    return record.conform(rows).with_columns(rows["origin"])
+    absent = _null_columns(record, frozenset(rows.columns))
+    return record.conform(rows.with_columns(absent)).hstack([rows["origin"]])
+
+
+@lru_cache(maxsize=64)  # Making them for each block would hold up the one thread that links.
+def _null_columns(record: Record, present: frozenset[str]) -> list[pl.Expr]:
+    return [
+        pl.lit(None, it.dtype).alias(it.name) for it in record.columns if it.name not in present
+    ]

@@ -7,6 +7,7 @@ import polars as pl
 
 from tocsin.records.flow import TIME
 from tocsin.sources.corrections import with_tunnels_unjudged, without_absurd_durations
+from tocsin.sources.duplicates.within_file import with_duplicate_keys
 from tocsin.sources.tabular.blocks import TextBlock, without_footers
 from tocsin.sources.tabular.header import Header
 from tocsin.sources.tabular.layout import Layout, Records
@@ -54,6 +55,7 @@ class Rows:
         if flows is not None:
             flows = without_absurd_durations(flows)
             flows = flows if self.layout.is_verbatim else with_tunnels_unjudged(flows)
+            flows = with_duplicate_keys(flows) if "link" in flows else flows
         if one_way is not None:
             one_way = without_absurd_durations(one_way)
         return replace(records, flows=flows, one_way=one_way)

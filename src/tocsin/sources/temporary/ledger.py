@@ -18,6 +18,7 @@ from tocsin.sources.temporary.files import room_to_keep
 RUN_ROWS = 1 << 19  # Held in memory, at most.
 RECENT_ROWS = 1 << 17
 _MAX_PIECES = 16
+_SPAN = pl.min("first"), pl.max("last")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class _Run:
     @classmethod
     def of(cls, rows: pl.DataFrame) -> "_Run":
         keys = np.sort(rows["key"].to_numpy())
-        return cls(rows.lazy(), lambda: keys, *rows.select(pl.min("first"), pl.max("last")).row(0))
+        return cls(rows.lazy(), lambda: keys, *rows.select(_SPAN).row(0))
 
     def stored(self, folder: Path) -> "_Run":
         folder.mkdir()
@@ -43,8 +44,9 @@ class _Run:
         rows = pl.scan_parquet(folder / "rows.parquet", glob=False)
         return replace(self, rows=rows, keys=partial(np.load, folder / "keys.npy", mmap_mode="r"))
 
-    def matching(self, wanted: pl.DataFrame) -> pl.DataFrame | None:
-        keys, first, last = (wanted[name].to_numpy() for name in ("key", "first", "last"))
+    def matching(
+        self, keys: NDArray[np.uint64], first: NDArray[np.int64], last: NDArray[np.int64]
+    ) -> pl.DataFrame | None:
         if not (in_time := (first <= self.last) & (last >= self.first)).any():
             return None
         own, keys = self.keys(), np.sort(keys[in_time])
@@ -69,9 +71,12 @@ class Ledger:
     def __bool__(self) -> bool:
         return bool(self._held or self._stored)
 
-    def add(self, rows: pl.DataFrame) -> None:
-        if rows.height:
-            self._held.append(_Run.of(rows))
+    def add(self, rows: pl.DataFrame) -> bool:
+        """Returns whether the keys of these rows all differ."""
+        if rows.is_empty():
+            return True
+        self._held.append(_Run.of(rows))
+        keys = self._held[-1].keys()
         max_rows = RECENT_ROWS if self._recent_only else RUN_ROWS
         is_full = sum(len(run.keys()) for run in self._held) >= max_rows
         if is_full or len(self._held) > _MAX_PIECES:
@@ -81,11 +86,12 @@ class Ledger:
         elif is_full:
             with room_to_keep("what was read so far"):
                 self._stored.append(self._held.pop().stored(self._new_folder()))
+        return bool((keys[1:] != keys[:-1]).all())
 
     def matching(self, wanted: pl.DataFrame) -> list[pl.DataFrame]:
         """At least the rows that share a key, and some of their time, with a wanted row."""
-        wanted = wanted.select("key", "first", "last").rechunk()
-        found = (run.matching(wanted) for run in (*self._stored, *self._held))
+        columns = [wanted[name].to_numpy() for name in ("key", "first", "last")]
+        found = (run.matching(*columns) for run in (*self._stored, *self._held))
         return [rows for rows in found if rows is not None]
 
     def _new_folder(self) -> Path:
