@@ -1,7 +1,6 @@
 """Merges the periodic status records of one connection, such as Argus writes, into one flow."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from itertools import chain, pairwise
 from operator import xor
@@ -9,7 +8,7 @@ from operator import xor
 import polars as pl
 
 from tocsin.records import flow
-from tocsin.records.batch import Batch, resize_batches
+from tocsin.records.batch import Batch
 from tocsin.records.flow import TcpFlag
 from tocsin.sources import derived
 from tocsin.sources.stitching.connections import ACTIVE, OTHER_IDLE, TCP_IDLE
@@ -37,16 +36,28 @@ _IS_OPEN = (
 def merge_status_records(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Expects rows roughly in time order. Open connections wait for the next batch."""
     held: list[pl.DataFrame] = []
-    for batch, following in pairwise(chain(resize_batches(batches, BATCH_ROWS), [None])):
-        assert batch is not None
-        flows = _merged(pl.concat([*held, batch.flows.with_columns(key=_KEY, since=_START)]))
-        if following:
-            now = batch.flows["start"].to_physical()[-1]
+    for rows, following in pairwise(chain(_in_equal_parts(batches), [None])):
+        assert rows is not None
+        flows = _merged(pl.concat([*held, rows.with_columns(key=_KEY, since=_START)]))
+        if following is not None:
+            now = rows["start"].to_physical()[-1]
             is_recent = (now <= _END + _IDLE) & (now >= _START - _IDLE)
             may_go_on = flows.select((_IS_OPEN & is_recent).fill_null(False)).to_series()
             waits = may_go_on & (may_go_on.cum_sum(reverse=True) <= MAX_HELD)
             held, flows = [flows.filter(waits)], flows.filter(~waits)
-        yield replace(batch, flows=flows.drop("key", "since"))
+        yield Batch(flows.drop("key", "since"))
+
+
+def _in_equal_parts(batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
+    """Where rows are out of order, the cuts matter. So they may not depend on how a log is read."""
+    waiting = flow.FLOW.empty()
+    for batch in batches:
+        waiting = waiting.vstack(batch.flows)
+        while waiting.height >= BATCH_ROWS:
+            yield waiting[:BATCH_ROWS]
+            waiting = waiting[BATCH_ROWS:]
+    if waiting.height:
+        yield waiting
 
 
 def _merged(flows: pl.DataFrame) -> pl.DataFrame:
