@@ -4,7 +4,7 @@ from benchmarks.sensor_rig import can_isolate, detected, zeek_rows
 from tests.sensor.receivers import Receiver
 from tocsin.runtime import stories
 from tocsin.sensor import delivery, schedule
-from tocsin.sensor.live import collector, log_files, logs
+from tocsin.sensor.live import collector, held_events, log_files, logs
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
 
@@ -16,6 +16,7 @@ def brisk(monkeypatch):
     monkeypatch.setattr(stories, "GROWTH_SECONDS", 0)
     monkeypatch.setattr(delivery, "_MIN_BACKOFF_SECONDS", 0.01)
     monkeypatch.setattr(delivery, "_MAX_BACKOFF_SECONDS", 0.05)
+    monkeypatch.setattr(held_events, "HOLD_SECONDS", 0.1)
     monkeypatch.setattr(log_files, "_SCAN_SECONDS", 0)
     for source in (logs, collector):
         monkeypatch.setattr(source, "POLL_SECONDS", 0.02)

@@ -1,10 +1,14 @@
+import pytest
+
 from tests.sensor.rig import running
 from tests.sources import eve_samples
-from tests.sources.zeek_samples import LOGS, as_json, conn, write_logs
+from tests.sources.zeek_samples import LOGS, SUBJECT, as_json, conn, write_logs
 from tocsin import read_events
 from tocsin.records.batch import concat_batches
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.smb import SMB
+from tocsin.records.events.tls import TLS
+from tocsin.sensor.live import held_events
 from tocsin.sensor.live.logs import Logs
 from tocsin.sources.format import Reading
 
@@ -34,3 +38,31 @@ def test_notes_and_open_connections_outlast_a_restart(state, tmp_path):
         ("write", "ADMIN$"),
     ]
     assert (waiting, concat_batches(given).flows["src_bytes"].to_list()) == ([[1000], []], [2000])
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_certificate_that_is_logged_after_its_handshake_is_joined(
+    state, tmp_path, monkeypatch, crashes
+):
+    monkeypatch.setattr(held_events, "HOLD_SECONDS", 3600)
+    logs = write_logs(tmp_path / "logs", logs={"ssl": LOGS["ssl"][:1]})
+    source = Logs(logs, Reading(), state)
+    assert concat_batches(source.take())[TLS].is_empty()
+    assert concat_batches(source.snapshot()[1])[TLS]["subject"].to_list() == [None]
+    if crashes:
+        state.checkpoint.move_bookmark(source.bookmark())
+        source.__exit__()
+        source = Logs(logs, Reading(), state)
+    write_logs(logs, logs={"x509": LOGS["x509"]})
+    monkeypatch.setattr(held_events, "HOLD_SECONDS", 0)
+    with source:
+        assert concat_batches(source.take())[TLS]["subject"].to_list() == [SUBJECT]
+        assert concat_batches(list(source.finish()))[TLS].is_empty()
+
+
+def test_few_events_are_held(state, tmp_path, monkeypatch):
+    monkeypatch.setattr(held_events, "HOLD_SECONDS", 3600)
+    monkeypatch.setattr(held_events, "MAX_HELD_EVENTS", 1)
+    logs = write_logs(tmp_path / "logs", logs={"ssl": LOGS["ssl"][:2]})
+    with Logs(logs, Reading(), state) as source:
+        assert concat_batches(source.take())[TLS].height == 2

@@ -8,19 +8,20 @@ from collections.abc import Iterable
 
 from tocsin.errors import TocsinError
 from tocsin.records.batch import Batch
+from tocsin.sensor.live.held_events import HeldEvents
 from tocsin.sensor.live.source import Source
 from tocsin.sensor.live.unpaired_records import UnpairedRecords
 from tocsin.sources.duplicates.rows import without_origins
 from tocsin.sources.format import Reading
 from tocsin.sources.tabular.blocks import TextBlock
 from tocsin.sources.tabular.layout import Layout, Records
-from tocsin.sources.tabular.linking import Linker
+from tocsin.sources.tabular.linking import Linker, hold_back
 from tocsin.sources.tabular.parser import BlockParser
 from tocsin.sources.tabular.times import check_zone
 from tocsin.state.checkpoint import Tables
 
 BLOCK_BYTES = 1 << 23
-_UNPAIRED = "logs/halves"
+_UNPAIRED, _HELD = "logs/halves", "logs/held events"
 
 
 class LogSource(Source):
@@ -31,6 +32,7 @@ class LogSource(Source):
         self._reading = reading
         self._parsers: dict[Layout, BlockParser] = {}
         self._unpaired = UnpairedRecords(bookmark.get(_UNPAIRED))
+        self._held = HeldEvents(bookmark.get(_HELD))
         self._linker = Linker(reading.tally, bookmark)
         self._with_whole_flows: set[Layout] = set()
 
@@ -44,13 +46,20 @@ class LogSource(Source):
         return {"evicted_flows_total": self._unpaired.released_early}
 
     def _pending_tables(self) -> Tables:
-        return {_UNPAIRED: self._unpaired.held()} | self._linker.tables()
+        return {_UNPAIRED: self._unpaired.held(), _HELD: self._held.saved()} | self._linker.tables()
 
     def _flush(self) -> list[Batch]:
-        return [*self._unpaired.drain(), without_origins(self._linker.give_up())]
+        rest = [*self._released(everything=True), self._linker.give_up()]
+        return [*self._unpaired.drain(), *map(without_origins, rest)]
+
+    def _released(self, everything: bool = False) -> list[Batch]:
+        return list(map(self._linker.linked, self._held.release(everything)))
+
+    def _held_previews(self) -> list[Batch]:
+        return list(map(self._linker.preview, self._held.peek()))
 
     def _parsed(self, runs: Iterable[tuple[Layout, Iterable[TextBlock]]]) -> list[Batch]:
-        """The flows and events have an `origin`. Those of one call get each other's notes."""
+        """The flows and events have an `origin`."""
         parsed, tally = [], self._reading.tally
         for layout, blocks in runs:
             parser = self._parsers.setdefault(layout, BlockParser(layout, self._reading))
@@ -63,10 +72,11 @@ class LogSource(Source):
                     tally.warn(str(error))
                 else:
                     parsed.append((self._linker.add(records), layout))
-        return [batch for records, layout in parsed for batch in self._assembled(records, layout)]
+        batches = [it for records, layout in parsed for it in self._assembled(records, layout)]
+        return batches + self._released()
 
     def _assembled(self, records: Records, layout: Layout) -> list[Batch]:
-        batches = [self._linker.linked(records)]
+        batches = [self._linker.linked(hold_back(records, self._held.add))]
         if batches[0].flows.height:
             self._with_whole_flows.add(layout)
         if records.one_way is None:

@@ -47,7 +47,8 @@ class Logs(LogSource):
         if self._files.are_of_several_tools:
             finished = list(map(self._deduplicator.new, finished))
             unfinished = list(map(self._deduplicator.preview, unfinished))
-        return finished, [*unfinished, *map(self._deduplicator.preview, self._last_lines())]
+        previews = (*self._held_previews(), *self._last_lines())
+        return finished, [*unfinished, *map(self._deduplicator.preview, previews)]
 
     def finish(self) -> Iterator[Batch]:
         """Read on for a moment, so that a stop just after a write leaves nothing unjudged."""
@@ -56,6 +57,7 @@ class Logs(LogSource):
         yield from self._read()
         while self._files.is_behind and time.monotonic() < deadline:
             yield from self._read()
+        yield from map(self._deduplicator.new, self._released(everything=True))
 
     def bookmark(self) -> Tables:
         return self._pending_tables() | self._files.bookmark()

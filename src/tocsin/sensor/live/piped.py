@@ -54,6 +54,10 @@ class PipedLog(LogSource):
         self.ended = self._pipe.ended
         return self._batches(self._lines.blocks(chunk, self._reading.tally))
 
+    def snapshot(self) -> tuple[list[Batch], list[Batch]]:
+        finished, unfinished = super().snapshot()
+        return finished, [*unfinished, *map(without_origins, self._held_previews())]
+
     def finish(self) -> Iterator[Batch]:
         has_ended = self.ended
         self._pipe.close()

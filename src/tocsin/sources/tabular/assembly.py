@@ -11,8 +11,8 @@ from tocsin.sources.duplicates.replays import ReplayFilter
 from tocsin.sources.duplicates.rows import SAME_TOOL_SLACK, Deduplicator, without_origins
 from tocsin.sources.format import Reading
 from tocsin.sources.stitching.stitcher import Stitcher
-from tocsin.sources.tabular.layout import Records, needed
-from tocsin.sources.tabular.linking import Linker, joins_of
+from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.linking import Linker, hold_back
 from tocsin.sources.temporary.frames import FrameQueue
 
 _AFTER_ALL_STREAMS = pl.lit(0xFFFFFFFF, pl.UInt32)
@@ -39,13 +39,7 @@ class Assembler:
         if records.one_way is not None:
             self.stitcher.add(records.one_way)
         self._has_whole_flows |= records.flows is not None and records.flows.height > 0
-        ready = {}
-        for type, events in records.events.items():
-            if joins_of(events):  # Their notes may lie anywhere in the input.
-                self._held.put(type, needed(type, events))
-            else:
-                ready[type] = events
-        return self._new(self.linker.linked(replace(records, events=ready)))
+        return self._new(self.linker.linked(hold_back(records, self._held.put)))
 
     def finish(self) -> Iterator[Batch]:
         """Give all that was held back."""

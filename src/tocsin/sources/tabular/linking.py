@@ -1,6 +1,7 @@
 """Puts together what lies in several rows of logs. Files, the sensor and Spark all use it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
 
@@ -15,7 +16,7 @@ from tocsin.records.tally import Tally
 from tocsin.sources.duplicates.within_file import ExactDuplicates
 from tocsin.sources.tabular.dns_exchanges import DnsExchanges
 from tocsin.sources.tabular.joins import JOINS, SERVER_NAMES, Join, JoinStore
-from tocsin.sources.tabular.layout import Records
+from tocsin.sources.tabular.layout import Records, needed
 from tocsin.sources.tabular.running_totals import RunningTotals
 from tocsin.sources.temporary.ledger import Ledger
 
@@ -106,12 +107,23 @@ class Linker:
         return SERVER_NAMES.fill(flows, self._notes(SERVER_NAMES), pl.col("start"), flow.end)
 
     def _filled(self, events: pl.DataFrame) -> pl.DataFrame:
-        for join in joins_of(events):
+        for join in _joins_of(events):
             events = join.fill(events, self._notes(join), pl.col("time"), pl.col("time"))
         return events
 
 
-def joins_of(events: pl.DataFrame) -> Iterable[Join]:
+def hold_back(records: Records, hold: Callable[[EventType, pl.DataFrame], None]) -> Records:
+    """Give `hold` the events that a later row may add to, and return the rest."""
+    ready = {}
+    for type, events in records.events.items():
+        if _joins_of(events):
+            hold(type, needed(type, events))
+        else:
+            ready[type] = events
+    return replace(records, events=ready)
+
+
+def _joins_of(events: pl.DataFrame) -> Iterable[Join]:
     """Those from which the events want something."""
     columns = set(events.columns)
     return [join for join in JOINS if join.column in columns]
