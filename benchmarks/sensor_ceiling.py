@@ -1,6 +1,6 @@
 """The highest packet rate that `watch --interface` takes without loss, beside Suricata's.
 
-    python -m benchmarks.sensor_ceiling CAPTURE [--trials N] [--seconds S] [--rate N] [--only NAME]
+    python -m benchmarks.sensor_ceiling CAPTURE [--seconds S] [--share F] [--only NAME]
 
 CAPTURE is a classic pcap of Ethernet frames, such as `benchmarks.tile_capture` makes. It needs root
 and Suricata. All packets stay on a veth pair in a network namespace that ends with this process.
@@ -11,6 +11,9 @@ bisect the rate, as in RFC 2544. A short trial can hide work in the ring, and a 
 outruns the sender, so two measures of CPU are given too. *Busy* is the share of its cores that the
 receiver used while packets came. The last column counts until it has stopped, with every flow
 ended, written and, by Tocsin, judged.
+
+With `--share 0.5`, a real-time process takes half of the receiver's cores, in slices of 10 ms. That
+brings its ceiling within the sender's reach.
 
 The kernel copies each packet into the receiver's ring on the sender's core, much as it would on
 the core that serves a card's interrupts. Suricata logs flows, DNS, HTTP and TLS, and has no rules.
@@ -24,10 +27,11 @@ import re
 import resource
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +45,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNET, _SOL_PACKET, _QDISC_BYPASS = 0x40000000, 263, 20
 _MIN_FRAME, _MAX_FRAME = 14, 1514
 _BURST = 256  # Packets in each system call.
-_DRAIN_SECONDS = 1
+_DRAIN_SECONDS = 2
 _MMSGHDR = np.dtype(
     {"names": ["iov", "iov_count"], "formats": ["u8", "u8"], "offsets": [16, 24], "itemsize": 64}
 )
@@ -50,6 +54,16 @@ _AF_PACKET = """
 af-packet:
   - {{interface: wire, threads: {threads}, cluster-id: 99, cluster-type: cluster_flow,
      use-mmap: yes, tpacket-v3: yes, block-size: 1048576, ring-size: {frames}}}
+"""
+_THIEF = """
+import os, sys, time
+os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(2))
+parent, share = os.getppid(), float(sys.argv[1])
+print(flush=True)
+while os.getppid() == parent:
+    while (phase := time.monotonic() % 0.01) >= 0.01 * share:
+        pass
+    time.sleep(0.01 * share - phase)
 """
 
 
@@ -157,16 +171,32 @@ def suricata(folder: Path, cores: list[int]) -> Iterator[Receiver]:
             it.kill()
 
 
+@contextmanager
+def throttled(cores: list[int], share: float) -> Iterator[None]:
+    with ExitStack() as thieves:
+        for core in cores if share < 1 else ():
+            command = [*_pinned([core]), sys.executable, "-c", _THIEF, str(share)]
+            thief = thieves.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            thieves.callback(thief.kill)
+            if not thief.stdout.readline():
+                raise SystemExit("--share needs the right to run a real-time process.")
+        yield
+
+
 Start = Callable[[Path, list[int]], AbstractContextManager[Receiver]]
 RECEIVERS: dict[str, Start] = {"tocsin": tocsin, "suricata": suricata}
 
 
-def trial(start: Start, cores: list[int], sender: Sender, rate: float, seconds: float) -> Trial:
+def trial(
+    start: Start, cores: list[int], sender: Sender, rate: float, seconds: float, share: float
+) -> Trial:
     with tempfile.TemporaryDirectory() as folder, start(Path(folder), cores) as receiver:
         process = receiver.process
-        of_others, when_ready = _cpu_of_ended_children(), _cpu_so_far(process.pid)
-        sent, achieved = sender.send(rate, seconds)
-        busy = (_cpu_so_far(process.pid) - when_ready) / (sent / achieved) / len(cores)
+        with throttled(cores, share):
+            when_ready = _cpu_so_far(process.pid)
+            sent, achieved = sender.send(rate, seconds)
+            busy = (_cpu_so_far(process.pid) - when_ready) / (sent / achieved) / len(cores) / share
+        of_others = _cpu_of_ended_children()
         time.sleep(_DRAIN_SECONDS)
         process.terminate()
         process.wait(180)
@@ -208,8 +238,11 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=10, help="of each trial")
     parser.add_argument("--rate", type=float, default=float("inf"), help="of the first trial")
+    parser.add_argument("--share", type=float, default=1, help="of its cores that a receiver gets")
     parser.add_argument("--only", choices=RECEIVERS)
     options = parser.parse_args()
+    if not 0.1 <= options.share <= 1:
+        parser.error("--share must be from 0.1 to 1")
     own, *cores = sorted(os.sched_getaffinity(0))
     if not cores:
         raise SystemExit("This needs two cores.")
@@ -221,7 +254,7 @@ def main() -> None:
     for name in [options.only] if options.only else RECEIVERS:
 
         def run(rate: float, start: Start = RECEIVERS[name]) -> Trial:
-            it = trial(start, cores, sender, rate, options.seconds)
+            it = trial(start, cores, sender, rate, options.seconds, options.share)
             cost = f"{it.busy:.0%} | {(it.sent - it.lost) / it.cpu_seconds:,.0f}"
             print(f"| {start.__name__} | {it.rate:,.0f} | {it.sent:,} | {it.lost:,} | {cost} |")
             return it
@@ -230,7 +263,7 @@ def main() -> None:
         best = max((it.rate for it in results if not it.lost), default=0)
         bound = "" if any(it.lost for it in results) else "at least "
         ceilings.append(f"{name}: {bound}{best:,.0f} packets a second without loss.")
-    print(f"\nOn {len(cores)} of {len(cores) + 1} cores:", *ceilings, sep="\n")
+    print(f"\nOn {len(cores) * options.share:g} of {len(cores) + 1} cores:", *ceilings, sep="\n")
 
 
 if __name__ == "__main__":
