@@ -1,4 +1,4 @@
-"""What the learned tiers share: the budget's test of each host's hour, and its evidence."""
+"""The alert budget of the learned detectors: a threshold on each host-hour's p-value."""
 
 import math
 
@@ -12,13 +12,13 @@ from tocsin.records.finding import Evidence
 
 
 def with_p_values(hours: pl.DataFrame, rarity: TailCalibrator) -> pl.DataFrame:
-    """Give each hour's `score` a `p_value`, and say whether that was `fitted`."""
+    """Add the `p_value` of each `score`, and `fitted`: whether it comes from the fitted tail."""
     scores = hours["score"].to_numpy()
     return hours.with_columns(p_value=rarity.p_values(scores), fitted=scores > rarity.tail_start)
 
 
 def over_budget(hours: pl.DataFrame, budget: float, site: Site, wanted: pl.Expr) -> pl.DataFrame:
-    """Of all the rated hours of hosts, the wanted ones that are rare enough, each in a `story`."""
+    """The host-hours that match `wanted` and are rare enough to alert, grouped by `story`."""
     allowed = allowed_share(budget, site.observed_seconds, hours.height)
     since = pl.col("hour") * HOUR
     rare = hours.filter(pl.col("p_value") <= allowed, wanted)
@@ -27,6 +27,7 @@ def over_budget(hours: pl.DataFrame, budget: float, site: Site, wanted: pl.Expr)
 
 
 def worst_hours(stories: pl.DataFrame) -> pl.DataFrame:
+    """The highest-scoring hour of each story."""
     return stories.sort("story", -pl.col("score"), "hour").unique(
         "story", keep="first", maintain_order=True
     )
@@ -41,6 +42,7 @@ def rarity_evidence(p_value: float, fitted: bool, allowed: float) -> Evidence:
 
 
 def rarity_strength(p_value: float) -> float:
+    """Map a p-value to a finding's strength, from 0 to 1."""
     digits = -math.log10(max(p_value, 1e-300))
     return digits / (digits + 10)
 

@@ -23,7 +23,7 @@ from tocsin.records.finding import Chart, Evidence, Finding, Hosts, Severity
 _MIN_SECONDS = 10 * 60
 _MIN_SCORE = 3  # About three times the usual. Less is not worth a look, whatever the budget.
 _MAX_QUANTITIES, _MAX_POINTS = 4, 168
-_TOO_LITTLE = (
+_TOO_LITTLE_TRAFFIC = (
     f"too little traffic to learn what is usual, which takes {MIN_PEERS} hosts at home and "
     f"{_MIN_SECONDS // 60} minutes, or a baseline of these hosts"
 )
@@ -32,18 +32,18 @@ _TOO_LITTLE = (
 @dataclass(frozen=True)
 class Anomaly(Detector):
     budget: float  # False incidents a day.
-    usual: HostBaseline | None = None  # Without it, the input itself shows what is usual.
+    usual: HostBaseline | None = None  # If None, a baseline is fitted to the input itself.
 
     name = "anomaly"
     reads = (CONTACTS,)
 
     def lacks(self, site: Site) -> str | None:
         if site.flows and self.usual is None and site.observed_seconds < _MIN_SECONDS:
-            return _TOO_LITTLE
+            return _TOO_LITTLE_TRAFFIC
         return super().lacks(site)
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        """The host's busiest hour in what it did as a client, since one shard holds all of that."""
+        """The host's hourly peaks as a client. Its server traffic lies in other shards."""
         hours = profiles.profiles(profiles.partial_profiles(shard, site).collect())
         peaks = hours.filter(is_host(host, "host")).max()
         if not peaks["connections opened"].item():
@@ -53,7 +53,7 @@ class Anomaly(Detector):
             Evidence(
                 f"{quantity.name}, at most in an hour",
                 quantity.amount(peak),
-                usual=_usual(quantity, known.own[i], known.peers[i]) if known else None,
+                usual=_usual_text(quantity, known.own[i], known.peers[i]) if known else None,
             )
             for i, quantity in enumerate(QUANTITIES)
             if quantity.side == "src_ip" and (peak := peaks[quantity.name].item())
@@ -65,8 +65,8 @@ class Anomaly(Detector):
     def judge(self, suspects: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         hours = profiles.profiles(suspects)
         trained = self.usual if self.usual and self.usual.can_judge(hours["host"]) else None
-        usual, learned = trained or _learned_from(hours, site), trained is None
-        rated = _rated(hours, usual, learned)
+        usual, learned = trained or _fit_baseline(hours, site), trained is None
+        rated = _score_hours(hours, usual, learned)
         stories = alert_budget.over_budget(rated, self.budget, site, pl.col("score") >= _MIN_SCORE)
         worst = alert_budget.worst_hours(stories)
         traces = _traces(stories, worst, site, store)
@@ -78,7 +78,7 @@ class Anomaly(Detector):
             yield _finding(facts, comparison, pasts[hour["host"],], traces[hour["story"]])
 
 
-def _rated(hours: pl.DataFrame, usual: HostBaseline, learned: bool) -> pl.DataFrame:
+def _score_hours(hours: pl.DataFrame, usual: HostBaseline, learned: bool) -> pl.DataFrame:
     """For each `row` of the profiles, its `score`, `leading` quantity and `p_value`."""
     score, leading, has_past = usual.levels.scores(hours, learned)
     scored = hours.select("host", "hour", score=score, leading=leading).with_row_index("row")
@@ -89,17 +89,17 @@ def _rated(hours: pl.DataFrame, usual: HostBaseline, learned: bool) -> pl.DataFr
     return known.vstack(new)
 
 
-def _learned_from(hours: pl.DataFrame, site: Site) -> HostBaseline:
+def _fit_baseline(hours: pl.DataFrame, site: Site) -> HostBaseline:
     whole = profiles.whole_hours(hours)
     if whole["host"].n_unique() < MIN_PEERS or site.observed_seconds < _MIN_SECONDS:
-        raise CannotJudge(_TOO_LITTLE)
+        raise CannotJudge(_TOO_LITTLE_TRAFFIC)
     return HostBaseline.fit(whole, RAW)
 
 
 def _traces(
     stories: pl.DataFrame, worst: pl.DataFrame, site: Site, store: Store
 ) -> dict[int, Trace]:
-    """The contacts behind each story's leading quantity."""
+    """Trace the connections that make up each story's most anomalous quantity."""
     members, behind = [], [pl.lit(False)]
     for (leading,), led in worst.group_by("leading"):
         quantity, is_led = QUANTITIES[leading], pl.col("story").is_in(led["story"].implode())
@@ -113,16 +113,16 @@ def _finding(
 ) -> Finding:
     host = to_text(hour["host"])
     own, peers, excess = comparison.own, comparison.peers, comparison.excess
-    odd = [i for i in np.argsort(-excess, kind="stable") if excess[i] >= _MIN_SCORE]
-    first, quantity = odd[0], QUANTITIES[odd[0]]
-    usual = _usual(quantity, own[first], peers[first])
+    anomalous = [i for i in np.argsort(-excess, kind="stable") if excess[i] >= _MIN_SCORE]
+    first, quantity = anomalous[0], QUANTITIES[anomalous[0]]
+    usual = _usual_text(quantity, own[first], peers[first])
     evidence = [
         Evidence(
             QUANTITIES[i].name,
             QUANTITIES[i].amount(hour[QUANTITIES[i].name]),
-            usual=_usual(QUANTITIES[i], own[i], peers[i]),
+            usual=_usual_text(QUANTITIES[i], own[i], peers[i]),
         )
-        for i in odd[:_MAX_QUANTITIES]
+        for i in anomalous[:_MAX_QUANTITIES]
     ]
     evidence.append(Evidence("on", traced.port_names()))
     evidence.append(alert_budget.rarity_evidence(hour["p_value"], hour["fitted"], hour["allowed"]))
@@ -150,7 +150,7 @@ def _finding(
     )
 
 
-def _usual(quantity: Quantity, own: float, peers: float) -> str:
+def _usual_text(quantity: Quantity, own: float, peers: float) -> str:
     def up_to(value: float) -> str:
         return f"up to {quantity.amount(value)}" if round(value) else "none"
 

@@ -1,4 +1,4 @@
-"""ARP spoofing: a network card that claims another host's address."""
+"""ARP spoofing (cache poisoning): a MAC address that claims another host's IP address."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,20 +23,20 @@ MIN_PUSHED = Option(
     "Unsolicited claims in a day. Fewer may be replies whose requests the sensor missed.",
 )
 
-_MIN_INSISTENT = 10  # Replies to one host in a minute. Nobody asks so often, even unseen.
-_MIN_REPEATS = 4  # Requests to a live host in a minute. One that is answered stops asking.
-_CONTEST_MINUTES = 5  # A lease passes from one card to the next more slowly than this.
-_MAX_CARDS_APART = 10  # More forgers in a day are one, making up hardware addresses.
+_MIN_REPLY_BURST = 10  # Replies to one host in a minute: more than any host requests.
+_MIN_REQUEST_BURST = 4  # Requests to a live host in a minute. One answer should be enough.
+_CONFLICT_MINUTES = 5  # A DHCP lease takes longer than this to pass to another MAC address.
+_MAX_SEPARATE_MACS = 10  # More spoofing MACs in a day are one attacker who randomises them.
 
-_CARD_DAY = ("sender_mac", "day")
-_CLAIM = (*_CARD_DAY, "sender_ip")
+_MAC_DAY = ("sender_mac", "day")
+_CLAIM = (*_MAC_DAY, "sender_ip")
 _pushed = pl.col("pushed")
-_address, _card, _count = pl.col("sender_ip"), pl.col("sender_mac"), pl.col("count")
+_address, _mac, _count = pl.col("sender_ip"), pl.col("sender_mac"), pl.col("count")
 _target, _is_reply = pl.col("target_ip"), pl.col("is_reply")
 _is_announcement = _address == _target
 
 _only_announces, _addresses = pl.col("only_announces"), pl.col("addresses")
-_goes_on = pl.max_horizontal(ramp(_pushed, 20, 30), ramp(pl.col("seconds"), 5, 10))
+_persists = pl.max_horizontal(ramp(_pushed, 20, 30), ramp(pl.col("seconds"), 5, 10))
 
 ARP_SPOOFING = Scorecard(
     "arp_spoofing",
@@ -64,7 +64,7 @@ ARP_SPOOFING = Scorecard(
         Signal(
             "failover",
             -4.5,
-            (1 - _goes_on * ramp(_pushed, 5, 10)) * (_only_announces & (_addresses > 1)),
+            (1 - _persists * ramp(_pushed, 5, 10)) * (_only_announces & (_addresses > 1)),
             "it only announced the address for a moment, as a standby does when it takes over",
         ),
     ),
@@ -80,46 +80,46 @@ class ArpSpoofing(ScoredDetector):
         return None if site.has_arp else "the input has no ARP messages"
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        """Every card's claims to every address, by day, and whether a rival claimed it too."""
+        """Each MAC's claims to each IP address by day, and whether another MAC claimed it too."""
         minute = pl.col("minute")
         claims = shard[ARP_MESSAGES].filter(~is_group(_address))
         to_one_host = _is_reply & ~_is_announcement & ~is_group(_target)
         rival_near = pl.any_horizontal(
             (
-                (_card.shift(step) != _card)
-                & ((minute.shift(step) - minute).abs() <= _CONTEST_MINUTES)
+                (_mac.shift(step) != _mac)
+                & ((minute.shift(step) - minute).abs() <= _CONFLICT_MINUTES)
             ).over(_address)
             for step in (-1, 1)
         )
         return (
             claims.sort("first", "sender_mac", "target_ip", "is_reply")
             .with_columns(contested=rival_near.fill_null(False))
-            .group_by(_address, _card, day=minute // DAY)
+            .group_by(_address, _mac, day=minute // DAY)
             .agg(
                 pl.min("first"),
                 pl.max("last", "contested"),
                 asked=_count.filter(~_is_reply).sum(),
-                insistent=(to_one_host & (_count >= _MIN_INSISTENT)).any(),
+                insistent=(to_one_host & (_count >= _MIN_REPLY_BURST)).any(),
             )
         )
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        """A row for each card and day, with its `messages`, and its own address as `src_ip`."""
+        """One row for each MAC and day, with its `messages` and its real address as `src_ip`."""
         # After a failover or a move to another access point, the former holder falls silent.
         overlap = pl.col("last").min() > pl.col("first").max()
         claims = suspects.with_columns(
-            addresses=pl.len().over(_CARD_DAY), shared=overlap.over(_address, "day")
+            addresses=pl.len().over(_MAC_DAY), shared=overlap.over(_address, "day")
         )
         doubtful = claims.filter(
             pl.col("contested") | pl.col("insistent") | (pl.col("addresses") > 1)
         )
         if doubtful.is_empty():
             return pl.DataFrame()
-        forged = _with_own_address(_pushed_claims(store, doubtful, claims), claims)
-        # One forger may make up a card for each message.
-        is_crowd = _card.n_unique().over("day", _address) > _MAX_CARDS_APART
+        forged = _with_own_address(_unsolicited_claims(store, doubtful, claims), claims)
+        # An attacker may use a random MAC address for each message.
+        is_crowd = _mac.n_unique().over("day", _address) > _MAX_SEPARATE_MACS
         return (
-            forged.with_columns(forger=pl.when(~is_crowd).then(_card), messages=pl.struct(pl.all()))
+            forged.with_columns(forger=pl.when(~is_crowd).then(_mac), messages=pl.struct(pl.all()))
             .group_by("forger", "day")
             .agg(
                 "messages",
@@ -141,7 +141,7 @@ class ArpSpoofing(ScoredDetector):
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         forger = pl.col("forger")
-        is_crowd = forger.n_unique().over("day") > _MAX_CARDS_APART
+        is_crowd = forger.n_unique().over("day") > _MAX_SEPARATE_MACS
         for rows in scored.with_columns(pl.when(~is_crowd).then(forger)).partition_by(
             "forger", "day"
         ):
@@ -149,8 +149,8 @@ class ArpSpoofing(ScoredDetector):
             yield _finding(forged, worst(rows, "src_ip", "pushed", "seconds"), site.tuning)
 
 
-def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
-    """The messages that make a doubtful claim, each with how many of them were `pushed`."""
+def _unsolicited_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
+    """The messages behind the suspect claims. `pushed` counts those that were unsolicited."""
     wanted = doubtful["sender_ip"].implode()
     messages = gather(
         store,
@@ -160,12 +160,12 @@ def _pushed_claims(store: Store, doubtful: pl.DataFrame, claims: pl.DataFrame) -
     made = messages.with_columns(day=pl.col("minute") // DAY).join(
         doubtful.drop("first", "last"), on=_CLAIM
     )
-    unsolicited = _unsolicited(made.filter(~is_request), messages.filter(is_request))
-    return pl.concat([unsolicited, _repeated(made.filter(is_request), claims)])
+    unsolicited = _unsolicited_replies(made.filter(~is_request), messages.filter(is_request))
+    return pl.concat([unsolicited, _poisoning_requests(made.filter(is_request), claims)])
 
 
-def _unsolicited(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
-    """Replies to no request, and announcements of an address that another card claims."""
+def _unsolicited_replies(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
+    """Replies without a request, and gratuitous ARP for an address that another MAC claims."""
     on = ["minute", "sender_ip", "target_ip"]
     asked = requests.select("minute", sender_ip="target_ip", target_ip="sender_ip", asks=_count)
     # A request at the end of one minute is answered in the next.
@@ -178,16 +178,16 @@ def _unsolicited(replies: pl.DataFrame, requests: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
-    """A request teaches its target the sender's address too. These ask a live host over and over.
+def _poisoning_requests(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
+    """Repeated requests to a live host. A request also updates its target's ARP cache.
 
-    They come from a card with a second address, which either another card goes on using, or which
-    is one of two hosts that it asks in each other's name.
+    They count if the MAC has a second IP address, and either another MAC goes on using that
+    address, or the MAC queries two hosts in each other's name.
     """
-    mirrored = requests.select(*_CARD_DAY, sender_ip="target_ip", target_ip="sender_ip").unique()
+    mirrored = requests.select(*_MAC_DAY, sender_ip="target_ip", target_ip="sender_ip").unique()
     live = claims.select("day", target_ip="sender_ip")
     return (
-        requests.filter(_count >= _MIN_REPEATS, pl.col("addresses") > 1)
+        requests.filter(_count >= _MIN_REQUEST_BURST, pl.col("addresses") > 1)
         .join(live, on=["day", "target_ip"], how="semi")
         .join(mirrored.with_columns(mirrored=True), on=[*_CLAIM, "target_ip"], how="left")
         .filter((pl.col("contested") & pl.col("shared")) | pl.col("mirrored"))
@@ -197,8 +197,9 @@ def _repeated(requests: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_own_address(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFrame:
-    """The pushed claims that accuse their card, each with the card's `own` address, if known."""
-    # A card's own address is one that it does not push, or that it asks from without a rival.
+    """Add each MAC's real address, `own`, where known, and drop its claims to that address."""
+    # A MAC's real address is one that it never claims unsolicited, or sends uncontested requests
+    # from.
     by_claim = pushed.group_by(_CLAIM).agg(_pushed.sum(), in_replies=_is_reply.all())
     asks_alone = (pl.col("asked") > 0) & ~pl.col("contested") & pl.col("in_replies")
     own = (
@@ -206,10 +207,10 @@ def _with_own_address(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFram
         .join(by_claim, on=_CLAIM, how="left")
         .filter(_pushed.is_null() | asks_alone)
         .sort(_pushed.fill_null(0), -pl.col("asked"), "first", "sender_ip")
-        .unique(_CARD_DAY, keep="first")
-        .select(*_CARD_DAY, own="sender_ip")
+        .unique(_MAC_DAY, keep="first")
+        .select(*_MAC_DAY, own="sender_ip")
     )
-    return pushed.join(own, on=_CARD_DAY, how="left").filter(_address.ne_missing(pl.col("own")))
+    return pushed.join(own, on=_MAC_DAY, how="left").filter(_address.ne_missing(pl.col("own")))
 
 
 def _ranked(forged: pl.DataFrame, column: str) -> list[str]:

@@ -39,7 +39,7 @@ def behaviours(
     routine: tuple[str, ...] | None = None,
     channels: ChannelDetector | None = None,
 ) -> list[Detector]:
-    """Ours, those that other packages register, and those for the user's indicators."""
+    """The built-in detectors, those of plug-ins, and with `intel` the watchlist detectors."""
     plugged_in = load_plugins("tocsin.detectors")
     detectors = [make() for make in (*_BUILT_IN, *plugged_in)]
     detectors += [

@@ -38,7 +38,7 @@ class BruteForce(ScoredDetector):
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         inbound, client = ~site.home.holds("src_ip") & site.home.holds("dst_ip"), pl.col("src_ip")
-        # The Internet's usual knocking: other outsiders try one of the same servers.
+        # Internet background noise: other external hosts try the same servers.
         has_company = client.filter("inbound").n_unique().over("dst_ip", "port") > 1
         return (
             with_transfers(suspects, store)

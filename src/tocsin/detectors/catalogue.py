@@ -1,4 +1,4 @@
-"""Every scorecard and option there is, for the settings file and the manual."""
+"""All scorecards and options, for the settings file and the manual."""
 
 import sys
 from typing import TypeVar
@@ -20,7 +20,7 @@ def options() -> dict[str, Option]:
 
 
 def _declared(sort: type[_Named]) -> dict[str, _Named]:
-    """Those that a module of this package, or of a plug-in's detector, declares or imports."""
+    """Instances of `sort` among the globals of this package's modules and of plug-in detectors."""
     modules = {type(detector).__module__ for detector in behaviours()}
     modules |= {name for name in list(sys.modules) if name.startswith(f"{__package__}.")}
     values = [value for name in sorted(modules) for value in vars(sys.modules[name]).values()]

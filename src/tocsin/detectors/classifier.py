@@ -1,4 +1,4 @@
-"""The classifier's tier: hosts whose worst flow in an hour is rarer than the budget allows."""
+"""The classifier as a detector: host-hours whose top flow score passes the alert budget."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,12 +66,13 @@ class Classified(Detector):
             yield self._finding(by_story[story,], traces[story], teller, subject)
 
     def rate(self, suspects: pl.DataFrame) -> pl.DataFrame:
-        """Each host's hours, with the `score` of the worst flow and its `p_value`."""
+        """One row for each host-hour, with the highest flow `score` and its `p_value`."""
         hours = suspects.group_by(_HOUR).agg(pl.max("score", "is_attack"), pl.sum("flows"))
         if self.model.rarity:
             return alert_budget.with_p_values(hours, self.model.rarity)
-        # A table has no hosts to calibrate on. Each flow is another chance of a false alarm, and
-        # since such a model is far from home, the hour must also stand out among those here.
+        # A model trained on a table has no host-hour calibration, so use a union bound over the
+        # flows. Such a model comes from another network, so the hour must also be rare among this
+        # input's.
         bound = pl.col("flows") * (-pl.col("score")).exp()
         if hours["host"].n_unique() < MIN_PEERS:
             return hours.with_columns(p_value=bound, fitted=True)
@@ -84,13 +85,13 @@ class Classified(Detector):
         """The flows of some hosts, with their features, `score` and `is_attack`."""
         view, is_theirs = self.model.view, pl.col("src_ip").is_in(hosts.implode())
         rows = shard.unmerged(view.summary)
-        if view.summary.shard_by == "src_ip":  # Then no other host bears on the features.
+        if view.summary.shard_by == "src_ip":  # The features then depend on no other host.
             rows = rows.filter(is_theirs)
         flows = view.add_features(rows.collect(), site.home).filter(is_theirs)
         return score_flows(self.classifier, flows)
 
     def _flagged_channels(self, hours: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        """In those hours, the worst flow of each channel with flagged ones, and their count."""
+        """For each channel with flagged flows in those hours: the top flow, and their count."""
         rare = hours.select("hour", "p_value", "fitted", "allowed", src_ip="host")
 
         def flagged(shard: Shard) -> pl.LazyFrame:
@@ -134,12 +135,14 @@ class Classified(Detector):
         found = explain(self.classifier, row, self.model.benign)
         for column in found.deciding:
             words, unit = self._meaning(column)
-            value, typical = (self._shown(column, it[column]) for it in (row, found.typical))
+            value, typical = (
+                self._display_value(column, it[column]) for it in (row, found.typical)
+            )
             yield Evidence(words, value, unit, typical)
         changes = []
         for column, value in found.counterfactual.items():
             words, unit = self._meaning(column)
-            changes.append(f"{words} = {self._shown(column, value)} {unit}".rstrip())
+            changes.append(f"{words} = {self._display_value(column, value)} {unit}".rstrip())
         if changes:
             yield Evidence("the worst flow would pass with", listed(changes))
 
@@ -147,7 +150,7 @@ class Classified(Detector):
         name = self.classifier.encoding.features[column].name
         return meaning_of(name, self.model.view) or FeatureMeaning(name)
 
-    def _shown(self, column: int, value: float) -> float | str:
+    def _display_value(self, column: int, value: float) -> float | str:
         levels = self.classifier.encoding.features[column].levels
         if np.isnan(value):
             return "none"

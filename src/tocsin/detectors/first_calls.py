@@ -1,4 +1,4 @@
-"""When hosts first called each of their peers."""
+"""The time of each host's first TCP connection to each of its peers."""
 
 import polars as pl
 
@@ -8,7 +8,7 @@ from tocsin.features.summary import Shard, Store
 
 
 def first_calls(store: Store, hosts: pl.Series) -> pl.DataFrame:
-    """For each `src_ip`, `dst_ip` and TCP `port`, the time at which it was first `called`."""
+    """One row for each `src_ip`, `dst_ip` and TCP `port`, with the time it was first `called`."""
 
     def calls(shard: Shard) -> pl.DataFrame:
         rows = of_hosts(shard.unmerged(CONTACTS), hosts).filter(is_tcp, pl.col("midstream") == 0)

@@ -1,4 +1,4 @@
-"""Floods, counted on the target's side: a torrent of packets that lead to no conversation."""
+"""Floods, counted per target: many packets that lead to no exchange of data."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -52,19 +52,18 @@ class Flood(ScoredDetector):
         return is_host(host, "dst_ip") | pl.col("hosts").list.contains(to_text(host))
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        is_steady = pl.col("is_steady")  # Where a target's level rose, the rise is the story.
+        is_steady = pl.col("is_steady")  # Report a rise in place of the steady level around it.
         scored = scored.filter(~is_steady | is_steady.all().over(SUBJECT))
-        # Innocent failures of the same minutes fall away once the flooded port is known.
+        # Once the flooded port is known, unrelated failures in the same minutes are excluded.
         stories = into_stories(scored.with_columns(burst="story"), SUBJECT)
         by_story = stories.partition_by("story", as_dict=True)
         for story, traced in trace_floods(store, stories).items():
             row = worst(by_story[story,], "burst")
-            yield _finding(
-                _turned_round(traced) if row["unsolicited"] else traced, row, site.tuning
-            )
+            yield _finding(_reversed(traced) if row["unsolicited"] else traced, row, site.tuning)
 
 
-def _turned_round(traced: Trace) -> Trace:
+def _reversed(traced: Trace) -> Trace:
+    """Swap sources and targets: in a reflection attack, the responders send the flood."""
     totals, selector = traced.totals, traced.selector
     return replace(
         traced,

@@ -1,4 +1,4 @@
-"""The signals of a flood. Pressure counts flows that lead to no conversation."""
+"""The flood scorecard. "Pressure" is the count of failed or one-way flows at a target."""
 
 import polars as pl
 
@@ -16,16 +16,16 @@ MANY_SOURCES = 50
 _peak, _packets, _flows = pl.col("peak"), pl.col("packets"), pl.col("flows")
 _seconds, _sources, _reflected = pl.col("seconds"), pl.col("source_count"), pl.col("unsolicited")
 _is_udp = pl.col("protocol") == "udp"
-# A UDP scan must wait for errors that hosts ration, so none goes on at such a rate.
-_is_hasty = _is_udp & (_packets >= 2_500 * _seconds.clip(2))
+# A UDP scan is slowed by ICMP rate limits, so it never reaches this rate.
+_is_too_fast_for_scan = _is_udp & (_packets >= 2_500 * _seconds.clip(2))
 _is_port_scan = pl.all_horizontal(
-    ~_reflected & ~_is_hasty,
+    ~_reflected & ~_is_too_fast_for_scan,
     _sources < MANY_SOURCES,
     pl.col("port").is_null(),
     _packets < 20 * pl.col("port_count"),
     pl.col("src_bytes") < 120 * _packets,
 )
-_are_look_ups = pl.all_horizontal(
+_is_dns_traffic = pl.all_horizontal(
     pl.col("is_dns") & (_reflected | pl.col("is_deaf")),
     _sources + pl.col("target_count") <= 4,
     pl.col("dst_bytes") < 600 * _flows,
@@ -70,7 +70,7 @@ FLOOD = Scorecard(
         Signal(
             "own_look_ups",
             -8,
-            _are_look_ups,
+            _is_dns_traffic,
             "it looks like one side of a host's DNS look-ups",
         ),
         Signal(

@@ -21,7 +21,7 @@ MIN_HELD = Option(
 )
 
 _WINDOW = 2  # Minutes.
-_held = pl.col("lingering")
+_idle_connections = pl.col("lingering")
 
 SLOW_FLOOD = Scorecard(
     "slow_flood",
@@ -30,13 +30,13 @@ SLOW_FLOOD = Scorecard(
         Signal(
             "many_idle",
             9,
-            lambda tuning: reaching(_held / tuning[MIN_HELD]),
+            lambda tuning: reaching(_idle_connections / tuning[MIN_HELD]),
             "opened {lingering:,} connections in two minutes, and held them with hardly any data",
         ),
         Signal(
             "very_many",
             8,
-            lambda tuning: exceeding(_held / tuning[MIN_HELD]),
+            lambda tuning: exceeding(_idle_connections / tuning[MIN_HELD]),
             "more than many servers can hold",
         ),
         Signal(
@@ -48,7 +48,7 @@ SLOW_FLOOD = Scorecard(
         Signal(
             "spares",
             -6,
-            ramp(_held / pl.col("flows"), 0.6, 0.4),
+            ramp(_idle_connections / pl.col("flows"), 0.6, 0.4),
             "it used most of its connections, so these may be a busy client's spares",
         ),
         Signal(
@@ -72,16 +72,18 @@ class SlowDos(ScoredDetector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         contacts, cut = shard.unmerged(CONTACTS), site.tuning.first_cut(MIN_HELD)
-        idle = contacts.filter(_held > 0).group_by(CHANNEL).agg(_held.sum())
-        if (busy := idle.filter(_held >= cut).collect()).is_empty():
+        idle = contacts.filter(_idle_connections > 0).group_by(CHANNEL).agg(_idle_connections.sum())
+        if (busy := idle.filter(_idle_connections >= cut).collect()).is_empty():
             return NO_SUSPECTS
         theirs = of_hosts(contacts, busy["src_ip"])
-        answer = (pl.col("dst_bytes").filter(_held > 0).sum() / _held.sum()).alias("answer")
+        answer = (
+            pl.col("dst_bytes").filter(_idle_connections > 0).sum() / _idle_connections.sum()
+        ).alias("answer")
         return (
             in_windows(theirs.join(busy.lazy(), on=CHANNEL, how="semi"), _WINDOW)
             .group_by(*CHANNEL, "window")
             .agg(*totals("lingering", "flows"), answer, *active_minutes())
-            .filter(_held >= cut)
+            .filter(_idle_connections >= cut)
         )
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:

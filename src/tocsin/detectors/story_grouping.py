@@ -1,4 +1,8 @@
-"""Whose story a suspect belongs to, so that crowds and the Internet's noise stay one incident."""
+"""Group suspects into stories, so that an outbreak or Internet noise makes one incident.
+
+The `teller` column says who is behind a story: one internal "host", a "crowd" of internal hosts, or
+"outsiders".
+"""
 
 import polars as pl
 
@@ -7,8 +11,8 @@ from tocsin.features.site import Site
 from tocsin.records.address import to_text
 from tocsin.verdict.scorecard import LOG_ODDS
 
-_MAX_TARGETS_APART = 3  # An outsider with more is working through the network, not one host.
-_MAX_SOURCES_APART = 10  # More hosts at home doing one thing are one outbreak, or one product.
+_MAX_SEPARATE_TARGETS = 3  # An external host with more targets is sweeping the network.
+_MAX_SEPARATE_SOURCES = 10  # More internal sources on one port are one outbreak, or one product.
 
 SUBJECT = ("teller", "about_host", "about_port")
 
@@ -19,8 +23,8 @@ def with_subject(suspects: pl.DataFrame, site: Site, inbound: str | None = None)
     `inbound` names a column that says which rows are the outsiders'. Otherwise the source does.
     """
     at_home = ~pl.col(inbound) if inbound else site.home.holds("src_ip")
-    crowd = pl.col("src_ip").filter(at_home).n_unique().over("port") > _MAX_SOURCES_APART
-    aimed = pl.col("dst_ip").n_unique().over("src_ip") <= _MAX_TARGETS_APART
+    crowd = pl.col("src_ip").filter(at_home).n_unique().over("port") > _MAX_SEPARATE_SOURCES
+    aimed = pl.col("dst_ip").n_unique().over("src_ip") <= _MAX_SEPARATE_TARGETS
     return suspects.with_columns(
         teller=pl.when(~at_home)
         .then(pl.lit("outsiders"))
@@ -52,12 +56,12 @@ def are_outsiders(teller: str) -> bool:
 
 
 def accused(traced: Trace, teller: str) -> str:
-    """The start of a summary."""
+    """The sources in words, as the subject of a finding's summary."""
     return f"{traced.sources}, from outside," if are_outsiders(teller) else str(traced.sources)
 
 
 def subjects(stories: pl.DataFrame) -> dict[int, tuple[str, str]]:
-    """For each story, who tells it ("host", "crowd" or "outsiders") and its subject in words."""
+    """For each story, its kind of source ("host", "crowd" or "outsiders") and its subject."""
     named = {}
     for story, teller, host, port in stories.select("story", *SUBJECT).unique().iter_rows():
         about = to_text(host) if host is not None else "" if port is None else f"port {port}"

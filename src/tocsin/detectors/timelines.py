@@ -1,4 +1,4 @@
-"""A chart of what a story's flows sent, over the time that they lasted."""
+"""A timeline chart that spreads the traffic of long flows over their duration."""
 
 import numpy as np
 

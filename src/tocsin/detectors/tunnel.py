@@ -24,13 +24,13 @@ from tocsin.verdict.scorecard import Scorecard, Signal, log_ramp, ramp
 _col, _port = pl.col, pl.col("port")
 _PROXY_PORTS = (1080, 9050, 9150)  # SOCKS and Tor.
 _ADMIN_PORTS = (22, 135, 445, 1433, 3306, 3389, 5985)
-_HANDPICKED = (
+_MADE_UP_PORTS = (
     *(1111 * n for n in (1, 3, 4, 6, 7, 9)), *(11111 * n for n in range(2, 6)),
     1234, 2345, 4321, 12345, 54321, 1337, 31337,
 )  # fmt: skip
-_LIBRARY = r"^(?:$|Go-http-client/)"
+_LIBRARY_AGENT = r"^(?:$|Go-http-client/)"
 _SETTLING = timedelta(seconds=2)
-_is_own = ~_col("outbound")  # An unknown protocol to the outside is judged as a channel.
+_is_not_outbound = ~_col("outbound")  # An unknown protocol to the outside is judged as a channel.
 
 # Each shape's signal, what a summary calls it, and its technique.
 _SHAPES = (
@@ -54,7 +54,7 @@ _SHAPES = (
             "it speaks {service} on the web's port"),
      "a tunnel", "T1571"),
     (Signal("socks", 4.5, _col("socks"), "it uses a SOCKS proxy"), "a proxy", "T1090"),
-    (Signal("reversed", 3.5, _col("reversed") & _is_own & ~_col("typed"),
+    (Signal("reversed", 3.5, _col("reversed") & _is_not_outbound & ~_col("typed"),
             "in an unknown protocol, the caller sends more than it gets, at an uneven pace"),
      "a reverse connection", "T1095"),
 )  # fmt: skip
@@ -69,7 +69,7 @@ TUNNEL = Scorecard(
         Signal(
             "handpicked_port",
             2.0,
-            _port.is_in(_HANDPICKED),
+            _port.is_in(_MADE_UP_PORTS),
             "port {port} is one that a person makes up",
         ),
         Signal(
@@ -157,8 +157,8 @@ class Tunnel(ScoredDetector):
 
 
 def _websockets(upgrades: pl.DataFrame, shard: Shard) -> pl.DataFrame:
-    """Those that no page opened, with the time for which their connections lasted."""
-    is_bare = _col("agent").str.contains(_LIBRARY) & (_col("path") == "/")
+    """WebSockets opened by a bare HTTP library at `/` of an IP address, with their duration."""
+    is_bare = _col("agent").str.contains(_LIBRARY_AGENT) & (_col("path") == "/")
     bare = upgrades.filter(is_bare, _col("host").str.contains(r"^[0-9.]+$|^\[")).lazy()
     return (
         shard.unmerged(CONTACTS)

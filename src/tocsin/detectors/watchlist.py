@@ -1,4 +1,4 @@
-"""Contact with what the user's feeds and watchlist name as bad."""
+"""Matches against the user's threat intelligence feeds and watchlist."""
 
 from collections.abc import Iterator
 
@@ -154,7 +154,7 @@ class ListedDomains(Detector):
 
 
 class ListedRequests(Detector):
-    """HTTP requests and TLS hellos with a listed URL or fingerprint, or a name that no flow has."""
+    """HTTP and TLS events with a listed URL or fingerprint, or a listed host that no flow names."""
 
     name = "watchlist of requests"
     kinds = ("watchlist",)
@@ -186,7 +186,7 @@ class ListedRequests(Detector):
 
     def _finding(self, hits: pl.DataFrame, site: Site) -> Finding:
         source, seen_as = to_text(hits["src_ip"][0]), hits["seen_as"][0]
-        # A hello is sighted once for its JA3 and once for its JA4, which alone has underscores.
+        # A ClientHello has one row for its JA3 and one for its JA4. Only JA4 has underscores.
         is_ja4 = pl.col("seen").str.contains("_") & (seen_as == FINGERPRINT)
         each = hits.group_by(is_ja4, "dst_ip", "minute").agg(pl.sum("count"))
         count = each.group_by("dst_ip", "minute").agg(pl.max("count"))["count"].sum()

@@ -15,10 +15,12 @@ _VOCABULARY = {
 
 
 def cicflowmeter_key(words: list[str]) -> tuple[str, ...] | None:
-    """What `Tot Fwd Pkts` and `Total Fwd Packet` have in common. None for another kind of name.
+    """One key for all spellings, such as `Tot Fwd Pkts` and `Total Fwd Packet`, or else None.
 
     Versions also order their words differently, which in other names could change the meaning.
     """
     spelt = " ".join(_ABBREVIATIONS.get(word, word) for word in words).split()
-    is_ours = len(spelt) > 1 and _VOCABULARY.issuperset(spelt) and not {"fwd", "bwd"} <= {*spelt}
-    return tuple(sorted(spelt)) if is_ours else None
+    is_cicflowmeter = (
+        len(spelt) > 1 and _VOCABULARY.issuperset(spelt) and not {"fwd", "bwd"} <= {*spelt}
+    )
+    return tuple(sorted(spelt)) if is_cicflowmeter else None

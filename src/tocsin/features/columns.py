@@ -11,7 +11,7 @@ from tocsin.features.cicflowmeter_names import cicflowmeter_key
 
 
 def key(name: str) -> str:
-    """What ` Src Bytes` and `src_bytes` have in common."""
+    """A name without case and punctuation, so that ` Src Bytes` matches `src_bytes`."""
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
@@ -33,7 +33,7 @@ def find(table: pl.DataFrame, name: str) -> str | None:
 
 
 def named(table: pl.DataFrame, name: str) -> str:
-    """Find a column that the user asked for."""
+    """Like `find`, but raises an error with suggestions if the column is missing."""
     if (column := find(table, name)) is not None:
         return column
     close = get_close_matches(name, table.columns)

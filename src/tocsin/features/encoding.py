@@ -1,4 +1,4 @@
-"""Tables to matrices, the same way in training and in scoring."""
+"""Ordinal encoding of a table as a float matrix, the same in training and in scoring."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tocsin.stored import Floats, Stored, require
 
 MAX_LEVELS = 255  # Rarer categories share the code of unseen ones.
 _MISSING = ["", "-", "?", "na", "n/a", "nan", "null", "none"]
-_TRUTHS = {"true": "1", "false": "0"}
+_BOOLEANS = {"true": "1", "false": "0"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Encoding(Stored, kind="encoding"):
         return cls(tuple(map(_feature, table)))
 
     def matrix(self, table: pl.DataFrame, tally: Tally | None = None, first_row: int = 1) -> Floats:
-        """`first_row` is for messages about a part of a longer table."""
+        """Encode a table. `first_row` numbers its rows in errors, if it is part of a longer one."""
         found = [columns.find(table, feature.name) for feature in self.features]
         if absent := [f.name for f, name in zip(self.features, found, strict=True) if name is None]:
             raise TocsinError(
@@ -89,7 +89,7 @@ def _text(column: pl.Series) -> pl.Series:
 
 
 def _parsed(text: pl.Series) -> pl.Series:
-    return text.replace(_TRUTHS).cast(pl.Float64, strict=False)
+    return text.replace(_BOOLEANS).cast(pl.Float64, strict=False)
 
 
 def _numbers(column: pl.Series, tally: Tally, first_row: int) -> pl.Series:

@@ -1,4 +1,4 @@
-"""Features of a flow and of what its source did around it. None says who or when."""
+"""Features of a flow and of its source's traffic around it. None holds an address or a time."""
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from tocsin.records.batch import Batch
 STEPS = 8  # Flows in a sequence: the one that is judged, and those before it.
 
 _sent, _received = pl.col("src_bytes"), pl.col("dst_bytes")
-_OWN = {
+_FLOW_FEATURES = {
     "protocol": FeatureMeaning("protocol"),
     "state": FeatureMeaning("connection state"),
     "direction": FeatureMeaning("direction"),
@@ -44,17 +44,17 @@ _COUNTS = {
     "failed": FeatureMeaning("share of its connections that failed", "%"),
 }
 _DISTINCT = {"hosts": "dst_ip", "ports": "port", "minutes": "minute"}
-_AROUND = {
+_CONTEXT_FEATURES = {
     f"{scope}_{count}": FeatureMeaning(f"{_COUNTS[count].words} {words}", _COUNTS[count].unit)
     for scope, (words, _, counts) in _SCOPES.items()
     for count in counts
 }
-# The first is never null for a flow that exists, which is how a missing step is told.
+# "failed" is never null for a real flow, so a null there marks a missing step.
 _STEP = {
     "failed": FeatureMeaning("failure"),
     "pause": FeatureMeaning("pause before it", "s"),
     "new_server": FeatureMeaning("change of server"),
-    **{name: _OWN[name] for name in ("port", "duration", "src_bytes", "dst_bytes")},
+    **{name: _FLOW_FEATURES[name] for name in ("port", "duration", "src_bytes", "dst_bytes")},
 }
 _SEQUENCE = {
     f"{name}_{back}": FeatureMeaning(f"{words}, in flow {STEPS - back} of the last {STEPS}", unit)
@@ -113,5 +113,5 @@ def _with_sequences(rows: pl.DataFrame, home: Home) -> pl.DataFrame:
 
 
 _FLOWS = Summary("flows", _rows, keys=("minute",), values={}, shard_by="src_ip")
-CONTEXT = FlowView(_FLOWS, _OWN | _AROUND, _with_context)
-SEQUENCES = FlowView(_FLOWS, _OWN | _AROUND | _SEQUENCE, _with_sequences)
+CONTEXT = FlowView(_FLOWS, _FLOW_FEATURES | _CONTEXT_FEATURES, _with_context)
+SEQUENCES = FlowView(_FLOWS, _FLOW_FEATURES | _CONTEXT_FEATURES | _SEQUENCE, _with_sequences)

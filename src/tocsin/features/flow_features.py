@@ -17,7 +17,7 @@ from tocsin.records.batch import Batch
 def flow_features(
     view: FlowView, batches: Iterable[Batch], home: Sequence[Prefix]
 ) -> Iterator[pl.DataFrame]:
-    """Parts in no order. Each flow has its `label`, and as `row` its place in the input."""
+    """Yield unordered parts. Each flow has its `label`, and its position in the input as `row`."""
     count = 0
 
     def numbered(batch: Batch) -> pl.LazyFrame:
@@ -36,7 +36,7 @@ def flow_features(
 
 
 def in_order(parts: Iterator[pl.DataFrame], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Sort parts as one table. The store gives its shards in order, so each is a range of keys."""
+    """Sort parts as one table, out of core: partition by range of the first key, then sort each."""
     first = next(parts)
     # The first part holds some hosts' flows, and so shows roughly how all flows are spread.
     bounds = first[keys[0]].sort().gather_every(first.height // (SHARDS - 1) + 1)

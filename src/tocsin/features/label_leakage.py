@@ -1,4 +1,4 @@
-"""Columns that tell where or when a row was recorded. They give a label away, and do not travel."""
+"""Label leakage: columns such as addresses, times and IDs, which do not generalise."""
 
 import re
 
@@ -35,7 +35,7 @@ _EPOCH_SECONDS = (9e8, 2.2e9)  # 1998 to 2039.
 
 
 def unfit_columns(table: pl.DataFrame, types: pl.Series | None) -> dict[str, str]:
-    """The columns not to learn from, and why. `types` are the rows' labels."""
+    """The columns to exclude from the features, each with the reason. `types` are the labels."""
 
     def reason(column: pl.Series) -> str | None:
         if not is_encodable(column):

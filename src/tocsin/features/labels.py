@@ -75,21 +75,21 @@ class Labelling(Stored, kind="labelling"):
 
 
 def check_benign(table: pl.DataFrame, labelling: Labelling | None, benign: tuple[str, ...]) -> None:
-    """A misspelt label would leave benign rows to be learned as attacks."""
+    """Reject a `--benign` label that the table lacks: its rows would be learned as attacks."""
     if not benign:
         return
     if labelling is None:
         raise TocsinError("--benign needs a label column. Name it with --label.")
     found = sorted(table[labelling.column].drop_nulls().unique().cast(pl.String))
-    known = set(map(_tidy, found))
-    if absent := [label for label in benign if _tidy(label) not in known]:
+    known = set(map(_normalise, found))
+    if absent := [label for label in benign if _normalise(label) not in known]:
         raise TocsinError(
             f"--benign names {columns.listed(absent)}, and the labels are {columns.listed(found)}."
         )
 
 
 def restates(column: pl.Series, types: pl.Series) -> bool:
-    """Whether a column is the label in other words, such as the category of each attack."""
+    """Whether a column duplicates the label, as a column of attack categories does."""
     is_attack = types != BENIGN
     if not (_is_text(column) and is_attack.any()) or column.n_unique() > _MAX_LABELS:
         return False
@@ -102,16 +102,17 @@ def restates(column: pl.Series, types: pl.Series) -> bool:
 
 
 def _meanings(labels: pl.Series, benign: tuple[str, ...] = ()) -> pl.Series:
+    """Normalise labels to `benign`, an attack type, or null for unlabelled."""
     text = labels.cast(pl.String)
-    stated = {_tidy(label): BENIGN for label in benign}
+    stated = {_normalise(label): BENIGN for label in benign}
     if any(label in _YES or _is_whole_number(label) for label in stated):
         # The classes are codes, and 0 is no more benign than any other.
         stated = dict.fromkeys(_NO, ATTACK) | stated
-    meanings = {it: stated.get(_tidy(it)) or _meaning(it) for it in text.drop_nulls().unique()}
+    meanings = {it: stated.get(_normalise(it)) or _meaning(it) for it in text.drop_nulls().unique()}
     return text.replace_strict(meanings, default=None, return_dtype=pl.String)
 
 
-def _tidy(label: str) -> str:
+def _normalise(label: str) -> str:
     return re.sub(r"\.0*$", "", " ".join(label.split()).strip("'\"").casefold())
 
 
@@ -120,7 +121,7 @@ def _is_whole_number(label: str) -> bool:
 
 
 def _meaning(label: str) -> str | None:
-    tidy = _tidy(label)
+    tidy = _normalise(label)
     name, parts = tidy if _is_whole_number(tidy) else key(tidy), set(words(label))
     if name in _UNLABELLED or "background" in parts:
         return None
@@ -132,9 +133,9 @@ def _meaning(label: str) -> str | None:
 
 
 def _label_column(table: pl.DataFrame, benign: tuple[str, ...]) -> str | None:
-    """The column with the plainest name for a label, else one whose values show it to be one."""
+    """The column with a usual label name, or else one whose values look like labels."""
     table = table.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-    flat = [column for column in table.iter_columns() if _is_flat(column)]
+    flat = [column for column in table.iter_columns() if _could_be_labels(column)]
     for name in _LABEL_NAMES[:3]:
         for column in flat:
             if key(column.name) == name:
@@ -162,7 +163,7 @@ def _type_column(table: pl.DataFrame, types: pl.Series) -> str | None:
 
 
 def _names_attacks(column: pl.Series, types: pl.Series) -> bool:
-    """Whether it has names for the attacks, which it gives to no benign row but a wrong one."""
+    """Whether a column names attack types, and gives those names to few or no benign rows."""
     meanings = _meanings(column)
     of_attacks = set(meanings.filter(types != BENIGN).unique()) - {None, ATTACK}
     of_benign = meanings.filter(types == BENIGN)
@@ -181,5 +182,5 @@ def _is_text(column: pl.Series) -> bool:
     return column.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
-def _is_flat(column: pl.Series) -> bool:
+def _could_be_labels(column: pl.Series) -> bool:
     return is_encodable(column) and column.null_count() < len(column)

@@ -13,7 +13,7 @@ IS_HOST_NAME = ~pl.col("name").str.contains(r"^$|(^|\.)_|(^|\.)(in-addr|ip6)\.ar
 
 
 def given_names(store: Store, addresses: pl.Series) -> pl.DataFrame:
-    """Each `address` with every `name` of it: DHCP's first, then the most often resolved."""
+    """All names of each `address`, ordered: DHCP's first, then the most often resolved."""
     wanted = addresses.drop_nulls().unique().implode()
     given = gather(
         store,

@@ -1,4 +1,4 @@
-"""What each host at home did in each hour, as a few quantities that a person can check."""
+"""Hourly host profiles: a few interpretable quantities for each internal host and hour."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -25,14 +25,14 @@ class Quantity:
     """A sum or a count of distinct values, over some of a host's contacts."""
 
     name: str
-    deed: str  # With a place for the amount.
+    deed: str  # For summaries: what the host did, with `{}` for the amount.
     noun: str
-    step: float  # The least change that means anything. It is added before ratios are taken.
+    step: float  # Additive smoothing: the smallest meaningful change, added before a ratio.
     where: pl.Expr
     measure: str  # `peer` and `port` are counted, and any other column is summed.
     internal: bool | None = None  # Whether the other end must be at home, or must not.
-    side: Side = "src_ip"  # The host's.
-    swing: float = 0.5  # The least spread assumed, in doublings. Bulk transfers come and go.
+    side: Side = "src_ip"  # The column that holds the profiled host.
+    swing: float = 0.5  # The minimum spread, in log2 units. Bulk transfers vary more.
     technique: str | None = None
 
     def holds(self, internal: pl.Expr) -> pl.Expr:
@@ -91,15 +91,15 @@ def is_internal(site: Site) -> pl.Expr:
 
 
 def partial_profiles(shard: Shard, site: Site) -> pl.LazyFrame:
-    """A shard's share of each profile. No caller spans two shards, so the shares add up."""
+    """One shard's part of each profile. Parts add up, since each client is in one shard."""
     calls = (
         shard.unmerged(CONTACTS)
         .filter(is_call)
         .with_columns(src_home=site.home.holds("src_ip"), dst_home=site.home.holds("dst_ip"))
         .with_columns(internal=pl.col("src_home") & pl.col("dst_home"))
     )
-    outbound = _measured(calls.filter("src_home"), "src_ip", "dst_ip")
-    inbound = _measured(calls.filter("dst_home", _served), "dst_ip", "src_ip")
+    outbound = _hourly_quantities(calls.filter("src_home"), "src_ip", "dst_ip")
+    inbound = _hourly_quantities(calls.filter("dst_home", _served), "dst_ip", "src_ip")
     return pl.concat([outbound, inbound], how="diagonal")
 
 
@@ -123,13 +123,13 @@ def profiles(parts: pl.DataFrame) -> pl.DataFrame:
 
 
 def whole_hours(hours: pl.DataFrame) -> pl.DataFrame:
-    """Without the scraps at either end of the input, which would make every host look quiet."""
+    """Drop the partial hours at the ends of the input, which would make every host look quiet."""
     first = pl.col("hour") * HOUR
     covered = (first + HOUR).clip(upper_bound=pl.max("until") + 1) - first.clip(pl.min("since"))
     return hours.filter(2 * covered >= covered.max())
 
 
-def _measured(calls: pl.LazyFrame, side: Side, other: Side) -> pl.LazyFrame:
+def _hourly_quantities(calls: pl.LazyFrame, side: Side, other: Side) -> pl.LazyFrame:
     quantities = [q for q in QUANTITIES if q.side == side]
     # Hashes make the keys narrow, which more than halves the time. They are never kept.
     key = pl.col("key")

@@ -1,4 +1,4 @@
-"""What a caller gives to train on or to score, which is either traffic or a plain table."""
+"""Input for training or scoring, which is either network traffic or a plain table."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +30,7 @@ class Data:
 
     @classmethod
     def open(cls, given: Any, reading: Reading, label: str | None = None) -> "Data":
-        """If it is traffic, `label` names the column from which flows take their labels."""
+        """Open paths or tables. For traffic, `label` names the column with the flows' labels."""
         items: list[Any] = each_input(given)
         frame = None
         if len(items) == 1 and not _is_path(items[0]):
@@ -50,7 +50,7 @@ class Data:
 
     @property
     def is_packets(self) -> bool:
-        """Whether it has captures or exports, which are no tables and have no order of rows."""
+        """Whether it includes captures or flow exports, which have no order of rows."""
         return bool(self.opened.streams)
 
     def flows(self) -> Iterator[Batch]:
@@ -75,7 +75,7 @@ class Data:
 
 @contextmanager
 def reading_by(reading: Reading | None, options: Mapping[str, Any]) -> Iterator[Reading]:
-    """A caller with a reading of its own reports on it. Otherwise, what is skipped is logged."""
+    """The caller's `reading` with the options applied, or a new one that logs what it skipped."""
     if reading:
         yield replace(reading, **options)
         return
@@ -84,6 +84,7 @@ def reading_by(reading: Reading | None, options: Mapping[str, Any]) -> Iterator[
 
 
 def several(names: Names) -> tuple[str, ...]:
+    """One name or many, as a tuple of strings."""
     is_one = isinstance(names, str) or not isinstance(names, Iterable)
     return tuple(map(str, [names] if is_one else names))  # type: ignore[arg-type]
 
@@ -93,7 +94,7 @@ def _is_path(item: Any) -> bool:
 
 
 def _with_index(given: Any, frame: pl.DataFrame) -> pl.DataFrame:
-    """A named index may hold the times of flows. In a plain table it is no feature."""
+    """Add a named pandas index as columns, since it may hold the flows' timestamps."""
     if not is_pandas(given) or not any(given.index.names):
         return frame
     return frame.with_columns(as_frame(given.index.to_frame(index=False)))

@@ -1,4 +1,4 @@
-"""Exceptions: what the user has said is fine."""
+"""The allow list: the user's exceptions, which hide matching incidents."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from tocsin.records.incident import Incident
 
 
 def plain_domain(domain: str) -> str:
-    """`*.Example.com.` and `example.com` both mean that domain and all below it."""
+    """Normalise a domain. `*.Example.com.` and `example.com` both cover it and its subdomains."""
     return domain.strip().lower().removeprefix("*").strip(".")
 
 

@@ -1,4 +1,4 @@
-"""A host's risk: the independent signs against it, added up."""
+"""A host's risk score: the sum of the evidence of its incidents."""
 
 import math
 from collections import defaultdict
@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from tocsin.records.finding import Severity
 from tocsin.records.incident import Incident
 
-# For incidents without a scorecard, and as the least that a raised severity counts for.
+# The log-odds of an incident without a scorecard, and the minimum for each severity.
 _LOG_ODDS = {Severity.LOW: -2.0, Severity.MEDIUM: 0.0, Severity.HIGH: 3.0, Severity.CRITICAL: 6.0}
-_MAX_LOG_ODDS = 10.0  # No one sign is certain.
+_MAX_LOG_ODDS = 10.0  # No single incident is certain.
 _HALF_RISK = 4.0  # The evidence that gives a risk of 50.
 
 
 def risks(incidents: Iterable[Incident]) -> dict[str, float]:
-    """From 0 to 100, for each accused host.
+    """A score from 0 to 100 for each source host.
 
-    Incidents of one kind are partly the same sign, so each counts half as much as the one before.
+    Incidents of one kind are correlated, so each counts half as much as the next stronger one.
     """
     signs: dict[tuple[str, str], list[float]] = defaultdict(list)
     for incident in incidents:
@@ -29,8 +29,8 @@ def risks(incidents: Iterable[Incident]) -> dict[str, float]:
 
 
 def _evidence(incident: Incident) -> float:
-    """Minus the logarithm of the chance that the incident is false."""
+    """-log P(the incident is a false positive)."""
     floor = _LOG_ODDS[incident.level]
-    ceiling = 0.0 if incident.level == Severity.LOW else _MAX_LOG_ODDS  # A routine was lowered.
+    ceiling = 0.0 if incident.level == Severity.LOW else _MAX_LOG_ODDS  # Routine findings stay low.
     log_odds = floor + 2 * (incident.score % 1) if incident.log_odds is None else incident.log_odds
     return math.log1p(math.exp(min(max(log_odds, floor), ceiling)))

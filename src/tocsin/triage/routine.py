@@ -1,4 +1,4 @@
-"""What a host has always done ranks low."""
+"""Lower the severity of findings that were already routine in the baseline period."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,8 +21,8 @@ from tocsin.records.wording import counted
 from tocsin.stored import Flags, Words
 from tocsin.verdict.tuning import Tuning
 
-_MIN_SECONDS = 6 * 3600 - 300  # Of training, for a habit. Logs start and end a little ragged.
-_MAX_OF = 0.6
+_MIN_SECONDS = 6 * 3600 - 300  # Minimum training time. Five minutes of slack for ragged log ends.
+_MIN_SHARE_OF_PERIOD = 0.6
 _MIN_DAYS = 3  # On which a nightly job must have run.
 _CHANNEL_HOURS, _MAX_CHANNELS = 4, 200  # The second is for each host.
 _MAX_GROWTH = 4  # Beyond this many times the flows of training, it is something else.
@@ -52,13 +52,13 @@ def find_habits(
     period = min(site.observed_seconds, 3600 * (minutes // HOUR).n_unique())
     if period < _MIN_SECONDS:
         return {}
-    firm = [finding for finding in findings if finding.severity >= Severity.MEDIUM]
+    serious = [finding for finding in findings if finding.severity >= Severity.MEDIUM]
     lasting = [
         finding
         for finding in findings
         if _can_be_routine(finding, site.tuning)
-        and _seconds(finding) >= _MAX_OF * period
-        and _is_lone(finding, firm)
+        and _seconds(finding) >= _MIN_SHARE_OF_PERIOD * period
+        and _is_isolated(finding, serious)
     ]
     return {
         finding: _habit(finding, len(hours))
@@ -100,10 +100,10 @@ def discount_routine(baseline: Baseline, tuning: Tuning, findings: list[Finding]
 
 
 def _can_be_routine(finding: Finding, tuning: Tuning) -> bool:
-    """A host may have been infected before training began, and its channel's evidence stands."""
+    """Strong C2 evidence is never excused: the host may have been infected before training."""
     kind = kind_of(finding.kind)
-    is_damning = kind.is_channel and (finding.log_odds or 0) >= tuning[MAX_EXCUSED]
-    return kind.can_be_routine and not is_damning
+    is_too_strong = kind.is_channel and (finding.log_odds or 0) >= tuning[MAX_EXCUSED]
+    return kind.can_be_routine and not is_too_strong
 
 
 def _seconds(finding: Finding) -> float:
@@ -114,16 +114,17 @@ def _hourly_flows(finding: Finding) -> float:
     return finding.flows / max(_seconds(finding) / 3600, 1)
 
 
-def _is_lone(finding: Finding, firm: Sequence[Finding]) -> bool:
+def _is_isolated(finding: Finding, serious: Sequence[Finding]) -> bool:
+    """Whether it is at most `medium`, and its hosts have no serious finding of another kind."""
     accused = set(finding.sources.addresses)
     return finding.severity <= Severity.MEDIUM and not any(
         other.kind != finding.kind and accused.intersection(other.sources.addresses)
-        for other in firm
+        for other in serious
     )
 
 
 def _active_hours(findings: Sequence[Finding], store: Store, site: Site) -> list[set[int]]:
-    """A selector takes in other traffic between the same hosts too. An hour must exceed that."""
+    """The hours in which each finding's flows stand out among all that its selector matches."""
     if not findings:
         return []
     names = [str(number) for number in range(len(findings))]
@@ -159,16 +160,16 @@ def _habit(finding: Finding, hours: int) -> RoutineFinding:
 
 
 def _routine_hours(finding: Finding, baseline: Baseline) -> int:
-    """In how many hours of training the same was seen, if in enough."""
-    if hours := [habit.hours for habit in baseline.habits if _continues(finding, habit)]:
+    """The number of training hours with the same behaviour, or 0 if it was not routine."""
+    if hours := [habit.hours for habit in baseline.habits if _matches_habit(finding, habit)]:
         return max(hours)
     # A known channel explains regular calls, but not guessing or an upload over it.
     return _channel_hours(finding, baseline.channels) if kind_of(finding.kind).is_channel else 0
 
 
-def _continues(finding: Finding, habit: RoutineFinding) -> bool:
+def _matches_habit(finding: Finding, habit: RoutineFinding) -> bool:
     ports, domains = finding.selector.ports, finding.selector.domains
-    # A beacon grows surer merely by going on. Anything else that is worse than it was has changed.
+    # A beacon's score rises just by lasting longer. For other kinds, a rise is a real change.
     has_risen = finding.severity > Severity.LOW and not habit.was_medium
     is_worse = has_risen and not kind_of(finding.kind).is_channel
     return (
@@ -196,23 +197,23 @@ def _channel_hours(finding: Finding, channels: Channels) -> int:
     on_ports = np.isin(channels.ports, finding.selector.ports or [-1])
     known = np.zeros_like(on_ports)
     for address in sources:
-        known |= on_ports & _is(address, channels.ends[:2])
+        known |= on_ports & _equals_address(address, channels.ends[:2])
     ends, hours, flows = (
         channels.ends[:, known],
         channels.hours[known],
         channels.hourly_flows[known],
     )
-    to_targets = [_is(address, ends[2:]) for address in targets]
+    to_targets = [_equals_address(address, ends[2:]) for address in targets]
     used = np.any(to_targets, axis=0)
     if not (sources and targets and all(channel.any() for channel in to_targets)):
         return 0
-    if not all(_is(address, ends[:2, used]).any() for address in sources):
+    if not all(_equals_address(address, ends[:2, used]).any() for address in sources):
         return 0
     has_grown = _hourly_flows(finding) > _MAX_GROWTH * flows[used].sum()
     return 0 if has_grown else int(hours[used].min())
 
 
-def _is(address: str, words: Words) -> Flags:
+def _equals_address(address: str, words: Words) -> Flags:
     high, low = divmod(to_number(address), 2**64)
     return np.asarray((words[0] == np.uint64(high)) & (words[1] == np.uint64(low)))
 

@@ -1,4 +1,4 @@
-"""One finding for each story: side alerts are absorbed."""
+"""Deduplicate findings: one for each story, without the side effects that other detectors saw."""
 
 import hashlib
 from collections import defaultdict
@@ -63,21 +63,23 @@ def as_incident(finding: Finding, names: Mapping[str, str]) -> Incident:
 
 
 def without_side_alerts(findings: Iterable[Finding]) -> list[Finding]:
-    """Drop what another finding explains: its echoes in other detectors, and its victims."""
+    """Drop findings that another explains: the same activity again, or its victims' replies."""
     findings = _worst_of_each_story(findings)
     of_kind = {
         kind: _by_source(finding for finding in findings if finding.kind == kind)
         for kind in {finding.kind for finding in findings}
     }
 
-    def accusing(side: Hosts, kinds: Iterable[str]) -> list[Finding]:
+    def with_source(side: Hosts, kinds: Iterable[str]) -> list[Finding]:
         hosts = side.addresses[:1]
         return [it for kind in kinds for host in hosts for it in of_kind[kind].get(host, ())]
 
     def is_explained(side: Finding) -> bool:
-        on_source = accusing(side.sources, of_kind.keys() - {side.kind})
-        on_target = accusing(side.targets, (it for it in of_kind if kind_of(it).provokes_replies))
-        return any(_is_echo(side, main) for main in on_source) or any(
+        on_source = with_source(side.sources, of_kind.keys() - {side.kind})
+        on_target = with_source(
+            side.targets, (it for it in of_kind if kind_of(it).provokes_replies)
+        )
+        return any(_is_same_activity(side, main) for main in on_source) or any(
             _is_reply(side, main) for main in on_target
         )
 
@@ -92,12 +94,13 @@ def _worst_of_each_story(findings: Iterable[Finding]) -> list[Finding]:
     """Findings on one subject are one story if they overlap, or would share an id."""
     kept: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in _worst_first(findings):
-        told = kept[finding.kind, finding.subject]
+        earlier = kept[finding.kind, finding.subject]
         if not any(
-            _near(finding, it, _SAME_TIME) or finding.start.date() == it.start.date() for it in told
+            _near(finding, it, _SAME_TIME) or finding.start.date() == it.start.date()
+            for it in earlier
         ):
-            told.append(finding)
-    return [finding for told in kept.values() for finding in told]
+            earlier.append(finding)
+    return [finding for earlier in kept.values() for finding in earlier]
 
 
 def _by_source(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -112,8 +115,8 @@ def _near(one: Finding, other: Finding, slack: timedelta) -> bool:
     return one.start - other.end <= slack and other.start - one.end <= slack
 
 
-def _is_echo(side: Finding, main: Finding) -> bool:
-    """Whether `side` is how another detector sees the same deed of the same host."""
+def _is_same_activity(side: Finding, main: Finding) -> bool:
+    """Whether `side` is another detector's view of the activity that `main` reports."""
     if not _near(main, side, _SAME_TIME):
         return False
     hit = set(main.targets.addresses)
@@ -141,7 +144,7 @@ def _share_no_protocol(one: Finding, other: Finding) -> bool:
 
 
 def _is_reply(side: Finding, main: Finding) -> bool:
-    """Whether `side`, which is aimed at the source of a scan or flood, is what that stirred up."""
+    """Whether `side` is the replies that the scan or flood in `main` provoked."""
     if not _near(main, side, _SAME_TIME):
         return False
     from_victim = not set(main.targets.addresses).isdisjoint(side.sources.addresses)

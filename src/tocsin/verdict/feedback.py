@@ -1,4 +1,4 @@
-"""Analysts' verdicts move the weights: the site teaches the same model that ships."""
+"""Analyst feedback: true and false positive verdicts refit the scorecards' weights."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,16 +20,18 @@ Judged = tuple[Incident, bool]  # And whether it was an attack.
 
 
 def tuning_from_verdicts(tuning: Tuning, card: Scorecard, verdicts: Sequence[Judged]) -> Tuning:
-    """Worked out afresh from the standing verdicts, so that undoing one undoes what it taught."""
+    """Refit a scorecard from all current verdicts, so that a withdrawn one leaves no trace."""
     own = [it for it in verdicts if not card.priors.keys().isdisjoint(it[0].signals)]
     if not own or tuning[VERDICT_SPREAD] <= 0:
         return tuning
-    moved = _moved(card, tuning, sorted(own, key=lambda it: it[0].id))
+    moved = _refitted_weights(card, tuning, sorted(own, key=lambda it: it[0].id))
     return replace(tuning, weights={**tuning.weights, **moved})
 
 
-def _moved(card: Scorecard, tuning: Tuning, verdicts: Sequence[Judged]) -> dict[str, float]:
-    """The bias stays: analysts see only what scored high, which says nothing of the rest."""
+def _refitted_weights(
+    card: Scorecard, tuning: Tuning, verdicts: Sequence[Judged]
+) -> dict[str, float]:
+    """The bias is fixed: analysts see only high scores, which is a biased sample."""
     start = card.weights(tuning)
     bias, *names = start
     levels = [[1, *(incident.signals.get(name, 0) for name in names)] for incident, _ in verdicts]

@@ -1,4 +1,4 @@
-"""Moves a scorecard's weights towards labelled examples, from the weights that it has."""
+"""Fit a scorecard's weights to labelled examples, with its current weights as the prior."""
 
 from dataclasses import dataclass
 
@@ -7,23 +7,23 @@ from numpy.typing import NDArray
 
 Doubles = NDArray[np.float64]
 
-_STEPS, _RATE, _MOMENTUM, _MEMORY = 400, 0.08, 0.9, 0.99
-_SHARPNESS = 2.0  # Of the soft maximum that stands for a bag's worst row.
+_STEPS, _LEARNING_RATE, _BETA_1, _BETA_2 = 400, 0.08, 0.9, 0.99
+_SHARPNESS = 2.0  # Of the softmax that approximates a bag's highest row.
 
 
 @dataclass(frozen=True)
 class Bags:
-    """Labelled groups of subjects. A bag is an attack if any of its rows is, and else benign."""
+    """Multiple-instance learning data: a bag of rows is an attack if any one of its rows is."""
 
     levels: Doubles  # A row for each subject, bag after bag, and a column for each weight.
     starts: NDArray[np.int64]  # Each bag's first row.
     is_attack: NDArray[np.bool_]
-    counts: Doubles  # How much each bag counts.
-    margins: Doubles | float = 0.0  # Taken off its log-odds, so that it is fitted to clear them.
+    counts: Doubles  # Each bag's sample weight.
+    margins: Doubles | float = 0.0  # Subtracted from the bag's log-odds during fitting.
 
 
 def fit_weights(start: Doubles, spread: Doubles, priors: Doubles, bags: Bags) -> Doubles:
-    """The most probable weights, given the bags and a normal prior around `start`.
+    """The maximum a posteriori weights, under a normal prior with mean `start` and SD `spread`.
 
     This is logistic regression on each bag's highest log-odds. A weight keeps the sign of its
     signal's prior and a quarter of its size, since a few cases cannot show that a known sign means
@@ -39,9 +39,9 @@ def fit_weights(start: Doubles, spread: Doubles, priors: Doubles, bags: Bags) ->
         shares /= np.repeat(np.add.reduceat(shares, bags.starts), sizes)
         errors = bags.counts * (0.5 + 0.5 * np.tanh((highest - bags.margins) / 2) - bags.is_attack)
         gradient = (np.repeat(errors, sizes) * shares) @ bags.levels + (weights - start) / spread**2
-        # Adam, with a rate that falls to nothing.
-        mean = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient
-        square = _MEMORY * square + (1 - _MEMORY) * gradient**2
-        weights -= _RATE * (1 - step / _STEPS) * mean / (np.sqrt(square) + 1e-3)
+        # Adam, with a learning rate that decays linearly to 0.
+        mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
+        square = _BETA_2 * square + (1 - _BETA_2) * gradient**2
+        weights -= _LEARNING_RATE * (1 - step / _STEPS) * mean / (np.sqrt(square) + 1e-3)
         weights = np.where((weights - floors) * priors < 0, floors, weights)
     return weights

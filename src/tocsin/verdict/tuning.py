@@ -22,7 +22,7 @@ class Option:
 
 @cache
 def shipped(name: str) -> dict[str, Any]:
-    """One of the TOML files beside this one."""
+    """Load one of this package's TOML files."""
     return tomllib.loads(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
@@ -45,7 +45,7 @@ class Tuning:
         return self.options.get(option.name, option.default)
 
     def first_cut(self, minimum: Option) -> int:
-        """The count from which a screen passes what `reaching` could make `low`."""
+        """A screen's minimum count: 75% of the option, from which `reaching` can give `low`."""
         return max(int(0.75 * self[minimum]), 1) if self.has_first_cut else 1
 
     def known(self, name: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Command and control: one scorecard for every channel, a client's traffic to one server and port.
+"""Command and control (C2). A channel is one client's traffic to one server and port.
 
-Each file here measures one side of a channel, and declares the signals that read it.
+Each module measures one aspect of a channel and declares its signals. One scorecard sums them.
 """

@@ -1,4 +1,4 @@
-"""A scored channel as a finding."""
+"""Turn a scored channel into a finding, with its summary and chart."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,16 +20,16 @@ Row = Mapping[str, Any]
 
 
 def server_of(channel: Row) -> str:
-    """Its name, unless DNS contradicts it."""
-    return _own_name(channel) or to_text(channel["dst_ip"])
+    """The server's name, or its address if the name is unknown or DNS contradicts it."""
+    return _trusted_name(channel) or to_text(channel["dst_ip"])
 
 
 def finding(traced: Trace, channel: Row, verdict: dict[str, Any]) -> Finding:
     is_beacon = channel["timer"] >= _MIN_TIMER or channel["channel.many_calls"] >= _MIN_TIMER
-    # A connection that stays open is told as a beacon too, so that the two are one incident.
+    # A long-lived connection is reported as a beacon too, so that both merge into one incident.
     is_beacon |= channel["channel.stays_open"] >= _MIN_TIMER
     client = "many hosts" if channel["host"] is None else traced.sources
-    name = _own_name(channel)
+    name = _trusted_name(channel)
     techniques = {id for signal, id in _TECHNIQUES.items() if channel[f"channel.{signal}"]}
     return traced.finding(
         kind="beacon" if is_beacon else "malware",
@@ -37,12 +37,14 @@ def finding(traced: Trace, channel: Row, verdict: dict[str, Any]) -> Finding:
         summary=_summary(traced, channel, verdict),
         techniques=tuple(sorted(techniques)) or ("T1071.001",),
         selector=traced.selector_by_name([name] if name else []),
-        chart=_gaps(channel) if channel["timer"] else traced.timeline("flows", "connections"),
+        chart=_interval_chart(channel)
+        if channel["timer"]
+        else traced.timeline("flows", "connections"),
         **verdict,
     )
 
 
-def _own_name(channel: Row) -> str | None:
+def _trusted_name(channel: Row) -> str | None:
     name: str | None = channel["name"]
     return None if channel["channel.forged_name"] and channel["vendor"] else name
 
@@ -60,13 +62,15 @@ def _summary(traced: Trace, channel: Row, verdict: dict[str, Any]) -> str:
         deed = f"called {server} about every {period}, {often}"
     elif channel["channel.stays_open"]:
         deed = f"stayed connected to {server} for {duration_text(channel['longest'])}"
-    told = ("timer", "many calls", "for hours", "stays open")
-    reasons = (it.value for it in verdict["evidence"] if it.weight > 0 and it.name not in told)
+    in_summary = ("timer", "many calls", "for hours", "stays open")
+    reasons = (
+        it.value for it in verdict["evidence"] if it.weight > 0 and it.name not in in_summary
+    )
     reason = f": {why}" if (why := next(reasons, None)) else ""
     return f"{traced.sources} {deed}, {way or f'on {traced.port_names()}'}{reason}."
 
 
-def _gaps(channel: Row) -> Chart:
+def _interval_chart(channel: Row) -> Chart:
     points = tuple(zip(channel["times"], channel["gaps"], strict=True))
     return Chart(
         "Gaps between calls",

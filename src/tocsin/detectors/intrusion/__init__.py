@@ -1,1 +1,1 @@
-"""What an intruder does with the network's own protocols."""
+"""Post-compromise activity over a site's own protocols: SMB, RPC, Kerberos, LDAP and others."""

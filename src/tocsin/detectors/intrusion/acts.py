@@ -1,4 +1,4 @@
-"""An act: one thing that a host can be seen to do, which is a signal of its detector."""
+"""Acts: observable operations of a host, such as creating a service. Each is one signal."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -30,11 +30,12 @@ class Act:
     test: Test  # For rows of the actions summary.
     deed: str  # What the source did. `{n}` is the amount, and `{name}` an example.
     technique: str = ""
-    # Administrators do it too, so it can be routine; only attackers do; or it only adds to others.
+    # "administration" can be routine, "attack" never is, and "context" only counts beside another
+    # act.
     nature: Literal["administration", "attack", "context"] = "administration"
     amount: Literal["times", "names", "accounts", "hosts", "busiest_minute"] = "times"
-    between: tuple[float, float] = (0, 1)  # The amounts at which its level leaves 0 and reaches 1.
-    unless: pl.Expr | None = None  # An innocent reason, from the subject's measurements.
+    between: tuple[float, float] = (0, 1)  # The amounts at which the signal's level is 0 and 1.
+    unless: pl.Expr | None = None  # A benign explanation, which cancels the signal.
 
     def rows(self, tuning: Tuning) -> pl.Expr:
         return self.test if isinstance(self.test, pl.Expr) else self.test(tuning)
@@ -59,12 +60,12 @@ def scorecard(name: str, acts: Sequence[Act], *others: Signal) -> Scorecard:
         "all that it did is routine for this host and account, or fits its role",
     )
     main = [act.signal for act in acts if act.nature != "context"]
-    context = [_beside(main, act.signal) for act in acts if act.nature == "context"]
+    context = [_only_with(main, act.signal) for act in acts if act.nature == "context"]
     return Scorecard(name, BIAS, (*main, *context, *others, steady, expected))
 
 
-def _beside(main: Sequence[Signal], context: Signal) -> Signal:
-    """The signal, counted only where one of the main ones holds."""
+def _only_with(main: Sequence[Signal], context: Signal) -> Signal:
+    """The context signal, set to zero unless one of the main signals fires."""
 
     def level(tuning: Tuning) -> pl.Expr:
         return context.level_for(tuning) * (
@@ -75,7 +76,7 @@ def _beside(main: Sequence[Signal], context: Signal) -> Signal:
 
 
 def calls(knowledge: str) -> Callable[[Tuning], pl.Expr]:
-    """The remote calls of a list in knowledge.toml."""
+    """A test for the RPC calls in the named list of knowledge.toml."""
     return lambda tuning: (action == "call") & name.is_in(tuning.known(knowledge))
 
 
@@ -84,6 +85,6 @@ def mentions(text: pl.Expr, knowledge: str, tuning: Tuning) -> pl.Expr:
 
 
 def searches(knowledge: str) -> Callable[[Tuning], pl.Expr]:
-    """The LDAP searches whose filter has a term of a list in knowledge.toml, other than negated."""
+    """A test for LDAP filters with a term from the named list of knowledge.toml, not negated."""
     wanted = name.str.replace_all(r"\(!\(?[^()]*\)", "")
     return lambda tuning: (action == "search") & mentions(wanted, knowledge, tuning)

@@ -1,4 +1,4 @@
-"""A detector that can consult what a baseline remembers of each host."""
+"""The base class of detectors that excuse what a host also did in the baseline period."""
 
 from abc import abstractmethod
 
@@ -10,7 +10,7 @@ from tocsin.features.summary import Shard
 
 
 def entry(*parts: pl.Expr | str) -> pl.Expr:
-    """One thing that a baseline remembers. A text among the parts is a column's name."""
+    """A baseline entry: the parts joined into one key. A string part names a column."""
     columns = (pl.col(it) if isinstance(it, str) else it for it in parts)
     return pl.concat_str((it.cast(pl.String) for it in columns), separator=" ").alias("entry")
 
@@ -24,11 +24,11 @@ class BaselinedDetector(ScoredDetector):
     @property
     @abstractmethod
     def hostile(self) -> set[str]:
-        """The signals that only attackers raise. Nothing is learned of their hosts."""
+        """The signals that only attackers raise. Their hosts are kept out of the baseline."""
 
     @abstractmethod
     def learned(self, shard: Shard, site: Site) -> pl.DataFrame:
-        """Each `entry` that a shard of normal traffic gives, with the `src_ip` that it is of."""
+        """The baseline `entry` rows of a shard of normal traffic, each with its `src_ip`."""
 
     def remembers(self, *parts: pl.Expr | str) -> pl.Expr:
         known = pl.Series(dtype=pl.String) if self.routine is None else self.routine

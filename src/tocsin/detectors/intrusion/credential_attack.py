@@ -1,4 +1,4 @@
-"""Credential attacks: replicating secrets, roasting tickets, and forcing or relaying logins."""
+"""Credential attacks: DCSync, Kerberoasting, AS-REP roasting, coerced logins and NTLM relay."""
 
 import polars as pl
 
@@ -19,7 +19,7 @@ _is_initial = _is_kerberos & (action == "login")
 _is_crackable = (action == "ticket") & ~pl.col("for_computer")
 _is_roastable = _is_crackable & _is_weak & ~pl.col("in_old_domain")
 _prefers_weak = _offer.is_in(["weak first", "hash only"]) | ((_offer == "old") & pl.col("has_aes"))
-_is_unproven = _is_initial & pl.col("is_unproven")
+_lacks_preauth = _is_initial & pl.col("is_unproven")
 _is_controller = pl.col("is_controller")
 
 
@@ -68,15 +68,15 @@ ACTS = (
         "asked for RC4 in place of AES", "T1558.003"),
     Act("many_tickets", 4.5, _is_crackable & (pl.col("services") >= 10),
         "got tickets for {n} services at once", "T1558.003", amount="names", between=(8, 15)),
-    Act("unproven", 1.5, _is_unproven, "got a ticket without proof of a password", "T1558.004"),
-    Act("asrep_roasting", 3.5, _is_unproven & _prefers_weak,
+    Act("unproven", 1.5, _lacks_preauth, "got a ticket without proof of a password", "T1558.004"),
+    Act("asrep_roasting", 3.5, _lacks_preauth & _prefers_weak,
         "asked for a ticket that needs no password, in RC4 (AS-REP roasting)", "T1558.004",
         "attack"),
     Act("asrep_search", 4.5, (action == "challenge") & (_offer == "hash only"),
         "asked for {n} accounts' tickets in RC4, without a password (AS-REP roasting)",
         "T1558.004", "attack", "accounts", (1, 3)),
     Act("hash_login", 4.5,
-        _is_initial & ~_is_unproven.fill_null(False) & _prefers_weak & (_offer != "weak first"),
+        _is_initial & ~_lacks_preauth.fill_null(False) & _prefers_weak & (_offer != "weak first"),
         "logged in to Kerberos with RC4 alone, as with a stolen hash", "T1550.002"),
 )
 # fmt: on
@@ -106,13 +106,13 @@ class CredentialAttack(ActDetector):
         return rows.with_columns(
             services=name.filter(_is_crackable).n_unique().over("src_ip", "minute"),
             is_relayed=_is_relayed(),
-            is_idle=_is_idle(rows, shard) if site.flows else pl.lit(False),
+            is_idle=_is_ticket_unused(rows, shard) if site.flows else pl.lit(False),
         )
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         source, hosts = pl.col("src_ip"), suspects["src_ip"]
         found = roles.roles_of(store, site, hosts)
-        # Where the controllers are set, no other host is trusted for looking like one.
+        # If domain controllers are configured, inferred ones are not trusted.
         are_set = roles.CONTROLLER in site.tuning.roles
         controllers = found.filter(pl.col("is_set") | (not are_set), role=roles.CONTROLLER)
         partners = roles.called_for(store, hosts, site.tuning.known("replication_partner_calls"))
@@ -126,7 +126,7 @@ class CredentialAttack(ActDetector):
 
 
 def _is_relayed() -> pl.Expr:
-    """An NTLM login with the account and computer's name of one that its sender just received."""
+    """NTLM relay: a host sends a login with the account and workstation that it just received."""
     same = ("src_ip", "account", "name")
     is_visit = (action == "visit") & ((name != "") | is_machine)
     received = pl.when(is_visit).then("first").forward_fill().over(same, order_by="first")
@@ -135,8 +135,8 @@ def _is_relayed() -> pl.Expr:
     return is_sent & is_prompt & (account != "") & (pl.col("src_ip") != pl.col("dst_ip"))
 
 
-def _is_idle(rows: pl.DataFrame, shard: Shard) -> pl.Expr | pl.Series:
-    """Whether a ticket's holder called nothing but Kerberos, DNS and LDAP as it got the ticket."""
+def _is_ticket_unused(rows: pl.DataFrame, shard: Shard) -> pl.Expr | pl.Series:
+    """Whether a ticket's holder used only Kerberos, DNS and LDAP around the time it got it."""
     holders = rows.filter(_is_roastable)["src_ip"].unique()
     if holders.is_empty():
         return pl.lit(False)

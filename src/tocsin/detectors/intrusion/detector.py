@@ -1,4 +1,4 @@
-"""A detector whose signals are acts, added up over an episode of one host or pair."""
+"""The base class of detectors that sum the acts of a host, or a pair of hosts, over an episode."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -24,11 +24,11 @@ from tocsin.records.wording import listed
 from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM
 
 NO_ACTIONS = "the input has no logins, remote calls or directory searches"
-_LULL = 30  # Minutes of quiet that end an episode.
+_EPISODE_GAP = 30  # Minutes of quiet that end an episode.
 _MIN_STEADY_HOURS = 8
-_MAX_APART, _MAX_NAME = 20, 80
+_MAX_SEPARATE_TARGETS, _MAX_NAME = 20, 80
 _MEMBER = ("act", *PAIR, "port", "account", "first", "last", "count")
-_GRAVE = 7  # An attack of this weight is a likely compromise by itself.
+_HIGH_SEVERITY_WEIGHT = 7  # An attack of this weight is a likely compromise by itself.
 _AS = pl.lit("as")
 _act, _count = pl.col("act"), pl.col("count")
 
@@ -41,17 +41,17 @@ class ActDetector(BaselinedDetector):
 
     @abstractmethod
     def rows(self, shard: Shard, site: Site) -> pl.DataFrame:
-        """The shard's actions, with whatever else the acts' tests read."""
+        """The shard's actions, with any further columns that the acts' tests need."""
 
     def lacks(self, site: Site) -> str | None:
         return None if site.has_actions else NO_ACTIONS
 
     def learned(self, shard: Shard, site: Site) -> pl.DataFrame:
-        """Each administrative act, with and without its account, and its hosts' other accounts."""
+        """Baseline entries: administrative acts by host and by account, and those hosts' logins."""
         rows = self.rows(shard, site)
         if rows.is_empty():
             return rows.select("src_ip", entry("src_ip"))
-        done = self._done(rows, site).filter(self._is("administration"))
+        done = self._observed_acts(rows, site).filter(self._is("administration"))
         held = rows.filter(action.is_in(["login", "ticket"]), account != "")
         entries = (
             done.select("src_ip", entry("src_ip", "act")),
@@ -66,10 +66,10 @@ class ActDetector(BaselinedDetector):
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
         rows = self.rows(shard, site)
-        if rows.is_empty() or (done := self._done(rows, site)).is_empty():
+        if rows.is_empty() or (done := self._observed_acts(rows, site)).is_empty():
             return NO_SUSPECTS
-        measured = self._measured(done, site)
-        # What other shards know can only excuse, so this score is the highest that it can be.
+        measured = self._measure_episodes(done, site)
+        # The context from other shards can only lower the score, so this is an upper bound.
         unknown = measured.with_columns(pl.lit(None, pl.Boolean).alias(it) for it in self.context)
         is_notable = self.scorecard.scored(unknown, site.tuning)[LOG_ODDS] >= site.tuning[LOW_FROM]
         if site.tuning.has_first_cut:
@@ -83,8 +83,10 @@ class ActDetector(BaselinedDetector):
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
         graded = scored.with_columns(is_medium=pl.col(LOG_ODDS) >= 0)
-        # A worm, or a deployment to every desk, is one story.
-        is_wide = pl.struct(self.subject).n_unique().over("src_ip", "is_medium") > _MAX_APART
+        # Many targets, as with a worm or a software rollout, make one finding.
+        is_wide = (
+            pl.struct(self.subject).n_unique().over("src_ip", "is_medium") > _MAX_SEPARATE_TARGETS
+        )
         graded = graded.with_columns(pl.when(~is_wide).then(it) for it in self.subject[1:])
         for rows in into_stories(graded, (*self.subject, "is_medium")).partition_by("story"):
             yield self._finding(rows, site)
@@ -92,8 +94,8 @@ class ActDetector(BaselinedDetector):
     def _is(self, nature: str) -> pl.Expr:
         return _act.is_in([act.name for act in self.acts if act.nature == nature])
 
-    def _done(self, rows: pl.DataFrame, site: Site) -> pl.DataFrame:
-        """A row for each act that a row shows, of the subjects that did more than context."""
+    def _observed_acts(self, rows: pl.DataFrame, site: Site) -> pl.DataFrame:
+        """One row for each action and matching act. Subjects with only context acts are dropped."""
         shown = {act.name: act.rows(site.tuning).fill_null(False) for act in self.acts}
         tests = rows.lazy().select(**shown).collect()
         kept = rows.select(*_MEMBER[1:], "name", "minute")
@@ -110,16 +112,17 @@ class ActDetector(BaselinedDetector):
             | self.remembers("src_ip", "act", "account")
             | (pl.col("is_presumed") & self.remembers("src_ip", _AS, "account"))
         )
-        # A baseline that knows the act knows who does it, which says more than the host's role.
+        # If the baseline has this act for the host, the account decides. Otherwise the host's role
+        # does.
         is_known = self.remembers("src_ip", "act")
         by_role = roles.is_set(site, roles.ADMIN_HOST, "src_ip")
         return self._is("administration") & pl.when(is_known).then(by_account).otherwise(by_role)
 
-    def _measured(self, done: pl.DataFrame, site: Site) -> pl.DataFrame:
+    def _measure_episodes(self, done: pl.DataFrame, site: Site) -> pl.DataFrame:
         """A row for each episode. Expected acts are not counted."""
         keys, is_fresh = (*self.subject, "episode"), ~pl.col("is_expected")
         hours = (pl.col("minute") // HOUR).n_unique().over(*PAIR, "act")
-        done = episodes(done, self.subject, _LULL).with_columns(
+        done = episodes(done, self.subject, _EPISODE_GAP).with_columns(
             is_expected=self._is_expected(site),
             is_steady=self._is("administration") & (hours >= _MIN_STEADY_HOURS),
             in_minute=_count.sum().over(*PAIR, "act", "minute"),
@@ -145,7 +148,7 @@ class ActDetector(BaselinedDetector):
             for column, suffix in ((act.amount, ""), ("example", "_name"))
             if not suffix or "{name}" in act.deed
         )
-        is_told = is_fresh | pl.col("is_expected").all()
+        is_reported = is_fresh | pl.col("is_expected").all()
         return (
             done.group_by(keys)
             .agg(
@@ -154,7 +157,7 @@ class ActDetector(BaselinedDetector):
                 began=pl.struct("first", "dst_ip").sort().first(),
                 since=pl.min("minute"),
                 until=pl.max("minute"),
-                members=pl.struct(_MEMBER).filter(is_told),
+                members=pl.struct(_MEMBER).filter(is_reported),
             )
             .join(wide, on=keys, how="left")
             .drop("episode")
@@ -179,7 +182,7 @@ class ActDetector(BaselinedDetector):
         start, end = members.select(pl.min("first"), pl.max("last")).row(0)
         verdict = self.scorecard.verdict(row, site.tuning, *evidence)
         if verdict["severity"] == Severity.MEDIUM and any(
-            act.nature == "attack" and term(act) >= _GRAVE for act in held
+            act.nature == "attack" and term(act) >= _HIGH_SEVERITY_WEIGHT for act in held
         ):
             verdict["severity"] = Severity.HIGH
         return Finding(

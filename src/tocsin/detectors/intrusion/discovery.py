@@ -21,7 +21,7 @@ from tocsin.verdict.tuning import Tuning
 
 _DIRECTORY = [389, 636, 3268, 3269, 9389]
 _MIN_DUMP = 2_000_000  # Bytes. A logon and its policies take a few dozen kB.
-# A term that picks a sort of entry, or any with some attribute, and so no entry by its name.
+# An LDAP filter term that selects by type or by the presence of an attribute, not by name.
 _BROAD_TERM = (
     r"(?i)\((objectclass|objectcategory|samaccounttype|useraccountcontrol|grouptype|primarygroupid)"
     r"[^()]*\)|\([^()=]*=\*\)|\(!\([^()]*\)\)"
@@ -44,8 +44,8 @@ def _is_listing(tuning: Tuning) -> pl.Expr:
     )
 
 
-def _is_survey(tuning: Tuning) -> pl.Expr:
-    """What tools ask of every host: its shares, sessions and admins, and whether they are one."""
+def _is_enumeration(tuning: Tuning) -> pl.Expr:
+    """Enumeration of a host's shares, sessions or admins, or a check for admin access."""
     lists = ("share_list_calls", "session_list_calls", "member_list_calls", "access_check_calls")
     return pl.any_horizontal(calls(it)(tuning) for it in lists) | (
         (action == "connect") & on_admin_share
@@ -64,7 +64,7 @@ ACTS = (
         "searched for privileged or delegated accounts", "T1087.002"),
     Act("dump", 3, (action == "flow") & (pl.col("received") >= _MIN_DUMP),
         "downloaded megabytes of the directory", "T1087.002"),
-    Act("many_hosts", 4.5, _is_survey, "asked {n} hosts for their shares, sessions or admins",
+    Act("many_hosts", 4.5, _is_enumeration, "asked {n} hosts for their shares, sessions or admins",
         "T1135", amount="hosts", between=(3, 9)),
     Act("many_pipes", 4.5, action == "pipe", "tried {n} named pipes", "T1046",
         amount="names", between=(10, 20)),

@@ -1,4 +1,4 @@
-"""From rows of actions to the parts of a finding."""
+"""Build the parts of a finding (episodes, hosts, accounts, selector) from rows of actions."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,9 @@ from tocsin.records.selector import Selector
 _MAX_ACCOUNTS, _MAX_PORTS, _MAX_NAME = 5, 50, 80
 
 
-def episodes(rows: pl.DataFrame, subject: Sequence[str], lull: int) -> pl.DataFrame:
-    """Number each subject's runs of activity, which end after `lull` quiet minutes."""
-    is_new = (pl.col("minute").diff().over(subject) > lull).fill_null(True)
+def episodes(rows: pl.DataFrame, subject: Sequence[str], gap: int) -> pl.DataFrame:
+    """Number each subject's runs of activity, which end after `gap` quiet minutes."""
+    is_new = (pl.col("minute").diff().over(subject) > gap).fill_null(True)
     return rows.sort(*subject, "minute").with_columns(episode=is_new.cum_sum())
 
 

@@ -1,4 +1,4 @@
-"""Lateral movement: running something on another host, by its admin tools or by an exploit."""
+"""Lateral movement: remote execution on another host, by admin tools or by an exploit."""
 
 import polars as pl
 
@@ -31,14 +31,14 @@ _SESSION = pl.lit("session")
 
 _port, _sent, _received = pl.col("port"), pl.col("sent"), pl.col("received")
 _is_flow, _is_file = action == "flow", action.is_in(["write", "program"])
-_is_worked = _is_flow & (_sent + _received >= _MIN_SESSION_BYTES * pl.col("count"))
-_is_session = _port.is_in(_SSH + _DESKTOP) & (_is_worked | (action == "login"))
+_has_session_bytes = _is_flow & (_sent + _received >= _MIN_SESSION_BYTES * pl.col("count"))
+_is_session = _port.is_in(_SSH + _DESKTOP) & (_has_session_bytes | (action == "login"))
 _is_upload = _is_flow & _port.is_in(_SMB) & (_sent >= _MIN_UPLOAD) & (_sent > 4 * _received)
 _is_new_session = _is_session & pl.col("is_new_pair")
 _is_in_system = (detail == "ADMIN$") | (on_admin_share & name.str.contains(_SYSTEM_FOLDER))
 # Impacket's tools encrypt all that follows the login, wherever the server can. Linux, which may
 # give no computer's name either, names no target.
-_is_hidden = (
+_is_encrypted_smb = (
     is_nameless_login
     & _port.is_in(_SMB)
     & pl.col("has_target")
@@ -51,7 +51,7 @@ def _is_tool_pipe(tuning: Tuning) -> pl.Expr:
     return (action == "pipe") & mentions(name, "remote_shell_pipes", tuning)
 
 
-def _is_odd_pipe(tuning: Tuning) -> pl.Expr:
+def _is_unknown_pipe(tuning: Tuning) -> pl.Expr:
     is_usual = mentions(name, "ordinary_pipes", tuning) | (name == "")
     return (action == "pipe") & (detail == "IPC$") & ~is_usual & ~_is_tool_pipe(tuning)
 
@@ -68,10 +68,10 @@ ACTS = (
     Act("task", 5, calls("task_calls"), "scheduled or ran a task", "T1053.005"),
     Act("wmi", 5, calls("wmi_action_calls"), "ran a WMI method", "T1047"),
     Act("dcom", 4.5, calls("dcom_script_calls"), "scripted a DCOM object", "T1021.003"),
-    Act("winrm", 4.5, _is_worked & _port.is_in(_WINRM), "used WinRM", "T1021.006",
+    Act("winrm", 4.5, _has_session_bytes & _port.is_in(_WINRM), "used WinRM", "T1021.006",
         unless=pl.col("to_collector")),
     Act("shell_pipe", 5, _is_tool_pipe, "opened a remote shell's pipe ({name})", "T1021.002"),
-    Act("odd_pipe", 2, _is_odd_pipe, "opened a pipe that Windows does not have ({name})"),
+    Act("odd_pipe", 2, _is_unknown_pipe, "opened a pipe that Windows does not have ({name})"),
     Act("program", 5, (action == "program") & on_admin_share,
         "wrote a program to an admin share ({name})", "T1570"),
     Act("file", 2.5, (action == "write") & on_admin_share,
@@ -81,7 +81,7 @@ ACTS = (
     Act("traces", 2, (action == "delete") & _is_in_system,
         "deleted a file from a system folder ({name})", "T1021.002"),
     Act("admin_share", 2, on_admin_share, "used an admin share", "T1021.002"),
-    Act("hidden_session", 3.5, _is_hidden, "hid its SMB session from view", "T1021.002"),
+    Act("hidden_session", 3.5, _is_encrypted_smb, "hid its SMB session from view", "T1021.002"),
     Act("registry", 4.5, calls("registry_write_calls"), "changed the registry", "T1112"),
     Act("group", 4.5, calls("group_change_calls"), "added an account to a group", "T1098"),
     Act("logs", 5, calls("log_clearing_calls"), "cleared an event log", "T1070.001"),
@@ -156,7 +156,7 @@ class LateralMovement(ActDetector):
         return with_flows(rows, shard, site, _SMB).with_columns(is_new_pair=is_new)
 
     def learned_sessions(self, store: Store, site: Site) -> pl.DataFrame:
-        """Entries for each pair with a session, and for the hosts on either side of several."""
+        """Baseline entries for SSH and remote desktop: each pair, and hosts with several peers."""
 
         def pairs(shard: Shard) -> pl.DataFrame:
             rows = with_flows(actions(shard), shard, site, _SSH + _DESKTOP)

@@ -80,7 +80,7 @@ NAME_POISONING = Scorecard(
         Signal("routine", -7, pl.col("is_routine"), "it did the same in training"),
     ),
 )
-_DEEDS = {
+_SUMMARIES = {
     "names": ("gave false answers for {names}", "T1557.001"),
     "dhcp": ("acted as a rogue DHCP server", "T1557.003"),
     "dhcpv6": ("acted as a rogue DHCPv6 server", "T1557.003"),
@@ -88,7 +88,7 @@ _DEEDS = {
 }
 
 
-def _said(shard: Shard) -> pl.LazyFrame:
+def _announcements(shard: Shard) -> pl.LazyFrame:
     is_answer = _protocol.is_in(["llmnr", "nbns", "mdns"])
     # A WINS server answers for others, and a router with no lifetime offers no route.
     is_idle = ((_protocol == "nbns") & (_address != _source)) | (
@@ -105,8 +105,8 @@ def _said(shard: Shard) -> pl.LazyFrame:
     )
 
 
-def _names_in_the_hour(where: pl.Expr) -> pl.Expr:
-    """Over a longer time, an address may pass from one host to the next."""
+def _names_per_hour(where: pl.Expr) -> pl.Expr:
+    """Distinct names per source and hour. Over longer, an address may pass to another host."""
     return _label.filter(where).n_unique().over(_source, pl.col("minute") // HOUR)
 
 
@@ -124,23 +124,23 @@ class NamePoisoning(BaselinedDetector):
 
     def learned(self, shard: Shard, site: Site) -> pl.DataFrame:
         """Entries for the servers of leases and routes, and for each host's own names."""
-        said = _said(shard).filter(_protocol != "mdns").collect()
+        messages = _announcements(shard).filter(_protocol != "mdns").collect()
         entries = (entry("src_ip", "role", _label.fill_null("")), entry("role"))
-        return pl.concat(said.select("src_ip", it) for it in entries).unique()
+        return pl.concat(messages.select("src_ip", it) for it in entries).unique()
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        said = _said(shard).collect()
-        if said.is_empty():
+        messages = _announcements(shard).collect()
+        if messages.is_empty():
             return NO_SUSPECTS
         is_bait = _label.is_in(site.tuning.known("proxy_names"))
         is_dhcpv6, is_answer = _protocol == "dhcpv6", _role == "names"
         # Devices have many names in mDNS, and some answer for others that sleep.
-        said = said.filter((_protocol != "mdns") | is_bait)
+        messages = messages.filter((_protocol != "mdns") | is_bait)
         found = (
-            said.with_columns(
+            messages.with_columns(
                 routes=(_protocol == "ndp").any().over(_source),
-                llmnr=_names_in_the_hour(_protocol == "llmnr"),
-                nbns=_names_in_the_hour((_protocol == "nbns") & ~_label.str.contains("__")),
+                llmnr=_names_per_hour(_protocol == "llmnr"),
+                nbns=_names_per_hour((_protocol == "nbns") & ~_label.str.contains("__")),
             )
             .group_by(_SUBJECT)
             .agg(
@@ -160,7 +160,7 @@ class NamePoisoning(BaselinedDetector):
         return found.lazy() if found.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        with_rivals = suspects.join(_rivalries(suspects), on=_SUBJECT, how="left")
+        with_rivals = suspects.join(_conflicting_offers(suspects), on=_SUBJECT, how="left")
         return with_rivals.join(_other_identities(suspects, store), on=_SUBJECT, how="left")
 
     def describe(self, row: Mapping[str, Any]) -> str:
@@ -175,11 +175,15 @@ class NamePoisoning(BaselinedDetector):
 
 
 def _other_identities(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
-    """The `own_name` in NTLM of hosts that were visited at an address they had just given out."""
-    said = _said_by(suspects).filter(_protocol == "llmnr").with_columns(day=pl.col("minute") // DAY)
-    answers = said.select(*_SUBJECT, "address", "label", at="minute").unique()
+    """Hosts whose NTLM name, `own_name`, differs from the names they just answered LLMNR for."""
+    messages = (
+        _messages_of(suspects)
+        .filter(_protocol == "llmnr")
+        .with_columns(day=pl.col("minute") // DAY)
+    )
+    answers = messages.select(*_SUBJECT, "address", "label", at="minute").unique()
     own = detail.str.to_lowercase().str.head(_NETBIOS_LENGTH)
-    visits = _visits(store, answers["address"]).filter(detail != "")
+    visits = _inbound_logins(store, answers["address"]).filter(detail != "")
     return (
         answers.join(visits.select("minute", address="src_ip", own_name=own).unique(), on="address")
         .filter((pl.col("minute") - pl.col("at")).is_between(0, 1))
@@ -189,23 +193,23 @@ def _other_identities(suspects: pl.DataFrame, store: Store) -> pl.DataFrame:
     )
 
 
-def _visits(store: Store, hosts: pl.Series) -> pl.DataFrame:
+def _inbound_logins(store: Store, hosts: pl.Series) -> pl.DataFrame:
     wanted = hosts.drop_nulls().unique()
     return gather(
         store, lambda it: of_hosts(it.unmerged(ACTIONS), wanted).filter(action == "visit")
     )
 
 
-def _said_by(rows: pl.DataFrame) -> pl.DataFrame:
+def _messages_of(rows: pl.DataFrame) -> pl.DataFrame:
     return rows["members"].explode(empty_as_null=False).struct.unnest()
 
 
-def _rivalries(suspects: pl.DataFrame) -> pl.DataFrame:
-    """Servers that made one client different offers at one time. A failover pair's are alike."""
+def _conflicting_offers(suspects: pl.DataFrame) -> pl.DataFrame:
+    """DHCP servers that offered one client different settings at once. Failover pairs agree."""
     last_byte = _source % literal(256)
     servers = suspects.filter(role="dhcp")
     offers = (
-        _said_by(servers)
+        _messages_of(servers)
         .with_columns(since=pl.min("first").over(_source))
         .filter(_address.is_not_null(), pl.col("mac").is_not_null())  # A boot server leases none.
         .select(
@@ -240,21 +244,23 @@ def _rivalries(suspects: pl.DataFrame) -> pl.DataFrame:
 
 
 def _finding(rows: pl.DataFrame, site: Site, store: Store) -> Finding:
-    row, said = worst(rows, "src_ip"), _said_by(rows)
+    row, messages = worst(rows, "src_ip"), _messages_of(rows)
     misled = pl.when(_role == "dhcp").then("address").otherwise("dst_ip")
-    victims = said.with_columns(dst_ip=misled).filter(~is_group(pl.col("dst_ip")))
-    sources, targets = ranked(said, "src_ip"), ranked(victims, "dst_ip")
-    start, end = said.select(pl.min("first"), pl.max("last")).row(0)
-    visits = _visits(store, pl.concat([said["src_ip"], said.filter(role="names")["address"]]))
+    victims = messages.with_columns(dst_ip=misled).filter(~is_group(pl.col("dst_ip")))
+    sources, targets = ranked(messages, "src_ip"), ranked(victims, "dst_ip")
+    start, end = messages.select(pl.min("first"), pl.max("last")).row(0)
+    visits = _inbound_logins(
+        store, pl.concat([messages["src_ip"], messages.filter(role="names")["address"]])
+    )
     is_after = pl.col("first").is_between(start, end + timedelta(minutes=2))
     accounts, evidence = accounts_of(visits.filter(is_after))
-    deed, technique = _DEEDS[row["role"]]
+    deed, technique = _SUMMARIES[row["role"]]
     summary = f"{sources} {deed.format_map(row)}" + f" to {targets}" * bool(targets.count)
     if sources.count > 1:
         summary = (
             f"{listed(sources.addresses)} gave {targets} conflicting leases, so one is a rogue"
         )
-    ports = {_PORTS[it] for it in said["protocol"].unique() if it in _PORTS}
+    ports = {_PORTS[it] for it in messages["protocol"].unique() if it in _PORTS}
     return Finding(
         kind="name_poisoning",
         subject=f"{to_text(row['about'])} {row['role']}",

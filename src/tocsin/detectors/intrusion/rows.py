@@ -1,4 +1,4 @@
-"""The rows in which acts are looked for: actions, flows in their likeness, and whose they were."""
+"""The rows that acts are tested on: actions, flows in the same schema, and their accounts."""
 
 from datetime import timedelta
 
@@ -29,7 +29,7 @@ def may_show_acts(rows: pl.DataFrame) -> bool:
 
 
 def _with_interfaces(shard: Shard) -> pl.LazyFrame:
-    """Where the bind was missed, the numbers of the calls can still tell their interface."""
+    """The actions, with the RPC interface inferred from opnums where the bind was not captured."""
     rows, is_unbound = shard[ACTIONS].collect(), (action == "call") & name.str.starts_with(".")
     if not rows.select(is_unbound.any()).item():
         return rows.lazy()
@@ -52,7 +52,7 @@ def _with_interfaces(shard: Shard) -> pl.LazyFrame:
 
 
 def with_flows(rows: pl.DataFrame, shard: Shard, site: Site, ports: list[int]) -> pl.DataFrame:
-    """Add a `flow` row for each minute's dialogues on the ports, with `sent` and `received`."""
+    """Add a `flow` row for each pair, port and minute, with the bytes `sent` and `received`."""
     contacts = shard.unmerged(CONTACTS).filter(pl.col("port").is_in(ports)).collect()
     if contacts.is_empty():
         return pl.concat([rows, _NO_FLOWS], how="diagonal")

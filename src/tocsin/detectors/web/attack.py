@@ -37,15 +37,16 @@ MIN_MISSES = Option(
     "The failed requests from which a client's paths are counted.",
     True,
 )
-_STRANGE = -2  # The log-odds of a request from which the server's next calls are looked at.
+# Above this, the server's next outbound connections are checked for a callback.
+_SUSPICIOUS_LOG_ODDS = -2
 _CALLBACK_WAIT = timedelta(seconds=10)
 _MAX_NEW_PEERS = 8  # In the hour around a request. A server with more calls out all the time.
-_MIN_KNOCKERS, _MAX_SHELL_PATHS, _MIN_RANDOM = 3, 3, 80
+_MIN_PROBERS, _MAX_SHELL_PATHS, _MIN_RANDOM = 3, 3, 80
 _MIN_SAMPLE, _BASE64_ENTROPY = 400, (71, 85)  # Bytes; percent. Words and JSON have less.
 _BROWSER = r"^(?:Mozilla|Opera)/"
 _LIBRARY = r"(?i)^(?:$|java/|python|go-http|curl/)"
-# A header's name with no hyphen is one of these, or its sender made it up.
-_USUAL_HEADERS = (
+# A header name without a hyphen is non-standard unless it is one of these.
+_STANDARD_HEADERS = (
     r"(?i-u)\b(?:[a-z0-9]+(?:[-_][a-z0-9]+)+|host|accept|cookie|connection|referer|origin|pragma"
     r"|range|authorization|upgrade|te|dnt|expect|via|from|date|priority|soapaction|forwarded|server"
     r"|etag|vary|expires|age|location|link|allow|p3p|refresh|status|charset|traceparent|baggage)\b|,"
@@ -55,7 +56,7 @@ _odds, _path, _status = pl.col("odds"), pl.col("path"), pl.col("status")
 _is_hostile = _odds >= 0
 _is_served = pl.col("is_script") & (is_accepted | _status.is_null())
 _is_post = _is_served & (pl.col("method") == "POST")
-_is_opaque = _is_post & (
+_is_encoded_post = _is_post & (
     pl.col("syntax").str.contains("shape:encoded", literal=True)
     | (pl.col("request_content") == "binary") & (pl.col("entropy") >= _MIN_RANDOM)
     | (pl.col("min_sent") >= _MIN_SAMPLE) & pl.col("entropy").is_between(*_BASE64_ENTROPY)
@@ -81,15 +82,15 @@ class WebAttack(ScoredDetector):
         rows = _with_odds(shard[WEB_REQUESTS].filter(pl.col("success").is_null()).collect(), site)
         is_like_shell = _is_script_post | _is_empty | _has_large_cookie
         is_like_shell &= ~episodes.is_outbound(site)
-        is_odd = is_like_shell | (_odds > _STRANGE) | pl.col("is_scanner")
+        is_odd = is_like_shell | (_odds > _SUSPICIOUS_LOG_ODDS) | pl.col("is_scanner")
         rows = episodes.in_episodes(
             rows, is_odd.any() | (count(is_missed) >= site.tuning[MIN_MISSES])
         )
-        return _measured(rows).lazy() if rows.height else NO_SUSPECTS
+        return _measure_episodes(rows).lazy() if rows.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         rows = episodes.with_direction(suspects, site).with_row_index("subject")
-        rows = rows.with_columns(is_knocked_at=_has_company())
+        rows = rows.with_columns(is_knocked_at=_is_widely_probed())
         rows = rows.join(_callbacks(rows, store), on="subject", how="left")
         rows = rows.join(_script_clients(rows, store), on=["dst_ip", "script"], how="left")
         return rows.drop("subject", "strange_times")
@@ -103,7 +104,7 @@ class WebAttack(ScoredDetector):
 
 
 def _with_odds(rows: pl.DataFrame, site: Site) -> pl.DataFrame:
-    """Add each request's `odds`, what it `holds`, and whether that `executes`."""
+    """Add each request's log-`odds`, its findings in words (`holds`), and whether it `executes`."""
     may_score = (
         pl.col("syntax").str.contains(TELLING_TERM)
         | (pl.col("request_content") == "serialized")
@@ -119,9 +120,9 @@ def _with_odds(rows: pl.DataFrame, site: Site) -> pl.DataFrame:
         return pl.col(f"{REQUEST.name}.{signal.name}") > 0
 
     weights = REQUEST.weights(site.tuning)
-    accusing = [it for it in REQUEST.signals if it.prior > 0]
-    accusing.sort(key=lambda it: -weights[f"{REQUEST.name}.{it.name}"])
-    words = pl.concat_list(pl.when(holds(it)).then(pl.lit(it.sentence)) for it in accusing)
+    positive = [it for it in REQUEST.signals if it.prior > 0]
+    positive.sort(key=lambda it: -weights[f"{REQUEST.name}.{it.name}"])
+    words = pl.concat_list(pl.when(holds(it)).then(pl.lit(it.sentence)) for it in positive)
     scored = REQUEST.scored(distinct, site.tuning).select(
         *READS,
         odds=LOG_ODDS,
@@ -131,37 +132,37 @@ def _with_odds(rows: pl.DataFrame, site: Site) -> pl.DataFrame:
     return rows.join(scored, on=READS, how="left", nulls_equal=True)
 
 
-def _has_company() -> pl.Expr:
-    """Among the outsiders that probe, which a site's ordinary visitors do not."""
+def _is_widely_probed() -> pl.Expr:
+    """Whether several external hosts probe the server. Ordinary visitors do not count."""
     is_probing = pl.col("inbound") & ((pl.col("hostile") > 0) | (pl.col("missed_share") > 0.5))
-    return episodes.has_company(is_probing, _MIN_KNOCKERS)
+    return episodes.has_company(is_probing, _MIN_PROBERS)
 
 
-def _invents(column: str) -> pl.Expr:
+def _has_custom_headers(column: str) -> pl.Expr:
     names = pl.col(column).filter(_is_served | _has_large_cookie)
-    return (names.str.replace_all(_USUAL_HEADERS, "") != "").any().cast(pl.Int64)
+    return (names.str.replace_all(_STANDARD_HEADERS, "") != "").any().cast(pl.Int64)
 
 
-def _spread(name: str, where: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+def _size_range(name: str, where: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     return pl.col(f"min_{name}").filter(where).min(), pl.col(f"max_{name}").filter(where).max()
 
 
-def _measured(rows: pl.DataFrame) -> pl.DataFrame:
+def _measure_episodes(rows: pl.DataFrame) -> pl.DataFrame:
     def of_worst(column: str) -> pl.Expr:
         return pl.col(column).sort_by(_odds.fill_null(-99), _path, "holds").last()
 
     agent, is_scripted = pl.col("agent"), _is_served | _has_large_cookie
     is_taken = _is_hostile & is_accepted
-    least, most = _spread("received", _is_script_post)
-    min_cookie, max_cookie = _spread("cookie", _has_large_cookie)
+    least, most = _size_range("received", _is_script_post)
+    min_cookie, max_cookie = _size_range("cookie", _has_large_cookie)
     alike = ("episode", "path", "is_taken")
     differs = pl.min("min_received").over(alike) != pl.max("max_received").over(alike)
     is_referred = pl.col("is_referred")
     only_scripts = (count(is_scripted) == requests.sum()) & (_path.n_unique() <= _MAX_SHELL_PATHS)
     lacks_language = ~pl.col("headers").str.contains("(?i-u)accept-language")
-    is_strange = (pl.col("executes") & (_odds > _STRANGE) | _is_opaque | _has_large_cookie) & (
-        ~is_missed.fill_null(False)
-    )
+    is_suspicious = (
+        pl.col("executes") & (_odds > _SUSPICIOUS_LOG_ODDS) | _is_encoded_post | _has_large_cookie
+    ) & (~is_missed.fill_null(False))
     return (
         rows.lazy()
         .with_columns(is_taken=is_taken)
@@ -187,21 +188,22 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
             answered=count(is_accepted),
             scanner=agent.filter("is_scanner").min().str.extract(SCANNERS, 0),
             script=pl.coalesce(
-                _path.filter(it).min() for it in (_is_opaque, _is_script_post, _is_served)
+                _path.filter(it).min() for it in (_is_encoded_post, _is_script_post, _is_served)
             ),
             script_requests=count(_is_served),
             script_posts=count(_is_script_post),
-            opaque_posts=count(_is_opaque),
+            opaque_posts=count(_is_encoded_post),
             empty_answers=count(_is_empty),
             names_relay=(pl.col("names_relay") & _is_served).any(),
             answer_spread=(most + 1) / (least + 1),
             cookie=max_cookie,
             cookies_differ=max_cookie > min_cookie,
-            invented_headers=_invents("headers") + _invents("response_headers"),
+            invented_headers=_has_custom_headers("headers")
+            + _has_custom_headers("response_headers"),
             is_bare=agent.str.contains(f"{_BROWSER}|{_LIBRARY}").any() & only_scripts,
             is_disguised=(agent.str.contains(_BROWSER) & ~is_referred).any() & only_scripts
             | (agent.str.contains(_BROWSER) & lacks_language & is_scripted).any(),
-            strange_times=pl.struct(asked="first", last_asked="last").filter(is_strange),
+            strange_times=pl.struct(asked="first", last_asked="last").filter(is_suspicious),
         )
         .drop("episode")
         .collect()
@@ -209,7 +211,7 @@ def _measured(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _callbacks(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
-    """The `callee` of each subject whose server called somebody new after a strange request."""
+    """Each subject's `callee`: a new peer that its server called after a suspicious request."""
     strange = rows.filter(pl.col("strange_times").list.len() > 0)
     if strange.is_empty():
         return rows.select("subject", callee=pl.lit(None, pl.String)).clear()
@@ -218,7 +220,7 @@ def _callbacks(rows: pl.DataFrame, store: Store) -> pl.DataFrame:
     called = pl.col("called")
     calls = first_calls(store, asked["src_ip"].unique()).sort("called", "dst_ip", "port")
     calls = calls.with_columns(peers=pl.len().over("src_ip", called.dt.truncate("1h")))
-    # Each call is laid to the latest strange request before it.
+    # Attribute each connection to the latest suspicious request before it.
     calls = calls.join_asof(
         asked.sort("asked", "client"),
         left_on="called",

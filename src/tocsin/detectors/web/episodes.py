@@ -1,4 +1,4 @@
-"""A client's requests to one server, cut where it pauses, and what is known of the two hosts."""
+"""Episodes: one client's requests to one server, split at long pauses."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from tocsin.records.wording import service
 
 NO_REQUESTS = "the input has no HTTP requests"
 EPISODE = (*PAIR, "episode")
-_LULL = 30  # Minutes.
+_EPISODE_GAP = 30  # Minutes.
 _MAX_PORTS = 50
 _is_named = pl.col("host").str.contains(r"\.[a-z][a-z0-9-]*$").fill_null(False)
 
@@ -39,7 +39,7 @@ def in_episodes(rows: pl.DataFrame, is_wanted: pl.Expr) -> pl.DataFrame:
     if pairs.is_empty():
         return pl.DataFrame()
     rows = rows.join(pairs, on=PAIR, how="semi", nulls_equal=True).sort(*PAIR, "minute")
-    starts = (pl.col("minute").diff().over(PAIR) > _LULL).fill_null(True)
+    starts = (pl.col("minute").diff().over(PAIR) > _EPISODE_GAP).fill_null(True)
     return rows.with_columns(episode=starts.cum_sum())
 
 
@@ -56,7 +56,7 @@ def is_outbound(site: Site) -> pl.Expr:
 
 
 def has_company(is_trying: pl.Expr, min_outsiders: int) -> pl.Expr:
-    """Whether that many outsiders try the server, as they do any that the Internet can reach."""
+    """Whether at least that many external hosts try the server: Internet background noise."""
     return pl.col("src_ip").filter(is_trying).n_unique().over("dst_ip") >= min_outsiders
 
 
@@ -80,14 +80,14 @@ def extent(rows: pl.DataFrame) -> dict[str, Any]:
         "end": rows["last"].max(),
         "sources": sources,
         "targets": targets,
-        # A bound, by which it explains other findings. The selector's flows are counted later.
+        # An upper bound, used to absorb other findings. The selector's flows are counted later.
         "flows": min(max(int(rows["requests"].sum()), 1), MAX_FLOWS_KEYED),
         "selector": Selector(sources.complete, targets.complete, ("tcp",), ports),
     }
 
 
 def by_story(scored: pl.DataFrame, site: Site) -> Iterator[tuple[pl.DataFrame, str, str]]:
-    """Each story's episodes, with its teller and its subject."""
+    """Each story's episodes, with its kind of source and its subject."""
     stories = folded_stories(scored, site)
     rows = stories.partition_by("story", as_dict=True)
     for story, (teller, subject) in subjects(stories).items():

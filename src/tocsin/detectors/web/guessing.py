@@ -24,12 +24,12 @@ MIN_ATTEMPTS = Option(
     "The logins over HTTP, with no pause of half an hour, that are guessing.",
     is_first_cut=True,
 )
-_MIN_SPRAYED, _MAX_CREDENTIALS = 5, 100  # Accounts; bytes.
+_MIN_SPRAYED_ACCOUNTS, _MAX_CREDENTIALS = 5, 100  # Accounts; bytes.
 
 _col, _success = pl.col, pl.col("success")
 _is_form = _col("is_login") & ~_col("status").is_in([404, 405]).fill_null(False)
 _is_attempt = (_is_form | ~_success).fill_null(False)
-# A list of PINs has one length too.
+# Guessed PINs all have one length, so a high rate at a login path counts regardless.
 _is_hammering = _col("form").str.contains(LOGIN_PATH) & (_col("busiest_minute") >= 20)
 
 WEB_GUESSING = Scorecard(
@@ -46,7 +46,7 @@ WEB_GUESSING = Scorecard(
         Signal(
             "slow",
             -4.0,
-            ramp(_col("busiest_minute"), 8, 4) * (_col("accounts") < _MIN_SPRAYED),
+            ramp(_col("busiest_minute"), 8, 4) * (_col("accounts") < _MIN_SPRAYED_ACCOUNTS),
             "it made at most {busiest_minute} tries a minute, as with a stale password",
         ),
         Signal(
@@ -103,7 +103,7 @@ class WebGuessing(ScoredDetector):
         if rows.is_empty() or rows.select(count(_is_attempt)).item() < least:
             return NO_SUSPECTS
         rows = episodes.in_episodes(rows, count(_is_attempt) >= least)
-        return _measured(rows).filter(_col("attempts") >= least) if rows.height else NO_SUSPECTS
+        return _by_episode(rows).filter(_col("attempts") >= least) if rows.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         rows = episodes.with_direction(suspects, site)
@@ -117,10 +117,10 @@ class WebGuessing(ScoredDetector):
             yield _finding(rows, teller, subject, site)
 
 
-def _measured(rows: pl.DataFrame) -> pl.LazyFrame:
+def _by_episode(rows: pl.DataFrame) -> pl.LazyFrame:
     user, tries = _col("user"), requests * _is_attempt
     # A guesser stops soon after the right password.
-    has_fallen = (
+    is_guessed = (
         _success
         & (_col("last") > _col("first").filter(~_success).min().over("episode"))
         & (count(~_success).over("episode") > count(_success).over("episode"))
@@ -129,7 +129,7 @@ def _measured(rows: pl.DataFrame) -> pl.LazyFrame:
     form_tries = (requests * _is_form).sum().over("episode", "path")
     return (
         rows.lazy()
-        .with_columns(has_fallen=has_fallen, in_minute=tries.sum().over("episode", "minute"))
+        .with_columns(has_fallen=is_guessed, in_minute=tries.sum().over("episode", "minute"))
         .with_columns(form_tries=form_tries)
         .with_columns(
             is_main=_is_form & (_col("form_tries") == pl.max("form_tries").over("episode"))
@@ -165,7 +165,7 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
         subject=subject,
         summary=f"{who} tried {counted(int(rows['attempts'].sum()), 'password')} at {where}"
         f"{extent['targets']} in {duration_text(seconds)}.{fell}",
-        techniques=("T1110.003" if row["accounts"] >= _MIN_SPRAYED else "T1110.001",),
+        techniques=("T1110.003" if row["accounts"] >= _MIN_SPRAYED_ACCOUNTS else "T1110.001",),
         **extent,
         **raised_if(bool(fell), WEB_GUESSING.verdict(row, site.tuning)),
     )

@@ -81,7 +81,7 @@ _FILES = (
     ),
     Signal("entity", 7.0, _shape("entity"), "an external XML entity"),
 )
-_BROWSER = (
+_XSS = (
     Signal("tag_break", 3.5, _shape("tag_break"), "a value that opens a script"),
     Signal("handler", 3.0, _shape("handler"), "an event handler"),
     Signal("script", 1.5, has("script", "<script javascript: vbscript:"), "JavaScript"),
@@ -171,7 +171,7 @@ EXECUTION = (
         "the upload of a script for the server",
     ),
 )
-_TRUST = (
+_BENIGN = (
     Signal("binary", -4.0, _content.is_in(["binary", "media", "archive"]), "a binary body"),
     Signal(
         "document",
@@ -180,5 +180,5 @@ _TRUST = (
         "a web page",
     ),
 )
-REQUEST = Scorecard("request", -4.0, (*_SQL, *_FILES, *_BROWSER, *EXECUTION, *_TRUST))
+REQUEST = Scorecard("request", -4.0, (*_SQL, *_FILES, *_XSS, *EXECUTION, *_BENIGN))
 READS = ("syntax", "request_content", "method", "is_script")
