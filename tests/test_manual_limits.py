@@ -47,7 +47,7 @@ def phrases_by_page():
             f"{shard.SHARDS} shards of {shard.MAX_FLOWS:,}",
             f"{shard.SHARDS} shards of {streams.MAX_STREAMS:,}",
             f"{streams.BUFFER_BYTES >> 10} KiB a message",
-            f"{mib(framing.LARGEST_PACKET)}; {mib(framing.LARGEST_BLOCK)}",
+            f"{mib(framing.MAX_PACKET_BYTES)}; {mib(framing.MAX_BLOCK_BYTES)}",
         ],
         "flows": [f"Past {ordered.SORTED_ROWS:,} flows"],
         "inputs": [
