@@ -13,8 +13,9 @@ from scipy.stats import chi2
 
 from benchmarks.learned_tiers import cases
 from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, SETTINGS, SMALL_SITES, Corpus, halves
+from tocsin.detectors.anomaly import Anomaly
 from tocsin.detectors.behaviours import behaviours
-from tocsin.detectors.detector import CannotJudge
+from tocsin.detectors.detector import CannotJudge, Detector
 from tocsin.features.outcomes import is_tcp
 from tocsin.features.site import survey
 from tocsin.features.summary import gather
@@ -63,12 +64,12 @@ class Alarms:
 
     def add(self, benign: Batch, model: Model | None) -> None:
         with cases.summarised(benign, model) as store:
-            site, tiers = survey(store, SETTINGS.home), learned_tiers(model, BUDGET)
+            site, tiers = survey(store, SETTINGS.home), _tiers(model, BUDGET)
             named, _ = find(behaviours(), site, store)
             screened = [gather(store, partial(tier.screen, site=site)) for tier in tiers]
             for index, budget in enumerate(BUDGETS):
                 pipeline, odd = assemble(SETTINGS, model, budget), list[Finding]()
-                for tier, suspects in zip(learned_tiers(model, budget), screened, strict=True):
+                for tier, suspects in zip(_tiers(model, budget), screened, strict=True):
                     odd += tier.judge(suspects, site, store)
                 incidents = pipeline.triage(named + odd, site, store, {})
                 self.counts[index] += sum(kind_of(it.kind).is_learned for it in incidents)
@@ -164,3 +165,7 @@ def draw_budget(alarms: dict[str, Alarms], path: Path) -> None:
             *drawn.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5
         )
         draft.write_bytes(charts.svg(drawn))
+
+
+def _tiers(model: Model | None, budget: float) -> list[Detector]:
+    return learned_tiers(model, budget) or [Anomaly(budget)]

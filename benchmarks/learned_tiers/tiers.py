@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from benchmarks.learned_tiers import cases
 from benchmarks.learned_tiers.cases import BUDGET, CAMPUS, FAMILIES, Case, Corpus
+from tocsin.detectors.anomaly import Anomaly
 from tocsin.detectors.behaviours import behaviours
 from tocsin.kinds import kind_of
 from tocsin.outputs.study_report import ReportTable
@@ -50,10 +51,10 @@ def _results(corpus: Corpus) -> dict[str, dict[str, Sequence[Incident]]]:
         model = models[_FAMILY_OF.get(name)]
         choices = {
             "behaviours": behaviours(),
-            "anomaly, no model": learned_tiers(None, BUDGET),
+            "anomaly, no model": [Anomaly(BUDGET)],
             "anomaly, the campus's baseline": learned_tiers(campus, BUDGET),
             "classifier": learned_tiers(model, BUDGET)[1:],
-            "behaviours and anomaly (the default)": [*behaviours(), *learned_tiers(None, BUDGET)],
+            "behaviours and anomaly": [*behaviours(), Anomaly(BUDGET)],
         }
         with cases.summarised(corpus[name], model) as store:
             for tiers, detectors in choices.items():

@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 
-from tocsin.detectors.channels.detector import MAX_CHANNELS, MIN_EVIDENCE, SCORECARD, with_company
+from tocsin.detectors.channels.detector import SCORECARD, with_company
+from tocsin.detectors.channels.first_cut import MAX_CHANNELS, MIN_EVIDENCE
 from tocsin.verdict.fitting import Bags, fit_weights
 from tocsin.verdict.scorecard import LOG_ODDS
 from tocsin.verdict.tuning import Tuning

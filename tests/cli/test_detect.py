@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import tocsin
 from tests.command_line import app
+from tocsin.api.detection import plan
 from tocsin.simulation.scenario import write_office
 from tocsin.state.directory import State
 
@@ -82,9 +83,10 @@ def test_a_closed_pipe_changes_neither_the_status_nor_the_report(
 def test_a_state_directory_is_judged_by_its_active_model(tmp_path):
     write_office(hour := tmp_path / "hour.pcap")
     write_office(minute := tmp_path / "minute.pcap", minutes=2)
-    assert "anomaly" in tocsin.detect(minute, state=tmp_path / "state").unjudged
     with State(tmp_path / "state") as state:
+        assert "anomaly" not in [it.name for it in plan(state=tmp_path / "state").detectors]
         state.models.promote(state.models.add(tocsin.train(hour)))
+    assert "anomaly" in [it.name for it in plan(state=tmp_path / "state").detectors]
     assert "anomaly" not in tocsin.detect(minute, state=tmp_path / "state").unjudged
     assert "judge anomaly" not in detect(minute, "--state", tmp_path / "state").stderr
 

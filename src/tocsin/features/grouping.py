@@ -100,11 +100,15 @@ class Grouping:
 
     def places(self) -> Numbers:
         """For each row, the number of earlier rows in its group."""
-        from tocsin.features.grouping_kernels import count_earlier
+        return self.running_sum(np.ones(len(self.of_row), np.uint8))
 
-        places = np.empty(len(self.of_row), np.int64)
-        count_earlier(self.of_row, np.zeros(self.count, np.int64), places)
-        return places
+    def running_sum(self, values: Column) -> Numbers:
+        """For each row, the sum of the earlier rows in its group."""
+        from tocsin.features.grouping_kernels import sum_earlier
+
+        sums = np.empty(len(self.of_row), np.int64)
+        sum_earlier(self.of_row, _numbers(values), np.zeros(self.count, np.int64), sums)
+        return sums
 
     def sum(self, values: Column) -> Numbers:
         """This and the next three take integers or booleans without nulls."""
@@ -169,11 +173,14 @@ def left_join(
 ) -> pl.DataFrame:
     """Add the other columns of a table that has at most one row for each key. Keeps the order."""
     keys = table_on or on
+    added = table[[it for it in table.columns if it not in keys]]
+    if table.is_empty():  # Constant columns take no memory.
+        return rows.with_columns(pl.lit(None, it.dtype).alias(it.name) for it in added)
     groups = Grouping(*(table[it].cast(rows[own].dtype) for it, own in zip(keys, on, strict=True)))
     assert groups.count == table.height, f"a table has several rows for one {keys}"
     found = groups.find(*map(rows.get_column, on))
     places = pl.Series(found).set(pl.Series(found == groups.count), None)
-    return rows.hstack(table[[it for it in table.columns if it not in keys]].rechunk()[places])
+    return rows.hstack(added.rechunk()[places])
 
 
 def of_each_value(rows: pl.DataFrame, columns: Sequence[str], **results: pl.Expr) -> pl.DataFrame:

@@ -33,10 +33,10 @@ def find_groups(wanted: Numbers, keys: Numbers, slots: Rows, groups: Rows, found
 
 
 @kernel
-def count_earlier(groups: Rows, sizes: Numbers, places: Numbers) -> None:
+def sum_earlier(groups: Rows, values: NDArray[np.integer], totals: Numbers, sums: Numbers) -> None:
     for row in range(len(groups)):
-        places[row] = sizes[groups[row]]
-        sizes[groups[row]] += 1
+        sums[row] = totals[groups[row]]
+        totals[groups[row]] += values[row]
 
 
 @kernel

@@ -191,9 +191,10 @@ class LocalStore:
         return in_parallel(worked, groups, self.threads)
 
     def as_one_shard(self) -> Shard | None:
-        """All the rows, if they are no more than are judged at once anyway."""
-        rows = sum(table.height for table in self._tables.values())
-        return self._shard(_ALL_SHARDS) if rows <= 3 * self._rows_in_memory else None
+        """All the rows, if they are few enough for several detectors to work on at once."""
+        heights, room = [table.height for table in self._tables.values()], self._rows_in_memory
+        fits = max(heights, default=0) <= room and sum(heights) <= 3 * room
+        return self._shard(_ALL_SHARDS) if fits else None
 
     def _shard(self, shards: range) -> Shard:
         return Shard(cache(lambda summary: self._tables[summary].rows(shards)))

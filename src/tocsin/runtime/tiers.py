@@ -3,7 +3,6 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tocsin.detectors.anomaly import Anomaly
 from tocsin.detectors.behaviours import behaviours
 from tocsin.detectors.channels.detector import ChannelDetector
 from tocsin.detectors.detector import Detector
@@ -30,7 +29,9 @@ def assemble(settings: Settings, model: "Model | None", budget: float) -> Pipeli
 def learned_tiers(model: "Model | None", budget: float) -> list[Detector]:
     """The model-based detectors, which share the budget equally."""
     if model is None:
-        return [Anomaly(budget)]
+        return []
+    from tocsin.detectors.anomaly import Anomaly
+
     if not model.judges_traffic:
         raise model.unfit_for_traffic()
     usual = model.baseline.usual if model.baseline else None

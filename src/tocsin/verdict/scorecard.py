@@ -15,6 +15,7 @@ from tocsin.verdict.tuning import Option, Tuning
 
 LOG_ODDS = "log_odds"  # The column of the verdict. From 0, a subject is `medium`.
 LOW_FROM = Option("verdict.low_from", -2.0, "The log-odds from which a subject is `low`.")
+_ROWS_AT_ONCE = 100_000  # Each has a level for every signal until they are added up.
 _MAX_REASONS, _MIN_WEIGHT_SHOWN = 8, 0.05
 
 Doubles = NDArray[np.float64]
@@ -110,9 +111,12 @@ class Scorecard:
         self, signals: Iterable[Signal], measurements: pl.DataFrame, tuning: Tuning
     ) -> Doubles:
         """What some of the signals add to each row's log-odds."""
-        total = np.zeros(measurements.height)
-        for signal, rows, level in _levels(signals, measurements, tuning):
-            total[rows] += level * tuning.weights.get(f"{self.name}.{signal.name}", signal.prior)
+        total, signals = np.zeros(measurements.height), tuple(signals)
+        for first in range(0, measurements.height, _ROWS_AT_ONCE):
+            part = slice(first, first + _ROWS_AT_ONCE)
+            for signal, rows, level in _levels(signals, measurements[part], tuning):
+                weight = tuning.weights.get(f"{self.name}.{signal.name}", signal.prior)
+                total[part][rows] += level * weight
         return total
 
     def log_odds(self, total: Doubles, tuning: Tuning) -> pl.Series:

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tocsin.detectors import server_context, signatures
 from tocsin.detectors.channels import client, history, payload, prefilter, server, tls, traffic, web
+from tocsin.detectors.channels.first_cut import ORDER, most_suspect
+from tocsin.detectors.channels.key import ChannelIndex
 from tocsin.detectors.channels.wording import finding, server_of
 from tocsin.detectors.detector import NO_SUSPECTS
 from tocsin.detectors.scored import ScoredDetector
@@ -23,35 +25,25 @@ from tocsin.features.conversations import (
     REQUESTS,
     WINDOWS,
 )
-from tocsin.features.grouping import Grouping, Numbers, hashed, left_join
+from tocsin.features.grouping import Grouping, hashed, left_join
 from tocsin.features.merging import take_rows
 from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store
-from tocsin.features.summary_store import shards_of
 from tocsin.learning.baseline import Baseline
 from tocsin.records.finding import Finding
 from tocsin.records.wording import service
 from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM, Scorecard, Signal, ramp
 from tocsin.verdict.tuning import Option, Tuning
 
-MIN_EVIDENCE = Option(
-    "channel.min_evidence",
-    0.0,
-    "The log-odds that a channel's own traffic must add before its server is looked into.",
-    is_first_cut=True,
-)
 MAX_EXCUSED = Option(
     "channel.max_excused", 3.0, "The log-odds from which no baseline makes a channel routine."
 )
-MAX_CHANNELS = 200  # Of one host, the most suspect,
-_MAX_IN_SHARD = 600  # and of a shard's hosts together, so that memory has a bound.
 _MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Told of those that are only `low`. `hunt` shows the rest.
 _MAX_CALLERS = 3  # More hosts with one server are told as one incident.
 _ROUNDING = 1e-5  # More than rounding can move a log-odds.
 
 _log_odds = pl.col(LOG_ODDS)
-_ORDER = ("src_ip", "dst_ip", "name", "protocol", "port", "since")
 _COMPANY = Signal(
     "company",
     2.0,
@@ -83,20 +75,29 @@ class ChannelDetector(ScoredDetector):
         return super().lacks(site)
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        if (channels := measured_in(shard, site)) is None:
+        """The most suspect channels by what the shard shows, whose sum is their `evidence`."""
+        if (measured := _measure_shard(shard, site)) is None:
             return NO_SUSPECTS
-        own = _own_signals(tuple(channels.columns))
-        evidence = SCORECARD.sum_of(own, channels, site.tuning)
-        kept = _most_suspect(channels, SCORECARD.log_odds(evidence, site.tuning), site.tuning)
-        return take_rows(channels, kept).hstack([pl.Series("evidence", evidence[kept])]).lazy()
+        channels, tuning = measured.channels, site.tuning
+        evidence = SCORECARD.sum_of(_signals_of(tuple(channels.columns)), channels, tuning)
+        for said, signals in ((measured.tls, tls.SIGNALS), (measured.web, web.SIGNALS)):
+            if said.height:
+                rows = np.flatnonzero(channels["way"].is_in(said["channel"].implode()).to_numpy())
+                needed = {it for signal in signals for it in signal.measurements} - {*said.columns}
+                theirs = _with_said(take_rows(channels[["way", *needed]], rows), said)
+                evidence[rows] += SCORECARD.sum_of(signals, theirs, tuning)
+        bias = SCORECARD.weights(tuning)["channel.bias"]
+        kept = most_suspect(channels, SCORECARD.log_odds(evidence, tuning), bias, tuning)
+        suspects = _with_said(take_rows(channels, kept), measured.tls, measured.web)
+        return suspects.hstack([pl.Series("evidence", evidence[kept])]).lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return self._measured(suspects, site, store).sort(_ORDER)
+        return self._measured(suspects, site, store).sort(ORDER)
 
     def _measured(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         """The screen's `evidence` is added to, and not computed again."""
         evidence, channels = suspects["evidence"].to_numpy(), suspects.drop("evidence")
-        counted = {*_own_signals(tuple(channels.columns)), _COMPANY}
+        counted = {*_signals_of(tuple(channels.columns)), _COMPANY}
         channels = history.with_history(server.with_server(channels, site, store), self.baseline)
         others = (signal for signal in SCORECARD.signals if signal not in counted)
         evidence = evidence + SCORECARD.sum_of(others, channels, site.tuning)
@@ -128,7 +129,7 @@ class ChannelDetector(ScoredDetector):
         is_told = (_log_odds >= 0) | (_place() < _MAX_LOW)
         # A spambot's mail goes to servers without number. The worst stands for them all.
         is_more_mail = pl.col("mail_port") & ~pl.struct("src_ip", "port").is_first_distinct()
-        told = scored.sort(-_log_odds, *_ORDER).filter(~is_more_mail).filter(is_told)
+        told = scored.sort(-_log_odds, *ORDER).filter(~is_more_mail).filter(is_told)
         told = told.filter((_log_odds < 0).cum_sum() <= _MAX_LOW_IN_ALL).with_columns(
             server_context.server,
             host=pl.when(pl.col("callers") <= _MAX_CALLERS).then("src_ip"),
@@ -136,46 +137,52 @@ class ChannelDetector(ScoredDetector):
         )
         stories = into_stories(told, ("host", *server_context.SERVER))
         traces = trace(store, server_context.by_server(stories), totals=())
-        worst = stories.sort(-_log_odds, *_ORDER).unique("story", keep="first", maintain_order=True)
+        worst = stories.sort(-_log_odds, *ORDER).unique("story", keep="first", maintain_order=True)
         for row in worst.iter_rows(named=True):
             yield finding(traces[row["story"]], row, SCORECARD.verdict(row, site.tuning))
 
 
+class _ShardChannels(NamedTuple):
+    """The many columns about TLS and HTTP are kept apart until few channels are left."""
+
+    channels: pl.DataFrame
+    tls: pl.DataFrame
+    web: pl.DataFrame
+
+
 def measured_in(shard: Shard, site: Site) -> pl.DataFrame | None:
     """The channels of a shard's clients, with all that the shard itself shows of them."""
+    measured = _measure_shard(shard, site)
+    return _with_said(*measured) if measured else None
+
+
+def _measure_shard(shard: Shard, site: Site) -> _ShardChannels | None:
     if (calls := traffic.calls_of(shard, site)).is_empty():
         return None
-    every = traffic.channel_totals(calls, site)
-    if (kept := prefilter.worth_measuring(every, shard, site.tuning)).is_empty():
+    every, tuning = traffic.channel_totals(calls, site), site.tuning
+    if (kept := prefilter.worth_measuring(every, shard, tuning)).is_empty():
         return None
     channels = client.with_client(traffic.with_timing(kept, calls, shard), every, shard, site)
-    for said in (
-        payload.measure(kept, shard),
-        tls.measure(kept, shard, site.tuning),
-        web.measure(kept, shard, site.tuning),
-        signatures.on_channels(shard, calls, site.tuning),
-    ):
-        channels = left_join(channels, said, ["way"], ["channel"])
+    alarms, index = signatures.on_channels(shard, calls, tuning), ChannelIndex(kept)
+    del calls, every  # Their memory is needed.
+    return _ShardChannels(
+        _with_said(channels, payload.measure(index, shard), alarms),
+        tls.measure(index, shard, tuning),
+        web.measure(index, shard, tuning),
+    )
+
+
+def _with_said(channels: pl.DataFrame, *tables: pl.DataFrame) -> pl.DataFrame:
+    for table in tables:
+        channels = left_join(channels, table, ["way"], ["channel"])
     return channels
 
 
 @cache
-def _own_signals(columns: tuple[str, ...]) -> tuple[Signal, ...]:
-    """Those that need only what one shard shows."""
-    return tuple(it for it in SCORECARD.signals if set(it.measurements) <= set(columns))
-
-
-def _most_suspect(channels: pl.DataFrame, log_odds: pl.Series, tuning: Tuning) -> Numbers:
-    """The rows that pass the first cut, up to the limits for a host and for a shard."""
-    minimum = SCORECARD.weights(tuning)["channel.bias"] + tuning[MIN_EVIDENCE]
-    rows = channels[_ORDER].hstack([log_odds, pl.Series("shard", shards_of(channels["src_ip"]))])
-    rows = rows.with_row_index().filter((_log_odds >= minimum) | (not tuning.has_first_cut))
-    shards, hosts = Grouping.by(rows, "shard"), Grouping.by(rows, "src_ip")
-    if shards.sizes().max(initial=0) > _MAX_IN_SHARD or hosts.sizes().max(initial=0) > MAX_CHANNELS:
-        rows = rows.sort(-_log_odds, *_ORDER)
-        rows = rows.filter(Grouping.by(rows, "src_ip").places() < MAX_CHANNELS)
-        rows = rows.filter(Grouping.by(rows, "shard").places() < _MAX_IN_SHARD)
-    return rows["index"].to_numpy().astype(np.int64)
+def _signals_of(columns: tuple[str, ...]) -> tuple[Signal, ...]:
+    """Those that need no other measurements."""
+    known = set(columns)
+    return tuple(it for it in SCORECARD.signals if known.issuperset(it.measurements))
 
 
 def with_company(channels: pl.DataFrame, log_odds: pl.Series) -> pl.DataFrame:

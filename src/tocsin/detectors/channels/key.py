@@ -1,12 +1,17 @@
 """What makes contacts, requests and handshakes one channel."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.detectors.server_context import is_address_literal
-from tocsin.features.grouping import Grouping, take, where
+from tocsin.features.grouping import Grouping, hashed, take, where
 from tocsin.features.summary import Shard, Summary
 
+_ENDS = ("src_ip", "protocol", "port")
+_DROPPED = ("dst_ip", "protocol", "port", "name", "minute")
 _name = pl.col("name")
 
 
@@ -21,33 +26,44 @@ def with_channel(rows: pl.DataFrame) -> pl.DataFrame:
     return named.with_columns(channel=channel + pl.col("protocol").to_physical())
 
 
-def rows_on_channels(channels: pl.DataFrame, shard: Shard, summary: Summary) -> pl.DataFrame:
-    """The rows of a summary of conversations that belong to the channels.
+class ChannelIndex:
+    """Finds the requests, handshakes and payloads of some channels."""
 
-    Each has its `channel`, and whether it gave an address `literal` for a name.
-    """
-    rows = shard.unmerged(summary).drop("minute").collect(engine="in-memory")
-    # Two look-ups take a third of the time of `with_channel`, which tests every name.
-    way = np.zeros(rows.height, np.uint64)
-    is_found = {}
-    for server, is_named in (("name", True), ("dst_ip", False)):
-        key = ("src_ip", "protocol", "port", server)
-        some = where(channels["way", *key], channels["name"].is_not_null().to_numpy() == is_named)
-        groups = Grouping.by(some, *key)
-        found = groups.find(*map(rows.get_column, key))
-        is_found[server] = found < groups.count
-        ways = np.append(take(some["way"].to_numpy(), groups.first_rows), np.uint64(0))
-        way = np.where(way == 0, take(ways, found), way)
-    by_address = is_found["dst_ip"] & ~is_found["name"]
-    names = where(rows[["name"]], by_address).select(
-        literal=is_address_literal.fill_null(False), is_empty=_name.fill_null("") == ""
-    )
-    literal = np.zeros(rows.height, np.bool_)
-    literal[by_address] = names["literal"].to_numpy()
-    by_address[by_address] = (names["literal"] | names["is_empty"]).to_numpy()
-    said = rows[[it for it in rows.columns if it not in ("dst_ip", "protocol", "port", "name")]]
-    said = said.hstack([pl.Series("channel", way), pl.Series("literal", literal)])
-    return where(said, is_found["name"] | by_address)
+    def __init__(self, channels: pl.DataFrame) -> None:
+        self._channels = channels["way", *_ENDS, "name", "dst_ip"]
+
+    def rows_of(self, shard: Shard, summary: Summary) -> pl.DataFrame:
+        """Each row with its `channel`, and whether it gave an address `literal` for a name."""
+        rows = shard.unmerged(summary).collect(engine="in-memory")
+        channel, literal = np.zeros(rows.height, np.uint64), np.zeros(rows.height, np.bool_)
+        if rows.height:
+            ends = hashed(*rows[_ENDS])
+            channel, by_address = (
+                take(ways, groups.find(ends, rows[server]))
+                for server, (groups, ways) in self._by_server.items()
+            )
+            # Only these few names need the slow test for an address.
+            is_open = (channel == 0) & (by_address != 0)
+            names = where(rows[["name"]], is_open).select(
+                literal=is_address_literal.fill_null(False), is_empty=_name.fill_null("") == ""
+            )
+            literal[is_open] = names["literal"].to_numpy()
+            is_unnamed = (names["literal"] | names["is_empty"]).to_numpy()
+            channel[is_open] = by_address[is_open] * is_unnamed
+        said = rows[[it for it in rows.columns if it not in _DROPPED]]
+        said = said.hstack([pl.Series("channel", channel), pl.Series("literal", literal)])
+        return where(said, channel != 0)
+
+    @cached_property
+    def _by_server(self) -> dict[str, tuple[Grouping, NDArray[np.uint64]]]:
+        """The channels with a name and those without, and their `way`s. A miss finds 0."""
+        has_name, found = self._channels["name"].is_not_null().to_numpy(), {}
+        for server, is_kept in (("name", has_name), ("dst_ip", ~has_name)):
+            some = where(self._channels["way", *_ENDS, server], is_kept)
+            groups = Grouping(hashed(*some[_ENDS]), some[server])
+            ways = take(some["way"].to_numpy(), groups.first_rows)
+            found[server] = groups, np.append(ways, np.uint64(0))
+        return found
 
 
 def share(channels: Grouping, trait: pl.Series, counts: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import rows_on_channels, share
+from tocsin.detectors.channels.key import ChannelIndex, share
 from tocsin.features.conversations import FTP_LOGINS, PAYLOADS
 from tocsin.features.grouping import Grouping, left_join
 from tocsin.features.merging import MAX, MIN, SUM, merge_by_key
@@ -15,8 +15,8 @@ _service = pl.col("service")
 _ROOMY = ("http", "ssl", "socks", "irc", "stratum", "smtp", "ftp", "shell", "mux")
 
 
-def measure(channels: pl.DataFrame, shard: Shard) -> pl.DataFrame:
-    rows = rows_on_channels(channels, shard, PAYLOADS)
+def measure(channels: ChannelIndex, shard: Shard) -> pl.DataFrame:
+    rows = channels.rows_of(shard, PAYLOADS)
     groups = Grouping.by(rows, "channel")
     highest = ("service", "entropy", "printable", "timed_bursts", "burst_period")
     traits = rows["service"].is_null().alias("unknown"), rows["server_first"]
@@ -24,7 +24,7 @@ def measure(channels: pl.DataFrame, shard: Shard) -> pl.DataFrame:
         groups.merge(rows, dict.fromkeys(highest, MAX) | {"payloads": SUM})
         + [share(groups, trait, rows["payloads"]) for trait in traits]
     )
-    logins = rows_on_channels(channels, shard, FTP_LOGINS)
+    logins = channels.rows_of(shard, FTP_LOGINS)
     logins = logins.with_columns(pl.col("anonymous").fill_null(True))
     return left_join(measured, merge_by_key(logins, ["channel"], {"anonymous": MIN}), ["channel"])
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tocsin.detectors.channels.key import rows_on_channels, share
+from tocsin.detectors.channels.key import ChannelIndex, share
 from tocsin.features.conversations import HANDSHAKES
 from tocsin.features.grouping import Grouping, of_each_value
 from tocsin.features.merging import MAX, SUM
@@ -14,7 +14,7 @@ _subject, _ja4 = pl.col("subject"), pl.col("ja4")
 _is_self_signed = pl.col("self_signed")
 
 
-def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.DataFrame:
+def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFrame:
     # JA4 begins with the transport, version, SNI, two counts, and the ALPN or else "00".
     no_alpn = pl.coalesce(_ja4.str.slice(8, 2) == "00", pl.col("alpn") == "")
     traits = {
@@ -24,7 +24,7 @@ def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.DataFram
         "from_authority": ~_is_self_signed & pl.col("covers_name").fill_null(True),
         "names_company": ~_is_self_signed & _subject.str.contains(r"(^|,) ?O="),
     }
-    rows = rows_on_channels(channels, shard, HANDSHAKES)
+    rows = channels.rows_of(shard, HANDSHAKES)
     rows = of_each_value(rows, ["subject", "self_signed", "covers_name"], **traits)
     rows = rows.with_columns(pl.col("self_signed", *traits).fill_null(False), no_alpn=no_alpn)
     groups = Grouping.by(rows, "channel")

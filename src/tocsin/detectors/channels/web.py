@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tocsin.detectors.channels.key import rows_on_channels
+from tocsin.detectors.channels.key import ChannelIndex
 from tocsin.features.conversations import REQUESTS
 from tocsin.features.grouping import Grouping
 from tocsin.features.merging import MAX, MIN
@@ -125,9 +125,9 @@ _ANY = (
 )
 
 
-def measure(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.DataFrame:
+def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFrame:
     """For each channel, the share of its requests with each trait, or for downloads whether any."""
-    rows = rows_on_channels(channels, shard, REQUESTS)
+    rows = channels.rows_of(shard, REQUESTS)
     rows = rows.with_columns(**_FACTS, is_shared=_is_path_shared(rows, tuning))
     styles, groups = Grouping.by(rows, *_STYLE), Grouping.by(rows, "channel")
     listed = "," + pl.col("headers").str.to_lowercase() + ","
