@@ -192,9 +192,11 @@ class LocalStore:
 
     def as_one_shard(self) -> Shard | None:
         """All the rows, if they are few enough for several detectors to work on at once."""
+        return self._shard(_ALL_SHARDS) if self._is_small() else None
+
+    def _is_small(self) -> bool:
         heights, room = [table.height for table in self._tables.values()], self._rows_in_memory
-        fits = max(heights, default=0) <= room and sum(heights) <= 3 * room
-        return self._shard(_ALL_SHARDS) if fits else None
+        return max(heights, default=0) <= room and sum(heights) <= 3 * room
 
     def _shard(self, shards: range) -> Shard:
         return Shard(cache(lambda summary: self._tables[summary].rows(shards)))
@@ -203,9 +205,9 @@ class LocalStore:
         """Neighbouring shards, in groups of even size that fit in memory and occupy all threads."""
         tables = self._tables.values()
         rows = sum(table.height for table in tables)
-        # Each group repeats the fixed cost of every query, so an input that nearly fits gets more
-        # room, and beyond four threads the groups get no smaller.
-        room = self._rows_in_memory * (3 if rows <= 3 * self._rows_in_memory else 2)
+        # Each group repeats the fixed cost of every query, so a small input gets more room, and
+        # beyond four threads the groups get no smaller.
+        room = self._rows_in_memory * (3 if self._is_small() else 2)
         count = max(math.ceil(rows * min(self.threads, 4) / room), 1)
         if rows > _MANY_ROWS * self.threads:
             count = math.ceil(count / self.threads) * self.threads
