@@ -83,8 +83,9 @@ def test_a_closed_pipe_changes_neither_the_status_nor_the_report(
 def test_a_state_directory_is_judged_by_its_active_model(tmp_path):
     write_office(hour := tmp_path / "hour.pcap")
     write_office(minute := tmp_path / "minute.pcap", minutes=2)
+    tocsin.detect(minute, state=tmp_path / "state")
+    assert "anomaly" not in [it.name for it in plan(state=tmp_path / "state").detectors]
     with State(tmp_path / "state") as state:
-        assert "anomaly" not in [it.name for it in plan(state=tmp_path / "state").detectors]
         state.models.promote(state.models.add(tocsin.train(hour)))
     assert "anomaly" in [it.name for it in plan(state=tmp_path / "state").detectors]
     assert "anomaly" not in tocsin.detect(minute, state=tmp_path / "state").unjudged

@@ -14,12 +14,13 @@ from tocsin.detectors.dns_queries import (
     dns_queries,
     facts_of,
     hourly_facts,
-    named,
     scored_stories,
     without_forwarders,
 )
 from tocsin.detectors.scored import ScoredDetector
 from tocsin.features.contacts import of_hosts
+from tocsin.features.grouping import count_by, left_join, of_each_value
+from tocsin.features.merging import SUM, merge_by_key
 from tocsin.features.messages import NO_SUCH_NAME, QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import Shard, Store
@@ -151,39 +152,34 @@ def _looks(shard: Shard) -> pl.LazyFrame:
         rare = text.str.count_matches(RARE_CHARACTERS)
         return (length >= min_length) & (rare >= share * length)
 
-    domain, label = pl.col("domain"), pl.col("label")
+    domain = pl.col("domain")
+    label = domain.str.splitn(".", 2).struct[0]
     word = label.str.strip_chars(digits)  # People put a number before or after a word.
-    names = shard.derived(asked_names).filter("is_public")
-    domains = (
-        names.select(domain.unique())
-        .with_columns(label=domain.str.extract(r"^[^.]*", 0))
-        .select(
-            domain,
-            random=is_rare(label, 5, 0.2),
-            gibberish=is_rare(word, 7, 0.25) & domain.str.contains(_REGISTRY_DOMAIN),
-        )
-    )
-    return names.join(domains, on="domain")
+    return of_each_value(
+        shard.derived(asked_names).filter("is_public").collect(engine="in-memory"),
+        ["domain"],
+        random=is_rare(label, 5, 0.2),
+        gibberish=is_rare(word, 7, 0.25) & domain.str.contains(_REGISTRY_DOMAIN),
+    ).lazy()
 
 
 def _likely_hosts(shard: Shard, tuning: Tuning) -> pl.Series:
     """The hosts with enough missing domains, or with gibberish in a quarter of their queries."""
     queries, looks = shard.derived(dns_queries), shard.derived(_looks)
-    failed = named(queries.filter(pl.col("nonexistent") > 0), looks).collect().lazy()
-    cuts = map(tuning.first_cut, (MIN_RANDOM, MIN_RANDOM_DAILY))
-    missing = [
-        failed.group_by(window).agg(domains=pl.n_unique("domain")).filter(_domains >= cut)
-        for window, cut in zip((_HOUR, _DAY), cuts, strict=True)
-    ]
-    is_odd = pl.col("name").is_in(looks.filter(_gibberish).collect()["name"].implode())
-    gibberish = (
-        queries.select(*_HOUR, "count", made_up=pl.col("count") * is_odd)
-        .group_by(_HOUR)
-        .sum()
-        .filter(_made_up >= tuning.first_cut(MIN_MADE_UP), _made_up * 4 >= pl.col("count"))
-    )
-    hosts = pl.concat(rows.select("src_ip") for rows in (*missing, gibberish))
-    return hosts.collect()["src_ip"].unique()
+    failed = queries.filter(pl.col("nonexistent") > 0).select(*_HOUR, "name").collect()
+    found = [failed[["src_ip"]].clear()]
+    if failed.height:
+        failed = left_join(failed, looks.select("name", "domain").collect(), ["name"]).drop_nulls()
+        for window, minimum in ((_HOUR, MIN_RANDOM), (_DAY, MIN_RANDOM_DAILY)):
+            missing = count_by(failed, window, "domains", of="domain")
+            found.append(missing.filter(_domains >= tuning.first_cut(minimum)))
+    if len(odd_names := looks.filter(_gibberish).collect()["name"]):
+        made_up = pl.col("count") * pl.col("name").is_in(odd_names.implode())
+        counts = queries.select(*_HOUR, "count", made_up=made_up).collect(engine="in-memory")
+        hours = merge_by_key(counts, _HOUR, {"count": SUM, "made_up": SUM})
+        is_much = _made_up >= tuning.first_cut(MIN_MADE_UP)
+        found.append(hours.filter(is_much, _made_up * 4 >= pl.col("count")))
+    return pl.concat(rows["src_ip"] for rows in found).unique()
 
 
 def _domain_outcomes(queries: pl.LazyFrame, window: tuple[str, ...]) -> pl.LazyFrame:

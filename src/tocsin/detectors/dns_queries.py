@@ -7,6 +7,7 @@ import polars as pl
 
 from tocsin.detectors.tracing import into_stories
 from tocsin.features.domains import with_domains
+from tocsin.features.grouping import distinct, left_join
 from tocsin.features.messages import QUERIES
 from tocsin.features.summary import DAY, HOUR, Shard, minute_of
 from tocsin.records.address import to_text
@@ -29,16 +30,18 @@ def dns_queries(shard: Shard) -> pl.LazyFrame:
 def asked_names(shard: Shard) -> pl.LazyFrame:
     """Each `name` of those queries once, with its domain. Use it through `Shard.derived`."""
     name = pl.col("name")
-    names = shard.derived(dns_queries).select(name.unique())
+    names = distinct(shard.derived(dns_queries).select(name).collect(engine="in-memory"))
     wanted = names.filter(name.str.contains(".", literal=True), ~name.str.ends_with(".arpa"))
-    return with_domains(wanted.collect()).lazy()
+    return with_domains(wanted).lazy()
 
 
 def named(queries: pl.LazyFrame, names: pl.LazyFrame) -> pl.LazyFrame:
     """The queries for some names, with those names' columns. Quicker than a join alone."""
     few = names.collect()
+    if few.is_empty():
+        queries = queries.clear()
     wanted = queries.filter(pl.col("name").is_in(few["name"].implode()))
-    return wanted.join(few.lazy(), on="name")
+    return left_join(wanted.collect(engine="in-memory"), few, ["name"]).lazy()
 
 
 def hourly_facts(counted: str) -> list[pl.Expr]:

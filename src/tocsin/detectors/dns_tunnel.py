@@ -67,7 +67,9 @@ class DnsTunnel(ScoredDetector):
         """The hours of each suspect day. The day's own counts are in `whole_day`."""
         tuning = site.tuning
         cut = min(map(tuning.first_cut, (MIN_NAMES, MIN_ROOMY)))
-        queries = frequent(_carriers(shard).collect(), _DAY, "count", cut).lazy()
+        if (carriers := frequent(_carriers(shard).collect(), _DAY, "count", cut)).is_empty():
+            return NO_SUSPECTS
+        queries = carriers.lazy()
         days = _days(queries, tuning).filter(multiple(tuning) >= 0.75 * tuning.has_first_cut)
         if (suspect := days.collect()).is_empty():
             return NO_SUSPECTS

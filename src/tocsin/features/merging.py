@@ -137,6 +137,7 @@ def for_kernel(array: NDArray[Any]) -> NDArray[Any]:
     array = np.ascontiguousarray(array)
     if array.itemsize == 2 or array.dtype == np.int8:
         array = array.astype(np.int32)
-    numbers = array.view({1: np.uint8, 4: array.dtype, 8: np.int64}[array.itemsize])
+    types: dict[int, Any] = {1: np.uint8, 4: array.dtype, 8: np.int64}
+    numbers: NDArray[Any] = array.view(types[array.itemsize])
     numbers.flags.writeable = False
     return numbers
