@@ -1,4 +1,4 @@
-"""The protocols that are recognised by content: their signatures, and how they are framed.
+"""The protocols that are detected by content (DPD): their signatures and message framing.
 
 Kernels get this as an array. None may import it, or a change here would compile them again.
 """
@@ -20,13 +20,13 @@ ALL = (1 << 31) - 1
 
 
 class Signature(NamedTuple):
-    """How a segment or datagram starts. Of those that fit, the shortest wins, then the first."""
+    """A pattern for the start of a payload. The shortest match wins, then the first listed."""
 
     pattern: bytes  # A regular expression of up to 48 single bytes or classes, with {n} at most.
     sender: int = EITHER
-    opens: bool = False  # It holds only for the first bytes that a side sends.
-    port: int = 0  # One that the flow must have.
-    size: int = 0  # That the payload must have.
+    opens: bool = False  # Matches only the first bytes that a side sends.
+    port: int = 0  # If set, a port that the flow must use.
+    size: int = 0  # If set, the exact size of the payload.
 
 
 class Length(NamedTuple):
@@ -34,7 +34,7 @@ class Length(NamedTuple):
 
     at: int
     width: int
-    uncounted: int = 0  # Bytes of the message that it does not count.
+    uncounted: int = 0  # Bytes of the message that the length excludes.
     order: Literal["big", "little"] = "big"
 
 
@@ -48,10 +48,11 @@ class Protocol:
     length: Length = Length(0, 0)  # noqa: RUF009
     kept: int = 0  # Bytes of each message, up to 16,384.
     max_messages: tuple[int, int] = (ALL, ALL)  # From the client, and from the server.
-    first_byte: bytes = b"."  # A class that every message's is in.
+    first_byte: bytes = b"."  # A character class for the first byte of every message.
     is_marked: bool = False  # Every message starts with one of the signatures.
     may_encrypt: bool = False  # So bytes that start no message are not counted as damage.
-    turns_into: tuple[str, ...] = ("ssl",)  # As a client starts them, early in a connection.
+    # Protocols that a client may upgrade to, as with STARTTLS.
+    turns_into: tuple[str, ...] = ("ssl",)
 
 
 def _opening(pattern: bytes, sender: int = CLIENT, port: int = 0) -> Signature:
@@ -63,7 +64,7 @@ def _each(patterns: bytes, sender: int, ending: bytes = b"") -> tuple[Signature,
 
 
 def _ber(before: bytes, after: bytes, sender: int) -> tuple[Signature, ...]:
-    """With a length in each of its usual forms between the two."""
+    """Signatures for `before`, a BER length in each of its usual forms, and `after`."""
     lengths = rb"[\0-\x7f]", rb"\x81.", rb"\x82..", rb"\x84\0..."
     return tuple(Signature(before + length + after, sender) for length in lengths)
 
@@ -338,7 +339,7 @@ _ATOM = re.compile(rb"(\[(?:\\.|[^]])+\]|\\x..|\\.|.)(?:\{(\d+)\})?", re.DOTALL)
 
 
 def number(name: str) -> int:
-    """What a message of this protocol has as its `protocol`."""
+    """The code of a protocol, as in a message's `protocol` field."""
     return PROTOCOL_NAMES.index(name)
 
 
@@ -353,7 +354,7 @@ def compiled(wanted: frozenset[str]) -> Rows:
         _describe(row, protocol, wanted)
         for is_tcp, signatures in ((True, protocol.tcp), (False, protocol.udp)):
             for signature in signatures:
-                bit = _enter(table, count, index, signature)
+                bit = _add_signature(table, count, index, signature)
                 table["tcp_opening" if is_tcp else "udp"] |= bit
                 if is_tcp and not signature.opens:
                     table["tcp_later"] |= bit
@@ -381,8 +382,8 @@ def _describe(row: Row, protocol: Protocol, wanted: Collection[str]) -> None:
         row["max_messages"] = protocol.max_messages
 
 
-def _enter(table: Row, position: int, protocol: int, signature: Signature) -> Rows:
-    """Add a signature, and return the set that holds it alone."""
+def _add_signature(table: Row, position: int, protocol: int, signature: Signature) -> Rows:
+    """Add a signature to the table, and return a bit set with only its bit."""
     word, bit = position // 64, np.int64(1) << position % 64
     atoms = [atom for atom, n in _ATOM.findall(signature.pattern) for _ in range(int(n or 1))]
     table["allowed"][word, : len(atoms)] |= np.array([_accepted(atom) for atom in atoms]) * bit

@@ -1,4 +1,4 @@
-"""Turns the packets' timestamps into a steady clock, by which flows expire."""
+"""A monotonic clock derived from packet timestamps, by which flows expire."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ CLOCK = np.dtype(
 
 @inlined
 def corrected_time(clock: Row, time: int, following: int) -> int:
-    """An isolated timestamp is replaced by its neighbour's."""
+    """Replace an outlying timestamp by that of a neighbouring packet."""
     previous = clock.previous
     is_step = previous == NO_TIME or abs(time - previous) > JUMP
     if is_step and _is_isolated(previous, time, following):
@@ -39,7 +39,7 @@ def corrected_time(clock: Row, time: int, following: int) -> int:
 @subroutine
 def _is_isolated(previous: int, time: int, following: int) -> bool:
     if previous == NO_TIME or following == NO_TIME:
-        # With one neighbour, only the calendar can say which of the two is wrong.
+        # With one neighbour, only an implausible date shows which of the two is wrong.
         neighbour, (earliest, latest) = max(previous, following), _PLAUSIBLE
         is_far = abs(time - neighbour) > _YEAR
         return is_far and earliest < neighbour < latest and not earliest < time < latest
@@ -49,7 +49,7 @@ def _is_isolated(previous: int, time: int, following: int) -> bool:
 
 @inlined
 def tick(clock: Row, time: int) -> int:
-    """Follow time forward. If it goes back and stays there, count on from the new time."""
+    """Advance the clock. If timestamps jump back and stay there, continue from the new ones."""
     if clock.newest == NO_TIME:
         clock.newest = time
     clock.behind = clock.behind + 1 if time < clock.newest - JUMP else 0

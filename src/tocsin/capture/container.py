@@ -57,7 +57,7 @@ def read_blocks(
 
 
 class _Parser:
-    """Interprets the rare headers that describe packets, and leaves the packets to a kernel."""
+    """Parses file, section and interface headers in Python, and leaves packets to a kernel."""
 
     def __init__(self, name: str, tally: Tally) -> None:
         self._name, self._tally = name, tally

@@ -1,4 +1,4 @@
-"""Decides which side opened a flow, where no handshake or request has shown it."""
+"""Infer a flow's originator, where no handshake or request has shown it."""
 
 from tocsin.capture.memory import clear_row
 from tocsin.capture.packets import ACK, ICMP6, ICMP_TYPES, PORTS, RST, TCP
@@ -15,14 +15,14 @@ _ICMP_ROUTER_SOLICITATION = 10  # Up to this type, a request has a higher number
 
 @inlined
 def settle(flow: Row, opener: int) -> None:
-    """Record what a packet's content proves, unless an earlier one proved something."""
+    """Set the originator from a packet's content, unless it is already decided."""
     if flow.certainty == UNDECIDED and not _is_group(flow, opener):
         flow.opener, flow.certainty = opener, KNOWN
 
 
 @subroutine
 def guess(shard: Row, flow: Row) -> tuple[int, int]:
-    """The opener's side, and how certain that is."""
+    """The originator's side, and whether that is KNOWN or GUESSED."""
     if _is_group(flow, 1):
         return 0, KNOWN
     if flow.addressing == ICMP_TYPES:
@@ -47,7 +47,7 @@ def guess(shard: Row, flow: Row) -> tuple[int, int]:
 
 @subroutine
 def note_caller(shard: Row, flow: Row, side: int, clock: int) -> None:
-    """Where both ports are equal, keep track of the hosts that talk to each endpoint."""
+    """For flows with equal ports, record each endpoint's peers: a server has many."""
     endpoint = _endpoint(shard, flow, 1 - side)
     callers = shard.callers[endpoint & (len(shard.callers) - 1)]
     if callers.endpoint != endpoint:
@@ -59,7 +59,7 @@ def note_caller(shard: Row, flow: Row, side: int, clock: int) -> None:
 
 @subroutine
 def _callers(shard: Row, flow: Row, side: int) -> int:
-    """Only those count who came before the flow expired, however much later it is reported."""
+    """Count an endpoint's peers up to the flow's expiry, so that report time does not matter."""
     endpoint = _endpoint(shard, flow, side)
     callers = shard.callers[endpoint & (len(shard.callers) - 1)]
     count: int = 0
@@ -70,13 +70,13 @@ def _callers(shard: Row, flow: Row, side: int) -> int:
 
 @subroutine
 def _endpoint(shard: Row, flow: Row, side: int) -> int:
-    """The epoch changes the high bits alone, so a capture has the same slots whatever preceded."""
+    """Hash an endpoint. The epoch changes only high bits, so earlier captures move no slot."""
     return mix(mix(flow.high[side], flow.port[side]), flow.low[side]) ^ int(shard.epoch) << 32
 
 
 @subroutine
 def _is_group(flow: Row, side: int) -> bool:
-    """A multicast or broadcast address, which never opens anything."""
+    """Whether a side is a multicast or broadcast address, which cannot be an originator."""
     high, low = flow.high[side], flow.low[side]
     return bool(high >> 56 == -1 or (high == 0 and IPV4_BASE | 224 << 24 <= low < 1 << 48))
 
@@ -90,7 +90,7 @@ def _is_icmp_request(flow: Row, side: int) -> bool:
 
 @subroutine
 def _is_probe(flow: Row, side: int) -> bool:
-    """Empty segments that drew nothing but a reset, or that no connection could have sent."""
+    """Whether a side sent a scan's empty segments: answered by RST, or unanswered without ACK."""
     own, other = flow.flags[side], flow.flags[1 - side]
     if flow.packets[side] == 0 or flow.payload[side] > 0 or own & RST:
         return False

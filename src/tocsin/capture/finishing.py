@@ -1,4 +1,4 @@
-"""Writes a flow's row into its shard's spool."""
+"""Export a flow: write its record to its shard's spool (output buffer)."""
 
 import math
 
@@ -17,7 +17,7 @@ CLOSED, IDLE, ACTIVE, EVICTED, END_OF_INPUT, OPEN = range(len(END_REASONS))
 
 @subroutine
 def report(shard: Row, slot: int, reason: int) -> None:
-    """The flow itself is left as it is."""
+    """Append the flow's record to the spool. The flow stays in the table."""
     flow, rows = shard.flows[slot], shard.finished
     src, certainty = int(flow.opener), int(flow.certainty)
     if certainty == UNDECIDED:

@@ -1,4 +1,4 @@
-"""Gives later fragments the ports of their datagram's first one. Nothing is reassembled."""
+"""IP fragments: later ones take their ports from the first. Payloads are not reassembled."""
 
 import numpy as np
 

@@ -25,7 +25,7 @@ CURSOR = np.dtype(
         ("count", "i8"),  # Packets found so far.
         ("time", "i8"),  # Of the latest packet.
         ("record_size", "i8"),  # Of a pcap record's header. 0 in pcapng.
-        ("damaged", "i8"),  # Stretches that made no sense,
+        ("damaged", "i8"),  # Corrupt stretches,
         ("damaged_at", "i8"),  # and where the first began.
         ("big_endian", "?"),
         ("lost", "?"),  # Searching, byte by byte, for the record that follows damage.
@@ -68,7 +68,8 @@ def _pcap_record(data: Bytes, cursor: Row, interface: Row, packet: Row) -> int:
     if not 0 < length <= wire_length <= MAX_PACKET_BYTES or cursor.lost:
         if le32(data, cursor.at) in _PCAP_MAGICS or be32(data, cursor.at) in _PCAP_MAGICS:
             return AT_DESCRIPTION  # Files were joined end to end.
-        # Some writers get the length on the wire wrong, so the time has to vouch for the record.
+        # Some writers get the wire length wrong, so accept the record if its timestamp is
+        # plausible.
         is_timely = cursor.time == 0 or abs(seconds - cursor.time // SECOND) < _DAY
         is_sized = 0 < length <= wire_length if cursor.lost else seconds + length > 0
         fits = max(length, wire_length if cursor.lost else 0) <= MAX_PACKET_BYTES

@@ -1,4 +1,4 @@
-"""MD5 (RFC 1321) of many spans. Browsers shuffle their hellos, so nearly each has its own JA3."""
+"""MD5 (RFC 1321) of many spans, for JA3. Browsers shuffle extensions, so few hashes repeat."""
 
 import numpy as np
 import polars as pl

@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no word for."""
+"""LLVM intrinsics and libc calls that Numba lacks: prefetch, memmove, memset and memchr."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ def clear_row(_typing: Any, row: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def read_only(_typing: Any, array: Any) -> Any:
-    """The same array, of the type that packets have, so that its readers are compiled once."""
+    """Cast to the read-only type of packet buffers, so that kernels compile only once."""
 
     def generate(_context: Any, _builder: Any, _signature: Any, arguments: Any) -> Any:
         return arguments[0]
@@ -95,7 +95,7 @@ def _memchr(_typing: Any, data: Any, start: Any, count: Any, wanted: Any) -> Any
 
 @inlined
 def _touch(data: Bytes, start: int, count: int) -> None:
-    """Compiles to nothing, but lets a run with bounds checks see what the C library will reach."""
+    """A no-op, except that with NUMBA_BOUNDSCHECK it checks the range that libc will access."""
     _ = data[np.uintp(start)], data[np.uintp(start + count - 1)]
 
 

@@ -1,4 +1,4 @@
-"""What the stream layer knows of one application message."""
+"""The record type of one application message from the stream layer."""
 
 import numpy as np
 

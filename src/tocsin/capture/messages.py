@@ -1,4 +1,4 @@
-"""The heads of application messages, as the stream layer hands them to protocol parsers."""
+"""Application messages, cut to their first bytes, as protocol parsers receive them."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -67,4 +67,4 @@ class Parser(Protocol):
         """The events that these messages complete. The result must not depend on the batching."""
 
     def pending(self) -> Events:
-        """What would be given if every connection ended now. Changes nothing."""
+        """The events that would result if every connection ended now. Changes no state."""

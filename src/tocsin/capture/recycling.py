@@ -1,4 +1,4 @@
-"""Arrays whose memory is used again. Fresh pages for a block would cost more than its packets."""
+"""A pool of large arrays. Page faults on fresh memory would cost more than metering a block."""
 
 import math
 import mmap
@@ -10,15 +10,15 @@ from numpy.typing import DTypeLike
 
 from tocsin.capture.wire import Rows
 
-_WORTH_KEEPING = 1 << 18  # Bytes.
+_MIN_POOLED_BYTES = 1 << 18  # Bytes.
 _MAX_KEPT = 12  # Of one size.
 _unused: defaultdict[int, deque[mmap.mmap]] = defaultdict(lambda: deque(maxlen=_MAX_KEPT))
 
 
 def empty(length: int, dtype: DTypeLike) -> Rows:
-    """Like `np.empty`. The memory comes back when the array and all views of it are gone."""
+    """Like `np.empty`. The memory returns to the pool once the array and its views are freed."""
     size = length * np.dtype(dtype).itemsize
-    if size < _WORTH_KEEPING:
+    if size < _MIN_POOLED_BYTES:
         return np.empty(length, dtype)
     size = 1 << math.ceil(math.log2(size))
     try:

@@ -1,4 +1,4 @@
-"""What any flow's payloads look like: their first sizes, their randomness and their rhythm."""
+"""Protocol-independent payload statistics: the first sizes, entropy, and gaps between bursts."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _MAX_REWIND = 1 << 24
 
 _COUNTS = np.arange(OPENING_BYTES + 1)
 _N_LOG_N = _COUNTS * np.log2(np.maximum(_COUNTS, 1))
-# What one more of a byte adds to the sum of n log n, in fixed point so that the loop is short.
+# The increase in n log n when a byte's count grows by 1, in fixed point for speed.
 _UNIT = 1 << 20
 _GAINS = np.round(np.diff(_N_LOG_N) * _UNIT).astype(np.int64)
 _IS_TEXT = np.array([0x20 <= it < 0x7F or it in b"\t\n\r" for it in range(256)], np.int8)
@@ -22,7 +22,7 @@ _IS_TEXT = np.array([0x20 <= it < 0x7F or it in b"\t\n\r" for it in range(256)],
 
 @inlined
 def note_segment(flow: Row, side: int, header: Row) -> None:
-    """Retransmissions are left out, and so are keep-alives, which repeat the last byte."""
+    """Count a TCP segment's payload, unless it is a retransmission or a keep-alive."""
     after = header.sequence + (header.flags & SYN != 0) + header.payload_size
     ahead = np.int32(after - flow.next_sequence[side])
     if flow.is_sequenced[side] and -_MAX_REWIND < ahead <= 0:
@@ -52,7 +52,7 @@ def note_payload(flow: Row, side: int, header: Row) -> None:
 
 @subroutine
 def measure(shard: Row, flow: Row, side: int, data: Bytes, start: int, end: int) -> None:
-    """Take the entropy of a side's first bytes, as a share of the most that so many can have."""
+    """Record the entropy of a side's first bytes, as a fraction of the maximum for their count."""
     length, counts = min(end - start, OPENING_BYTES), shard.histogram
     repeats = text = 0
     for at in range(start, start + length):

@@ -20,7 +20,7 @@ MIN_SLOTS = 64
 MAX_NAME_BYTES = 255
 MAX_FINISHED = 1 << 14  # Finished flows that a shard gathers before they are taken from it.
 MAX_SPOOLED = 1 << 14  # Likewise for the other records.
-OPEN_QUERIES = 1 << 12  # How many of a shard's latest DNS queries can still get their response.
+OPEN_QUERIES = 1 << 12  # A shard's latest DNS queries that can still be matched to a response.
 
 FIRST_PAYLOADS = 6
 FULL_ENTROPY = 60_000

@@ -1,4 +1,4 @@
-"""Puts captures in order of time, and finds those that continue one another."""
+"""Order capture files by time, and find those that continue one another, as rotated files do."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ from tocsin.records.tally import Tally
 
 Capture = TypeVar("Capture")
 
-_DISORDER = SECOND // 10  # A ring's files can overlap by this, since packets are stored late.
-_MAX_RIVALS = 16
+_MAX_OVERLAP = SECOND // 10  # Rotated files can overlap by this, since packets are stored late.
+_MAX_CANDIDATES = 16
 _HEADER_BYTES = 54
 _SAMPLE = 512  # Packets at either end of a capture that show whose traffic it is.
 
@@ -37,15 +37,15 @@ def _end_time(times: list[int]) -> int:
 
 
 def fingerprint(block: Block, index: int) -> int:
-    """A number for one packet, which is the same in any capture that has it. 0 if there is none."""
+    """A hash of a packet's time and headers, equal in any capture that has it. 0 if absent."""
     for time, offset, length in block.packets[["time", "offset", "length"]][index : index + 1]:
         return hash((time, block.data[offset : offset + min(length, _HEADER_BYTES)].tobytes()))
     return 0
 
 
 def _handover(start: int, end: int) -> int:
-    """The earliest time at which the next file of a ring may start."""
-    return end - min(_DISORDER, max(end - start, 0) // 10)
+    """The earliest time at which the next rotated file may start."""
+    return end - min(_MAX_OVERLAP, max(end - start, 0) // 10)
 
 
 def _first_block(head: bytes) -> Block:
@@ -63,7 +63,7 @@ def _conversations(block: Block, sample: slice) -> set[int]:
 
 
 @dataclass(frozen=True)
-class _Waiting(Generic[Capture]):
+class _UnreadCapture(Generic[Capture]):
     start: int
     lasts_until: int  # At least.
     opening: int  # The fingerprint of the first packet.
@@ -83,7 +83,7 @@ class Succession(Generic[Capture]):
         for head, capture in captures:
             block = _first_block(head) if len(captures) > 1 else Block.empty()
             start, until = time_span(block) if len(block.packets) else (0, 0)
-            self._waiting.append(_Waiting(start, until, fingerprint(block, 0), head, capture))
+            self._waiting.append(_UnreadCapture(start, until, fingerprint(block, 0), head, capture))
         self._waiting.sort(key=lambda waiting: (waiting.start, waiting.head))
 
     def earliest(self) -> Capture | None:
@@ -98,7 +98,7 @@ class Succession(Generic[Capture]):
         if not self._waiting or self._waiting[0].start > (latest := times.max()):
             return
         first = bisect_left(self._waiting, times.min(), key=lambda waiting: waiting.start)
-        for waiting in self._waiting[first : first + _MAX_RIVALS]:
+        for waiting in self._waiting[first : first + _MAX_CANDIDATES]:
             if waiting.start > latest:
                 return
             for index in np.flatnonzero(times == waiting.start)[:_SAMPLE].tolist():
@@ -107,20 +107,23 @@ class Succession(Generic[Capture]):
                     break
 
     def overlaps(self, start: int, last: Block) -> bool:
-        """Whether any began before the end of a capture that began at `start` and got this far."""
+        """Whether an unread capture overlaps the one from `start` to the block `last`."""
         return bool(self._waiting) and self._waiting[0].start < _handover(start, time_span(last)[1])
 
     def successor(self, start: int, last: Block) -> Capture | None:
-        """The capture that goes on where one stopped, which began at `start` and ended so."""
+        """Take the capture that continues the one that began at `start` and ended with `last`."""
         end = time_span(last)[1]
         first = bisect_left(self._waiting, _handover(start, end), key=lambda waiting: waiting.start)
-        near = self._waiting[first : first + _MAX_RIVALS]
+        near = self._waiting[first : first + _MAX_CANDIDATES]
         if not near or near[0].start > end + ESTABLISHED_IDLE:
             return None
-        # Captures that overlap are from different sensors. Ours is the one with the same talkers.
-        rivals = [near[0], *(other for other in near[1:] if other.start < near[0].lasts_until)]
-        if len(rivals) > 1:
+        # Overlapping captures are from different sensors. Choose the one that shares most
+        # conversations.
+        candidates = [near[0], *(other for other in near[1:] if other.start < near[0].lasts_until)]
+        if len(candidates) > 1:
             ours = _conversations(last, slice(-_SAMPLE, None))
-            shared = [len(ours.intersection(rival.conversations.tolist())) for rival in rivals]
+            shared = [
+                len(ours.intersection(candidate.conversations.tolist())) for candidate in candidates
+            ]
             first += shared.index(max(shared))
         return self._waiting.pop(first).capture

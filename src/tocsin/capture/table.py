@@ -1,4 +1,4 @@
-"""A shard's open flows: finding them, and clearing out those that have ended.
+"""A shard's flow table: lookup, expiry and eviction.
 
 Flows are only ever appended. When their number reaches a limit, one sweep reports the expired,
 closes the gaps and builds the index anew. Whether a packet continues a flow is decided when the
@@ -46,7 +46,7 @@ def _difference(flow: Row, side: int, header: Row) -> int:
 
 @inlined
 def likely_slot(shard: Row, flow_hash: int) -> int:
-    """That of the flow that the index names first for this hash, if it is likely the one."""
+    """The slot in the hash's first bucket, if its hash bits match. For prefetching."""
     entry = shard.index[flow_hash & shard.mask]
     return (entry & _SLOT_BITS) - 1 if (entry ^ flow_hash) & ~_SLOT_BITS == 0 else NOT_FOUND
 
@@ -56,14 +56,14 @@ def append(shard: Row, header: Row) -> int:
     """A slot for a new flow, which the caller must fill."""
     if shard.count >= shard.limit:
         _sweep(shard, header.clock)
-    _enter(shard, header.flow_hash, shard.count)
+    _insert(shard, header.flow_hash, shard.count)
     prefetch_lines(shard.flows, shard.count + 4)
     shard.count += 1
     return int(shard.count - 1)
 
 
 @inlined
-def _enter(shard: Row, flow_hash: int, slot: int) -> None:
+def _insert(shard: Row, flow_hash: int, slot: int) -> None:
     position = flow_hash & shard.mask
     while shard.index[position]:
         position = (position + 1) & shard.mask
@@ -77,14 +77,14 @@ def _has_expired(flow: Row, clock: int) -> bool:
 
 @subroutine
 def _sweep(shard: Row, clock: int) -> None:
-    min_worth, surplus = _evictions(shard, clock)
+    min_priority, surplus = _evictions(shard, clock)
     kept = 0
     for slot in range(shard.count):
         flow = shard.flows[slot]
         if _has_expired(flow, clock):
             report(shard, slot, IDLE)
-        elif (min_worth or surplus) and _worth(flow) < min_worth + (surplus > 0):
-            surplus -= _worth(flow) == min_worth
+        elif (min_priority or surplus) and _priority(flow) < min_priority + (surplus > 0):
+            surplus -= _priority(flow) == min_priority
             report(shard, slot, EVICTED)
         else:
             if kept < slot:
@@ -94,27 +94,30 @@ def _sweep(shard: Row, clock: int) -> None:
                 for index in range(flow.name_length):
                     shard.names[name_at(kept, index)] = shard.names[name_at(slot, index)]
             kept += 1
-    _index(shard, kept)
+    _rebuild_index(shard, kept)
 
 
 @subroutine
 def _evictions(shard: Row, clock: int) -> tuple[int, int]:
-    """At the cap, a quarter of the shard is freed: all flows below a worth, and so many of it."""
+    """What to evict from a full shard: all flows below a priority, and a count of that one.
+
+    Together they free a quarter of the shard.
+    """
     if shard.count < shard.capacity:
         return _UNPROVEN, 0
     room = shard.capacity * 3 // 4
-    for worth in range(_ESTABLISHED, _UNPROVEN - 1, -1):
+    for priority in range(_ESTABLISHED, _UNPROVEN - 1, -1):
         for slot in range(shard.count):
             flow = shard.flows[slot]
-            room -= _worth(flow) == worth and not _has_expired(flow, clock)
+            room -= _priority(flow) == priority and not _has_expired(flow, clock)
         if room < 0:
-            return worth, -room
+            return priority, -room
     return _UNPROVEN, 0
 
 
 @inlined
-def _worth(flow: Row) -> int:
-    """A spoofed source can draw an answer, but cannot reply to it."""
+def _priority(flow: Row) -> int:
+    """Higher is kept longer. A spoofed source cannot reply, so its flows are never established."""
     fewer, more = min(flow.packets[0], flow.packets[1]), max(flow.packets[0], flow.packets[1])
     if flow.protocol != TCP:
         return _ESTABLISHED if fewer > 1 else _ANSWERED if fewer or more >= 8 else _UNPROVEN
@@ -124,7 +127,7 @@ def _worth(flow: Row) -> int:
 
 
 @subroutine
-def _index(shard: Row, count: int) -> None:
+def _rebuild_index(shard: Row, count: int) -> None:
     shard.count = count
     shard.limit = min(max(count * 3 // 2, MIN_SLOTS), shard.capacity)
     size = 2 * MIN_SLOTS
@@ -134,7 +137,7 @@ def _index(shard: Row, count: int) -> None:
     for position in range(size):
         shard.index[position] = 0
     for slot in range(count):
-        _enter(shard, shard.flows[slot].flow_hash, slot)
+        _insert(shard, shard.flows[slot].flow_hash, slot)
 
 
 @kernel
@@ -151,4 +154,4 @@ def report_all(shards: Rows, clock: int, keep_open: bool) -> None:
             report(shard, slot, OPEN if keep_open else ending)
         if not keep_open:
             shard.epoch += 1
-            _index(shard, 0)
+            _rebuild_index(shard, 0)

@@ -8,7 +8,7 @@ from tocsin.records.flow import STATES
 
 (S0, S1, SF, REJ, S2, S3, RSTO, RSTR, RSTOS0, RSTRH, SH, SHR, OTH) = range(len(STATES))
 
-# The silence that ends a connection.
+# Idle timeouts.
 ESTABLISHED_IDLE = 300 * SECOND
 OPENING_IDLE = 35 * SECOND  # SYNs are repeated after up to 32 s.
 CLOSED_IDLE = 60 * SECOND  # Stragglers come for as long as an endpoint stays in TIME-WAIT.
@@ -73,7 +73,7 @@ def starts_anew(flow: Row, side: int, header: Row) -> bool:
 
 @inlined
 def outlasts_attempt(flow: Row, side: int, header: Row) -> bool:
-    """The opener carries on, though no answer was captured: the capture shows one side only."""
+    """Whether the originator continues without a captured answer, as in a one-sided capture."""
     return bool(
         flow.packets[1 - side] == 0
         and flow.history[side] & (SYN | FIN | RST) == SYN

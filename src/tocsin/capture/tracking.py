@@ -1,4 +1,4 @@
-"""Books each packet to its flow."""
+"""Account each packet to its flow."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tocsin.capture.streams import segments
 from tocsin.capture.wire import SECOND, Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel, subroutine
 
-OTHER_IDLE = 60 * SECOND  # The silence that ends anything but a TCP connection.
+OTHER_IDLE = 60 * SECOND  # The idle timeout of everything but TCP.
 ACTIVE_TIMEOUT = 3600 * SECOND
 _AHEAD = 8
 _CONTINUES = -1
@@ -44,7 +44,7 @@ def track(shards: Rows, first: int, end: int, lane: int, routed: Routed, catalog
 
         header = headers[_at(order, position, last)]
         shard = shards[header.shard]
-        _book(shard, rules, header, routed.data)
+        _track_packet(shard, rules, header, routed.data)
         has_room, position = _make_ready(shard, rules), position + 1
     queue.taken = position
     return has_room
@@ -79,7 +79,7 @@ def _prefetch_payload(shards: Rows, header: Row, data: Bytes) -> None:
 
 
 @inlined
-def _book(shard: Row, rules: Row, header: Row, data: Bytes) -> None:
+def _track_packet(shard: Row, rules: Row, header: Row, data: Bytes) -> None:
     if header.kind == ARP:
         note_arp(shard, header, data)
         return
@@ -88,9 +88,9 @@ def _book(shard: Row, rules: Row, header: Row, data: Bytes) -> None:
         slot = table.append(shard, header)
         _open(shard.flows[slot], header)
     else:
-        reason = _ending(shard.flows[slot], side, header)
+        reason = _end_reason(shard.flows[slot], side, header)
         if reason != _CONTINUES:
-            side = _cut(shard, slot, side, header, reason)
+            side = _restart_flow(shard, slot, side, header, reason)
     flow = shard.flows[slot]
     if flow.packets[side] == 0 and header.src_port == header.dst_port and flow.addressing == PORTS:
         direction.note_caller(shard, flow, side, header.clock)
@@ -115,7 +115,7 @@ def _open(flow: Row, header: Row) -> None:
 
 
 @inlined
-def _ending(flow: Row, side: int, header: Row) -> int:
+def _end_reason(flow: Row, side: int, header: Row) -> int:
     """Why the flow's row must end before this packet, if it must."""
     if max(header.clock - flow.seen, abs(header.time - flow.last)) > flow.idle_timeout:
         return IDLE
@@ -129,8 +129,8 @@ def _ending(flow: Row, side: int, header: Row) -> int:
 
 
 @subroutine
-def _cut(shard: Row, slot: int, side: int, header: Row, reason: int) -> int:
-    """Report the flow and begin the next row in its slot. Return the packet's side in that."""
+def _restart_flow(shard: Row, slot: int, side: int, header: Row, reason: int) -> int:
+    """Export the flow and start its next record in the same slot. Returns the packet's side."""
     flow = shard.flows[slot]
     report(shard, slot, reason)
     if reason != ACTIVE:

@@ -56,7 +56,7 @@ def le32(data: Bytes, at: int) -> int:
 
 @inlined
 def mix(digest: int, word: int) -> int:
-    """Stir one more word into a hash. All bits of the result are usable."""
+    """Mix one more word into a hash. All bits of the result are usable."""
     digest = (digest ^ word) * 0x2545F4914F6CDD1D
     return digest ^ (digest >> 32 & 0xFFFFFFFF)
 
@@ -71,7 +71,7 @@ def printable(character: int) -> int:
 
 @inlined
 def starts_with(data: Bytes, at: int, end: int, prefix: Bytes) -> bool:
-    """Whatever the case of its letters. The prefix is in lower case."""
+    """A case-insensitive prefix test. `prefix` must be in lower case."""
     same = 0
     while same < min(len(prefix), end - at) and printable(byte(data, at + same)) == prefix[same]:
         same += 1

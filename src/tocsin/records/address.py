@@ -93,9 +93,9 @@ def _compared(address: pl.Expr, ranges: list[tuple[int, int]]) -> pl.Expr:
     )
 
 
-def covering(least: int, most: int) -> Prefix | None:
+def covering(lowest: int, highest: int) -> Prefix | None:
     """The smallest prefix that holds both addresses, if they are of one family."""
-    first, last = ip_address(to_text(least)), ip_address(to_text(most))
+    first, last = ip_address(to_text(lowest)), ip_address(to_text(highest))
     if first.version != last.version:
         return None
-    return ip_network((first, first.max_prefixlen - (least ^ most).bit_length()), strict=False)
+    return ip_network((first, first.max_prefixlen - (lowest ^ highest).bit_length()), strict=False)

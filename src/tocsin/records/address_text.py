@@ -61,7 +61,7 @@ def from_words(high: Words, low: Words, name: str = "") -> pl.Series:
 
 
 def _distinct_if_few(column: pl.Series) -> pl.Series | None:
-    """The column's values, if the standard library is done with them before a kernel has loaded."""
+    """The distinct values, if so few that Python converts them faster than a kernel loads."""
     if len(column) > (_FEW_ROWS if "numba" in sys.modules else _MANY_ROWS):
         return None
     distinct = column.unique().drop_nulls()

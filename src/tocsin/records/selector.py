@@ -46,7 +46,7 @@ class Selector:
         return bool(self._dns_domains) or self.response_code is not None
 
     def widened(self, other: "Selector") -> "Selector":
-        """One that selects all that either does."""
+        """A selector that matches everything that either of the two does."""
         changes: dict[str, Any] = {}
         for name in ("sources", "targets", "protocols", "ports", "domains"):
             own, others = getattr(self, name), getattr(other, name)

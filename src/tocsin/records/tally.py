@@ -1,10 +1,10 @@
-"""The account of what a run read and what it skipped."""
+"""Counts of what a run read, and of what it skipped, by reason."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 MAX_UNREADABLE_SHARE = 0.25  # Beyond this, a verdict speaks of too little of the input.
-# How the reasons begin for what could not be read, as against duplicates or other protocols.
+# Prefixes of the reasons that mean unreadable, as opposed to duplicate or irrelevant.
 UNREADABLE = (
     "bad_", "damaged_", "truncated_", "unreadable_", "overlong_", "impossible_",
     "unknown_link_type", "set_without_template",
@@ -36,7 +36,7 @@ class Tally:
 
     @property
     def damage(self) -> str | None:
-        """A sentence, if so much was unreadable that no verdict covers the input."""
+        """A warning, if so much was unreadable that no verdict covers the input."""
         duplicates = sum(n for reason, n in self.skipped.items() if reason.startswith("repeated_"))
         # Packets and lines include the unreadable ones, and flows are made of flow records.
         raw = self.read["packets"] + self.read["lines"] + self.read["datagrams"]

@@ -9,7 +9,7 @@ from tocsin.capture.packets import HEADER, TOO_DEEP, TRUNCATED_LINK, WHOLE, Bloc
 from tocsin.capture.wire import Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel
 
-MAX_HEADERS = 64  # In one frame. Tunnels beyond that are booked to the last IP header reached.
+MAX_HEADERS = 64  # In one frame. Deeper tunnels count under the last IP header reached.
 _AHEAD = 12
 
 

@@ -12,7 +12,7 @@ IPV4, IPV6, ARP_MESSAGE, ETHERNET = 0x0800, 0x86DD, 0x0806, 0x6558
 MPLS, MPLS_MULTICAST, PPP, PPPOE = 0x8847, 0x8848, 0x880B, 0x8864
 ERSPAN_2, ERSPAN_3, FABRIC_PATH, VN_TAG, BACKBONE_BRIDGE = 0x88BE, 0x22EB, 0x8903, 0x8926, 0x88E7
 VLAN_TAGS = (0x8100, 0x88A8, 0x9100, 0x9200)
-LONGEST_802_3 = 1500  # An EtherType up to this is a length, and LLC follows.
+MAX_802_3_LENGTH = 1500  # An EtherType up to this is a length, and LLC follows.
 ANY_IP, GRE, VXLAN, GENEVE, GTP, VXLAN_GPE, TZSP, CAPWAP = range(0x10000, 0x10008)
 LINK = 0x20000
 
@@ -51,7 +51,7 @@ def step_over(layer: int, data: Bytes, at: int, end: int) -> Step:
         return _mpls(data, at, end)
     if layer == PPP:
         return _ppp(data, at)
-    if layer <= LONGEST_802_3:
+    if layer <= MAX_802_3_LENGTH:
         return _llc(data, at, end)
     return _shim(layer, data, at, end)
 
@@ -168,7 +168,7 @@ def _wifi(data: Bytes, at: int, end: int) -> Step:
     # Drivers pad the header, or decrypt a frame and leave its flag and initial vector in place.
     for padding in (0, 2, 8):
         if at + size + padding + 4 <= end and be32(data, at + size + padding) == 0xAAAA0300:
-            return LONGEST_802_3, at + size + padding
+            return MAX_802_3_LENGTH, at + size + padding
     return -ENCRYPTED if flags & 0x40 else OTHER, at
 
 

@@ -139,7 +139,7 @@ def _fragment(data: Bytes, header: Row, identifier: int, position: int) -> int:
 
 @inlined
 def _ports(data: Bytes, header: Row, min_size: int) -> None:
-    """A header that the snap length or a fragment cut is fine. One sent incomplete is not."""
+    """Read the ports. A header cut by the snap length or by fragmentation is not malformed."""
     if header.payload_size < min_size and header.fragment == WHOLE:
         header.kind = MALFORMED_TRANSPORT
     if header.payload_length >= 4:

@@ -1,1 +1,1 @@
-"""Choosing packets and writing them to a capture. Detection does not come this way."""
+"""Select packets and write them to a capture file. Detection does not use this package."""

@@ -1,4 +1,4 @@
-"""A quick first pass that drops most packets, so that the exact test sees few and large blocks."""
+"""A fast prefilter that drops most packets before the exact filter sees them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_network
@@ -18,7 +18,7 @@ _ANY_WORD = (-(1 << 63), (1 << 63) - 1)
 
 
 def sift(blocks: Iterable[Block], selector: Selector, first: int, last: int) -> Iterator[Block]:
-    """In order, at least the packets of the selector's hosts, and only those between two times."""
+    """Yield, in order, a superset of the selector's hosts' packets from `first` to `last`."""
     ranges = np.array([_low_words(side) for side in (selector.sources, selector.targets)], np.int64)
     held: list[Block] = []
     size = count = 0
@@ -63,7 +63,7 @@ def _joined(parts: list[Block]) -> Block:
 def _mark(headers: Rows, ranges: Rows, first: int, last: int, kept: Rows) -> None:
     for row in range(len(headers)):
         header = headers[row]
-        # Their addresses lie in their bodies.
+        # Keep these: the addresses that matter are in their payloads.
         is_near = header.kind == ARP or header.protocol == ICMP or header.protocol == ICMP6
         for side in range(2):
             is_near |= (

@@ -1,4 +1,4 @@
-"""Looks into payloads for a flow's service, its opener and its server's name."""
+"""Payload inspection: a flow's service, originator and server name."""
 
 from tocsin.capture import direction, shape
 from tocsin.capture.packets import ICMP, ICMP6, LATER_FRAGMENT, SCTP, TCP, UDP

@@ -11,7 +11,7 @@ _MAX_CHAIN = 32
 
 @subroutine
 def ask(shard: Row, header: Row, identifier: int, query_type: int, name_length: int) -> None:
-    """Keep a query whose name has been written to the end of the spool's text."""
+    """Record a query, whose name has already been appended to the spool's text."""
     spool = shard.queries
     row = spool.count
     spool.time[row], spool.clock[row] = header.time, header.clock

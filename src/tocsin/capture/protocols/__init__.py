@@ -1,1 +1,1 @@
-"""Parsers that turn the heads of messages into events, one for each family of protocols."""
+"""Parsers from application messages to events, one for each family of protocols."""

@@ -1,4 +1,4 @@
-"""Who is who, from DHCP, DHCPv6, IPv6 router adverts, NetBIOS, LLMNR and mDNS."""
+"""Host identities, from DHCP, DHCPv6, IPv6 router advertisements, NetBIOS, LLMNR and mDNS."""
 
 import numpy as np
 import polars as pl

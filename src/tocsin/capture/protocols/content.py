@@ -1,4 +1,4 @@
-"""Tells what a body or a file is from its first bytes, whatever it is declared as."""
+"""Sniff the type of a body or file from its first bytes, ignoring its declared type."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _MAGIC = {
         b"\0\x01\0\0\0",
     ),
 }  # fmt: skip
-# Text is told by how it starts, and else by words anywhere in it. All are in lower case.
+# Text is classified by its prefix, or else by keywords anywhere in it. All are in lower case.
 _TEXT_STARTS = {
     HTML: (b"<!doctype h", b"<html", b"<head", b"<body", b"<meta", b"<title", b"<div", b"<!--"),
     SCRIPT: (b"<?php", b"<%", b"@echo ", b"<job", b"<package", b"<hta:", b"dim ", b"param("),
@@ -80,7 +80,7 @@ def content_of(data: Bytes, start: int, end: int) -> int:
 
 @subroutine
 def _is_windows_program(data: Bytes, start: int, end: int) -> bool:
-    """Random bytes start with MZ now and then, so the header must lead to another."""
+    """Check for a PE header as well, since random bytes sometimes start with MZ."""
     if end - start < _PE_POINTER + 4 or le32(data, start) & 0xFFFF != 0x5A4D:
         return False
     at = start + le32(data, start + _PE_POINTER)

@@ -65,7 +65,7 @@ class Calls:
         interface, by_pipe = pl.col("interface"), interface_of_pipe(pl.col("pipe"))
         calls = (
             self._stated.look_up(calls, stated, ended)
-            # A client can state what it likes, so that counts only if nothing else is known.
+            # The interface that a client states is untrusted, so it is only a fallback.
             .with_columns(interface=pl.coalesce("bound", by_pipe, "stated"))
             .with_columns(
                 operation=operation_name(interface, pl.col("number")),
@@ -183,7 +183,7 @@ def _has_weak_challenge(stub: Bytes, number: int) -> bool:
 
 @subroutine
 def _after_string(stub: Bytes, at: int, word: int) -> int:
-    """Beyond the stub if there is none."""
+    """The offset after an NDR string, or one past the stub's end if there is none."""
     at += -at % word
     most, offset, length = le32(stub, at), le32(stub, at + word), le32(stub, at + 2 * word)
     return at + 3 * word + 2 * length if offset == 0 < length <= most else len(stub)

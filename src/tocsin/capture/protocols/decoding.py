@@ -21,14 +21,14 @@ Kernel = Callable[[Bytes, Rows, Output], None]
 
 
 class EagerParser:
-    """A parser that gives each event as soon as it is whole, and none before."""
+    """A parser that emits each event once it is complete, and never has pending ones."""
 
     def pending(self) -> Events:
         return {}
 
 
 def opened(messages: Messages) -> tuple[pl.DataFrame, NDArray[np.int64]]:
-    """The messages with where each lies in the data, and the connections that end after them."""
+    """The messages as a frame with their offsets, and the connections that end in this batch."""
     is_end = messages.rows["part"] == END
     said = messages.where(~is_end)
     start, length, size = map(said.column, ("offset", "length", "size"))
@@ -44,7 +44,7 @@ def opened(messages: Messages) -> tuple[pl.DataFrame, NDArray[np.int64]]:
 
 
 class Decoder:
-    """Gives a kernel's rows beside the columns of their messages, numbered by `order`.
+    """Runs a kernel and joins its rows to their messages' columns, numbered by `order`.
 
     A row's own `start` and `end` mark a part of its message for another decoder to read.
     """

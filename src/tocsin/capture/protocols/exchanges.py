@@ -1,4 +1,4 @@
-"""What parsers remember between batches: requests that wait, and facts that later messages use.
+"""Parser state between batches: unanswered requests, and values that later messages refer to.
 
 Rows have a `connection`, a `key` within it, and an `order` that grows through the run.
 """
@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-MAX_HELD = 1 << 16  # Rows in each memory. Beyond it, the greediest connections lose their oldest.
+# Rows in each `Held`. Beyond it, connections with the most rows lose their oldest.
+MAX_HELD = 1 << 16
 _PLACE = ("connection", "key", "order")
 
 Connections = NDArray[np.int64]
@@ -25,7 +26,7 @@ class Held:
         return rows if self.rows is None else pl.concat([self.rows, rows])
 
     def keep(self, rows: pl.DataFrame, is_needed: Mask, ended: Connections) -> Mask:
-        """Hold the needed rows of open connections, in place of the old. Returns which they are."""
+        """Replace the held rows by the needed ones of open connections. Returns that mask."""
         is_kept = is_needed & ~np.isin(rows["connection"].to_numpy(), ended)
         if is_kept.sum() > MAX_HELD:
             age = pl.col("order").rank("ordinal", descending=True).over("connection")
@@ -44,7 +45,7 @@ class Exchanges:
     def pair(
         self, requests: pl.DataFrame, responses: pl.DataFrame, ended: Connections
     ) -> pl.DataFrame:
-        """The settled requests, with their responses' columns and, as `answered`, their order.
+        """The finished requests, each with its response's columns and order (`answered`).
 
         These are null if the key was used again, or the connection ended, without a response.
         """
@@ -60,7 +61,7 @@ class Exchanges:
 
 
 class Facts:
-    """Gives each row the latest fact under its key. A fact that is all null is forgotten."""
+    """An as-of join across batches: the latest value under each key. All nulls delete it."""
 
     def __init__(self) -> None:
         self._known = Held()

@@ -38,7 +38,7 @@ def row_type(*numbers: str, texts: tuple[str, ...] = ()) -> np.dtype[np.void]:
 
 @subroutine
 def begin(spans: Rows, index: int, out: Output) -> Row:
-    """Turn to a span. The next rows belong to it."""
+    """Start decoding a span. The rows that are added next belong to it."""
     out.counts[CURRENT] = index
     return spans[index]
 

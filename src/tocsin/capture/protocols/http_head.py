@@ -175,7 +175,7 @@ def _note_value(data: Bytes, start: int, end: int, head: Row, field: int) -> Non
 
 @subroutine
 def _entropy(data: Bytes, start: int, end: int, counts: Rows) -> float:
-    """As a share of the most that so many bytes can have."""
+    """The bytes' entropy, as a fraction of the maximum for that many bytes."""
     counts[:] = 0
     for at in range(start, end):
         counts[np.uintp(byte(data, at))] += 1

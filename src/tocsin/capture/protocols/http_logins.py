@@ -1,4 +1,4 @@
-"""Reads who logs in from HTTP's Authorization header. The secret goes no further."""
+"""Read the account from HTTP's Authorization header. The secret is never kept."""
 
 import polars as pl
 

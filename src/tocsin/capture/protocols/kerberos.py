@@ -1,4 +1,4 @@
-"""Kerberos requests for tickets (RFC 4120). Tickets and proofs are passed over, never copied."""
+"""Kerberos ticket requests (RFC 4120). Tickets and pre-authentication data are never copied."""
 
 import polars as pl
 
@@ -15,7 +15,7 @@ from tocsin.records.kerberos_names import CIPHERS, ERRORS
 from tocsin.records.tally import Tally
 
 _AS_REQUEST, _AS_REPLY, _TGS_REQUEST, _TGS_REPLY, _ERROR = 0x6A, 0x6B, 0x6C, 0x6D, 0x7E
-_PROOFS = (2, 14, 15, 16, 136, 138)  # A timestamp, three forms of PKINIT, and two of FAST.
+_PREAUTH_TYPES = (2, 14, 15, 16, 136, 138)  # A timestamp, three forms of PKINIT, and two of FAST.
 _MAX_LISTED = 32  # Parts of a name, or ciphers.
 _MAX_SIZE = 1 << 32
 _ROW = fields.row_type(
@@ -89,7 +89,7 @@ def _read_request(message: Bytes, request: Element, row: Row, out: Output) -> bo
     proofs = ber.field(message, request, 3)
     proof = ber.first(message, proofs)
     while proof[0] != ABSENT:
-        if ber.integer(message, ber.field(message, proof, 1)) in _PROOFS:
+        if ber.integer(message, ber.field(message, proof, 1)) in _PREAUTH_TYPES:
             row.has_proof = 1
         proof = ber.following(message, proof, proofs)
     body = ber.field(message, request, 4)

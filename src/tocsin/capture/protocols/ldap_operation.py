@@ -103,7 +103,7 @@ def _string(message: Bytes, text: Element, out: Output) -> int:
 
 @subroutine
 def _filter(message: Bytes, test: Element, out: Output) -> int:
-    """As far as it was captured. The stack has the ends of the groups that are open."""
+    """Write a filter as text, as far as it was captured. The stack holds open groups' ends."""
     if test[0] == ABSENT:
         return 0
     start, depth = fields.mark(out), 0

@@ -147,7 +147,7 @@ def _parsed(lines: pl.DataFrame, protocol: str) -> pl.DataFrame:
 
 
 def _with_account(attempts: pl.DataFrame) -> pl.DataFrame:
-    """Only the account leaves here: the lines themselves are not held."""
+    """Extract the account and drop the lines, which may hold passwords."""
     mechanism, argument = pl.col("mechanism"), pl.col("argument")
     response = pl.col("response").str.strip_chars().str.decode("base64", strict=False)
     accounts = []

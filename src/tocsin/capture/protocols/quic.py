@@ -43,13 +43,15 @@ _VERSIONS = {
 
 
 class _Keys:
-    """Those of a client's Initial packets, which follow from the ID that it first calls."""
+    """The keys of a client's Initial packets, derived from its first destination connection ID."""
 
     def __init__(self, version: _Version, connection_id: bytes) -> None:
-        secret = _expanded(hmac.digest(version.salt, connection_id, "sha256"), b"client in", 32)
-        self._payload = AESGCM(_expanded(secret, version.prefix + b" key", 16))
-        self._nonce = int.from_bytes(_expanded(secret, version.prefix + b" iv", 12))
-        header_key = algorithms.AES(_expanded(secret, version.prefix + b" hp", 16))
+        secret = _hkdf_expand_label(
+            hmac.digest(version.salt, connection_id, "sha256"), b"client in", 32
+        )
+        self._payload = AESGCM(_hkdf_expand_label(secret, version.prefix + b" key", 16))
+        self._nonce = int.from_bytes(_hkdf_expand_label(secret, version.prefix + b" iv", 12))
+        header_key = algorithms.AES(_hkdf_expand_label(secret, version.prefix + b" hp", 16))
         self._header = Cipher(header_key, modes.ECB()).encryptor()
 
     def opened(self, packet: bytes, number_at: int) -> bytes | None:
@@ -65,21 +67,21 @@ class _Keys:
             return None
 
 
-def _expanded(secret: bytes, label: bytes, length: int) -> bytes:
+def _hkdf_expand_label(secret: bytes, label: bytes, length: int) -> bytes:
     """HKDF-Expand-Label, for at most one block."""
     info = bytes([0, length, 6 + len(label)]) + b"tls13 " + label + b"\0\x01"
     return hmac.digest(secret, info, "sha256")[:length]
 
 
-def _integer(data: bytes, at: int) -> tuple[int, int]:
-    """One of variable length, and where it ends. Raises IndexError past the end of the data."""
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """A variable-length integer, and its end. Raises IndexError past the end of the data."""
     width = 1 << (data[at] >> 6)
     return int.from_bytes(data[at : at + width]) & (1 << 8 * width - 2) - 1, at + width
 
 
 @dataclass
 class _Hello:
-    """A client's hello, whose pieces may come in any order and in several packets."""
+    """A ClientHello, reassembled from CRYPTO frames in any order and in several packets."""
 
     row: bytes  # The MESSAGE of its first datagram.
     keys: _Keys | None = None
@@ -92,13 +94,13 @@ class _Hello:
         return len(self.start) >= 4 + int.from_bytes(self.start[1:4])
 
     def read(self, datagram: bytes) -> bool:
-        """Whether it was sound, as far as it was captured."""
+        """Read a datagram. Returns whether it was valid, as far as it was captured."""
         version = _VERSIONS.get(int.from_bytes(datagram[1:5]))
         try:
             while version and datagram and datagram[0] >> 4 & 0xB == 8 | version.initial:
                 sender_at = 6 + datagram[5]
-                token_length, at = _integer(datagram, sender_at + 1 + datagram[sender_at])
-                length, at = _integer(datagram, at + token_length)
+                token_length, at = _varint(datagram, sender_at + 1 + datagram[sender_at])
+                length, at = _varint(datagram, at + token_length)
                 packet, datagram = datagram[: at + length], datagram[at + length :]
                 if len(packet) < at + max(length, 4 + _SAMPLE_BYTES):
                     return False
@@ -117,17 +119,17 @@ class _Hello:
     def _read_frames(self, frames: bytes) -> None:
         while frames := frames.lstrip(bytes([_PADDING, _PING])):
             if frames[0] == _CRYPTO:
-                offset, at = _integer(frames, 1)
-                length, at = _integer(frames, at)
+                offset, at = _varint(frames, 1)
+                length, at = _varint(frames, at)
                 self.room -= length + 64
                 if self.room >= 0 and length > len(self.pieces.get(offset, b"")):
                     self.pieces[offset] = frames[at : at + length]
                 at += length
             elif frames[0] in (_ACK, _ACK_WITH_COUNTS):
-                at = _integer(frames, _integer(frames, 1)[1])[1]
-                ranges, at = _integer(frames, at)
+                at = _varint(frames, _varint(frames, 1)[1])[1]
+                ranges, at = _varint(frames, at)
                 for _ in range(1 + 2 * ranges + 3 * (frames[0] == _ACK_WITH_COUNTS)):
-                    at = _integer(frames, at)[1]
+                    at = _varint(frames, at)[1]
             else:
                 break
             frames = frames[at:]

@@ -1,4 +1,4 @@
-"""Each parser, and the protocols whose messages it is given. It is imported when one comes."""
+"""The parsers, and the protocols that each one handles. Each is imported on first use."""
 
 # Functions of `pairing.Pairs`. They keep no state, so several calls may run at once.
 PAIR_PARSERS: dict[str, tuple[str, ...]] = {

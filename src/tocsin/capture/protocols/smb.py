@@ -44,7 +44,7 @@ class SmbParser(EagerParser):
 
 
 class _Dialect:
-    """Connects, then opens, then uses of files: each step needs the responses of the one before."""
+    """State for one SMB dialect. Tree connects, opens and file operations resolve in that order."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._decode, self._calls = Decoder("smb", kernel, smb.ROW), Calls()

@@ -1,8 +1,8 @@
-"""SSH's banners, and the outcome of each attempt to log in, inferred from sizes (RFC 4252).
+"""SSH banners, and each login's outcome, inferred from encrypted packet sizes (RFC 4252).
 
-The server's first small encrypted packet accepts the authentication service. With any usual cipher,
-the packet that tells of success is 8 or 16 bytes shorter than that one, and no refusal is. Refusals
-all have one size, which the client's opening question about methods reveals.
+The server's first small encrypted packet is SERVICE_ACCEPT. With any usual cipher, USERAUTH_SUCCESS
+is 8 or 16 bytes shorter than that, and USERAUTH_FAILURE never is. All failures have one size, which
+the answer to the client's opening "none" request reveals.
 """
 
 import numpy as np
@@ -18,11 +18,11 @@ from tocsin.records.tally import Tally
 
 _MAX_BANNER = 255
 _MIN_ACCEPT, _MAX_ACCEPT = 32, 100
-# These are in bytes more than the acceptance.
+# Sizes in bytes, relative to SERVICE_ACCEPT.
 _SUCCESS = -16
 _MAX_REFUSAL = 64  # It lists the methods that remain.
-_MIN_KEY_ECHO = 48  # The server's word that an offered key would do.
-_MAX_QUESTION = 48  # The request with the method "none".
+_MIN_KEY_ECHO = 48  # USERAUTH_PK_OK, which echoes an acceptable public key.
+_MAX_NONE_REQUEST = 48  # The request with the method "none".
 _MIN_KEY_OFFER = 160
 
 # What a row is, and what it settles.
@@ -33,7 +33,7 @@ Numbers = NDArray[np.int64]
 
 
 class SshParser(EagerParser):
-    """Holds a connection's few rows until it is logged in, and judges them all when more come."""
+    """Holds a connection's rows until login succeeds, and re-evaluates them as more arrive."""
 
     def __init__(self) -> None:
         self._open, self._count = Held(), 0
@@ -100,7 +100,7 @@ def _judge(
     requests: Numbers,
     is_key: Numbers,
 ) -> None:
-    """For each row that settles an attempt: how, and the row of its request."""
+    """For each row that ends an attempt: the outcome, and the row of its request."""
     first = accept = refusal = request = question = attempts = 0
     is_waiting = is_over = False
     for row in range(len(roles)):
@@ -127,8 +127,8 @@ def _judge(
         ):  # Unless the service is asked anew.
             largest = _MAX_REFUSAL if request == question else _MIN_KEY_ECHO - 1
             is_question = request == question and asks_first[row]
-            is_question = is_question and sizes[request] <= accept + _MAX_QUESTION
-            # A notice to users may come before the answer to the question, so the last size counts.
+            is_question = is_question and sizes[request] <= accept + _MAX_NONE_REQUEST
+            # A login banner may precede the answer to the "none" request, so the last size counts.
             if (is_question or not refusal) and accept <= size <= accept + largest:
                 refusal = size
             if size == refusal and not is_question:

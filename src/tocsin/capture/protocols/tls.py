@@ -1,4 +1,4 @@
-"""Turns the clear part of TLS handshakes into `tls` events."""
+"""Turns the unencrypted part of TLS handshakes into `tls` events."""
 
 from functools import lru_cache, reduce
 from hashlib import sha256

@@ -1,4 +1,4 @@
-"""Reads TLS hellos: the client's name, ALPN and what JA3 and JA4 hash; the server's choices."""
+"""Parse ClientHello (SNI, ALPN, the inputs of JA3 and JA4) and ServerHello messages."""
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def read_hellos(data: Bytes, messages: Rows, hellos: Rows, text: Bytes, scratch:
         if stop > end:  # It was cut.
             continue
         ciphers, extensions = extensions_at(data, start, stop)
-        hello.is_damaged = not _is_sound(data, extensions, stop)
+        hello.is_damaged = not _is_well_formed(data, extensions, stop)
         if hello.is_damaged:
             continue
         if byte(data, start) == SERVER_HELLO:
@@ -74,8 +74,8 @@ def read_hellos(data: Bytes, messages: Rows, hellos: Rows, text: Bytes, scratch:
 
 
 @subroutine
-def _is_sound(data: Bytes, at: int, end: int) -> bool:
-    """The extensions fill the hello exactly. An old one may end before their length."""
+def _is_well_formed(data: Bytes, at: int, end: int) -> bool:
+    """Whether the extensions fill the hello exactly. An old hello may have none at all."""
     if at - 2 == end:
         return True
     while at + 4 <= end:
@@ -174,7 +174,7 @@ def _collect(data: Bytes, span: Span, width: int, values: Rows) -> int:
 
 @subroutine
 def _sort(values: Rows, count: int) -> None:
-    """Shell's method: as quick as insertion on the usual few, and not quadratic on thousands."""
+    """Shellsort: as fast as insertion sort on the usual few values, and not quadratic on many."""
     gap = count
     while gap > 1:
         gap = gap * 5 // 11 if gap > 24 else 1

@@ -1,1 +1,1 @@
-"""Recognises the protocol of a connection, and cuts its bytes into the heads of messages."""
+"""TCP reassembly, protocol detection, and cutting streams into application messages."""

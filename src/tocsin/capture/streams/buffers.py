@@ -1,4 +1,4 @@
-"""Gathers a message's head in a buffer, and moves it to the spool."""
+"""Buffer the first bytes of a message, and move them to the spool."""
 
 from tocsin.capture.memory import copy_bytes, copy_row
 from tocsin.capture.message_row import BODY_END, BYTES, END, UNKNOWN_SIZE
@@ -29,7 +29,7 @@ def put_free(free: Row, item: int) -> None:
 
 @subroutine
 def new_buffer(pool: Row, rules: Row, stream: Row, side: int) -> int:
-    """A buffer's number plus 1. If none is free, other connections give theirs up in turn."""
+    """Allocate a buffer, and return its number plus 1. If none is free, evict one round-robin."""
     free = pool.free_buffers
     while free.count == 0 and free.used == state.MAX_BUFFERS:
         free.hand = (free.hand + 1) % state.MAX_BUFFERS
@@ -78,7 +78,7 @@ def discard(pool: Row, half: Row) -> None:
 
 @subroutine
 def add_row(pool: Row, rules: Row, template: Row, part: int) -> bool:
-    """Whether a row was added to the spool. It is as yet without bytes."""
+    """Add a row, without bytes yet, to the spool. Returns False if unwanted or over the limit."""
     if not rules.protocols[template.protocol].is_wanted:
         return False
     if pool.allowance <= 0 and part != END:
@@ -119,7 +119,7 @@ def emit(pool: Row, rules: Row, stream: Row, side: int, part: int) -> None:
 
 @subroutine
 def keep(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, end: int) -> int:
-    """Gather up to `goal` from the next `left` bytes, and pass over the rest of those."""
+    """Buffer up to `goal` of the next `left` bytes, and skip the rest of them."""
     half = stream.halves[side]
     count = max(min(half.left, half.goal - half.length, end - at), 0)
     gather(pool, half, data, at, at + count)
@@ -134,7 +134,7 @@ def keep(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, en
 
 @subroutine
 def interrupt(pool: Row, rules: Row, stream: Row, side: int, missing: int) -> None:
-    """Give the message as far as it goes, because so many bytes will not be seen."""
+    """Handle a gap of `missing` bytes: emit the partial message, and resynchronise if needed."""
     half = stream.halves[side]
     if half.buffer:
         if half.step == state.HEADER:
@@ -158,7 +158,7 @@ def interrupt(pool: Row, rules: Row, stream: Row, side: int, missing: int) -> No
 
 @subroutine
 def end_body(pool: Row, rules: Row, stream: Row, side: int) -> None:
-    """Give the size of an HTTP body that did not declare one."""
+    """Emit the size of an HTTP body that had no Content-Length."""
     half = stream.halves[side]
     if half.is_open_ended:
         half.is_open_ended = half.is_chunked = False
@@ -175,7 +175,7 @@ def end_side(pool: Row, rules: Row, stream: Row, side: int) -> None:
 
 @subroutine
 def end_protocol(pool: Row, rules: Row, stream: Row) -> None:
-    """Give what is left of both sides' messages, and tell the parser that no more will come."""
+    """Flush both sides' partial messages, and emit END for the parser."""
     for side in range(2):
         end_side(pool, rules, stream, side)
         stream.halves[side].count = stream.halves[side].after_gap = 0
@@ -186,7 +186,7 @@ def end_protocol(pool: Row, rules: Row, stream: Row) -> None:
 
 @subroutine
 def reject(pool: Row, rules: Row, stream: Row, side: int) -> None:
-    """What should have started a message does not. Look for the next that does."""
+    """The bytes do not start a valid message. Count the damage, and search for the next one."""
     half, number = stream.halves[side], stream.template.protocol
     pool.damaged[number] += not (rules.protocols[number].may_encrypt or half.after_gap)
     half.count -= half.buffer > 0

@@ -50,7 +50,7 @@ def read(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, en
 
 @subroutine
 def note_size(pool: Row, rules: Row, stream: Row, side: int, size: int) -> None:
-    """Of an encrypted segment."""
+    """Emit a message with only the size of an encrypted segment."""
     half, protocol = stream.halves[side], rules.protocols[stream.template.protocol]
     half.count, half.time, half.size = half.count + 1, pool.now, size
     buffers.emit(pool, rules, stream, side, SIZE)

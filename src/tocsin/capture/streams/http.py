@@ -56,7 +56,7 @@ def read(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, at: int, e
 
 @subroutine
 def is_other_protocol(data: Bytes, at: int, end: int) -> bool:
-    """RTSP and others share HTTP's verbs. A line that is cut gets the benefit of the doubt."""
+    """Whether the line is RTSP or the like, with HTTP's verbs. A cut line counts as HTTP."""
     stop = find_byte(data, at, end, _NEWLINE)
     return stop < end and not _ends_with_version(data, at, stop)
 

@@ -1,4 +1,4 @@
-"""Gives a flow its stream, and takes it back."""
+"""Allocate and release a flow's reassembly state, its "stream"."""
 
 from tocsin.capture.memory import clear_row
 from tocsin.capture.shard import SHARDS
@@ -10,7 +10,7 @@ from tocsin.compilation import subroutine
 
 @subroutine
 def attach(shard: Row, slot: int) -> None:
-    """One stream is always free for this: taking the last makes another flow give its own up."""
+    """Allocate a stream. Taking the last free one evicts another, so one is always free."""
     pool = shard.streams
     free = pool.free_streams
     index = buffers.take_free(free)
@@ -32,7 +32,7 @@ def attach(shard: Row, slot: int) -> None:
 
 @subroutine
 def detach(shard: Row, flow: Row) -> None:
-    """The stream is wound up, and freed, before the next packet."""
+    """Release a flow's stream. It is flushed and freed before the next packet."""
     pool = shard.streams
     pool.streams[flow.stream - 1].slot = NO_FLOW
     pool.ended[pool.ended_count] = flow.stream - 1

@@ -1,4 +1,4 @@
-"""Tells a flow what its stream has shown: its service, its client and its server's name."""
+"""Copy to a flow what its stream revealed: the service, the client's side and the server name."""
 
 from tocsin.capture import direction
 from tocsin.capture.shard import MAX_NAME_BYTES, UNDECIDED, name_at
@@ -10,7 +10,7 @@ from tocsin.compilation import subroutine
 
 @subroutine
 def name_flow(shard: Row, stream: Row, text: Bytes, start: int, end: int) -> None:
-    """The first name stays."""
+    """Set the flow's server name (SNI or Host), unless it already has one."""
     if stream.slot != NO_FLOW and 0 < end - start <= MAX_NAME_BYTES:
         flow = shard.flows[stream.slot]
         if not flow.is_named:

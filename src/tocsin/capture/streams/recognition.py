@@ -1,4 +1,4 @@
-"""Finds a TCP connection's protocol, a change of it, or the next message after a loss."""
+"""Detect a TCP connection's protocol or a change of it, and resynchronise after a gap."""
 
 from tocsin.capture.memory import read_only
 from tocsin.capture.packets import SYN

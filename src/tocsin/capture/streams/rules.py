@@ -40,8 +40,9 @@ _SIGNATURE = np.dtype(
 )
 RULES = np.dtype(
     [
-        ("allowed", "i8", (WORDS, MAX_PATTERN, 256)),  # Who accepts this byte at this position.
-        ("ending", "i8", (WORDS, MAX_PATTERN)),  # Whose last position this is.
+        # The signatures that accept this byte at this position.
+        ("allowed", "i8", (WORDS, MAX_PATTERN, 256)),
+        ("ending", "i8", (WORDS, MAX_PATTERN)),  # The signatures that end at this position.
         ("tcp_opening", "i8", WORDS),
         ("tcp_later", "i8", WORDS),
         ("udp", "i8", WORDS),

@@ -1,4 +1,4 @@
-"""Puts a TCP connection's segments in order, and hands their new bytes to the framing."""
+"""TCP reassembly: put segments in order, and pass their new bytes to the message framing."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ Segment = tuple[int, int, int, int, int]
 
 @inlined
 def passes_over(shard: Row, flow: Row, side: int, header: Row) -> bool:
-    """Deal with a segment that lies inside a body, without touching it."""
+    """Fast path: skip a segment that lies inside a body, without reading its payload."""
     if not flow.stream or header.flags & FIN:
         return False
     half = shard.streams.streams[flow.stream - 1].halves[side]
@@ -49,8 +49,10 @@ def read_segment(shard: Row, rules: Row, slot: int, side: int, header: Row, data
     if header.payload_size:
         if other.held:  # An answer shows that what is missing arrived, and was not captured.
             _replay(shard, rules, stream, 1 - side, True)
-        if not (_is_early(half, sequence) and _hold(pool, rules, stream, side, data, segment)):
-            if half.held and _is_early(half, sequence):
+        if not (
+            _is_out_of_order(half, sequence) and _hold(pool, rules, stream, side, data, segment)
+        ):
+            if half.held and _is_out_of_order(half, sequence):
                 _replay(shard, rules, stream, side, True)
             _take(shard, rules, stream, side, data, segment)
             if half.held:
@@ -68,7 +70,7 @@ def read_segment(shard: Row, rules: Row, slot: int, side: int, header: Row, data
 
 @subroutine
 def resume_after_fin(shard: Row, flow: Row, side: int, header: Row) -> None:
-    """New bytes show that the receiver never took the FIN."""
+    """Resume reading if new data follows a FIN, which the receiver then cannot have accepted."""
     if _distance(flow.next_sequence[side], header.sequence + header.payload_size) > 0:
         flow.is_read[side] = False
         if flow.stream:
@@ -99,7 +101,7 @@ def _distance(sequence: int, later: int) -> int:
 
 
 @inlined
-def _is_early(half: Row, sequence: int) -> bool:
+def _is_out_of_order(half: Row, sequence: int) -> bool:
     """Whether bytes that matter are missing before a segment."""
     needs_order = half.step > DONE or half.opening_length < OPENING_BYTES
     return bool(needs_order and _distance(half.expected, sequence) > half.skip)
@@ -107,7 +109,7 @@ def _is_early(half: Row, sequence: int) -> bool:
 
 @subroutine
 def _hold(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: Segment) -> bool:
-    """Whether there was room to keep a segment until its turn."""
+    """Buffer an out-of-order segment. Returns whether there was room."""
     time, sequence, size, start, end = segment
     half = stream.halves[side]
     used = pool.owners[half.held - 1].held[half.held_count - 1].end if half.held else 0
@@ -125,7 +127,7 @@ def _hold(pool: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: S
 
 @subroutine
 def _replay(shard: Row, rules: Row, stream: Row, side: int, gives_up: bool) -> None:
-    """Read the held segments whose turn has come, or all if the missing ones are given up."""
+    """Read the buffered segments that are now in order, or all of them if `gives_up`."""
     pool, half = shard.streams, stream.halves[side]
     waiting, data = pool.owners[half.held - 1].held, read_only(pool.buffers[half.held - 1])
     while True:
@@ -138,7 +140,7 @@ def _replay(shard: Row, rules: Row, stream: Row, side: int, gives_up: bool) -> N
             buffers.drop_held(pool, half)
             return
         held = waiting[first]
-        if not gives_up and _is_early(half, wide(held.sequence)):
+        if not gives_up and _is_out_of_order(half, wide(held.sequence)):
             return
         segment = held.time, wide(held.sequence), wide(held.size), wide(held.start), wide(held.end)
         held.size = 0
@@ -147,7 +149,7 @@ def _replay(shard: Row, rules: Row, stream: Row, side: int, gives_up: bool) -> N
 
 @subroutine
 def _take(shard: Row, rules: Row, stream: Row, side: int, data: Bytes, segment: Segment) -> None:
-    """Read a segment's new bytes. Any that are missing before it will not come."""
+    """Read a segment's new bytes. Any that are missing before it are treated as lost."""
     pool, half = shard.streams, stream.halves[side]
     pool.now, sequence, size, start, end = segment
     ahead = _distance(half.expected, sequence)

@@ -1,4 +1,4 @@
-"""Gathers the clear part of one side's TLS handshake from its records. That is its one message."""
+"""Reassemble the unencrypted part of one side's TLS handshake as a single message."""
 
 from tocsin.capture.message_row import BYTES
 from tocsin.capture.streams import buffers, naming
@@ -60,7 +60,7 @@ def _finish(pool: Row, rules: Row, stream: Row, side: int) -> None:
 
 @subroutine
 def _needed(head: Bytes, length: int) -> int:
-    """Bytes of a hello, and after the server's those of its own certificate, if one follows."""
+    """The bytes to buffer: the hello, and for a server its leaf certificate if one follows."""
     if length < 4:
         return BUFFER_BYTES
     after = 4 + be24(head, 1)
