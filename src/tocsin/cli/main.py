@@ -22,7 +22,7 @@ COMMAND_MODULES = (
     "extract", "rules", "registry", "private", "lab",
 )  # fmt: skip
 _OWN_MODULES = {"detect", "flows", "explain", "extract"}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class _Commands(TyperGroup):
@@ -76,6 +76,7 @@ def _tune_process() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep that much for itself.
 
 
 def main() -> None:
