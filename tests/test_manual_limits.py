@@ -3,6 +3,7 @@
 from tests.manual.pages import ROOT
 from tocsin.adaptation import policy
 from tocsin.capture import framing, shard, tcp, tracking
+from tocsin.capture.payloads import dns
 from tocsin.capture.streams import state as streams
 from tocsin.detectors import anomaly
 from tocsin.detectors.intrusion import routine
@@ -43,6 +44,7 @@ def phrases_by_page():
             f"incomplete | {tcp.OPENING_IDLE // MICROSECONDS} s",
             f"refused | {tcp.REFUSED_IDLE // MICROSECONDS} s",
             f"anything else | {tcp.CLOSED_IDLE // MICROSECONDS} s",
+            f"DNS over UDP | {dns.ANSWERED_IDLE // MICROSECONDS} s",
             f"anything else | {tracking.OTHER_IDLE // MICROSECONDS} s",
             f"{shard.SHARDS} shards of {shard.MAX_FLOWS:,}",
             f"{shard.SHARDS} shards of {streams.MAX_STREAMS:,}",

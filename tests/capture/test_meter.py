@@ -183,3 +183,11 @@ def test_an_error_in_reading_reaches_the_caller_of_the_workers(monkeypatch):
     monkeypatch.setattr("tocsin.capture.meter._WORTH_A_THREAD", 1)
     with Meter(Tally(), threads=4) as meter, pytest.raises(OSError, match="disk is gone"):
         list(meter.run(failing()))
+
+
+def test_a_lookup_ends_soon_only_once_it_is_answered(meter):
+    resolver, other = (SERVER[0], 53), (CLIENT[0], 5555)
+    asked = udp(CLIENT, resolver, dns(b"a", 1)), udp(other, resolver, dns(b"b", 2))
+    feed(meter, in_turn(*asked, udp(resolver, CLIENT, dns(b"a", 1, answers=[]))))
+    assert joined(meter.advance(microseconds(11))).flows["src_port"].to_list() == [CLIENT[1]]
+    assert joined(meter.advance(microseconds(61))).flows["src_port"].to_list() == [other[1]]

@@ -51,3 +51,10 @@ def test_the_page_says_how_it_was_made(tmp_path):
     hashes = (hashlib.sha256(path.read_bytes()).hexdigest() for path in (model, table))
     for fact in (*hashes, tocsin.__version__, "unlabelled_row: 100", ">7<", "PR-AUC", "size: A4"):
         assert fact in page.read_text(encoding="utf-8")
+
+
+def test_the_page_replaces_no_input(tmp_path):
+    table = tmp_path / "rows.csv"
+    connections().write_csv(table)
+    with pytest.raises(tocsin.TocsinError, match="is also an input"):
+        tocsin.evaluate(tocsin.train(connections(), method="cart"), table, report=table)

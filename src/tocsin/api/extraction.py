@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from tocsin.capture.extraction.packet_table import packet_table
-from tocsin.capture.extraction.sifting import sift
+from tocsin.capture.extraction.prefilter import sift
 from tocsin.capture.extraction.writing import CaptureWriter
 from tocsin.capture.packets import Block
-from tocsin.capture.succession import Succession
+from tocsin.capture.rotation import CaptureQueue
 from tocsin.capture.wire import SECOND
 from tocsin.errors import TocsinError
 from tocsin.files import refuse_to_replace, whole_file
@@ -70,7 +70,7 @@ def _blocks(inputs: Any, reading: Reading) -> Iterator[Block]:
         name = opened.everything[0][0].name
         raise TocsinError(f"{name} is not a capture. Only pcap and pcapng files hold packets.")
     tally.skip("not_a_capture", sum(map(len, opened.everything)) - len(streams))
-    waiting = Succession([(stream.head, stream) for stream in distinct_streams(streams, tally)])
+    waiting = CaptureQueue([(stream.head, stream) for stream in distinct_streams(streams, tally)])
     while stream := waiting.earliest():
         tally.formats[captures.NAME] += 1
         for block in captures.packet_blocks(stream, reading):

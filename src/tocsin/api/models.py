@@ -9,7 +9,7 @@ from tocsin.errors import TocsinError
 from tocsin.features.kdd_flows import KDD, UNCOUNTED
 from tocsin.features.labels import BENIGN, Labelling, check_benign
 from tocsin.features.user_data import Data, Names, reading_by, several
-from tocsin.files import File
+from tocsin.files import File, refuse_to_replace
 from tocsin.learning import archive, metrics
 from tocsin.learning.flow_model import FlowModel, benign_quantiles, meaning_of
 from tocsin.learning.model import CLASSIFIER, FLOWS, Model
@@ -17,6 +17,7 @@ from tocsin.learning.scorers.reference import REFERENCE, Reference
 from tocsin.records.address import listed_networks
 from tocsin.records.tally import Tally
 from tocsin.sources.format import Reading
+from tocsin.sources.inputs import input_files
 from tocsin.sources.reading import read_batches
 from tocsin.stored import Stored
 from tocsin.triage.settings import Settings
@@ -130,6 +131,8 @@ def evaluate(
         The metrics by name, such as `accuracy`, `recall`, `fpr`, `roc_auc` and `per_class`.
     """
     files = [] if isinstance(model, Model) else [model]
+    if report is not None:
+        refuse_to_replace(Path(report), input_files([*files, data]))
     model = model if isinstance(model, Model) else load(model)
     with reading_by(reading, options) as reading:
         scored = model.scored(Data.open(data, reading, label), home, label)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tocsin.capture import framing, recycling
+from tocsin.capture import array_pool, framing
 from tocsin.capture.framing import AT_DESCRIPTION, CURSOR, INTERFACE, NEEDS_BYTES
 from tocsin.capture.packets import PACKET, Block
 from tocsin.capture.wire import SECOND, Bytes
@@ -46,7 +46,7 @@ def read_blocks(
     parser = _Parser(name, tally)
     rest, size = np.empty(0, np.uint8), min(_FIRST_BLOCK_BYTES, block_bytes)
     while True:
-        buffer = recycling.empty(max(size, 2 * len(rest)), np.uint8)
+        buffer = array_pool.empty(max(size, 2 * len(rest)), np.uint8)
         buffer[: len(rest)] = rest
         if not (count := read_into(buffer[len(rest) :])):
             break
@@ -74,7 +74,7 @@ class _Parser:
         self._position += self.consumed
         cursor["at"], outcome = 0, AT_DESCRIPTION
         while outcome != NEEDS_BYTES:
-            packets = recycling.empty(min(BLOCK_PACKETS, len(data) // 16 + 1), PACKET)
+            packets = array_pool.empty(min(BLOCK_PACKETS, len(data) // 16 + 1), PACKET)
             cursor["count"] = 0
             outcome = self._fill(data, packets)
             if count := int(cursor["count"]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tocsin.capture import recycling
+from tocsin.capture import array_pool
 from tocsin.capture.memory import copy_bytes, copy_row
 from tocsin.capture.messages import MESSAGE, Messages
 from tocsin.capture.wire import Bytes, Rows, wide
@@ -57,8 +57,8 @@ class Inbox:
         return content
 
     def _make_room(self, rows: int, size: int) -> Messages:
-        all_rows = recycling.empty(max(rows, MAX_ROWS), MESSAGE)
-        self._room = Messages(all_rows[:rows], recycling.empty(size, np.uint8))
+        all_rows = array_pool.empty(max(rows, MAX_ROWS), MESSAGE)
+        self._room = Messages(all_rows[:rows], array_pool.empty(size, np.uint8))
         return self._room
 
     def _copy(self, messages: Messages, first: int) -> int:

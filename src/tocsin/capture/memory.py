@@ -34,7 +34,7 @@ def _prefetcher(will_write: bool = False, is_aligned: bool = False) -> Any:
 
 # These ask the processor to fetch `array[index]` now. Any index is safe, since nothing is read.
 prefetch = _prefetcher()
-prefetch_lines = _prefetcher(is_aligned=True)  # For records that fill whole cache lines.
+prefetch_lines = _prefetcher(is_aligned=True)  # For items that straddle no cache line.
 prefetch_to_write = _prefetcher(will_write=True)  # Also takes it from other cores' caches.
 
 

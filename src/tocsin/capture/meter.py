@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from tocsin.capture import catalog, recycling, spools, table
+from tocsin.capture import array_pool, catalog, spools, table
 from tocsin.capture.clock import JUMP, MAX_STEP, NO_TIME
 from tocsin.capture.packets import Block
 from tocsin.capture.parsing import Parsing
@@ -64,7 +64,7 @@ class Meter:
 
     def __exit__(self, *_: object) -> None:
         self._parsing.close()
-        recycling.release()
+        array_pool.release()
 
     @property
     def evicted(self) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tocsin.capture import fragments, recycling
+from tocsin.capture import array_pool, fragments
 from tocsin.capture.clock import CLOCK, MAX_STEP, NO_TIME, corrected_time, tick
 from tocsin.capture.decoding.decode import decode
 from tocsin.capture.packets import (
@@ -106,7 +106,7 @@ class Router:
 
     def _empty_queues(self, block: Block) -> Routed:
         room = len(block.packets) + fragments.MAX_HELD
-        order = recycling.empty(self._lanes * room, np.int32).reshape(self._lanes, room)
+        order = array_pool.empty(self._lanes * room, np.int32).reshape(self._lanes, room)
         return Routed(block.read_only(), decode(block, room), order, np.zeros(self._lanes, _QUEUE))
 
 

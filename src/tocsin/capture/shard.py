@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tocsin.capture.streams.state import STREAMS
-from tocsin.capture.wire import Rows
+from tocsin.capture.wire import SECOND, Rows
 from tocsin.compilation import inlined
 
 SHARDS = 16
@@ -21,6 +21,8 @@ MAX_NAME_BYTES = 255
 MAX_FINISHED = 1 << 14  # Finished flows that a shard gathers before they are taken from it.
 MAX_SPOOLED = 1 << 14  # Likewise for the other records.
 OPEN_QUERIES = 1 << 12  # A shard's latest DNS queries that can still be matched to a response.
+
+OTHER_IDLE = 60 * SECOND  # The idle timeout of everything but TCP.
 
 FIRST_PAYLOADS = 6
 FULL_ENTROPY = 60_000

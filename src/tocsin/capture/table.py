@@ -6,7 +6,7 @@ packet arrives, so no row depends on when a sweep happens.
 """
 
 from tocsin.capture import tcp
-from tocsin.capture.finishing import END_OF_INPUT, EVICTED, IDLE, OPEN, report
+from tocsin.capture.flow_export import END_OF_INPUT, EVICTED, IDLE, OPEN, report
 from tocsin.capture.memory import copy_row, prefetch_lines
 from tocsin.capture.packets import TCP
 from tocsin.capture.shard import MAX_FLOWS, MIN_SLOTS, name_at

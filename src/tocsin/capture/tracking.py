@@ -3,17 +3,16 @@
 import numpy as np
 
 from tocsin.capture import direction, table, tcp
-from tocsin.capture.finishing import ACTIVE, CLOSED, IDLE, report
+from tocsin.capture.flow_export import ACTIVE, CLOSED, IDLE, report
 from tocsin.capture.memory import clear_row, prefetch, prefetch_lines
 from tocsin.capture.packets import ARP, FIN, PORTS, SYN, TCP
 from tocsin.capture.payloads.inspection import inspect, note_arp
 from tocsin.capture.routing import Routed
-from tocsin.capture.shard import UNDECIDED
+from tocsin.capture.shard import OTHER_IDLE, UNDECIDED
 from tocsin.capture.streams import segments
 from tocsin.capture.wire import SECOND, Bytes, Row, Rows
 from tocsin.compilation import inlined, kernel, subroutine
 
-OTHER_IDLE = 60 * SECOND  # The idle timeout of everything but TCP.
 ACTIVE_TIMEOUT = 3600 * SECOND
 _AHEAD = 8
 _CONTINUES = -1
@@ -36,7 +35,7 @@ def track(shards: Rows, first: int, end: int, lane: int, routed: Routed, catalog
         prefetch(headers, _at(order, position + 4 * _AHEAD, last))
         soon = headers[_at(order, position + 3 * _AHEAD, last)]
         shard = shards[soon.shard]
-        prefetch(shard.index, soon.flow_hash & shard.mask)
+        prefetch_lines(shard.index, soon.flow_hash & shard.mask)
         sooner = headers[_at(order, position + 2 * _AHEAD, last)]
         shard = shards[sooner.shard]
         prefetch_lines(shard.flows, table.likely_slot(shard, sooner.flow_hash))

@@ -134,10 +134,7 @@ def evaluate(
         from tocsin.api import models
         from tocsin.outputs.evaluation import evaluation_lines
         from tocsin.outputs.provenance import Provenance
-        from tocsin.sources.inputs import input_files
 
-        if report:
-            refuse_to_replace(report, [model, *input_files(inputs)])
         result = models.evaluate(
             model,
             inputs,

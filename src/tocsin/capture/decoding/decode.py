@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tocsin.capture import recycling
+from tocsin.capture import array_pool
 from tocsin.capture.decoding import link, network
 from tocsin.capture.memory import prefetch, prefetch_to_write
 from tocsin.capture.packets import HEADER, TOO_DEEP, TRUNCATED_LINK, WHOLE, Block
@@ -15,7 +15,7 @@ _AHEAD = 12
 
 def decode(block: Block, spare: int = 0) -> Rows:
     """One HEADER for each packet of the block, and then `spare` unset ones."""
-    headers = recycling.empty(len(block.packets) + spare, HEADER)
+    headers = array_pool.empty(len(block.packets) + spare, HEADER)
     _decode_frames(block.read_only(), np.ascontiguousarray(block.packets), headers)
     return headers
 

@@ -4,15 +4,17 @@ import numpy as np
 
 from tocsin.capture import direction
 from tocsin.capture.memory import copy_bytes
+from tocsin.capture.packets import UDP
 from tocsin.capture.payloads import host_names, queries
 from tocsin.capture.services import DNS
-from tocsin.capture.shard import MAX_ANSWERS, MAX_NAME_BYTES, name_at
-from tocsin.capture.wire import Bytes, Row, be16, be32, be64, byte, printable
+from tocsin.capture.shard import MAX_ANSWERS, MAX_NAME_BYTES, OTHER_IDLE, name_at
+from tocsin.capture.wire import SECOND, Bytes, Row, be16, be32, be64, byte, printable
 from tocsin.compilation import subroutine
 from tocsin.records.address import IPV4_BASE
 from tocsin.records.address_kernels import format_ipv4, format_ipv6
 
 PORT, _NETBIOS_PORT, _MDNS_PORT, _LLMNR_PORT = PORTS = (53, 137, 5353, 5355)
+ANSWERED_IDLE = 10 * SECOND  # As in Zeek. Look-ups would otherwise fill the flow table.
 _HEADER_SIZE = 12
 _A, _NS, _CNAME, _PTR, _MX, _TXT, _AAAA, _SRV = 1, 2, 5, 12, 15, 16, 28, 33
 _COMMA = 0x2C
@@ -74,6 +76,9 @@ def _read_message(
         _read_response(shard, header, data, message)
     elif not questions or not _read_question(shard, slot, header, data, message):
         return
+    if header.protocol == UDP and server_port == PORT:
+        is_settled = is_response and flow.packets[0] == flow.packets[1]
+        flow.idle_timeout = ANSWERED_IDLE if is_settled else OTHER_IDLE
     flow.service = DNS
     direction.settle(flow, side ^ is_response)
 

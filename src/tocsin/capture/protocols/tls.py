@@ -7,7 +7,7 @@ from operator import or_
 import numpy as np
 import polars as pl
 
-from tocsin.capture import md5, recycling
+from tocsin.capture import array_pool, md5
 from tocsin.capture.messages import Events, Messages
 from tocsin.capture.pairing import Pairs
 from tocsin.capture.protocols import certificates, tls_hello
@@ -47,7 +47,7 @@ class _Hellos:
         self._data, self.rows = messages.data, np.empty(count, tls_hello.HELLO)
         room = tls_hello.TEXT_PER_BYTE * size + tls_hello.TEXT_PER_HELLO * count
         self.text, scratch = (
-            recycling.empty(room, np.uint8),
+            array_pool.empty(room, np.uint8),
             np.empty(tls_hello.MAX_VALUES, np.int64),
         )
         tls_hello.read_hellos(messages.data, messages.rows, self.rows, self.text, scratch)

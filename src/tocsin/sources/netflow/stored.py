@@ -9,7 +9,7 @@ import polars as pl
 from tocsin.capture import packets
 from tocsin.capture.container import is_capture
 from tocsin.capture.decoding.decode import decode
-from tocsin.capture.succession import Succession
+from tocsin.capture.rotation import CaptureQueue
 from tocsin.errors import TocsinError
 from tocsin.records.address_text import from_words
 from tocsin.records.tally import Tally
@@ -51,7 +51,9 @@ def _why_nothing(streams: Sequence[Stream], tally: Tally) -> str:
 
 
 def _in_order_of_time(streams: Sequence[Stream]) -> list[Stream]:
-    captures = Succession([(stream.head, stream) for stream in streams if is_capture(stream.head)])
+    captures = CaptureQueue(
+        [(stream.head, stream) for stream in streams if is_capture(stream.head)]
+    )
     files = (stream for stream in streams if not is_capture(stream.head))
     return [*iter(captures.earliest, None), *sorted(files, key=lambda file: file.head[4:])]
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from tocsin.capture.container import is_capture, read_blocks
 from tocsin.capture.packets import Block
-from tocsin.capture.succession import Succession, time_span
+from tocsin.capture.rotation import CaptureQueue, time_span
 from tocsin.records.batch import Batch, resize_batches
 from tocsin.records.tally import Tally
 from tocsin.sources.duplicates.packets import Checksum, without_first
@@ -69,7 +69,7 @@ class _Series:
 
     def __init__(self, streams: Sequence[Stream], reading: Reading) -> None:
         self._streams, self._reading = streams, reading
-        self._waiting = Succession([(it.head, number) for number, it in enumerate(streams)])
+        self._waiting = CaptureQueue([(it.head, number) for number, it in enumerate(streams)])
         self._read = Checksum()
         # For each waiting capture whose first packet has gone by, what had been read before that.
         self._read_before: dict[int, Checksum] = {}

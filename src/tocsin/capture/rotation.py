@@ -75,7 +75,7 @@ class _UnreadCapture(Generic[Capture]):
         return np.fromiter(_conversations(_first_block(self.head), slice(_SAMPLE)), np.int64)
 
 
-class Succession(Generic[Capture]):
+class CaptureQueue(Generic[Capture]):
     """The captures that are still to be read. Each is known by its first bytes."""
 
     def __init__(self, captures: list[tuple[bytes, Capture]]) -> None:
