@@ -22,7 +22,6 @@ from tocsin.detectors.tracing import SPAN
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
 from tocsin.features.grouping import Grouping, frequent, hashed, left_join, may_reach, take, where
 from tocsin.features.home import is_group, subnet
-from tocsin.features.merging import take_rows
 from tocsin.features.outcomes import family, is_tcp, is_udp
 from tocsin.features.roles import peer_to_peer
 from tocsin.features.site import Site
@@ -53,6 +52,12 @@ _NO_SCANS = pl.DataFrame(
 _NO_HABITS = {"rounds": pl.Float64, "seconds": pl.Int64, "open_share": pl.Float64}
 _port, _missed = pl.col("port"), pl.col("missed")
 _is_service = (_port < 1024) | _port.is_in(list(SERVICES))
+# To a scan of IP protocols, their numbers are what ports are to any other.
+_number = pl.col("protocol").to_physical().cast(pl.UInt16)
+_AS_SCANNED = {
+    "protocol": family,
+    "port": pl.when(family == "other").then(_number).otherwise(_port),
+}
 
 _can_be_probed = (
     pl.col("protocol").is_in(["tcp", "udp", "sctp", "arp"])
@@ -99,7 +104,7 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
     min_hosts = min(map(tuning.first_cut, (MIN_HOSTS, MIN_NEIGHBOURS)))
     min_ports = min(map(tuning.first_cut, (MIN_SERVICE_PORTS, MIN_QUICK_PORTS)))
     # Replies from many hosts to calls that were not seen are a reflected flood, not a sweep.
-    could_sweep = (pl.col("unsolicited") == 0) & (pl.col("protocol") != "other")
+    could_sweep = (pl.col("unsolicited") == 0) & (family != "other")
     on_ports = _frequent(contacts, _SWEEP, min_hosts).filter(could_sweep)
     on_hosts = _frequent(contacts, _PORT_SCAN, min_ports)
 
@@ -121,7 +126,7 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
             found = pl.concat([found, near(_scattered(others))], how="vertical_relaxed")
     if found.is_empty():
         return pl.DataFrame()
-    talks = contacts[*CHANNEL, "dialogues"].filter(pl.col("dialogues") > 0)
+    talks = contacts[*CHANNEL, "dialogues"].filter(pl.col("dialogues") > 0, family != "other")
     sharers = peer_to_peer(talks.filter(pl.col("src_ip").is_in(found["src_ip"].implode())))
     is_sweep = pl.col("dst_ip").is_null()
     sweeps = _with_habits(found.filter(is_sweep), contacts, _SWEEP)
@@ -139,7 +144,9 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
     kept = (*CHANNEL, "minute", "dialogues", "unsolicited", *_HABITS)
     rows = contacts.select(*kept, "src_bytes", "src_packets").collect(engine="in-memory")
     minimums = (MIN_HOSTS, MIN_NEIGHBOURS, MIN_SERVICE_PORTS, MIN_QUICK_PORTS, MIN_SCATTERED)
-    rows = frequent(rows, ["src_ip"], "probes", min(map(tuning.first_cut, minimums)))
+    source = hashed(rows["src_ip"])
+    is_prober = may_reach(min(map(tuning.first_cut, minimums)), rows["probes"], source)
+    rows = where(rows.hstack([pl.Series("source", source)]), is_prober)
     if rows.is_empty():
         return rows
     # Scanners share their targets and ports, so what these show is worked out once for each.
@@ -161,8 +168,7 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
     traits = targets.spread(of_targets["traits"].to_numpy())
     traits |= services.spread(of_services["traits"].to_numpy())
     traits |= rows.select(_bits(own)).to_series().to_numpy()
-    as_scanned = take_rows(of_services["protocol", "port"], services.of_row)
-    source = hashed(rows["src_ip"])
+    source = rows["source"].to_numpy()
     on_port = hashed(source, services.spread(hashed(*of_services["protocol", "port"])))
     added = {
         "traits": traits,
@@ -171,8 +177,7 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
         "on_host": hashed(source, targets.of_row, services.spread(hashed(of_services["protocol"]))),
         "try": hashed(on_port, targets.of_row),
     }
-    rows = rows[[it for it in kept if it not in as_scanned.columns]].hstack(as_scanned)
-    rows = rows.hstack([pl.Series(name, column) for name, column in added.items()])
+    rows = rows[kept].hstack([pl.Series(name, column) for name, column in added.items()])
     return where(rows, traits & int(_Trait.IGNORED) == 0)
 
 
@@ -181,19 +186,14 @@ def _with_traits(services: pl.DataFrame, site: Site) -> pl.DataFrame:
     is_wanted = _can_be_probed
     if site.is_sampled:  # A sample of any browser is SYNs without answers.
         is_wanted &= ~_port.is_in([80, 443])
-    # To a scan of IP protocols, their numbers are what ports are to any other.
-    number = pl.col("protocol").to_physical().cast(pl.UInt16)
     seeks_peers = is_tcp & _port.is_in(site.tuning.known("peer_search_ports"))
     traits = {
         _Trait.EXPECTED: seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS)),
         _Trait.SERVICE: _is_service,
         _Trait.IGNORED: ~pl.col("is_wanted"),
     }
-    return services.select(
-        protocol=family,
-        port=pl.when(family == "other").then(number).otherwise(_port),
-        is_wanted=is_wanted.fill_null(False),
-    ).with_columns(traits=_bits(traits))
+    rows = services.select(**_AS_SCANNED, is_wanted=is_wanted.fill_null(False))
+    return rows.with_columns(traits=_bits(traits))
 
 
 def _bits(traits: dict[_Trait, pl.Expr]) -> pl.Expr:
@@ -230,7 +230,8 @@ def _tally(contacts: pl.DataFrame, shape: _Shape, length: int) -> pl.DataFrame:
     if shape is _SWEEP:
         subnets = Grouping(misses.of_row, take(contacts["subnet"].to_numpy(), missed_rows))
         counts["neighbours"] = misses.of_some(subnets.first_rows).max(subnets.sizes())
-    keys = windows.first(contacts[*shape.keys, shape.key]).rename({shape.key: "key"})
+    firsts = windows.first(contacts[*CHANNEL, shape.key]).with_columns(**_AS_SCANNED)
+    keys = firsts.select(*shape.keys, key=shape.key)
     return keys.hstack(pl.DataFrame(counts)).filter(_missed > 0)
 
 
@@ -264,11 +265,11 @@ def _with_habits(scans: pl.DataFrame, contacts: pl.DataFrame, shape: _Shape) -> 
     small, probes = scans.filter(_missed <= _MAX_MONITORED), pl.col("probes")
     if small.is_empty():
         return scans.with_columns(pl.lit(None, type).alias(it) for it, type in _NO_HABITS.items())
-    wanted = Grouping(small["key"].to_numpy())
-    is_wanted = wanted.find(contacts[shape.key].to_numpy()) < wanted.count
-    rows = where(
-        contacts[shape.key, "try", *_HABITS], is_wanted & (contacts["probes"].to_numpy() > 0)
-    )
+    is_wanted = contacts["probes"].to_numpy() > 0
+    if 2 * small["missed"].sum() < contacts.height:  # Otherwise, choosing saves nothing.
+        wanted = Grouping(small["key"].to_numpy())
+        is_wanted &= wanted.find(contacts[shape.key].to_numpy()) < wanted.count
+    rows = where(contacts[shape.key, "try", *_HABITS], is_wanted)
     keys = Grouping(rows[shape.key].to_numpy())
     tries = pl.Series("tries", keys.n_unique(rows["try"].to_numpy()))
     totals = keys.first(rows[[shape.key]]).hstack([*keys.merge(rows, _HABITS), tries])

@@ -21,7 +21,7 @@ Mask = NDArray[np.bool_]
 Column = pl.Series | NDArray[Any]  # An array holds integers or booleans.
 
 _SEED = secrets.randbits(63)  # Keeps senders from choosing keys with one hash.
-_MIN_SLOTS = 4_096  # A sparse table makes a miss quick.
+_MAX_SPARSE = 2**16  # Rows, whose table can be large enough that keys seldom collide.
 
 
 def hashed(*columns: Column) -> Numbers:
@@ -31,12 +31,15 @@ def hashed(*columns: Column) -> Numbers:
     """
     from tocsin.features.grouping_kernels import mix  # Numba is slow to load.
 
+    parts = [
+        _numbers(it.to_frame().hash_rows(_SEED) if isinstance(it, pl.Series) else it)
+        for it in columns
+    ]
+    if len(parts) == 1 and isinstance(columns[0], pl.Series):
+        return parts[0]
     hashes = np.full(len(columns[0]), _SEED)
-    for column in columns:
-        if isinstance(column, pl.Series):
-            mix(hashes, _numbers(column.to_frame().hash_rows(_SEED)))
-        else:
-            mix(hashes, _numbers(column))
+    for part in parts:
+        mix(hashes, part)
     return hashes
 
 
@@ -60,7 +63,7 @@ class Grouping:
 
         self._hashes = _numbers(hashed(*key))
         height = len(self._hashes)
-        self._slots = np.zeros(max(2 << height.bit_length(), _MIN_SLOTS), np.uint32)
+        self._slots = np.zeros((8 if height < _MAX_SPARSE else 2) << height.bit_length(), np.uint32)
         self.of_row, firsts = np.empty(height, np.uint32), np.empty(height, np.uint32)
         self.count = number_groups(self._hashes, self._slots, self.of_row, firsts)
         self.first_rows = firsts[: self.count]
