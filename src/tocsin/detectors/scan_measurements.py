@@ -146,9 +146,10 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
     minimums = (MIN_HOSTS, MIN_NEIGHBOURS, MIN_SERVICE_PORTS, MIN_QUICK_PORTS, MIN_SCATTERED)
     source = hashed(rows["src_ip"])
     is_prober = may_reach(min(map(tuning.first_cut, minimums)), rows["probes"], source)
-    rows = where(rows.hstack([pl.Series("source", source)]), is_prober)
-    if rows.is_empty():
-        return rows
+    if not is_prober.any():
+        return rows.clear()
+    if is_prober.mean() < 0.5:  # Otherwise it is cheaper to drop the others with the ignored.
+        rows, source, is_prober = where(rows, is_prober), source[is_prober], is_prober[is_prober]
     # Scanners share their targets and ports, so what these show is worked out once for each.
     targets, services = Grouping.by(rows, "dst_ip"), Grouping.by(rows, "protocol", "port")
     of_targets = targets.first(rows[["dst_ip"]]).select(
@@ -168,7 +169,6 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
     traits = targets.spread(of_targets["traits"].to_numpy())
     traits |= services.spread(of_services["traits"].to_numpy())
     traits |= rows.select(_bits(own)).to_series().to_numpy()
-    source = rows["source"].to_numpy()
     on_port = hashed(source, services.spread(hashed(*of_services["protocol", "port"])))
     added = {
         "traits": traits,
@@ -178,7 +178,7 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
         "try": hashed(on_port, targets.of_row),
     }
     rows = rows[kept].hstack([pl.Series(name, column) for name, column in added.items()])
-    return where(rows, traits & int(_Trait.IGNORED) == 0)
+    return where(rows, is_prober & (traits & int(_Trait.IGNORED) == 0))
 
 
 def _with_traits(services: pl.DataFrame, site: Site) -> pl.DataFrame:

@@ -11,9 +11,10 @@ from tocsin.features.summary import ResidentStore, Shard, Store
 
 def screen_store(detectors: Sequence[Detector], site: Site, store: Store) -> list[pl.DataFrame]:
     """Each detector's suspects. They have no columns if every shard gave `NO_SUSPECTS`."""
+    is_resident = isinstance(store, ResidentStore)  # A cluster sends `screen`, but not the store.
 
     def screen(shard: Shard) -> list[pl.DataFrame]:
-        shard = shard if isinstance(store, ResidentStore) else shard.in_memory()
+        shard = shard if is_resident else shard.in_memory()
         return [detector.screen(shard, site).collect() for detector in detectors]
 
     return [

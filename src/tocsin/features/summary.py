@@ -80,8 +80,9 @@ Rows = tuple[Summary, pl.DataFrame]  # Some rows of a summary.
 class Shard:
     """All the rows of some shards, small enough to hold in memory."""
 
-    def __init__(self, load: Callable[[Summary], pl.LazyFrame]) -> None:
+    def __init__(self, load: Callable[[Summary], pl.LazyFrame], threads: int = 1) -> None:
         self._load = load
+        self.threads = threads  # That one detector may use. More than 1 only for a lone shard.
         self._kept: dict[object, pl.DataFrame] = {}
         self._locks: dict[object, Lock] = {}
 
@@ -89,9 +90,11 @@ class Shard:
         """The merged table, with one row for each key."""
         return self._keep(summary, lambda: summary.merge(self._loaded(summary)))
 
-    def in_memory(self) -> "Shard":
+    def in_memory(self, threads: int = 1) -> "Shard":
         """The same rows, each table read once, for work that asks many questions of them."""
-        return Shard(lambda summary: self._keep(summary.name, lambda: self._loaded(summary)))
+        return Shard(
+            lambda summary: self._keep(summary.name, lambda: self._loaded(summary)), threads
+        )
 
     def derived(self, query: "Callable[[Shard], pl.LazyFrame]") -> pl.LazyFrame:
         """A table that several detectors want, computed once."""

@@ -15,7 +15,7 @@ from tocsin.features.direction_correction import DISGUISES, with_corrected_direc
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
-from tocsin.features.summary import ResidentStore, Rows, Shard, Store, Summary
+from tocsin.features.summary import ResidentStore, Rows, Store, Summary
 from tocsin.features.summary_store import LocalStore, store_from_rows, summarise_batches
 from tocsin.features.users import users_of
 from tocsin.parallel import all_in_parallel
@@ -107,7 +107,7 @@ def _threads_of(store: Store) -> int:
 
 def _resident_if_small(store: Store) -> Store:
     shard = store.as_one_shard() if isinstance(store, LocalStore) else None
-    return ResidentStore(shard.in_memory()) if shard else store
+    return ResidentStore(shard.in_memory(_threads_of(store))) if shard else store
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _Search:
         if isinstance(store, ResidentStore):
             # Threads share out the detectors and not the rows, so no query is planned twice.
             if corrected is not store:
-                corrected = ResidentStore(*corrected.map(Shard.in_memory))
+                corrected = ResidentStore(*corrected.map(lambda it: it.in_memory(threads)))
             suspects, costs = None, [len(detector.reads) for detector in able]
         else:
             suspects = screen_store(able, self.site, corrected)

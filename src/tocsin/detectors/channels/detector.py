@@ -1,8 +1,9 @@
 """Judges every channel by one scorecard, and tells those that look like command and control."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from tocsin.features.messages import QUERIES
 from tocsin.features.site import Site
 from tocsin.features.summary import HOUR, Shard, Store
 from tocsin.learning.baseline import Baseline
+from tocsin.parallel import all_in_parallel
 from tocsin.records.finding import Finding
 from tocsin.records.wording import service
 from tocsin.verdict.scorecard import LOG_ODDS, LOW_FROM, Scorecard, Signal, ramp
@@ -162,14 +164,16 @@ def _measure_shard(shard: Shard, site: Site) -> _ShardChannels | None:
     every, tuning = traffic.channel_totals(calls, site), site.tuning
     if (kept := prefilter.worth_measuring(every, shard, tuning)).is_empty():
         return None
-    channels = client.with_client(traffic.with_timing(kept, calls, shard), every, shard, site)
-    alarms, index = signatures.on_channels(shard, calls, tuning), ChannelIndex(kept)
-    del calls, every  # Their memory is needed.
-    return _ShardChannels(
-        _with_said(channels, payload.measure(index, shard), alarms),
-        tls.measure(index, shard, tuning),
-        web.measure(index, shard, tuning),
+    index = ChannelIndex(kept)
+    parts: tuple[Callable[[], pl.DataFrame], ...] = (
+        lambda: client.with_client(traffic.with_timing(kept, calls, shard), every, shard, site),
+        lambda: web.measure(index, shard, tuning),
+        lambda: payload.measure(index, shard),
+        lambda: tls.measure(index, shard, tuning),
+        lambda: signatures.on_channels(shard, calls, tuning),
     )
+    channels, requests, payloads, handshakes, alarms = all_in_parallel(call, parts, shard.threads)
+    return _ShardChannels(_with_said(channels, payloads, alarms), handshakes, requests)
 
 
 def _with_said(channels: pl.DataFrame, *tables: pl.DataFrame) -> pl.DataFrame:
