@@ -7,6 +7,7 @@ from ipaddress import ip_network
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.features.merging import MAX, MIN, SUM
 from tocsin.features.summary import HOUR, Store, Summary, gather, minute_of
@@ -32,6 +33,9 @@ def is_ipv4(address: pl.Expr) -> pl.Expr:
     return within(address, _IPV4)
 
 
+_IS_IPV4 = is_ipv4(pl.first())
+
+
 def subnet(address: pl.Expr, ipv4_bits: int = 24, ipv6_bits: int = 64) -> pl.Expr:
     """The first address of the prefix of the given length."""
     ipv4_mask, ipv6_mask = (literal(2**128 - 2**n) for n in (32 - ipv4_bits, 128 - ipv6_bits))
@@ -52,21 +56,21 @@ def _column_within(column: str, prefixes: tuple[Prefix, ...]) -> pl.Expr:
     return within(pl.col(column), prefixes)
 
 
-def _may_be_public(side: str) -> pl.Expr:
-    """A quick first test, by the first 16 bits."""
+@cache
+def _private_blocks() -> NDArray[np.bool_]:
+    """For each /16 of IPv4."""
     is_private = np.zeros(1 << 16, np.bool_)
     for prefix in PRIVATE:
         if prefix.version == 4:
             is_private[int(prefix[0]) >> 16 : (int(prefix[-1]) >> 16) + 1] = True
-    address = pl.col(f"{side}_ip")
-    first_bits = address.cast(pl.UInt32, wrap_numerical=True) // (1 << 16)
-    return ~(pl.lit(pl.Series(is_private)).gather(first_bits) & is_ipv4(address))
+    return is_private
 
 
-@cache
-def _may_tell() -> pl.Expr:
-    src, dst = map(_may_be_public, _SIDES)
-    return pl.when(src).then(dst | pl.col("src_local")).otherwise(dst & pl.col("dst_local"))
+def _may_be_public(addresses: pl.Series) -> pl.Series:
+    """A quick first test."""
+    low_bits = addresses.cast(pl.UInt32, wrap_numerical=True).fill_null(0).to_numpy()
+    is_private = pl.Series(_private_blocks().take(low_bits >> 16))
+    return ~(is_private & addresses.to_frame().select(_IS_IPV4).to_series())
 
 
 def _block_candidates(batch: Batch) -> pl.DataFrame:
@@ -78,7 +82,11 @@ def _block_candidates(batch: Batch) -> pl.DataFrame:
             start="time", src_ip="sender_ip", dst_ip="target_ip", src_local=True, dst_local=False
         )
         flows = flows.vstack(asked)
-    return flows.filter(flows.select(_may_tell()).to_series()) if flows.height else flows
+    src = _may_be_public(flows["src_ip"])
+    if not (src.any() or flows["dst_local"].any()):
+        return flows.clear()
+    dst = _may_be_public(flows["dst_ip"])
+    return flows.filter(src & (dst | flows["src_local"]) | dst & flows["dst_local"])
 
 
 def _has_block_candidates(batch: Batch) -> bool:

@@ -53,6 +53,12 @@ def groups_of(hashes: NDArray[np.uint64]) -> Groups:
     return Groups(groups, firsts[: number_groups(for_kernel(hashes), slots, groups, firsts)])
 
 
+def groups_by(rows: pl.DataFrame, keys: Sequence[str]) -> Groups:
+    """Keys that are null throughout tell no rows apart, and are not hashed."""
+    telling = [key for key in keys if rows[key].null_count() < rows.height]
+    return groups_of(identities(rows, telling or keys).to_numpy())
+
+
 def merge_by_key(
     rows: pl.DataFrame,
     keys: Sequence[str],
@@ -63,7 +69,7 @@ def merge_by_key(
 
     Pass the keys' `groups` if they are known already.
     """
-    of_row, firsts = groups or groups_of(identities(rows, keys).to_numpy())
+    of_row, firsts = groups or groups_by(rows, keys)
     columns = [merge_column(rows[name], how, of_row, len(firsts)) for name, how in values.items()]
     distinct = rows[list(keys)]
     return (distinct if len(firsts) == rows.height else take_rows(distinct, firsts)).hstack(columns)

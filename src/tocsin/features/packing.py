@@ -8,7 +8,7 @@ between 24 and 72.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -79,7 +79,9 @@ class ColumnCodec:
         if column.has_nulls():
             yield _IS_NULL, column.is_null().to_numpy()
             column = column.fill_null(strategy="min")
-        if self._is_address:
+        if self._is_address and cast("int", column.max()) < 2**64:
+            yield _LOW, column.cast(pl.UInt64, wrap_numerical=True).to_numpy()
+        elif self._is_address:
             yield from zip((_HIGH, _LOW), to_words(column), strict=True)
         else:
             yield _LOW, _unsigned(column.to_numpy()) if self._is_float else column.to_numpy()
@@ -152,7 +154,7 @@ def _dictionary_encoded(
         order, places = shards[firsts].argsort(kind="stable"), np.empty(len(firsts), np.uint32)
         places[order] = np.arange(len(order))
         codes, firsts, spans = places.take(groups), firsts[order], _spans(shards[firsts])
-    entries = column.gather(firsts)
+    entries = column[pl.Series(firsts)]
     entries = entries.cast(pl.String) if column.dtype == pl.Categorical else entries
     entries = entries.cast(pl.Binary).fill_null(b"")
     lengths = entries.bin.size().to_numpy()
@@ -215,7 +217,7 @@ class PackedRows:
         if nulls["base"].any() or nulls["mask"].any():
             column = column.set(pl.Series(self._lane(nulls, np.dtype(np.bool_))), None)
         if codec.is_text:
-            column = dictionary.entries(codec.empty.dtype).gather(column)
+            column = dictionary.entries(codec.empty.dtype)[column]
         return column.alias(name)
 
     def _lane(self, fields: Array, dtype: np.dtype[Any]) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.merging import groups_of, identities, take_rows
+from tocsin.features.merging import groups_by, take_rows
 from tocsin.features.packing import can_pack, shard_bounds
 from tocsin.features.spill import Spill
 from tocsin.features.summary import SHARDS, Result, Rows, Shard, Summary
@@ -127,7 +127,7 @@ class _Table:
         if self._unchecked > 0:
             self._unchecked -= 1
             return rows
-        groups = groups_of(identities(rows, self.summary.keys).to_numpy())
+        groups = groups_by(rows, self.summary.keys)
         distinct = len(groups.first_rows) / rows.height
         if self.spill and distinct > _NEARLY_ALL:
             self._unchecked = _MAX_UNCHECKED
