@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from tocsin.intel.entries import ENTRY, NOT_FOR_DETECTION, OTHER_TYPE, entries
+from tocsin.parallel import all_in_parallel
 
 Node = dict[str, Any]
 
@@ -23,6 +24,7 @@ _STIX_OPERATOR = r"\s*(?:=|ISSUBSET|IN)\s*"
 _STIX_COMPARISON = rf"{_STIX_PATH}{_STIX_OPERATOR}(?:{_QUOTED}|\((?:\s*{_QUOTED}\s*,?)+\s*\))"
 # Most patterns are one comparison without escapes, whose value a split finds much faster.
 _SIMPLE_PATTERN = r"^\[(?:ipv[46]-addr|domain-name|url):value ?= ?'[^'\\]*'\]$"
+_OBJECTS_AT_ONCE = 1 << 15  # So that each pass over them stays in the processor's cache.
 _BENIGN = ["benign"]
 _STIX_TEXTS = ("pattern", "pattern_type", "name", "description", "valid_until")
 _MISP_TYPES = {
@@ -53,7 +55,7 @@ def read_bundle(content: bytes) -> pl.DataFrame | None:
     with suppress(ValueError, RecursionError):
         objects = msgspec.json.decode(content, type=_StixBundle).objects
         if indicators := [it for it in objects if it.type == "indicator"]:
-            return entries(_stix(indicators))
+            return _stix(indicators)
     return None
 
 
@@ -87,6 +89,14 @@ def _stix_object(item: Node) -> _StixObject:
 
 
 def _stix(indicators: list[_StixObject]) -> pl.DataFrame:
+    def read(first: int) -> pl.DataFrame:
+        return entries(_stix_entries(indicators[first : first + _OBJECTS_AT_ONCE], first + 1))
+
+    firsts = range(0, len(indicators) or 1, _OBJECTS_AT_ONCE)
+    return pl.concat(all_in_parallel(read, firsts, pl.thread_pool_size()))
+
+
+def _stix_entries(indicators: list[_StixObject], first_number: int) -> pl.DataFrame:
     def values(key: str) -> list[Any]:
         return list(map(attrgetter(key), indicators))
 
@@ -95,7 +105,7 @@ def _stix(indicators: list[_StixObject]) -> pl.DataFrame:
     is_usable = ~pl.col("is_off") & (pl.col("pattern_type").fill_null("stix") == "stix")
     name, description = pl.col("name"), pl.col("description")
     rows = (
-        rows.with_row_index("line", 1)
+        rows.with_row_index("line", first_number)
         .with_columns(is_off=pl.Series(is_off, dtype=pl.Boolean))
         .select(
             "line",

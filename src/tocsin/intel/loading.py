@@ -19,12 +19,14 @@ from tocsin.intel.index import Index, Intel
 from tocsin.intel.indicators import NOT_AN_INDICATOR, indicators
 from tocsin.intel.lists import COMMENT, read_list
 from tocsin.intel.tables import read_table
+from tocsin.parallel import all_in_parallel
 from tocsin.records.wording import counted
 from tocsin.sources.format import Reading, Stream
 from tocsin.sources.inputs import files_named
 from tocsin.sources.opening.streams import StreamOpener
 
 MAX_FEED_BYTES = 1 << 30  # Of one file, unpacked.
+_ENTRIES_AT_ONCE = 1 << 17
 _MIN_CACHED_BYTES = 1 << 19
 _MAX_DESCRIPTION_LENGTH = 200
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\[\s*[{\]])")
@@ -96,7 +98,8 @@ def _parsed(path: Path) -> tuple[Index, list[str]]:
             feed = stream.name.removeprefix(f"{path if path.is_dir() else file.parent}/")
             parts.append(_entries(stream).with_columns(feed=pl.lit(feed)))
     none = entries(pl.DataFrame({"text": []})).with_columns(feed=pl.lit(""))
-    found = indicators(pl.concat([none, *parts]))
+    slices = [*pl.concat([none, *parts]).iter_slices(_ENTRIES_AT_ONCE)] or [none]
+    found = pl.concat(all_in_parallel(indicators, slices, pl.thread_pool_size()))
     description = pl.col("description").str.strip_chars().str.slice(0, _MAX_DESCRIPTION_LENGTH)
     usable = found.filter(pl.col("skipped").is_null()).with_columns(description)
     warnings = [*reading.tally.warnings, *_skips(found)]
