@@ -310,12 +310,12 @@ class _Reader:
             name = re.sub(r"<[01].>", "?", name).rstrip("?").lower()
             for address in _all(layer, "nbns.addr"):
                 yield "announcement", "nbns", name, address
-            listed = zip(
-                _all(layer, "nbns.netbios_name"), _all(layer, "nbns.name_flags.group"), strict=False
-            )
-            own = (re.match(r"(.*?) *<[02]0>", it) for it, is_group in listed if is_group == "0")
-            if first := next(filter(None, own), None):
-                yield "announcement", "nbns", first[1].lower(), _all(self._packet, "ip.src")[-1]
+            names, groups = _nodes(layer, "nbns.netbios_name"), _all(layer, "nbns.name_flags.group")
+            for node, is_group in zip(names, groups, strict=False):
+                if is_group == "0" and node.get("value", "").endswith(("00", "20")):
+                    sender = _all(self._packet, "ip.src")[-1]
+                    yield "announcement", "nbns", node.get("show", "").rstrip().lower(), sender
+                    break
 
     def _mdns(self, layer: Element) -> Iterator[Value]:
         if _one(layer, "dns.flags.response") == "1":

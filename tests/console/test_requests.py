@@ -131,6 +131,16 @@ def test_a_first_look_never_passes_for_the_whole_search(client, state, monkeypat
     assert "No stored flow" in client.get("/flows?port=1&whole=1").text
 
 
+def test_a_sorted_page_is_of_all_flows_or_says_that_it_goes_on(client, state, monkeypatch):
+    monkeypatch.setattr("tocsin.console.queries.QUICK_FLOWS", 50)
+    monkeypatch.setattr("tocsin.state.leading_flows.MAX_LEADING", 10)
+    state.flows.add(random_flows(1).with_columns(src_bytes=7_770_000_000))
+    state.flows.add(random_flows(60, start=NOON + timedelta(days=1)))
+    for limit, goes_on in {5: False, 20: True}.items():
+        page = client.get(f"/flows?order=size&limit={limit}").text
+        assert ("Searching the older flows" in page, "7.8 GB" in page) == (goes_on, not goes_on)
+
+
 def test_bad_values_are_named_on_pages_and_in_the_api(client):
     for page, endpoint, query, words in [
         ("/", "incidents", "host=10.0.0.999", '"10.0.0.999" is not an address'),

@@ -30,7 +30,7 @@ def serve(
     threads: options.Threads = None,
 ) -> None:
     """Review a state directory in the browser. The token is new each time, or $TOCSIN_TOKEN."""
-    for module in ("fastapi", "uvicorn"):
+    for module in ("fastapi", "psutil", "uvicorn"):
         require_extra(module, "console", "`tocsin serve`")
     limit_threads(threads)
     from tocsin.console.server import Console

@@ -176,7 +176,7 @@ def _by_place(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _destinations(flows: pl.LazyFrame) -> pl.LazyFrame:
     rows = _with_domain(_common_columns(flows).filter(~is_group(pl.col("dst_ip"))))
-    keys = ["domain", pl.when(~pl.col("is_by_name")).then("dst_ip")]
+    keys: list[str | pl.Expr] = ["domain", pl.when(~pl.col("is_by_name")).then("dst_ip")]
     return _sightings(rows.drop("protocol"), keys, ["flows", *BYTES])
 
 

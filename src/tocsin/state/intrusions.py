@@ -112,8 +112,8 @@ class Intrusions:
         database, kinds = self._database, json.dumps(list(filter(is_hop_kind, declared())))
         linked, queue = [], list(seeds)
 
-        def is_accused(host: str, *window: float) -> bool:
-            return bool(database.value(_IS_ACCUSED, host, *window))
+        def is_accused(*host_and_window: object) -> bool:
+            return bool(database.value(_IS_ACCUSED, *host_and_window))
 
         for host in queue:
             made = database.rows(_HOPS_FROM, kinds, host)
