@@ -206,12 +206,12 @@ def _changes(folder: Path, ids: dict[str, str]) -> Iterator[tuple[str, str, str,
     for place, id in (("", ids["lone"]), (" in the largest intrusion", ids["linked"])):
         path = f"/api/incidents/{id}"
         for word, is_attack in (("true", True), ("false", False)):
-            yield f"mark {word}{place}", f"{path}/verdict", "POST", {"is_attack": is_attack}
+            yield f"{word}{place}", f"{path}/verdict", "POST", {"is_attack": is_attack}
             yield f"undo {word}{place}", f"{path}/verdict", "DELETE", None
         yield f"allow{place}", f"{path}/allow", "POST", None
         yield f"undo allow{place}", *undo()
     yield "allow a whole kind", "/api/exceptions", "POST", {"kind": "scan"}
-    yield "undo a whole kind", *undo()
+    yield "undo allow a whole kind", *undo()
 
 
 def _cpu_milliseconds(process: int) -> float:
@@ -246,8 +246,8 @@ def main() -> None:
         for name, path in REQUESTS.items():
             for _ in range(options.repeats if re.search(options.only, name) else 0):
                 measure(name, path.format(**ids))
-        if re.search(options.only, "changes"):
-            for name, *request in _changes(options.folder, ids):
+        for name, *request in _changes(options.folder, ids):
+            if re.search(options.only, f"change: {name.removeprefix('undo ')}"):
                 measure(f"change: {name}", *request)
     labels = {name: f" ({statistics.median(own):,.0f} of CPU)" for name, own in cpu.items()}
     print_targets(

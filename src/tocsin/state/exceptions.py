@@ -60,7 +60,7 @@ class Exceptions:
 
     def history(self) -> list[StoredException]:
         """Oldest first, with those that were undone."""
-        hidden = "SELECT allowed_by, count(*) FROM incidents WHERE allowed_by GROUP BY allowed_by"
+        hidden = "SELECT allowed_by, count(*) FROM incidents WHERE allowed_by NOT NULL GROUP BY 1"
         hides = dict(self._database.rows(hidden))
         rows = self._database.rows(
             "SELECT number, allowance, made, undone, incident FROM exceptions ORDER BY number"

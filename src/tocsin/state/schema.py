@@ -97,6 +97,7 @@ CREATE INDEX stories_by_subject ON stories (kind, subject);
 CREATE INDEX stories_by_host ON stories (host);
 CREATE INDEX stories_by_incident ON stories (told_as);
 CREATE INDEX stories_by_revision ON stories (revision);
+CREATE INDEX allowed_stories ON stories (allowed_by) WHERE allowed_by IS NOT NULL;
 CREATE INDEX cut_stories ON stories (number) WHERE is_cut;
 CREATE TABLE details (
     number INTEGER PRIMARY KEY REFERENCES stories ON DELETE CASCADE, document TEXT NOT NULL,
@@ -111,6 +112,7 @@ INSERT INTO stories SELECT
     FROM incidents JOIN documents USING (number);
 INSERT INTO details SELECT number, document, x'', x'', x'' FROM documents;
 UPDATE incidents SET allowed_by = NULL WHERE status = 'withdrawn';
+CREATE INDEX allowed_incidents ON incidents (allowed_by) WHERE allowed_by IS NOT NULL;
 DROP INDEX incidents_by_subject;
 ALTER TABLE incidents DROP COLUMN port;
 ALTER TABLE incidents DROP COLUMN name_ending;
