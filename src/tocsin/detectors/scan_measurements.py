@@ -18,7 +18,7 @@ from tocsin.detectors.scan_signals import (
     MIN_SERVICE_PORTS,
     multiple,
 )
-from tocsin.detectors.tracing import SPAN
+from tocsin.detectors.story_spans import SPAN
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
 from tocsin.features.grouping import Grouping, frequent, hashed, left_join, may_reach, take, where
 from tocsin.features.home import is_group, subnet
@@ -119,7 +119,7 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
     at_home = contacts.filter(is_tcp, pl.col("traits") & int(_Trait.AT_HOME) > 0)
     scattered = frequent(at_home, ["src_ip"], "probes", tuning.first_cut(MIN_SCATTERED))
     if scattered.height:
-        # A host that is clearly a scanner already is told by that shape.
+        # A host that is clearly a scanner already is reported by that shape.
         clear = found.filter(multiple(tuning) >= 1)["src_ip"].implode()
         others = scattered.filter(site.home.holds("src_ip"), ~pl.col("src_ip").is_in(clear))
         if others.height:

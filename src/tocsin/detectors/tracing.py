@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tocsin.detectors.scatter_sample import MAX_POINTS, as_dots, sample_dots
+from tocsin.detectors.story_spans import contacts_in, may_match, sources_of, spans_of
 from tocsin.features.contact_keys import MAX_FLOWS_KEYED, contact_key, pack_keys
 from tocsin.features.contacts import CHANNEL, CONTACTS, merges
 from tocsin.features.grouping import Grouping, distinct, left_join, take
-from tocsin.features.merging import MAX, MIN, SUM, Merge, merge_by_key, merge_column, take_rows
-from tocsin.features.outcomes import family
+from tocsin.features.merging import MAX, MIN, SUM, Merge, merge_column
 from tocsin.features.summary import DAY, Result, Shard, Store
-from tocsin.records.address import ADDRESS, covering, to_text
+from tocsin.records.address import covering, to_text
 from tocsin.records.address_sets import pack_column
 from tocsin.records.finding import MAX_HOSTS, MAX_HOSTS_LISTED, Chart, Finding, Hosts
 from tocsin.records.flow import TcpFlag
@@ -30,15 +29,11 @@ _TOTALS = merges(
     "midstream",
 )  # fmt: skip
 _EXTENT = {"count": SUM, "min": MIN, "max": MAX}
-_MAX_HOSTS_TESTED = 2_000
 _MAX_LOOSE_TARGETS = 200_000
 _MAX_PORTS_SELECTED, _MAX_PROTOCOLS_SELECTED = 50, 10
-_MEMBER_KEYS = ("src_ip", "dst_ip", "family", "port", "name")
 _SYN_ACK = TcpFlag.SYN | TcpFlag.ACK
 
-SPAN = {"since": MIN, "until": MAX}  # How the first and last minutes of suspects merge.
 
-_Places = NDArray[np.uint32]
 Rows = list[dict[str, Any]]
 
 
@@ -155,14 +150,14 @@ def trace(
     values = merges("first", "last", "flows", "src_packets", *totals)
     is_keyed = not isinstance(store, UnkeyedStore)
     columns = (*CHANNEL, "minute", *values, *(("name", "outcome") if is_keyed else ()))
-    spans = [_spans(frame) for frame in members if frame.height]
+    spans = [spans_of(frame) for frame in members if frame.height]
     if not spans:
         return {}
 
-    is_candidate = _may_match(spans)
+    is_candidate = may_match(spans)
 
     def reduce(shard: Shard) -> dict[str, pl.DataFrame]:
-        rows = _contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where, columns)
+        rows = contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where, columns)
         if rows.is_empty():
             return {}
         minutes, sources = _summed(rows, values, "minute"), _weighed(rows, "src_ip")
@@ -180,7 +175,7 @@ def trace(
             tables["dots"] = sample_dots(as_dots(rows))
         return tables
 
-    if not (tables := _combined(filter(None, store.map(reduce, only=_sources(spans))), values)):
+    if not (tables := _combined(filter(None, store.map(reduce, only=sources_of(spans))), values)):
         return {}
     # These three are too long to become Python's rows.
     packed = {
@@ -236,76 +231,6 @@ def _first_of_each(rows: pl.DataFrame, count: int) -> pl.DataFrame:
     if rows.height <= count:
         return rows
     return rows.filter(Grouping(rows["story"].to_numpy()).places() < count)
-
-
-def _spans(members: pl.DataFrame) -> pl.DataFrame:
-    """A story's rows are taken as one span, unless they are numbered as separate bursts."""
-    if "protocol" in members.columns:
-        members = members.with_columns(family=family)
-    keys = [key for key in ("story", "burst", *_MEMBER_KEYS) if key in members.columns]
-    return merge_by_key(members, keys, SPAN)
-
-
-def _sources(spans: Sequence[pl.DataFrame]) -> pl.Series | None:
-    """None if some story takes in contacts from any source."""
-    if all("src_ip" in frame.columns for frame in spans):
-        return pl.concat(frame["src_ip"].cast(pl.UInt128) for frame in spans)
-    return None
-
-
-def _may_match(spans: Sequence[pl.DataFrame]) -> pl.Expr:
-    """A test of one address, which spares most contacts from being read in full."""
-    tests = []
-    for frame in spans:
-        side = next((it for it in ("src_ip", "dst_ip") if it in frame.columns), None)
-        if not side or frame[side].has_nulls():
-            return pl.lit(True)
-        if len(hosts := frame[side].cast(ADDRESS).unique()) > _MAX_HOSTS_TESTED:
-            return pl.lit(True)
-        tests.append(pl.col(side).is_in(hosts.implode()))
-    return pl.any_horizontal(tests)
-
-
-def _contacts_in(
-    spans: Sequence[pl.DataFrame],
-    contacts: pl.LazyFrame,
-    where: pl.Expr | None,
-    columns: Iterable[str],
-) -> pl.DataFrame:
-    """The contacts that match a span's keys between its `since` and `until`, with its `story`."""
-    wanted = {*columns, *(key for it in spans for key in _MEMBER_KEYS if key in it.columns)}
-    wanted |= set(() if where is None else where.meta.root_names())
-    rows = contacts.select(wanted - {"story", "family"}).collect(engine="in-memory")
-    if rows.is_empty():
-        return rows
-    rows = rows.with_columns(family=family).rechunk()
-    places, stories = map(np.concatenate, zip(*(_matches(it, rows) for it in spans), strict=True))
-    if len(spans) > 1:
-        once = Grouping(places, stories).first_rows
-        places, stories = places[once], stories[once]
-    if len(places) != rows.height or (places[1:] <= places[:-1]).any():
-        rows = take_rows(rows, places)
-    rows = rows.hstack([pl.Series("story", stories, spans[0]["story"].dtype)])
-    return rows if where is None else rows.filter(where)
-
-
-def _matches(spans: pl.DataFrame, contacts: pl.DataFrame) -> tuple[_Places, _Places]:
-    """A contact's row and a span's story, for each pair of them that match."""
-    keys = [key for key in _MEMBER_KEYS if key in spans.columns]
-    by_key = Grouping(*(spans[key].cast(contacts[key].dtype) for key in keys))
-    span = by_key.find(*map(contacts.get_column, keys))
-    rows = np.arange(len(span), dtype=np.uint32)
-    if not (is_found := span < by_key.count).all():
-        rows, span = rows[is_found], span[is_found]
-    if by_key.count < spans.height:  # A contact is paired with each of its key's spans.
-        order, bounds = by_key.order()
-        counts = np.diff(bounds)[span]
-        shifts = np.repeat(bounds[span] - (counts.cumsum() - counts), counts)
-        rows, span = np.repeat(rows, counts), order[np.arange(len(shifts)) + shifts]
-    minute = take(contacts["minute"].to_numpy(), rows)
-    since, until, story = (take(spans[it].to_numpy(), span) for it in (*SPAN, "story"))
-    is_within = (since <= minute) & (minute <= until)
-    return (rows, story) if is_within.all() else (rows[is_within], story[is_within])
 
 
 def _combined(

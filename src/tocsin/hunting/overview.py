@@ -20,7 +20,10 @@ from tocsin.verdict.scorecard import LOG_ODDS
 MAX_CHANNELS = 10_000  # The most suspect are kept, and as many of the steadiest.
 SUSPECT_LOG_ODDS = -4  # Too low for an incident, but far above everyday traffic.
 HOME, ROLES, CHANNELS, WEIGHTS = "home", "roles", "channels", "weights"
-_INTERNAL = ("channel", "way", "party", "other_ip", "since", "until", "times", "gaps")
+_INTERNAL = (
+    "channel", "way", "party", "other_ip", "since", "until", "times", "gaps", "seconds",
+    "smallness", "is_timed", "likeness", "regularity", "timer", "persistence",
+)  # fmt: skip
 _RENAMED = {"port": "dst_port", "first": "first_seen", "last": "last_seen"}
 
 # Near 1 for a timer that has run for many calls. Chance has a jitter of 1.6.

@@ -1,4 +1,4 @@
-"""Judges every channel by one scorecard, and tells those that look like command and control."""
+"""Judges every channel by one scorecard, and reports those that look like command and control."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ from tocsin.verdict.tuning import Option, Tuning
 MAX_EXCUSED = Option(
     "channel.max_excused", 3.0, "The log-odds from which no baseline makes a channel routine."
 )
-_MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Told of those that are only `low`. `hunt` shows the rest.
-_MAX_CALLERS = 3  # More hosts with one server are told as one incident.
+_MAX_LOW, _MAX_LOW_IN_ALL = 2, 100  # Reported of the `low` ones. `hunt` shows the rest.
+_MAX_CALLERS = 3  # More hosts with one server are one incident.
 _ROUNDING = 1e-5  # More than rounding can move a log-odds.
 
 _log_odds = pl.col(LOG_ODDS)
@@ -82,15 +82,15 @@ class ChannelDetector(ScoredDetector):
             return NO_SUSPECTS
         channels, tuning = measured.channels, site.tuning
         evidence = SCORECARD.sum_of(_signals_of(tuple(channels.columns)), channels, tuning)
-        for said, signals in ((measured.tls, tls.SIGNALS), (measured.web, web.SIGNALS)):
-            if said.height:
-                rows = np.flatnonzero(channels["way"].is_in(said["channel"].implode()).to_numpy())
-                needed = {it for signal in signals for it in signal.measurements} - {*said.columns}
-                theirs = _with_said(take_rows(channels[["way", *needed]], rows), said)
+        for table, signals in ((measured.tls, tls.SIGNALS), (measured.web, web.SIGNALS)):
+            if table.height:
+                rows = np.flatnonzero(channels["way"].is_in(table["channel"].implode()).to_numpy())
+                needed = {it for signal in signals for it in signal.measurements} - {*table.columns}
+                theirs = _with_tables(take_rows(channels[["way", *needed]], rows), table)
                 evidence[rows] += SCORECARD.sum_of(signals, theirs, tuning)
         bias = SCORECARD.weights(tuning)["channel.bias"]
         kept = most_suspect(channels, SCORECARD.log_odds(evidence, tuning), bias, tuning)
-        suspects = _with_said(take_rows(channels, kept), measured.tls, measured.web)
+        suspects = _with_tables(take_rows(channels, kept), measured.tls, measured.web)
         return suspects.hstack([pl.Series("evidence", evidence[kept])]).lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
@@ -128,16 +128,16 @@ class ChannelDetector(ScoredDetector):
         return f"{server_of(row)} on {service(row['protocol'], row['port'])}"
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        is_told = (_log_odds >= 0) | (_place() < _MAX_LOW)
+        is_reported = (_log_odds >= 0) | (_place() < _MAX_LOW)
         # A spambot's mail goes to servers without number. The worst stands for them all.
         is_more_mail = pl.col("mail_port") & ~pl.struct("src_ip", "port").is_first_distinct()
-        told = scored.sort(-_log_odds, *ORDER).filter(~is_more_mail).filter(is_told)
-        told = told.filter((_log_odds < 0).cum_sum() <= _MAX_LOW_IN_ALL).with_columns(
+        reported = scored.sort(-_log_odds, *ORDER).filter(~is_more_mail).filter(is_reported)
+        reported = reported.filter((_log_odds < 0).cum_sum() <= _MAX_LOW_IN_ALL).with_columns(
             server_context.server,
             host=pl.when(pl.col("callers") <= _MAX_CALLERS).then("src_ip"),
             timer=traffic.timer.fill_null(0),
         )
-        stories = into_stories(told, ("host", *server_context.SERVER))
+        stories = into_stories(reported, ("host", *server_context.SERVER))
         traces = trace(store, server_context.by_server(stories), totals=())
         worst = stories.sort(-_log_odds, *ORDER).unique("story", keep="first", maintain_order=True)
         for row in worst.iter_rows(named=True):
@@ -155,7 +155,7 @@ class _ShardChannels(NamedTuple):
 def measured_in(shard: Shard, site: Site) -> pl.DataFrame | None:
     """The channels of a shard's clients, with all that the shard itself shows of them."""
     measured = _measure_shard(shard, site)
-    return _with_said(*measured) if measured else None
+    return _with_tables(*measured) if measured else None
 
 
 def _measure_shard(shard: Shard, site: Site) -> _ShardChannels | None:
@@ -173,10 +173,10 @@ def _measure_shard(shard: Shard, site: Site) -> _ShardChannels | None:
         lambda: signatures.on_channels(shard, calls, tuning),
     )
     channels, requests, payloads, handshakes, alarms = all_in_parallel(call, parts, shard.threads)
-    return _ShardChannels(_with_said(channels, payloads, alarms), handshakes, requests)
+    return _ShardChannels(_with_tables(channels, payloads, alarms), handshakes, requests)
 
 
-def _with_said(channels: pl.DataFrame, *tables: pl.DataFrame) -> pl.DataFrame:
+def _with_tables(channels: pl.DataFrame, *tables: pl.DataFrame) -> pl.DataFrame:
     for table in tables:
         channels = left_join(channels, table, ["way"], ["channel"])
     return channels

@@ -50,9 +50,9 @@ class ChannelIndex:
             literal[is_open] = names["literal"].to_numpy()
             is_unnamed = (names["literal"] | names["is_empty"]).to_numpy()
             channel[is_open] = by_address[is_open] * is_unnamed
-        said = rows[[it for it in rows.columns if it not in _DROPPED]]
-        said = said.hstack([pl.Series("channel", channel), pl.Series("literal", literal)])
-        return where(said, channel != 0)
+        values = rows[[it for it in rows.columns if it not in _DROPPED]]
+        values = values.hstack([pl.Series("channel", channel), pl.Series("literal", literal)])
+        return where(values, channel != 0)
 
     @cached_property
     def _by_server(self) -> dict[str, tuple[Grouping, NDArray[np.uint64]]]:

@@ -24,8 +24,10 @@ def worth_measuring(channels: pl.DataFrame, shard: Shard, tuning: Tuning) -> pl.
     if not tuning.has_first_cut:
         return channels
     name = pl.col("name")
-    telling = [*map(tuning.known, ("cheap_suffixes", "dynamic_domains", "drop_domains"))]
-    is_ordinary = ~name.str.contains(_APEX) & ~under(name, [it for some in telling for it in some])
+    suspect_domains = [*map(tuning.known, ("cheap_suffixes", "dynamic_domains", "drop_domains"))]
+    is_ordinary = ~name.str.contains(_APEX) & ~under(
+        name, [it for some in suspect_domains for it in some]
+    )
     https_names = channels.select(pl.when(pl.col("port") == 443).then(name))
     is_odd = pl.col("self_signed") | ~pl.col("covers_name")
     odd = shard.unmerged(HANDSHAKES).filter(is_odd).select(*CHANNEL, "name").collect()

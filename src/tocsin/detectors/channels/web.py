@@ -151,14 +151,12 @@ def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFram
 
 def _is_path_shared(rows: pl.DataFrame, tuning: Tuning) -> pl.Series:
     """Whether the client asks several servers for the row's path, with no referrer."""
-    is_telling = ~_path.is_in(tuning.known("common_paths")) & ~pl.col("referred")
-    telling = (
-        rows.select("src_ip", "path", "channel", "referred").with_row_index().filter(is_telling)
-    )
-    paths = Grouping.by(telling, "src_ip", "path")
+    is_direct = ~_path.is_in(tuning.known("common_paths")) & ~pl.col("referred")
+    direct = rows.select("src_ip", "path", "channel", "referred").with_row_index().filter(is_direct)
+    paths = Grouping.by(direct, "src_ip", "path")
     is_shared = np.zeros(rows.height, np.bool_)
-    servers = paths.n_unique(telling["channel"])
-    is_shared[telling["index"]] = paths.spread(servers >= _MIN_HOSTS_WITH_PATH)
+    servers = paths.n_unique(direct["channel"])
+    is_shared[direct["index"]] = paths.spread(servers >= _MIN_HOSTS_WITH_PATH)
     return pl.Series(is_shared)
 
 
