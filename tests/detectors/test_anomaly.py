@@ -31,12 +31,16 @@ def test_an_ordinary_office_and_its_server_raise_nothing(hours):
 
 @pytest.mark.parametrize("hours", [1, 8])
 def test_logins_to_neighbours_are_told_beside_what_is_usual(hours):
-    (incident,) = judge(ordinary(hours) + logins(hours - 1))
+    (incident,) = anomalies(ordinary(hours) + logins(hours - 1))
     assert told([incident]) == [("anomaly", "low", DESKS[0])]
     assert set(incident.targets) == {SERVER, *DESKS[1:6]}
     assert "with 6 hosts here in one hour, where the usual is up to 1 host" in incident.summary
     assert "fitted tail" in incident.evidence[-1].value
     assert (len(incident.chart.points), incident.chart.usual) == (hours, 1)
+
+
+def test_without_a_model_hosts_are_not_compared():
+    assert judge(ordinary(8) + logins(7)) == []
 
 
 def test_a_desk_that_starts_to_serve_is_accused_and_its_clients_are_not():
