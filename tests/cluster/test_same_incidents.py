@@ -63,6 +63,7 @@ def table(flows):
 def on_executors(spark, pipeline, inputs, sizes, **options):
     reading = Reading(**options)
     with spark_context(spark) as context:
+        pipeline = replace(pipeline, keys_contacts=False)  # As `detect` without a state.
         pipeline = SparkPipeline(**vars(pipeline), context=context, sizes=sizes)
         detection = pipeline.run_on_files(open_inputs(inputs, reading), reading)
     return replace(detection, tally=reading.tally)

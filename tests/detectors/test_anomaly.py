@@ -40,7 +40,7 @@ def test_logins_to_neighbours_are_told_beside_what_is_usual(hours):
 
 
 def test_without_a_model_hosts_are_not_compared():
-    assert judge(ordinary(8) + logins(7)) == []
+    assert not judge(ordinary(8) + logins(7))
 
 
 def test_a_desk_that_starts_to_serve_is_accused_and_its_clients_are_not():
