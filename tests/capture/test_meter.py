@@ -1,3 +1,5 @@
+from time import sleep
+
 import polars as pl
 import pytest
 
@@ -19,8 +21,10 @@ from tests.capture.frames import (
     udp,
 )
 from tests.capture.samples import hostile_file, hostile_frames, traffic
+from tests.capture.web import connection, request, response
 from tocsin.capture.meter import Meter
 from tocsin.capture.packets import KINDS
+from tocsin.capture.pairing import pair
 from tocsin.records.tally import Tally
 
 
@@ -191,3 +195,28 @@ def test_a_lookup_ends_soon_only_once_it_is_answered(meter):
     feed(meter, in_turn(*asked, udp(resolver, CLIENT, dns(b"a", 1, answers=[]))))
     assert joined(meter.advance(microseconds(11))).flows["src_port"].to_list() == [CLIENT[1]]
     assert joined(meter.advance(microseconds(61))).flows["src_port"].to_list() == [other[1]]
+
+
+def test_reading_waits_until_slow_parsers_have_caught_up(monkeypatch):
+    started, finished = [], []
+
+    def slow_parser(pairs, tally):
+        sleep(0.02)
+        finished.append(pairs)
+        return {}
+
+    def counted(messages):
+        pairs, waiting = pair(messages)
+        started.append(pairs)
+        return pairs, waiting
+
+    monkeypatch.setattr("tocsin.capture.protocols.http.parse", slow_parser)
+    monkeypatch.setattr("tocsin.capture.parsing.pair", counted)
+    for limit in ("MAX_ROWS", "_FIRST_ROWS"):
+        monkeypatch.setattr(f"tocsin.capture.inbox.{limit}", 100)
+    content = pcap([(0, it) for it in connection(*[request(), response()] * 1100)])
+    with Meter(Tally(), threads=2) as meter:
+        for block in blocks(content):
+            meter.feed(block)
+        assert len(started) >= 20
+        assert len(started) - len(finished) <= 6

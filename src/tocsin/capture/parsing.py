@@ -86,9 +86,9 @@ class Parsing:
     def ready(self, waits: bool) -> list[Batch]:
         """What the parsers have finished. It also waits if they have fallen far behind."""
         with self._lock:
-            unfinished = [job for job, _ in self._jobs if not job.done()]
-        if len(unfinished) > self._threads + _SPARE_JOBS:
-            wait(unfinished, return_when=FIRST_COMPLETED)
+            unfinished = {job for job, _ in self._jobs if not job.done()}
+        while len(unfinished) > self._threads + _SPARE_JOBS:
+            unfinished = wait(unfinished, return_when=FIRST_COMPLETED).not_done
         batches = []
         while self._jobs and (waits or len(self._jobs) > _MAX_JOBS or self._jobs[0][0].done()):
             job, tally = self._jobs.popleft()
