@@ -52,6 +52,7 @@ _NO_SCANS = pl.DataFrame(
 _NO_HABITS = {"rounds": pl.Float64, "seconds": pl.Int64, "open_share": pl.Float64}
 _port, _missed = pl.col("port"), pl.col("missed")
 _is_service = (_port < 1024) | _port.is_in(list(SERVICES))
+_is_blind = is_udp & pl.col("src_bytes").is_between(1, _MAX_BLIND_PROBE * pl.col("src_packets"))
 # To a scan of IP protocols, their numbers are what ports are to any other.
 _number = pl.col("protocol").to_physical().cast(pl.UInt16)
 _AS_SCANNED = {
@@ -159,16 +160,13 @@ def _contacts_of_probers(shard: Shard, site: Site) -> pl.DataFrame:
         ),
     )
     of_services = _with_traits(services.first(rows["protocol", "port"]), site)
-    is_blind = is_udp & pl.col("src_bytes").is_between(1, _MAX_BLIND_PROBE * pl.col("src_packets"))
-    own = {
-        _Trait.PROBED: pl.col("probes") > 0,
-        _Trait.REACHED: pl.col("dialogues") > 0,
-        # Late or stray answers to a client's own ports look like probes of them.
-        _Trait.STRAY: (_port >= _FIRST_CLIENT_PORT) & (family != "other") & ~is_blind,
-    }
     traits = targets.spread(of_targets["traits"].to_numpy())
     traits |= services.spread(of_services["traits"].to_numpy())
-    traits |= rows.select(_bits(own)).to_series().to_numpy()
+    traits |= (rows["probes"].to_numpy() > 0) * np.uint8(_Trait.PROBED)
+    traits |= (rows["dialogues"].to_numpy() > 0) * np.uint8(_Trait.REACHED)
+    if (of_services["traits"] & int(_Trait.STRAY)).max():
+        is_blind = rows.select(_is_blind.fill_null(False)).to_series().to_numpy()
+        traits &= ~(is_blind * np.uint8(_Trait.STRAY))
     on_port = hashed(source, services.spread(hashed(*of_services["protocol", "port"])))
     added = {
         "traits": traits,
@@ -190,6 +188,8 @@ def _with_traits(services: pl.DataFrame, site: Site) -> pl.DataFrame:
     traits = {
         _Trait.EXPECTED: seeks_peers | (is_udp & _port.is_between(*_TRACEROUTE_PORTS)),
         _Trait.SERVICE: _is_service,
+        # Late or stray answers to a client's own ports look like probes of them.
+        _Trait.STRAY: _port >= _FIRST_CLIENT_PORT,
         _Trait.IGNORED: ~pl.col("is_wanted"),
     }
     rows = services.select(**_AS_SCANNED, is_wanted=is_wanted.fill_null(False))
