@@ -19,6 +19,7 @@ from tocsin.sensor.live import packets
 from tocsin.sources import corrections
 from tocsin.sources.netflow import limits
 from tocsin.sources.opening import unpacking
+from tocsin.sources.stitching import connections
 from tocsin.sources.tabular import blocks
 
 MICROSECONDS = 1_000_000
@@ -68,6 +69,7 @@ def phrases_by_page():
             f"at most {archive.MAX_BYTES >> 30} GiB",
         ],
         "netflow": [
+            f"{connections.TCP_IDLE} s over TCP, or otherwise {connections.OTHER_IDLE} s",
             f"{mib(limits.TEMPLATE_BYTES.each)} | {mib(limits.TEMPLATE_BYTES.total)}",
             f"up to {limits.WAITING_SECONDS // 60} minutes",
             f"{mib(limits.WAITING_BYTES.each)} | {mib(limits.WAITING_BYTES.total)}",
