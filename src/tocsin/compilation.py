@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -83,6 +82,19 @@ def _fingerprint(path: Path) -> str:
     return digest.hexdigest()[:20]
 
 
+def _cache_root() -> str:
+    return os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("tocsin")
+
+
+@cache  # Once for each reason.
+def _warn_of_unwritable(root: str, reason: str | None) -> None:
+    logging.getLogger(__name__).warning(
+        "Compiled code cannot be kept in %s (%s), so every run compiles. Set NUMBA_CACHE_DIR.",
+        root,
+        reason,
+    )
+
+
 class _CacheLocator:
     """Keeps machine code in the user's cache folder, since the install may be read-only."""
 
@@ -92,21 +104,14 @@ class _CacheLocator:
         self._py_file = str(path)
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_CacheLocator | None":
-        locator = cls(function, Path(file))
-        try:
-            locator.ensure_cache_path()
-        except OSError:
-            return None
-        return locator
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_CacheLocator":
+        return cls(function, Path(file))
 
     def ensure_cache_path(self) -> None:
         Path(self.get_cache_path()).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=self.get_cache_path()).close()
 
     def get_cache_path(self) -> str:
-        root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("tocsin")
-        return str(Path(root, "kernels", self._fingerprint))
+        return str(Path(_cache_root(), "kernels", self._fingerprint))
 
     def get_source_stamp(self) -> str:
         return self._fingerprint
@@ -131,8 +136,21 @@ class _Cache(caching.Cache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba's own first imports its whole compiler and SciPy, which cached code never uses."""
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(signature, context)
+        except Exception:  # A damaged pickle can raise anything.
+            try:
+                self.flush()
+            except OSError as error:  # Saving would read the damaged index again.
+                self.disable()
+                _warn_of_unwritable(_cache_root(), error.strerror)
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            self._save_overload(signature, compiled)
+        except OSError as error:
+            _warn_of_unwritable(_cache_root(), error.strerror)
 
 
 class _LazyCache(caching.NullCache):  # type: ignore[misc]
@@ -143,12 +161,8 @@ class _LazyCache(caching.NullCache):  # type: ignore[misc]
         _fingerprint(Path(function.__code__.co_filename))  # Now, in case the files are upgraded.
 
     @cached_property
-    def _cache(self) -> Any:
-        try:
-            return _Cache(self._function)
-        except RuntimeError:
-            logging.getLogger(__name__).debug("No writable cache for %s", self._function.__name__)
-            return caching.NullCache()
+    def _cache(self) -> _Cache:
+        return _Cache(self._function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (compiled := self._cache.load_overload(signature, context)) is None:
