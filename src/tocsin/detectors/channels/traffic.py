@@ -64,8 +64,19 @@ def _in_episodes(calls: pl.DataFrame) -> pl.DataFrame:
     calls, minute = calls.with_columns(way="channel"), pl.col("minute")
     if not calls.select(minute.max() - minute.min() > DAY).item():
         return calls
-    is_new = (minute - minute_of(pl.col("last")).cum_max().shift() > DAY).fill_null(False)
-    return calls.sort("minute").with_columns(pl.col("channel") + is_new.cum_sum().over("way"))
+    channels, minutes = Grouping.by(calls, "channel"), calls["minute"].to_numpy()
+    rows = np.flatnonzero(channels.spread(channels.max(minutes) - channels.min(minutes) > DAY))
+    # The channel's number is above the minute, so one sort and one running maximum serve them all.
+    offsets = channels.of_row[rows].astype(np.int64) << 33
+    order = (offsets + minutes[rows]).argsort()
+    rows, offsets = rows[order], offsets[order]
+    ends = calls.select(minute_of(pl.col("last"))).to_series().to_numpy()[rows]
+    quiet = (offsets + minutes[rows])[1:] - np.maximum.accumulate(offsets + ends)[:-1]
+    is_new = np.zeros(len(rows), np.bool_)
+    is_new[1:] = (quiet > DAY) & (np.diff(offsets) == 0)
+    episodes = np.zeros(calls.height, np.uint64)
+    episodes[rows] = channels.of_some(rows.astype(np.uint32)).running_sum(is_new) + is_new
+    return calls.with_columns(pl.col("channel") + pl.Series(episodes))
 
 
 def channel_totals(calls: pl.DataFrame, site: Site) -> pl.DataFrame:
