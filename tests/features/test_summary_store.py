@@ -86,7 +86,7 @@ def test_a_login_over_http_is_summarised_in_a_batch_without_its_request():
     assert WEB_REQUESTS.rows(batch).collect()["success"].to_list() == [False]
 
 
-@pytest.mark.parametrize(("tables", "groups"), [(3, 1), (4, 2)])
+@pytest.mark.parametrize(("tables", "groups"), [(3, 1), (4, 3)])
 def test_tables_that_fit_together_are_judged_in_one_pass(tables, groups):
     summaries = [replace(AMOUNTS, name=f"amounts {n}") for n in range(tables)]
     with LocalStore(summaries, rows_in_memory=300) as store:

@@ -137,8 +137,8 @@ class _Table:
 class LocalStore:
     """A `Store` whose memory does not grow with the input. Use it in a `with` block.
 
-    About twice `rows_in_memory` rows are judged at once, by all `threads`, however many callers
-    use `map` at the same time.
+    Up to three times `rows_in_memory` rows are judged at once, by all `threads`, however many
+    callers use `map` at the same time.
     """
 
     def __init__(
@@ -207,7 +207,7 @@ class LocalStore:
         rows = sum(table.height for table in tables)
         # Each group repeats the fixed cost of every query, so a small input gets more room, and
         # beyond four threads the groups get no smaller.
-        room = self._rows_in_memory * (3 if self._is_small() else 2)
+        room = self._rows_in_memory * (3 if self._is_small() else 1.5)
         count = max(math.ceil(rows * min(self.threads, 4) / room), 1)
         if rows > _MANY_ROWS * self.threads:
             count = math.ceil(count / self.threads) * self.threads

@@ -15,7 +15,7 @@ from tocsin.sources.format import HEAD_BYTES, Stream
 from tocsin.sources.tabular.header import Header, Start, after_zeek_comment
 
 BLOCK_BYTES = 1 << 24  # At most.
-BLOCK_LINES = 1 << 16  # About. Fewer would cost more in calls to Polars than in work.
+BLOCK_LINES = 1 << 17  # About. Fewer would cost more in calls to Polars than in work.
 MAX_LINE_BYTES = 1 << 24
 
 
