@@ -11,7 +11,7 @@ from tocsin.capture.messages import MESSAGE, Messages
 from tocsin.capture.wire import Bytes, Rows, wide
 from tocsin.compilation import kernel
 
-MAX_ROWS, MAX_BYTES = 1 << 16, 1 << 23
+MAX_ROWS, MAX_BYTES = 1 << 16, 1 << 24
 # A parser's first call loads its code, which is best done while packets are still being read.
 _FIRST_ROWS = 1 << 10
 

@@ -25,7 +25,7 @@ from tocsin.records.tally import Tally
 if TYPE_CHECKING:
     from tocsin.capture.protocols.quic import QuicParser
 
-_SPARE_JOBS = 4  # Unfinished, beyond one for each thread. Each holds a full inbox.
+_SPARE_JOBS = 2  # Unfinished, beyond one for each thread. Each holds a full inbox.
 _MAX_JOBS = 64  # With those that have finished behind a slow one.
 
 Job = Callable[[Tally], list[Batch]]
