@@ -9,9 +9,12 @@ from polars.testing import assert_frame_equal
 
 from tocsin.detectors.channels import first_cut
 from tocsin.detectors.channels.detector import SCORECARD, ChannelDetector, measured_in
+from tocsin.detectors.channels.key import with_channel
+from tocsin.detectors.channels.traffic import _in_episodes
 from tocsin.features.site import survey
 from tocsin.features.summary_store import shards_of, summarise_batches
 from tocsin.records.address import ADDRESS
+from tocsin.records.flow import PROTOCOL
 from tocsin.runtime.pipeline import Pipeline
 from tocsin.simulation.scenario import write_office
 from tocsin.sources.format import Reading
@@ -81,3 +84,19 @@ def test_the_first_cut_keeps_what_a_full_sort_would(hosts):
     )
     kept = first_cut.most_suspect(channels, channels[LOG_ODDS], 0, Tuning())
     assert sorted(kept) == sorted(expected["index"])
+
+
+def test_no_episode_of_tcp_is_taken_for_one_of_udp():
+    days = [0, *range(0, 40, 2)]
+    calls = pl.DataFrame(
+        {"protocol": pl.Series(["udp"] + ["tcp"] * 20, dtype=PROTOCOL), "day": days}
+    )
+    calls = calls.with_columns(
+        src_ip=pl.lit(1, pl.UInt128),
+        dst_ip=pl.lit(2, pl.UInt128),
+        port=443,
+        name=pl.lit("a.example"),
+        minute=pl.col("day") * 1440,
+        last=pl.from_epoch(pl.col("day") * 86_400),
+    )
+    assert _in_episodes(with_channel(calls))["channel"].n_unique() == len(days)

@@ -11,7 +11,7 @@ from tocsin.capture.packets import PACKET, Block
 from tocsin.capture.wire import SECOND, Bytes
 from tocsin.records.tally import Tally
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 23
 BLOCK_PACKETS = 1 << 15
 MAX_INTERFACES = 4096
 

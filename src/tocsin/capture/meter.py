@@ -47,8 +47,7 @@ class Meter:
         wanted: Wanted = _EVERYTHING,
     ) -> None:
         self._tally, self._wanted = tally, wanted
-        self._workers = min(threads, _MAX_LANES + 1)
-        lanes = max(self._workers - 1, 1)
+        lanes = min(threads, _MAX_LANES)
         self._router, self._shards = Router(lanes), new_shards(max_flows, batch_rows)
         self._lanes = [shards_of_lane(lane, lanes) for lane in range(lanes)]
         self._taken_at_once = batch_rows // 4
@@ -90,7 +89,7 @@ class Meter:
         remaining = iter(blocks)
         for block in remaining:
             yield from self.feed(block)
-            if self._workers > 1 and len(block.packets) >= _WORTH_A_THREAD:
+            if len(self._lanes) > 1 and len(block.packets) >= _WORTH_A_THREAD:
                 break
         else:
             return
@@ -102,7 +101,9 @@ class Meter:
                     ended.set()
                     break
 
-        for _ in in_parallel(work, takewhile(lambda _: not ended.is_set(), count()), self._workers):
+        for _ in in_parallel(
+            work, takewhile(lambda _: not ended.is_set(), count()), len(self._lanes)
+        ):
             yield from self._collect()
 
     def advance(self, time: int) -> list[Batch]:

@@ -23,7 +23,7 @@ def with_channel(rows: pl.DataFrame) -> pl.DataFrame:
     server = pl.when(_name.is_null()).then(pl.col("dst_ip").hash()).otherwise(_name.hash())
     channel = server ^ pl.col("src_ip").hash(1) ^ pl.col("port").hash(2)
     named = rows.with_columns(name=pl.when(~is_address_literal & (_name != "")).then(_name))
-    return named.with_columns(channel=channel + pl.col("protocol").to_physical())
+    return named.with_columns(channel=channel ^ pl.col("protocol").to_physical().hash(3))
 
 
 class ChannelIndex:
