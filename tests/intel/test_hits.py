@@ -81,6 +81,15 @@ def test_a_hit_names_its_feed_and_description(hits, indicator, traffic, severity
     assert (hit.evidence[0].name, times_seen(hit)) == ("listed in feed.txt", 1)
 
 
+def test_a_url_whose_values_were_not_compared_is_not_said_to_be_listed(hits):
+    assert not hits("http://bad.example/get?id=7", request("/get?id=8"))  # Too short to be masked.
+    (hit,) = hits("http://bad.example/get?id=7001", request("/get?id=***"))
+    assert hit.summary == (
+        f"{CLIENT} requested bad.example/get?id=***. The values at *** were not compared, "
+        "but a URL like it is listed in feed.txt (Bot C2)."
+    )
+
+
 @pytest.mark.parametrize(
     ("indicator", "traffic"),
     [

@@ -192,19 +192,22 @@ class ListedRequests(Detector):
         count = each.group_by("dst_ip", "minute").agg(pl.max("count"))["count"].sum()
         servers = hits.group_by("dst_ip").agg(pl.sum("count")).sort(-pl.col("count"), "dst_ip")
         targets = Hosts.of(*map(to_text, servers["dst_ip"]))
-        seen = listed([_shortened(text) for text in hits["seen"].unique().sort()])
+        is_exact = hits["is_exact"].any()
+        best = hits.filter(is_exact=is_exact)
+        seen = listed([_shortened(text) for text in best["seen"].unique().sort()])
         what = {
             URL: f"requested {seen}",
             HOST: f"asked {targets} for {seen}",
             FINGERPRINT: f"called {targets} with the TLS fingerprint {seen}",
         }[seen_as]
         # Harmless programs share fingerprints, and a masked value may have been another.
-        is_high_confidence = seen_as != FINGERPRINT and hits["is_exact"].any()
+        is_high_confidence = seen_as != FINGERPRINT and is_exact
         is_inside = hits.select(site.home.holds("src_ip").any()).item() or not site.flows
         severity = (
             Severity.HIGH if is_high_confidence else Severity.MEDIUM if is_inside else Severity.LOW
         )
         masked = [] if hits["is_exact"].all() else [Evidence("not compared", "the values at ***")]
+        link = "," if is_exact else ". The values at *** were not compared, but a URL like it is"
         first, last = hits.select(pl.min("first"), pl.max("last")).row(0)
         ports = tuple(hits["dst_port"].drop_nulls().unique().sort())
         return Finding(
@@ -217,7 +220,7 @@ class ListedRequests(Detector):
             sources=Hosts.of(source),
             targets=targets,
             flows=int(count),
-            summary=f"{source} {what}, {_where_listed(hits)}.",
+            summary=f"{source} {what}{link} {_where_listed(best)}.",
             evidence=(*_listings(hits), *masked, Evidence("times seen", int(count))),
             techniques=(),
             selector=Selector((source,), targets.complete, ports=ports[:_MAX_NAMES]),
