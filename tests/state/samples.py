@@ -51,6 +51,19 @@ def spreading():
     ]
 
 
+def fanning_out():
+    """Nine hops from one host, ten minutes apart and each as another account. Four get folded."""
+    return [
+        incident(
+            10 * n,
+            target=f"10.0.1.{n}",
+            kind="lateral_movement",
+            evidence=[Evidence("account", f"user{n}")],
+        )
+        for n in range(1, 10)
+    ]
+
+
 def random_flows(count, seed=0, hosts=50, start=NOON, seconds=3600):
     draw, first = np.random.default_rng(seed).integers, to_number("10.0.0.0")
     offsets = np.sort(draw(0, seconds * 10**6, count))

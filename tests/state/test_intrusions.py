@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.state.samples import incident, spreading
+from tests.state.samples import fanning_out, incident, spreading
 from tocsin.state.incidents import EVERYTHING, Filter
 from tocsin.triage.allow_list import Allowance
 from tocsin.triage.intrusions import intrusions
@@ -43,6 +43,13 @@ def test_a_further_victim_of_a_worm_is_sent_alone(state):
     (sent,) = state.outbox.waiting("file", 999)
     assert (sent.id, sent.intrusion.incident_count) == (hops[-1].id, 120)
     assert len(assert_equal_to_the_view(state)) == 120
+
+
+def test_folded_hops_are_stored_with_their_own_times_and_accounts(state):
+    state.incidents.put(hops := fanning_out())
+    assert len(assert_equal_to_the_view(state)) == 6
+    (found,) = state.intrusions.waiting(9)
+    assert [(it.time, it.accounts) for it in found.hops] == [(it.start, it.accounts) for it in hops]
 
 
 def test_a_false_hop_or_an_expired_one_takes_its_intrusion_with_it(state):

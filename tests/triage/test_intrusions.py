@@ -7,13 +7,15 @@ from random import Random
 import pytest
 
 import tocsin
-from tests.state.samples import incident, spreading
+from tests.state.samples import fanning_out, incident, spreading
 from tocsin.api.detection import report_page
 from tocsin.outputs.formats import write_incidents
 from tocsin.outputs.web.graph import graph
 from tocsin.records.detection import Detection
 from tocsin.records.incident import Incident
+from tocsin.records.story import Story
 from tocsin.triage.intrusions import MAX_LISTED, intrusions, with_intrusions
+from tocsin.triage.ranking import rank_incidents
 
 A, B, C, D = (f"10.0.0.{n}" for n in (4, 6, 7, 8))
 DAY = 24 * 60
@@ -77,6 +79,23 @@ def test_the_order_does_not_matter_and_the_id_outlasts_growth():
     assert intrusions(incidents) == whole
     assert {it.id for it in intrusions(spreading()[:2]).values()} == {whole[incidents[0].id].id}
     assert len(graph(whole[incidents[0].id]).edges) == 4
+
+
+def test_hops_that_were_folded_keep_their_own_times_and_accounts():
+    hops = fanning_out()
+    # The last target is accused once before it is reached, and once after.
+    before, after = (incident(minute, hops[-1].targets[0]) for minute in (85, 95))
+    queue = [it.incident for it in rank_incidents(map(Story, [*hops, before, after]), {})]
+    (folded,) = (it for it in queue if it.target_count == 4)
+    assert Incident.from_dict(json.loads(json.dumps(folded.to_dict()))) == folded
+    found = intrusions(queue)
+    assert [(it.time, it.target, it.accounts) for it in found[folded.id].hops] == [
+        (it.start, it.targets[0], it.accounts) for it in hops
+    ]
+    assert after.id in found and before.id not in found
+    (step,) = (it for it in found[folded.id].timeline if it.incident == folded.id)
+    assert step.accounts == ["user6", "user7", "user8", "user9"]
+    assert found[folded.id].incident_count == len(queue) - 1
 
 
 def test_a_worm_is_cut_and_says_so():

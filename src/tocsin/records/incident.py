@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from tocsin.errors import TocsinError
 from tocsin.records.finding import ACCOUNT, Chart, Evidence, Severity
-from tocsin.records.intrusion import Intrusion
+from tocsin.records.intrusion import Hop, Intrusion
 from tocsin.records.selector import Selector
 from tocsin.records.wording import iso_time
 
@@ -41,6 +41,7 @@ class Incident:
     signals: dict[str, float] = field(default_factory=dict)  # with the level of each signal.
     users: dict[str, list[str]] = field(default_factory=dict)  # Who logs in from its hosts.
     intrusion: Intrusion | None = field(default=None, repr=False)  # The one that it is part of.
+    hops: list[Hop] = field(default_factory=list, repr=False)  # If it groups one host's hops.
 
     @property
     def level(self) -> Severity:
@@ -91,6 +92,7 @@ class Incident:
             "selector": {**vars(self.selector)},
             "chart": self.chart and {**vars(self.chart)},
             "intrusion": self.intrusion and self.intrusion.to_dict(),
+            "hops": [hop.to_dict() for hop in self.hops],
             "filter": self.filter,
         }
 
@@ -101,6 +103,7 @@ class Incident:
         values["end"] = datetime.fromisoformat(stored["end"])
         values["evidence"] = [Evidence(**item) for item in stored["evidence"]]
         values["selector"] = Selector(**_with_tuples(stored["selector"]))
+        values["hops"] = [Hop.from_dict(hop) for hop in stored.get("hops", ())]
         if chart := stored["chart"]:
             values["chart"] = Chart(**chart | {"points": tuple(map(tuple, chart["points"]))})
         if isinstance(intrusion := stored.get("intrusion"), dict):

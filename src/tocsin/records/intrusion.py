@@ -21,6 +21,24 @@ class Party:
 
 
 @dataclass(frozen=True)
+class Hop:
+    """When, and as whom, the source of a grouped incident got at one of its targets."""
+
+    target: str
+    start: datetime
+    end: datetime
+    accounts: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"start": iso_time(self.start), "end": iso_time(self.end)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        start, end = (datetime.fromisoformat(stored[name]) for name in ("start", "end"))
+        return cls(stored["target"], start, end, stored["accounts"])
+
+
+@dataclass(frozen=True)
 class IntrusionStep:
     """One incident of an intrusion or, for a hop, the part of it with one target."""
 

@@ -16,9 +16,10 @@ from tocsin.records import address_sets
 from tocsin.records.address import to_text
 from tocsin.records.finding import Evidence
 from tocsin.records.incident import Incident
-from tocsin.records.intrusion import Intrusion
+from tocsin.records.intrusion import Hop, Intrusion
 from tocsin.state.database import LISTED, Database, count_change
-from tocsin.triage.intrusions import MAX_LISTED, intrusions, is_hop_kind
+from tocsin.triage.hops import is_hop_kind
+from tocsin.triage.intrusions import MAX_LISTED, intrusions
 from tocsin.triage.ranking import SAME_ATTACK
 
 _COUNTS = (
@@ -57,6 +58,7 @@ class _Member(msgspec.Struct, gc=False):
     selector: _Domains
     names: dict[str, str] = {}
     users: dict[str, list[str]] = {}
+    hops: list[Hop] = []
 
     level, accounts = Incident.level, Incident.accounts
 

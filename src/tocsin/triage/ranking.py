@@ -19,6 +19,7 @@ from tocsin.records.selector import Selector
 from tocsin.records.story import Story
 from tocsin.records.wording import listed
 from tocsin.triage.extent import Exemption
+from tocsin.triage.hops import hops_to, is_hop_kind
 from tocsin.triage.stories import score_of, story_id
 
 SAME_ATTACK = timedelta(days=1)
@@ -207,6 +208,7 @@ def _as_one(stories: Sequence[Story]) -> RankedIncident:
     targets = Hosts.joined([story.targets for story in busiest])
     names = {host: name for part in parts for host, name in part.names.items()}
     users = {host: some for part in parts for host, some in part.users.items()}
+    has_hops = is_hop_kind(worst.kind) and sources.count == 1
     whole = replace(
         worst,
         id=_folded_id(stories),
@@ -222,5 +224,6 @@ def _as_one(stories: Sequence[Story]) -> RankedIncident:
         selector=Selector(sources.complete, targets.complete),
         names={it: names[it] for it in sources.addresses + targets.addresses if it in names},
         users={it: users[it] for it in sources.addresses + targets.addresses if it in users},
+        hops=hops_to(set(targets.addresses), parts) if has_hops else [],
     )
     return RankedIncident(whole, [part.id for part in parts])
