@@ -213,7 +213,7 @@ def _with_own_address(pushed: pl.DataFrame, claims: pl.DataFrame) -> pl.DataFram
     return pushed.join(own, on=_MAC_DAY, how="left").filter(_address.ne_missing(pl.col("own")))
 
 
-def _ranked(forged: pl.DataFrame, column: str) -> list[str]:
+def _ranked_addresses(forged: pl.DataFrame, column: str) -> list[str]:
     weights = forged.drop_nulls(column).group_by(column).agg(_pushed.sum()).sort(-_pushed, column)
     return [to_text(address) for address in weights[column]]
 
@@ -231,7 +231,10 @@ def _finding(forged: pl.DataFrame, row: Mapping[str, Any], tuning: Tuning) -> Fi
     start, end, pushed, contested, addresses = forged.select(
         pl.min("first"), pl.max("last"), _pushed.sum(), pl.max("contested", "addresses")
     ).row(0)
-    sources, claimed = Hosts.of(*_ranked(forged, "own")), _ranked(forged, "sender_ip")
+    sources, claimed = (
+        Hosts.of(*_ranked_addresses(forged, "own")),
+        _ranked_addresses(forged, "sender_ip"),
+    )
     subject, forger = _forger(forged, sources)
     evidence = (
         Evidence("addresses that the card claims", addresses, usual=1),
@@ -244,7 +247,7 @@ def _finding(forged: pl.DataFrame, row: Mapping[str, Any], tuning: Tuning) -> Fi
         start=start,
         end=end,
         sources=sources,
-        targets=Hosts.of(*dict.fromkeys(_ranked(forged, "target_ip") + claimed)),
+        targets=Hosts.of(*dict.fromkeys(_ranked_addresses(forged, "target_ip") + claimed)),
         flows=0,
         summary=f"{forger} claimed to be {listed(claimed)} in {counted(pushed, 'ARP message')} "
         "that nobody asked for.",

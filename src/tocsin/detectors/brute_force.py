@@ -58,11 +58,13 @@ class BruteForce(ScoredDetector):
         is_short = (pl.col("dialogues") > 0) & (~is_bulky() | (_port == FTP))
         traces = trace(store, [stories], is_short)
         by_story = stories.partition_by("story", as_dict=True)
-        for story, (teller, subject) in subjects(stories).items():
-            yield _finding(traces[story], by_story[story,], teller, subject, site)
+        for story, (source_kind, subject) in subjects(stories).items():
+            yield _finding(traces[story], by_story[story,], source_kind, subject, site)
 
 
-def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:
+def _finding(
+    traced: Trace, rows: pl.DataFrame, source_kind: str, subject: str, site: Site
+) -> Finding:
     totals, is_spray = traced.totals, "spray" in rows["shape"]
     size, spread = pl.DataFrame([totals]).select(a=typical_size(), b=size_spread()).row(0)
     deed = f"opened {counted(totals['dialogues'], 'short, similar session')} with"
@@ -77,8 +79,8 @@ def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site:
     return traced.finding(
         kind="brute_force",
         subject=subject,
-        summary=f"{accused(traced, teller)} {deed} {traced.targets} on {traced.port_names()} in "
-        f"{duration_text(traced.seconds)}, "
+        summary=f"{accused(traced, source_kind)} {deed} {traced.targets} "
+        f"on {traced.port_names()} in {duration_text(traced.seconds)}, "
         f"as in password {'spraying' if is_spray else 'guessing'}.",
         techniques=("T1110.003",) if is_spray else ("T1110.001",),
         chart=traced.timeline("dialogues", "sessions"),

@@ -12,14 +12,14 @@ _Named = TypeVar("_Named", Scorecard, Option)
 
 
 def scorecards() -> dict[str, Scorecard]:
-    return _declared(Scorecard)
+    return _find_instances(Scorecard)
 
 
 def options() -> dict[str, Option]:
-    return _declared(Option) | {VERDICT_SPREAD.name: VERDICT_SPREAD}
+    return _find_instances(Option) | {VERDICT_SPREAD.name: VERDICT_SPREAD}
 
 
-def _declared(sort: type[_Named]) -> dict[str, _Named]:
+def _find_instances(sort: type[_Named]) -> dict[str, _Named]:
     """Instances of `sort` among the globals of this package's modules and of plug-in detectors."""
     modules = {type(detector).__module__ for detector in behaviours()}
     modules |= {name for name in list(sys.modules) if name.startswith(f"{__package__}.")}

@@ -41,7 +41,7 @@ class Classified(Detector):
         object.__setattr__(self, "reads", (CONTACTS, self.model.view.summary))
 
     def explain(self, shard: Shard, site: Site, host: int) -> tuple[Evidence, ...]:
-        flows = self._scored(shard, site, pl.Series([host], dtype=ADDRESS))
+        flows = self._score_flows(shard, site, pl.Series([host], dtype=ADDRESS))
         if flows.is_empty():
             return ()
         share = flows.select(100 * _is_attack.mean()).item()
@@ -62,8 +62,8 @@ class Classified(Detector):
         channels = self._flagged_channels(hours, site, store)
         stories = into_stories(with_subject(channels, site), SUBJECT)
         traces, by_story = trace(store, [stories]), stories.partition_by("story", as_dict=True)
-        for story, (teller, subject) in subjects(stories).items():
-            yield self._finding(by_story[story,], traces[story], teller, subject)
+        for story, (source_kind, subject) in subjects(stories).items():
+            yield self._finding(by_story[story,], traces[story], source_kind, subject)
 
     def rate(self, suspects: pl.DataFrame) -> pl.DataFrame:
         """One row for each host-hour, with the highest flow `score` and its `p_value`."""
@@ -81,7 +81,7 @@ class Classified(Detector):
         )
         return rated.with_columns(p_value=pl.max_horizontal("p_value", bound))
 
-    def _scored(self, shard: Shard, site: Site, hosts: pl.Series) -> pl.DataFrame:
+    def _score_flows(self, shard: Shard, site: Site, hosts: pl.Series) -> pl.DataFrame:
         """The flows of some hosts, with their features, `score` and `is_attack`."""
         view, is_theirs = self.model.view, pl.col("src_ip").is_in(hosts.implode())
         rows = shard.unmerged(view.summary)
@@ -95,7 +95,7 @@ class Classified(Detector):
         rare = hours.select("hour", "p_value", "fitted", "allowed", src_ip="host")
 
         def flagged(shard: Shard) -> pl.LazyFrame:
-            flows = self._scored(shard, site, rare["src_ip"])
+            flows = self._score_flows(shard, site, rare["src_ip"])
             flows = flows.with_columns(hour=pl.col("minute") // HOUR).join(rare, ["src_ip", "hour"])
             return (
                 _worst_first(flows.filter(_is_attack))
@@ -106,7 +106,9 @@ class Classified(Detector):
 
         return gather(store, flagged)
 
-    def _finding(self, channels: pl.DataFrame, traced: Trace, teller: str, subject: str) -> Finding:
+    def _finding(
+        self, channels: pl.DataFrame, traced: Trace, source_kind: str, subject: str
+    ) -> Finding:
         worst, flagged = _worst_first(channels).head(1), int(channels["flagged"].sum())
         row = self.classifier.encoding.matrix(worst)
         category = self.classifier.scorer.categories[self.classifier.scorer.categorise(row)[0]]
@@ -114,8 +116,10 @@ class Classified(Detector):
             category, f'the "{category}" attacks'
         )
         ports = [service(port["protocol"], port["port"]) for port in traced.ports]
-        who = f"{traced.sources}, from outside," if teller == "outsiders" else traced.sources
-        is_firm = self.model.rarity is not None and category != UNKNOWN and teller != "outsiders"
+        who = f"{traced.sources}, from outside," if source_kind == "outsiders" else traced.sources
+        is_firm = (
+            self.model.rarity is not None and category != UNKNOWN and source_kind != "outsiders"
+        )
         return traced.finding(
             kind="classified",
             subject=subject,
@@ -134,19 +138,19 @@ class Classified(Detector):
     def _reasons(self, row: Floats) -> Iterator[Evidence]:
         found = explain(self.classifier, row, self.model.benign)
         for column in found.deciding:
-            words, unit = self._meaning(column)
+            words, unit = self._feature_meaning(column)
             value, typical = (
                 self._display_value(column, it[column]) for it in (row, found.typical)
             )
             yield Evidence(words, value, unit, typical)
         changes = []
         for column, value in found.counterfactual.items():
-            words, unit = self._meaning(column)
+            words, unit = self._feature_meaning(column)
             changes.append(f"{words} = {self._display_value(column, value)} {unit}".rstrip())
         if changes:
             yield Evidence("the worst flow would pass with", listed(changes))
 
-    def _meaning(self, column: int) -> FeatureMeaning:
+    def _feature_meaning(self, column: int) -> FeatureMeaning:
         name = self.classifier.encoding.features[column].name
         return meaning_of(name, self.model.view) or FeatureMeaning(name)
 

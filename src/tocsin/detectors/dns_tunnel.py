@@ -104,7 +104,7 @@ class DnsTunnel(ScoredDetector):
         return (
             hours.with_columns(
                 hours=pl.struct(pl.exclude("whole_day")),
-                called=pl.col("example").is_in(_called(hours["example"], store)),
+                called=pl.col("example").is_in(_names_connected_to(hours["example"], store)),
                 is_direct=pl.col("servers").list.eval(~within(pl.element(), resolvers)).list.all(),
             )
             .group_by(_DAY)
@@ -187,7 +187,7 @@ def _days(queries: pl.LazyFrame, tuning: Tuning) -> pl.LazyFrame:
     )
 
 
-def _called(names: pl.Series, store: Store) -> pl.Series:
+def _names_connected_to(names: pl.Series, store: Store) -> pl.Series:
     """The names that a connection then asked for. They are servers' names, and carry nothing."""
     if names.is_empty():
         return names.implode()

@@ -59,10 +59,10 @@ class Flood(ScoredDetector):
         by_story = stories.partition_by("story", as_dict=True)
         for story, traced in trace_floods(store, stories).items():
             row = worst(by_story[story,], "burst")
-            yield _finding(_reversed(traced) if row["unsolicited"] else traced, row, site.tuning)
+            yield _finding(_swap_sides(traced) if row["unsolicited"] else traced, row, site.tuning)
 
 
-def _reversed(traced: Trace) -> Trace:
+def _swap_sides(traced: Trace) -> Trace:
     """Swap sources and targets: in a reflection attack, the responders send the flood."""
     totals, selector = traced.totals, traced.selector
     return replace(

@@ -63,7 +63,7 @@ def measure_bursts(minutes: pl.DataFrame, site: Site, store: Store) -> pl.DataFr
     rows = [{"story": story, **_contents(traced, site)} for story, traced in traces.items()]
     contents = pl.DataFrame(rows, schema_overrides=types, infer_schema_length=None)
     bursts = bursts.join(contents, on="story").with_columns(
-        served=_served(bursts, store),
+        served=_conversations_served(bursts, store),
         is_deaf=not site.hears_replies or (site.has_queries and not site.has_responses),
         # A file sent in pings, without waiting for echoes, looks like a short flood of random ones.
         could_be_a_leak=has_changing_content
@@ -147,7 +147,7 @@ def _main_port(traced: Trace, min_flows: float) -> int | None:
     return traced.ports[0]["port"] if is_most or stands_out else None
 
 
-def _served(bursts: pl.DataFrame, store: Store) -> pl.Expr:
+def _conversations_served(bursts: pl.DataFrame, store: Store) -> pl.Expr:
     """The conversations that the target held during each burst."""
     is_useful = (pl.col("dialogues") > 0) & (pl.col("no_exchange") == 0)
     traces = trace(store, [bursts.filter(~pl.col("unsolicited"))], is_useful)

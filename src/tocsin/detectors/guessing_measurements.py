@@ -53,7 +53,7 @@ def suspected_guessing(shard: Shard, site: Site) -> pl.DataFrame:
     shapes = {
         "burst": _windows(repeated, _WINDOW),
         "slow": _windows(from_outside, DAY).filter(kind == "login"),
-        "spray": _sprayed(_minutes(busy.lazy().filter(kind.is_in(list(SPRAYED_BY_PORT))))),
+        "spray": _spray_sessions(_minutes(busy.lazy().filter(kind.is_in(list(SPRAYED_BY_PORT))))),
         "commands": _within_ftp_sessions(shard),
     }
     found = (
@@ -127,7 +127,7 @@ def _windows(minutes: pl.LazyFrame, length: int) -> pl.LazyFrame:
     )
 
 
-def _sprayed(minutes: pl.LazyFrame) -> pl.LazyFrame:
+def _spray_sessions(minutes: pl.LazyFrame) -> pl.LazyFrame:
     """Sessions of one size with many `servers`, on one port and within an hour."""
     of_source, size = ("src_ip", "port", "window"), pl.col("size").log(2)
     return (

@@ -64,15 +64,15 @@ class Scan(ScoredDetector):
         members = [stories.filter(is_sweep).drop("dst_ip"), stories.filter(~is_sweep).drop("port")]
         traces = trace(store, members, could_probe & _is_try, dots=True, totals=_TOTALS)
         by_story = stories.partition_by("story", as_dict=True)
-        for story, (teller, subject) in subjects(stories).items():
-            yield _finding(traces[story], by_story[story,], teller, subject, site)
+        for story, (source_kind, subject) in subjects(stories).items():
+            yield _finding(traces[story], by_story[story,], source_kind, subject, site)
 
 
 def _finds_services(traced: Trace) -> bool:
     return traced.ports[0]["protocol"] in WITH_PORTS
 
 
-def _summary(traced: Trace, is_vertical: bool, teller: str) -> str:
+def _summary(traced: Trace, is_vertical: bool, source_kind: str) -> str:
     has_ports = traced.ports[0]["port"] is not None
     tried = f"{traced.targets} {'on' if _finds_services(traced) else 'by'} {traced.port_names()}"
     if is_vertical:
@@ -89,10 +89,12 @@ def _summary(traced: Trace, is_vertical: bool, teller: str) -> str:
     else:
         outcome = "no data passed where it got through"
     duration = duration_text(traced.seconds)
-    return f"{accused(traced, teller)} tried {tried} in {duration}, and {outcome}."
+    return f"{accused(traced, source_kind)} tried {tried} in {duration}, and {outcome}."
 
 
-def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:
+def _finding(
+    traced: Trace, rows: pl.DataFrame, source_kind: str, subject: str, site: Site
+) -> Finding:
     is_vertical, totals = rows["dst_ip"].count() > 0, traced.totals
     facts = [
         Evidence("hosts tried", traced.targets.count),
@@ -108,8 +110,8 @@ def _finding(traced: Trace, rows: pl.DataFrame, teller: str, subject: str, site:
     return traced.finding(
         kind="scan",
         subject=subject,
-        summary=_summary(traced, is_vertical, teller),
-        techniques=("T1595.001" if are_outsiders(teller) else inside,),
+        summary=_summary(traced, is_vertical, source_kind),
+        techniques=("T1595.001" if are_outsiders(source_kind) else inside,),
         probe_flags=flags,
         chart=Chart(
             "A sample of the probes",

@@ -124,7 +124,7 @@ def suspected_scans(shard: Shard, site: Site) -> pl.DataFrame:
         clear = found.filter(multiple(tuning) >= 1)["src_ip"].implode()
         others = scattered.filter(site.home.holds("src_ip"), ~pl.col("src_ip").is_in(clear))
         if others.height:
-            found = pl.concat([found, near(_scattered(others))], how="vertical_relaxed")
+            found = pl.concat([found, near(_scattered_probes(others))], how="vertical_relaxed")
     if found.is_empty():
         return pl.DataFrame()
     talks = contacts[*CHANNEL, "dialogues"].filter(pl.col("dialogues") > 0, family != "other")
@@ -252,7 +252,7 @@ def _in_both_windows(
     return [days, _tally(again, shape, _SHORT_WINDOW)]
 
 
-def _scattered(contacts: pl.DataFrame) -> pl.DataFrame:
+def _scattered_probes(contacts: pl.DataFrame) -> pl.DataFrame:
     """A few ports on each of a few neighbours, as when a scanner has found the live ones first."""
     hosts = _tally(contacts, _PORT_SCAN, _SHORT_WINDOW)
     hosts = hosts.filter(_missed - pl.col("strays") >= _MIN_SCATTERED_EACH)

@@ -60,7 +60,7 @@ def with_server_facts(calls: pl.DataFrame, site: Site, store: Store) -> pl.DataF
         .then("at_name")
         .otherwise(pl.min_horizontal("at_name", "at_address"))
         .fill_null(1),
-        resolves=_client.is_in(_resolving(asking, web_servers, answers).implode()),
+        resolves=_client.is_in(_clients_with_visible_dns(asking, web_servers, answers).implode()),
     ).drop("at_address", "at_name", "block")
 
 
@@ -88,11 +88,11 @@ def _survey(shard: Shard, calls: pl.DataFrame, site: Site) -> list[pl.DataFrame]
         count_by(rows["src_ip", "name"].filter(is_called(_name)), ["name"], "at_name", "src_ip"),
         at_address.select("dst_ip"),
         distinct(asked.select("src_ip").collect()).filter(is_called(_client)),
-        _sampled(web_servers),
+        _sample_servers(web_servers),
     ]
 
 
-def _sampled(servers: pl.DataFrame) -> pl.DataFrame:
+def _sample_servers(servers: pl.DataFrame) -> pl.DataFrame:
     """Some of each client's servers, by a draw that favours no network."""
     clients = Grouping.by(servers, "src_ip")
     has_many = clients.spread(clients.sizes() > _SAMPLED_SERVERS)
@@ -111,7 +111,9 @@ def _answers(store: Store, wanted: pl.Expr) -> pl.DataFrame:
     return pl.concat(store.map(answers))
 
 
-def _resolving(asking: pl.DataFrame, web_servers: pl.DataFrame, answers: pl.DataFrame) -> pl.Series:
+def _clients_with_visible_dns(
+    asking: pl.DataFrame, web_servers: pl.DataFrame, answers: pl.DataFrame
+) -> pl.Series:
     """The clients whose look-ups show, less those whose browser resolves over HTTPS."""
     clients = Grouping.by(web_servers, "src_ip")
     unresolved = clients.sum(~web_servers["dst_ip"].is_in(answers["dst_ip"].implode()))

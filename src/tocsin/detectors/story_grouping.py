@@ -1,7 +1,7 @@
 """Group suspects into stories, so that an outbreak or Internet noise makes one incident.
 
-The `teller` column says who is behind a story: one internal "host", a "crowd" of internal hosts, or
-"outsiders".
+The `source_kind` column says who is behind a story: one internal "host", a "crowd" of internal
+hosts, or "outsiders".
 """
 
 import polars as pl
@@ -14,7 +14,7 @@ from tocsin.verdict.scorecard import LOG_ODDS
 _MAX_SEPARATE_TARGETS = 3  # An external host with more targets is sweeping the network.
 _MAX_SEPARATE_SOURCES = 10  # More internal sources on one port are one outbreak, or one product.
 
-SUBJECT = ("teller", "about_host", "about_port")
+SUBJECT = ("source_kind", "about_host", "about_port")
 
 
 def with_subject(suspects: pl.DataFrame, site: Site, inbound: str | None = None) -> pl.DataFrame:
@@ -26,7 +26,7 @@ def with_subject(suspects: pl.DataFrame, site: Site, inbound: str | None = None)
     crowd = pl.col("src_ip").filter(at_home).n_unique().over("port") > _MAX_SEPARATE_SOURCES
     aimed = pl.col("dst_ip").n_unique().over("src_ip") <= _MAX_SEPARATE_TARGETS
     return suspects.with_columns(
-        teller=pl.when(~at_home)
+        source_kind=pl.when(~at_home)
         .then(pl.lit("outsiders"))
         .when(crowd)
         .then(pl.lit("crowd"))
@@ -47,23 +47,25 @@ def folded_stories(scored: pl.DataFrame, site: Site) -> pl.DataFrame:
     is_lesser = is_medium.over("story") & ~is_medium.over("story", "src_ip")
     return stories.with_columns(
         story=2 * story + is_lesser,
-        teller=pl.when(is_lesser).then("other " + pl.col("teller")).otherwise("teller"),
+        source_kind=pl.when(is_lesser)
+        .then("other " + pl.col("source_kind"))
+        .otherwise("source_kind"),
     )
 
 
-def are_outsiders(teller: str) -> bool:
-    return teller.endswith("outsiders")
+def are_outsiders(source_kind: str) -> bool:
+    return source_kind.endswith("outsiders")
 
 
-def accused(traced: Trace, teller: str) -> str:
+def accused(traced: Trace, source_kind: str) -> str:
     """The sources in words, as the subject of a finding's summary."""
-    return f"{traced.sources}, from outside," if are_outsiders(teller) else str(traced.sources)
+    return f"{traced.sources}, from outside," if are_outsiders(source_kind) else str(traced.sources)
 
 
 def subjects(stories: pl.DataFrame) -> dict[int, tuple[str, str]]:
     """For each story, its kind of source ("host", "crowd" or "outsiders") and its subject."""
     named = {}
-    for story, teller, host, port in stories.select("story", *SUBJECT).unique().iter_rows():
+    for story, source_kind, host, port in stories.select("story", *SUBJECT).unique().iter_rows():
         about = to_text(host) if host is not None else "" if port is None else f"port {port}"
-        named[story] = teller, f"{teller} {about}".strip()
+        named[story] = source_kind, f"{source_kind} {about}".strip()
     return named

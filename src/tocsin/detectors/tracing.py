@@ -160,14 +160,14 @@ def trace(
         rows = contacts_in(spans, shard.unmerged(CONTACTS).filter(is_candidate), where, columns)
         if rows.is_empty():
             return {}
-        minutes, sources = _summed(rows, values, "minute"), _weighed(rows, "src_ip")
+        minutes, sources = _sum_by_story(rows, values, "minute"), _volume_by_key(rows, "src_ip")
         tables = {
             "minutes": minutes,
             "all_sources": sources["story", "src_ip"],
             # No source spans two shards, so each can cut its own list.
-            "sources": _ranked(sources, "src_ip"),
-            "targets": _weighed(rows, "dst_ip"),
-            "ports": _weighed(rows, "protocol", "port"),
+            "sources": _rank_busiest(sources, "src_ip"),
+            "targets": _volume_by_key(rows, "dst_ip"),
+            "ports": _volume_by_key(rows, "protocol", "port"),
         }
         if is_keyed:
             tables["keys"] = _unless_too_many(rows, minutes).select("story", contact_key())
@@ -175,7 +175,9 @@ def trace(
             tables["dots"] = sample_dots(as_dots(rows))
         return tables
 
-    if not (tables := _combined(filter(None, store.map(reduce, only=sources_of(spans))), values)):
+    if not (
+        tables := _combine_shards(filter(None, store.map(reduce, only=sources_of(spans))), values)
+    ):
         return {}
     # These three are too long to become Python's rows.
     packed = {
@@ -185,7 +187,7 @@ def trace(
     }
     by_story = {name: table.rows_by_key("story", named=True) for name, table in tables.items()}
     return {
-        story: _traced(
+        story: _build_trace(
             {name: rows.get(story, []) for name, rows in by_story.items()},
             {name: parts.get(story, b"") for name, parts in packed.items()},
         )
@@ -213,7 +215,7 @@ def _unless_too_many(rows: pl.DataFrame, minutes: pl.DataFrame) -> pl.DataFrame:
     """The rows of the stories that have few enough flows to be keyed."""
     if minutes["flows"].sum() <= MAX_FLOWS_KEYED:
         return rows
-    totals = _summed(minutes, merges("flows"))
+    totals = _sum_by_story(minutes, merges("flows"))
     large = totals.filter(pl.col("flows") > MAX_FLOWS_KEYED)["story"]
     return rows.filter(~pl.col("story").is_in(large.implode())) if len(large) else rows
 
@@ -233,7 +235,7 @@ def _first_of_each(rows: pl.DataFrame, count: int) -> pl.DataFrame:
     return rows.filter(Grouping(rows["story"].to_numpy()).places() < count)
 
 
-def _combined(
+def _combine_shards(
     shards: Iterable[dict[str, pl.DataFrame]], values: Mapping[str, Merge]
 ) -> dict[str, pl.DataFrame]:
     """The tables of whole stories, from each shard's share of them."""
@@ -243,7 +245,7 @@ def _combined(
             shares[name].append(table)
         # Shards name the same targets over and over, so their lists are added up as they come.
         if _has_doubled(shares["targets"], _MAX_LOOSE_TARGETS):
-            shares["targets"] = [_weighed(pl.concat(shares["targets"]), "dst_ip")]
+            shares["targets"] = [_volume_by_key(pl.concat(shares["targets"]), "dst_ip")]
         if _has_doubled(shares["all_sources"], MAX_HOSTS):
             shares["all_sources"] = [_lowest(pl.concat(shares["all_sources"]), "src_ip")]
         if "keys" in shares and _has_doubled(shares["keys"], MAX_FLOWS_KEYED):
@@ -252,19 +254,19 @@ def _combined(
     if not shares:
         return {}
     parts = {name: pl.concat(tables) for name, tables in shares.items()}
-    minutes = _summed(parts["minutes"], values, "minute")
+    minutes = _sum_by_story(parts["minutes"], values, "minute")
     busiest = _first_of_each(minutes.sort("flows", "minute", descending=True), MAX_POINTS)
     targets, ports = (
-        _weighed(parts["targets"], "dst_ip"),
-        _weighed(parts["ports"], "protocol", "port"),
+        _volume_by_key(parts["targets"], "dst_ip"),
+        _volume_by_key(parts["ports"], "protocol", "port"),
     )
     tables = {
-        "totals": _summed(minutes, values),
+        "totals": _sum_by_story(minutes, values),
         "minutes": busiest.sort("minute"),
-        "sources": _rejoined(parts["sources"]),
-        "targets": _ranked(targets, "dst_ip"),
-        "ports": _ranked(ports, "protocol", "port"),
-        "protocols": _weighed(ports, "protocol"),
+        "sources": _merge_rankings(parts["sources"]),
+        "targets": _rank_busiest(targets, "dst_ip"),
+        "ports": _rank_busiest(ports, "protocol", "port"),
+        "protocols": _volume_by_key(ports, "protocol"),
         "all_sources": _lowest(parts["all_sources"], "src_ip"),
         "all_targets": _lowest(targets, "dst_ip"),
     }
@@ -281,7 +283,7 @@ def _has_doubled(tables: list[pl.DataFrame], min_rows: int) -> bool:
     return sum(map(len, tables[1:])) > max(tables[0].height, min_rows)
 
 
-def _summed(rows: pl.DataFrame, values: Mapping[str, Merge], *keys: str) -> pl.DataFrame:
+def _sum_by_story(rows: pl.DataFrame, values: Mapping[str, Merge], *keys: str) -> pl.DataFrame:
     """A row for each story and key."""
     groups = Grouping(rows["story"].to_numpy(), *map(rows.get_column, keys))
     # A story's counts can outgrow the 32 bits that hold a minute's.
@@ -294,14 +296,14 @@ def _summed(rows: pl.DataFrame, values: Mapping[str, Merge], *keys: str) -> pl.D
     return groups.first(rows[["story", *keys]]).hstack(totals)
 
 
-def _weighed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    return _summed(rows, merges("flows", "src_packets"), *keys)
+def _volume_by_key(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    return _sum_by_story(rows, merges("flows", "src_packets"), *keys)
 
 
-def _ranked(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def _rank_busiest(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """The busiest of each story, in order, each with the `count` and the range of them all."""
     extents = weighed.select("story", count=pl.lit(1, pl.Int64), min=keys[-1], max=keys[-1])
-    return left_join(_busiest(weighed, *keys), _summed(extents, _EXTENT), ["story"])
+    return left_join(_busiest(weighed, *keys), _sum_by_story(extents, _EXTENT), ["story"])
 
 
 def _busiest(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -309,13 +311,13 @@ def _busiest(weighed: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return _first_of_each(ordered, MAX_HOSTS_LISTED)
 
 
-def _rejoined(sources: pl.DataFrame) -> pl.DataFrame:
+def _merge_rankings(sources: pl.DataFrame) -> pl.DataFrame:
     """One ranking from those of the shards, which differ in their lowest address."""
-    whole = _summed(distinct(sources, "story", "min"), _EXTENT)
+    whole = _sum_by_story(distinct(sources, "story", "min"), _EXTENT)
     return left_join(_busiest(sources.drop(_EXTENT), "src_ip"), whole, ["story"])
 
 
-def _traced(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
+def _build_trace(story: dict[str, Rows], packed: dict[str, bytes]) -> Trace:
     sources = _hosts(story["sources"], "src_ip", packed["sources"])
     targets = _hosts(story["targets"], "dst_ip", packed["targets"])
     protocols = {row["protocol"]: row["flows"] for row in story["protocols"]}

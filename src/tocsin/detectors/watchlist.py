@@ -194,7 +194,7 @@ class ListedRequests(Detector):
         targets = Hosts.of(*map(to_text, servers["dst_ip"]))
         is_exact = hits["is_exact"].any()
         best = hits.filter(is_exact=is_exact)
-        seen = listed([_shortened(text) for text in best["seen"].unique().sort()])
+        seen = listed([_shorten(text) for text in best["seen"].unique().sort()])
         what = {
             URL: f"requested {seen}",
             HOST: f"asked {targets} for {seen}",
@@ -239,7 +239,7 @@ def _where_listed(hits: pl.DataFrame) -> str:
     if (feeds := listings["feed"].unique(maintain_order=True).to_list()) == [OWN_FEED]:
         return f"on {OWN_FEED}"
     description = next(filter(None, listings["description"]), "")
-    return f"listed in {listed(feeds)}" + (f" ({_shortened(description)})" if description else "")
+    return f"listed in {listed(feeds)}" + (f" ({_shorten(description)})" if description else "")
 
 
 def _listings(hits: pl.DataFrame) -> list[Evidence]:
@@ -249,5 +249,5 @@ def _listings(hits: pl.DataFrame) -> list[Evidence]:
     ]
 
 
-def _shortened(text: str) -> str:
+def _shorten(text: str) -> str:
     return text if len(text) <= _MAX_SHOWN_LENGTH else f"{text[: _MAX_SHOWN_LENGTH - 3]}..."

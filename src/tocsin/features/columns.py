@@ -41,6 +41,6 @@ def named(table: pl.DataFrame, name: str) -> str:
     raise TocsinError(f'The table has no column "{name}". {hint}')
 
 
-def listed(names: Sequence[str], most: int = 6) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f'"{name[:60]}"' for name in names[:most]) + rest
+def listed(names: Sequence[str], limit: int = 6) -> str:
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(f'"{name[:60]}"' for name in names[:limit]) + rest

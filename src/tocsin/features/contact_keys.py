@@ -41,12 +41,12 @@ def pack_keys(keys: pl.Series | NDArray[np.uint64]) -> bytes:
 
 
 def joined_keys(sets: Iterable[bytes]) -> bytes:
-    return pack_keys(_unpacked(b"".join(sets)))
+    return pack_keys(_unpack(b"".join(sets)))
 
 
 def period_of(keys: bytes) -> tuple[datetime, datetime]:
     """That in which their flows start."""
-    first, last = _unpacked(keys[:8] + keys[-8:]) // 2**_HASH_BITS
+    first, last = _unpack(keys[:8] + keys[-8:]) // 2**_HASH_BITS
     epoch = datetime.fromtimestamp(0, UTC)
     return epoch + timedelta(minutes=first), epoch + timedelta(minutes=last + 1)
 
@@ -55,7 +55,7 @@ def are_counted(flows: pl.DataFrame, keys: bytes) -> pl.Series:
     """Whether each flow is in one of the contacts, as it is or as a probe that was turned round."""
 
     def among_keys(rows: ClassifiedFlows) -> pl.Series:
-        return as_contacts(rows).select(contact_key().is_in(_unpacked(keys).implode())).to_series()
+        return as_contacts(rows).select(contact_key().is_in(_unpack(keys).implode())).to_series()
 
     rows = classify_flows(flows)
     counted = among_keys(rows)
@@ -64,5 +64,5 @@ def are_counted(flows: pl.DataFrame, keys: bytes) -> pl.Series:
     return counted
 
 
-def _unpacked(keys: bytes) -> pl.Series:
+def _unpack(keys: bytes) -> pl.Series:
     return pl.Series(np.frombuffer(keys, "<u8"), dtype=pl.UInt64)

@@ -67,7 +67,7 @@ def _rows(batch: Batch) -> pl.LazyFrame:
 
 def as_contacts(flows: ClassifiedFlows) -> pl.DataFrame:
     """A row of the summary for each flow."""
-    frame, arrays, values = flows.frame, flows.arrays, _measured(flows)
+    frame, arrays, values = flows.frame, flows.arrays, _contact_values(flows)
     keys = frame.select(
         "src_ip",
         "dst_ip",
@@ -99,7 +99,7 @@ def _or_zero(column: pl.Series, array: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.maximum(array, 0) if column.has_nulls() else array
 
 
-def _measured(flows: ClassifiedFlows) -> ContactValues:
+def _contact_values(flows: ClassifiedFlows) -> ContactValues:
     height, service = flows.frame.height, flows.frame["service"]
     values = ContactValues(
         traits=np.empty(height, np.uint16),

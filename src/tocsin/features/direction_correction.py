@@ -71,7 +71,7 @@ _PRESSURE_CHANGES = Summary(
     shard_by="target",
     applies=_has_doubtful_flows,
 )
-DISGUISES = (_PROBES, _PRESSURE_CHANGES)
+CORRECTION_SUMMARIES = (_PROBES, _PRESSURE_CHANGES)
 
 
 def with_corrected_direction(store: Store) -> Store:
@@ -99,4 +99,4 @@ def _corrected_rows(pairs: pl.DataFrame, shard: Shard, summary: Summary) -> pl.L
     if summary == PRESSURE:
         changes = shard.unmerged(_PRESSURE_CHANGES).filter(is_probing(*_PAIR))
         return pl.concat([rows, changes.select(rows.collect_schema().names())])
-    return rows.clear() if summary in DISGUISES else rows
+    return rows.clear() if summary in CORRECTION_SUMMARIES else rows

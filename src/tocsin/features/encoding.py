@@ -69,7 +69,9 @@ def _feature(column: pl.Series) -> Feature:
     if _is_number(column):
         return Feature(column.name)
     text = _text(column).drop_nulls().rename("level")
-    if 10 * _parsed(text).null_count() <= len(text):  # A stray word does not make a category.
+    if 10 * _parse_numbers(text).null_count() <= len(
+        text
+    ):  # A stray word does not make a category.
         return Feature(column.name)
     counts = text.value_counts().sort("count", "level", descending=[True, False])
     return Feature(column.name, tuple(counts["level"].head(MAX_LEVELS)))
@@ -88,7 +90,7 @@ def _text(column: pl.Series) -> pl.Series:
     return text if tidy.equals(spellings) else text.replace_strict(spellings, tidy)
 
 
-def _parsed(text: pl.Series) -> pl.Series:
+def _parse_numbers(text: pl.Series) -> pl.Series:
     return text.replace(_BOOLEANS).cast(pl.Float64, strict=False)
 
 
@@ -98,7 +100,7 @@ def _numbers(column: pl.Series, tally: Tally, first_row: int) -> pl.Series:
     if _is_number(column):
         return column
     text = _text(column)
-    numbers = _parsed(text)
+    numbers = _parse_numbers(text)
     unread = (text.is_not_null() & numbers.is_null()).arg_true()
     if len(unread):
         where = f'row {first_row + unread[0]:,}: {column.name} is "{column[unread[0]]!s:.40}"'

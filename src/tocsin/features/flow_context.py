@@ -79,11 +79,13 @@ def _with_context(rows: pl.DataFrame, home: Home) -> pl.DataFrame:
     for scope, (_, keys, counts) in _SCOPES.items():
         # One narrow key is far quicker to group by than addresses are.
         rows = rows.with_columns(key=pl.struct("src_ip", *keys).hash())
-        rows = rows.with_columns(_counted(count).alias(f"{scope}_{count}") for count in counts)
+        rows = rows.with_columns(
+            _distinct_count(count).alias(f"{scope}_{count}") for count in counts
+        )
     return rows.drop("key", "hour")
 
 
-def _counted(count: str) -> pl.Expr:
+def _distinct_count(count: str) -> pl.Expr:
     if count == "flows":
         return pl.len().over("key")
     if count == "failed":

@@ -144,8 +144,8 @@ def find_home(store: Store, given: Sequence[Prefix] = (), flows: int = 0) -> Hom
     # Zeek marks special-purpose ranges by itself, so marks need not be the whole of home.
     unexplained = pairs.filter(~pl.col("src_marked"), ~pl.col("dst_marked"))
     busiest = _busiest_blocks(unexplained, min(_MIN_FLOWS, _MIN_SHARE * flows))
-    marked = _covering(ends.filter("marked"))
-    guessed = _covering(ends.join(busiest, on="block", how="semi"))
+    marked = _covering_prefixes(ends.filter("marked"))
+    guessed = _covering_prefixes(ends.join(busiest, on="block", how="semi"))
     callers = _busy_callers(unexplained, busiest)
     reasons = (
         (marked, "the sensor marks as local"),
@@ -216,7 +216,7 @@ def _busy_callers(pairs: pl.DataFrame, home_blocks: pl.DataFrame) -> tuple[Prefi
     return tuple(ip_network(to_text(host)) for host in callers["src_min"][:_MAX_GUESSES])
 
 
-def _covering(ends: pl.DataFrame) -> tuple[Prefix, ...]:
+def _covering_prefixes(ends: pl.DataFrame) -> tuple[Prefix, ...]:
     """For each block, the smallest prefix that holds the addresses seen in it."""
     spans = ends.group_by("block").agg(pl.col("min").min(), pl.col("max").max()).sort("block")
     return tuple(filter(None, map(covering, spans["min"], spans["max"])))

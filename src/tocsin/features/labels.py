@@ -108,7 +108,9 @@ def _meanings(labels: pl.Series, benign: tuple[str, ...] = ()) -> pl.Series:
     if any(label in _YES or _is_whole_number(label) for label in stated):
         # The classes are codes, and 0 is no more benign than any other.
         stated = dict.fromkeys(_NO, ATTACK) | stated
-    meanings = {it: stated.get(_normalise(it)) or _meaning(it) for it in text.drop_nulls().unique()}
+    meanings = {
+        it: stated.get(_normalise(it)) or _normalise_label(it) for it in text.drop_nulls().unique()
+    }
     return text.replace_strict(meanings, default=None, return_dtype=pl.String)
 
 
@@ -120,7 +122,7 @@ def _is_whole_number(label: str) -> bool:
     return label.removeprefix("-").isdecimal()
 
 
-def _meaning(label: str) -> str | None:
+def _normalise_label(label: str) -> str | None:
     tidy = _normalise(label)
     name, parts = tidy if _is_whole_number(tidy) else key(tidy), set(words(label))
     if name in _UNLABELLED or "background" in parts:

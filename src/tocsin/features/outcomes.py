@@ -72,10 +72,10 @@ def classify_flows(flows: pl.DataFrame) -> ClassifiedFlows:
 
 
 def classified(batch: Batch) -> ClassifiedFlows:
-    return batch.derived(_classified)
+    return batch.derived(_classify_batch)
 
 
-def _classified(batch: Batch) -> ClassifiedFlows:
+def _classify_batch(batch: Batch) -> ClassifiedFlows:
     return classify_flows(batch.flows)
 
 

@@ -84,7 +84,7 @@ class ColumnCodec:
         elif self._is_address:
             yield from zip((_HIGH, _LOW), to_words(column), strict=True)
         else:
-            yield _LOW, _unsigned(column.to_numpy()) if self._is_float else column.to_numpy()
+            yield _LOW, _as_unsigned(column.to_numpy()) if self._is_float else column.to_numpy()
 
     def column(self, lane: Callable[[int, np.dtype[Any]], Array]) -> pl.Series:
         """The values, or the codes of text, from a function that gives each lane."""
@@ -126,16 +126,16 @@ def pack_rows(rows: pl.DataFrame, shards: Shards, codecs: Codecs) -> PackedRun:
             place = (word, free_bits[word]) if bits else (0, 0)
             fields[codec.place, lane] = *place, 2**bits - 1, base % 2**64
             if bits:
-                varying.append((_unsigned(numbers), fields[codec.place, lane]))
+                varying.append((_as_unsigned(numbers), fields[codec.place, lane]))
     by_word = np.zeros((len(free_bits), rows.height), np.uint64)
     for numbers, where in varying:
         kernels.deposit(numbers, where, by_word[where["word"]])
     spans, by_row = _spans(shards), np.empty(by_word.T.shape, np.uint64)
-    kernels.interleave(by_word, _unsigned(shards), spans[:, 0].copy(), by_row)
+    kernels.interleave(by_word, _as_unsigned(shards), spans[:, 0].copy(), by_row)
     return PackedRun(fields, Section(by_row, spans), dictionaries)
 
 
-def _unsigned(numbers: Array) -> Array:
+def _as_unsigned(numbers: Array) -> Array:
     """Also read-only, so that a kernel is compiled once for each size."""
     view = numbers.view(f"u{numbers.itemsize}")
     view.flags.writeable = False

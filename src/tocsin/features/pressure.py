@@ -24,10 +24,10 @@ _COLUMNS = (
 
 def as_pressure(flows: ClassifiedFlows) -> pl.DataFrame:
     """A row of the summary for each flow. Some have a `pressure` of 0."""
-    return _weighed(flows).select(_COLUMNS)
+    return _pressure_columns(flows).select(_COLUMNS)
 
 
-def _weighed(flows: ClassifiedFlows) -> pl.DataFrame:
+def _pressure_columns(flows: ClassifiedFlows) -> pl.DataFrame:
     height = flows.frame.height
     pressure, minute = np.empty(height, np.int64), np.empty(height, np.int32)
     by_silence = np.empty(height, np.bool_)
@@ -41,7 +41,9 @@ def _weighed(flows: ClassifiedFlows) -> pl.DataFrame:
 
 
 def _rows(batch: Batch) -> pl.LazyFrame:
-    return _weighed(classified(batch)).lazy().filter(pl.col("pressure") > 0).select(_COLUMNS)
+    return (
+        _pressure_columns(classified(batch)).lazy().filter(pl.col("pressure") > 0).select(_COLUMNS)
+    )
 
 
 PRESSURE = Summary("pressure", _rows, _KEYS, {"pressure": SUM}, shard_by="target")

@@ -50,7 +50,7 @@ def roles_of(store: Store, site: Site, hosts: pl.Series) -> pl.DataFrame:
         addresses.filter(is_set(site, role, "address")).with_columns(role=pl.lit(role), is_set=True)
         for role in ROLES
     )
-    inferred = _inferred(store, site, addresses["address"]).with_columns(is_set=False)
+    inferred = _infer_roles(store, site, addresses["address"]).with_columns(is_set=False)
     found = pl.concat([*given, inferred]).group_by("address", "role").agg(pl.max("is_set"))
     return found.sort("address", "role")
 
@@ -60,7 +60,7 @@ def holders(store: Store, site: Site, hosts: pl.Series, roles: Iterable[str]) ->
     return roles_of(store, site, hosts).filter(pl.col("role").is_in(list(roles)))["address"]
 
 
-def _inferred(store: Store, site: Site, hosts: pl.Series) -> pl.DataFrame:
+def _infer_roles(store: Store, site: Site, hosts: pl.Series) -> pl.DataFrame:
     port, target, role = pl.col("port"), pl.col("dst_ip"), pl.col("role")
     talked, at_home = pl.col("dialogues") > 0, site.home.holds("dst_ip")
     signs = {
@@ -140,15 +140,15 @@ def clients(store: Store, hosts: pl.Series, ports: Iterable[int]) -> pl.DataFram
 
 def relays(store: Store, hosts: pl.Series) -> pl.DataFrame:
     """The resolvers and mail relays among the hosts: each `src_ip` and the `port` it relays to."""
-    return _serving(store, hosts, _RELAYED)
+    return _busy_servers(store, hosts, _RELAYED)
 
 
 def web_servers(store: Store, hosts: pl.Series, ports: Iterable[int]) -> pl.Series:
     """Those of the hosts that serve the web, as a load balancer or a reverse proxy does."""
-    return _serving(store, hosts, dict.fromkeys(ports, 80))["src_ip"]
+    return _busy_servers(store, hosts, dict.fromkeys(ports, 80))["src_ip"]
 
 
-def _serving(store: Store, hosts: pl.Series, services: dict[int, int]) -> pl.DataFrame:
+def _busy_servers(store: Store, hosts: pl.Series, services: dict[int, int]) -> pl.DataFrame:
     if hosts.is_empty():
         return pl.DataFrame(schema={"port": pl.UInt16, "src_ip": hosts.dtype})
     port = pl.col("port")

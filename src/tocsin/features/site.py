@@ -23,7 +23,7 @@ from tocsin.records.events.http import HTTP
 from tocsin.records.text_arrays import read_only
 from tocsin.verdict.tuning import Tuning
 
-_LONGEST_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
+_MAX_LULL = 15 * 60  # Seconds. In a longer silence the sensor is taken to have been off.
 _COUNTS = (
     "flows", "queries", "responses", "arp", "sized", "with_state", "sampled", "two_way", "one_way",
     "actions", "announcements", "requests",
@@ -117,7 +117,7 @@ def survey(store: Store, home: Sequence[Prefix] = (), tuning: Tuning | None = No
         pl.col(_COUNTS).sum(),
         start=pl.col("first").min(),
         end=pl.col("last").max(),
-        observed=span - lulls.filter(lulls > _LONGEST_LULL).sum(),
+        observed=span - lulls.filter(lulls > _MAX_LULL).sum(),
     ).row(0, named=True)
     is_sampled = 2 * total["sampled"] > total["flows"]
     return Site(

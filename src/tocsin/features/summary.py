@@ -88,12 +88,12 @@ class Shard:
 
     def __getitem__(self, summary: Summary) -> pl.LazyFrame:
         """The merged table, with one row for each key."""
-        return self._keep(summary, lambda: summary.merge(self._loaded(summary)))
+        return self._keep(summary, lambda: summary.merge(self._load_eagerly(summary)))
 
     def in_memory(self, threads: int = 1) -> "Shard":
         """The same rows, each table read once, for work that asks many questions of them."""
         return Shard(
-            lambda summary: self._keep(summary.name, lambda: self._loaded(summary)), threads
+            lambda summary: self._keep(summary.name, lambda: self._load_eagerly(summary)), threads
         )
 
     def derived(self, query: "Callable[[Shard], pl.LazyFrame]") -> pl.LazyFrame:
@@ -104,7 +104,7 @@ class Shard:
         """The table with keys that may repeat. Cheaper, for a query that aggregates anyway."""
         return self._load(summary)
 
-    def _loaded(self, summary: Summary) -> pl.DataFrame:
+    def _load_eagerly(self, summary: Summary) -> pl.DataFrame:
         # The streaming engine would cut the columns into chunks, to be copied together again.
         return self._load(summary).collect(engine="in-memory")
 

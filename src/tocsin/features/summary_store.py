@@ -74,7 +74,7 @@ class _Table:
     def sizes(self) -> NDArray[np.int64]:
         """The rows in each shard."""
         with self._lock:
-            return self._packed().sizes if self.spill else np.diff(self._sorted()[1])
+            return self._packed().sizes if self.spill else np.diff(self._sort_by_shard()[1])
 
     def rows(self, shards: range) -> pl.LazyFrame:
         with self._lock:
@@ -84,7 +84,7 @@ class _Table:
                 return self.summary.empty.lazy()
             if shards == _ALL_SHARDS:
                 return pl.concat(self._recent).lazy()
-            rows, bounds = self._sorted()
+            rows, bounds = self._sort_by_shard()
             return rows[bounds[shards.start] : bounds[shards.stop]].lazy()
 
     def _hold(self, rows: pl.DataFrame) -> None:
@@ -109,7 +109,7 @@ class _Table:
             self._pack(self._take())
         return self.spill
 
-    def _sorted(self) -> tuple[pl.DataFrame, NDArray[np.int64]]:
+    def _sort_by_shard(self) -> tuple[pl.DataFrame, NDArray[np.int64]]:
         """The rows by shard, so that every later pass takes slices of them."""
         if not self._recent:
             return pl.DataFrame(), np.zeros(SHARDS + 1, np.int64)

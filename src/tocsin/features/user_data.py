@@ -59,15 +59,15 @@ class Data:
     def table(self) -> pl.DataFrame:
         if self.frame is None:
             return read_table(self.opened, self.reading)
-        return self._counted(self.frame)
+        return self._count_rows(self.frame)
 
     def table_parts(self) -> Iterator[pl.DataFrame]:
         """The rows of `table`, in bounded memory. A column's type may differ between parts."""
         if self.frame is None:
             return table_parts(self.opened, self.reading)
-        return self._counted(self.frame).iter_slices(SLICE_ROWS)
+        return self._count_rows(self.frame).iter_slices(SLICE_ROWS)
 
-    def _counted(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _count_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         refuse_narrowing(self.reading)
         self.reading.tally.read["rows"] += frame.height
         return frame

@@ -56,7 +56,7 @@ _SIZES = {
 _TOTALS = {"requests": SUM, "first": MIN, "last": MAX, "host": MIN}
 
 
-def _marked(requests: pl.DataFrame) -> pl.DataFrame:
+def _mark_notable(requests: pl.DataFrame) -> pl.DataFrame:
     """The requests, with what makes each of them notable."""
     syntax = pl.col("syntax")
     requests = of_each_value(
@@ -98,7 +98,7 @@ def _marked(requests: pl.DataFrame) -> pl.DataFrame:
 
 def _rows(batch: Batch) -> pl.LazyFrame:
     time = pl.col("time")
-    requests = _marked(batch[HTTP]).lazy().filter(_method.is_not_null() | _uri.is_not_null())
+    requests = _mark_notable(batch[HTTP]).lazy().filter(_method.is_not_null() | _uri.is_not_null())
     keys, one = (*PAIR, "minute"), {"requests": pl.lit(1, pl.Int64), "first": time, "last": time}
     notable = requests.filter("is_notable").select(
         *keys,

@@ -45,7 +45,9 @@ def blind_spots(detection: Detection) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in detection.unjudged.items():
         by_reason.setdefault(reason, []).append(noun(name))
-    return [f"Could not judge {listed(names, most=12)}: {why}." for why, names in by_reason.items()]
+    return [
+        f"Could not judge {listed(names, limit=12)}: {why}." for why, names in by_reason.items()
+    ]
 
 
 def describe_evidence(evidence: Evidence) -> str:

@@ -41,10 +41,10 @@ def volume(size: float) -> str:
     return counted(size, "byte")
 
 
-def listed(items: Sequence[str], most: int = 3, total: int | None = None) -> str:
+def listed(items: Sequence[str], limit: int = 3, total: int | None = None) -> str:
     """`a, b and c`, or `a, b, c and 4 more`."""
-    more = (total or len(items)) - most
-    shown = [*items[:most], f"{more:,} more"] if more > 0 else list(items)
+    more = (total or len(items)) - limit
+    shown = [*items[:limit], f"{more:,} more"] if more > 0 else list(items)
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 

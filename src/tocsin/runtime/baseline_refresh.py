@@ -29,7 +29,7 @@ def refresh_baseline(
     The routines stay as they were, since a new one could only be learned from flagged traffic.
     """
     site = survey(store, home)
-    suspected = pl.any_horizontal(pl.lit(False), *(belongs(_widened(it)) for it in suspects))
+    suspected = pl.any_horizontal(pl.lit(False), *(belongs(_widen(it)) for it in suspects))
     clean = without(with_corrected_direction(store), suspected)
     hours = hourly_profiles(clean, site)
     if hours.height < MIN_HOURS:
@@ -41,7 +41,7 @@ def refresh_baseline(
     return replace(baseline, usual=usual, observed_seconds=seconds, left_out=len(suspects))
 
 
-def _widened(incident: Incident) -> Incident:
+def _widen(incident: Incident) -> Incident:
     """Widen lateral movement to all targets in those hours: brief attempts raise no incident."""
     if kind_of(incident.kind).tactic != "lateral movement" or not incident.selector.ports:
         return incident

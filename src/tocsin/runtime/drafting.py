@@ -54,7 +54,7 @@ class Draft:
                 if prints.height:
                     self._add_piece(tables, prints)
                 yield from ((by_name[name], rows) for name, rows in tables.items())
-        yield from HistorySnapshot(self._state.checkpoint, self._adjoining()).rows(
+        yield from HistorySnapshot(self._state.checkpoint, self._adjoining_pieces()).rows(
             self._pipeline.summaries
         )
 
@@ -72,7 +72,7 @@ class Draft:
         self._events.commit()
         return self._lost_minutes
 
-    def _adjoining(self) -> list[Piece]:
+    def _adjoining_pieces(self) -> list[Piece]:
         """The stored pieces that are within MAX_GAP_SECONDS of this input, or of each other."""
         if not (self.site.start and self.site.end):
             return []

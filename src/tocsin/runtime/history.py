@@ -48,7 +48,7 @@ class HistorySnapshot:
                 if (rows := tables.get(summary.name)) is not None and fits(
                     rows.schema, summary, schema
                 ):
-                    yield summary, _conformed(rows, summary, schema)
+                    yield summary, _conform(rows, summary, schema)
 
     def recent(self) -> "HistorySnapshot":
         count = max(_newest_within(self.pieces, _RECENT_MINUTES, _RECENT_ROWS), 1)
@@ -105,7 +105,7 @@ class History:
             parts.append(tables)
             swallowed.append(piece)
             rows, minutes = rows + piece.rows, minutes | piece.minutes
-        number = self._checkpoint.add(_merged(summaries, parts), minutes, swallowed)
+        number = self._checkpoint.add(_merge_tables(summaries, parts), minutes, swallowed)
         if self.unsaved_fingerprints:
             prints = pl.concat(self.unsaved_fingerprints)
             self._checkpoint.add_fingerprints(number, scheme(), prints)
@@ -153,7 +153,7 @@ def fits(stored: pl.Schema, summary: Summary, schema: pl.Schema) -> bool:
     )
 
 
-def _conformed(rows: pl.DataFrame, summary: Summary, schema: pl.Schema) -> pl.DataFrame:
+def _conform(rows: pl.DataFrame, summary: Summary, schema: pl.Schema) -> pl.DataFrame:
     """A value that was not yet measured is 0 if it is a sum, and otherwise null."""
     if rows.schema == schema:
         return rows
@@ -171,7 +171,7 @@ def _newest_within(pieces: Sequence[Piece], minutes: float, rows: float) -> int:
     return len(pieces)
 
 
-def _merged(summaries: Sequence[Summary], parts: list[Tables]) -> Tables:
+def _merge_tables(summaries: Sequence[Summary], parts: list[Tables]) -> Tables:
     return {
         summary.name: summary.merge(pl.concat(tables))
         for summary in summaries

@@ -11,7 +11,7 @@ from tocsin.detectors.scored import ScoredDetector
 from tocsin.detectors.screening import screen_store
 from tocsin.detectors.tracing import UnkeyedStore
 from tocsin.features.actions import ACTIONS
-from tocsin.features.direction_correction import DISGUISES, with_corrected_direction
+from tocsin.features.direction_correction import CORRECTION_SUMMARIES, with_corrected_direction
 from tocsin.features.messages import HOST_NAMES
 from tocsin.features.names import names_of
 from tocsin.features.site import SITE_SUMMARIES, Site, survey
@@ -48,7 +48,7 @@ class Pipeline:
     @property
     def summaries(self) -> list[Summary]:
         read = [summary for detector in self.detectors for summary in detector.reads]
-        return list(dict.fromkeys([*SITE_SUMMARIES, *DISGUISES, HOST_NAMES, *read]))
+        return list(dict.fromkeys([*SITE_SUMMARIES, *CORRECTION_SUMMARIES, HOST_NAMES, *read]))
 
     def run(self, batches: Iterable[Batch]) -> Detection:
         with summarise_batches(self.summaries, batches, self.threads) as store:
@@ -138,7 +138,7 @@ class _Search:
             rows = (
                 suspects[place] if suspects else screen_store([detector], self.site, corrected)[0]
             )
-            return self._judged(detector, rows, corrected) if rows.width else []
+            return self._run_judge(detector, rows, corrected) if rows.width else []
 
         # The costliest start first, so that the threads end together.
         places = sorted(range(len(able)), key=lambda place: -costs[place])
@@ -151,7 +151,7 @@ class _Search:
                 findings += result
         return findings, unjudged
 
-    def _judged(
+    def _run_judge(
         self, detector: Detector, suspects: pl.DataFrame, store: Store
     ) -> list[Finding] | CannotJudge:
         site, tables = self.site, self.tables

@@ -85,7 +85,7 @@ def detect_into(
             ids = matches.store(state, stories, END_OF_TIME) if matches else []
             stories.settle('"end" >= ? AND start <= ?', *draft.period)  # The rest was not judged.
             changes = state.incidents.changes
-            ids += stories.update(to_store(found, pipeline), END_OF_TIME, changes, patient=False)
+            ids += stories.update(to_store(found, pipeline), END_OF_TIME, changes, may_defer=False)
             _move_horizon(history, stories, draft.commit(), draft.site)
             detection = _as_stored(replace(found, tally=tally), ids, earlier, state)
             state.runs.record("detect", detection, input=input)
@@ -119,7 +119,7 @@ def detect_into_temporary(
         with state.database.transaction():
             events.commit()
             stories = Stories(state, is_live=False)
-            stories.update(to_store(found, pipeline), END_OF_TIME, None, patient=False)
+            stories.update(to_store(found, pipeline), END_OF_TIME, None, may_defer=False)
         overview.save(state)
 
 

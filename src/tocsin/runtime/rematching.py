@@ -28,7 +28,7 @@ class Rematch:
         """Store the stories that are new or have grown, and return their ids."""
         with state.database.transaction():
             news = [story for story in self.stories if _is_news(state, story)]
-            ids = stories.update(news, now, None, patient=False)
+            ids = stories.update(news, now, None, may_defer=False)
             # Their traffic may lie past the horizon, whose next judgement would withdraw them.
             stories.settle("id NOT IN (SELECT value FROM json_each(?))", json.dumps(ids))
             state.notes.put(_MATCHED, self.digest)

@@ -32,12 +32,12 @@ class Stories:
         self.is_holding_back = False
 
     def update(
-        self, found: Iterable[Story], now: datetime, complete_as_of: int | None, patient: bool
+        self, found: Iterable[Story], now: datetime, complete_as_of: int | None, may_defer: bool
     ) -> list[str]:
-        """Take in a judgement, and return the ids under which its stories are stored.
+        """Store the stories of one detection pass, and return their stored ids.
 
-        If it saw everything, give the count of changes when it began. A `patient` update may hold
-        back growth, for a later one to store.
+        After a full pass, `complete_as_of` is the change count at its start. With `may_defer`, mere
+        growth can be left for a later update to store.
         """
         found, ids = list(found), []
         self.is_holding_back = False
@@ -59,7 +59,7 @@ class Stories:
                 seen.add(id)
                 ids.append(id)
                 status = _status(story, stored, now)
-                if not (stored and self._can_wait(stored, story, status, patient)):
+                if not (stored and self._can_wait(stored, story, status, may_defer)):
                     changes.append((story, status))
             unfound = revisable - stale - seen
             revisable -= unfound
@@ -79,7 +79,7 @@ class Stories:
             revisable &= {id for (id,) in spared}
 
     def settle_unless_judged_by(self, judge: list[object]) -> None:
-        """What one model or watchlist found, the next must not take back."""
+        """Freeze the stories when the model or watchlist changes, so none is withdrawn."""
         with self._state.database.transaction():
             if judge != self._state.notes.get("judged by"):
                 self.settle()
@@ -100,7 +100,7 @@ class Stories:
                 self._state.notes.put("revisable", sorted(ids))
 
     def _revised_since(self, changes: int | None, ids: set[str]) -> set[str]:
-        """Those of which a judgement knows less than the store."""
+        """The ids of stories that changed after the pass began. All, for a partial pass."""
         if changes is None:
             return set(ids)
         revised = self._state.database.rows("SELECT id FROM stories WHERE revision > ?", changes)
@@ -126,17 +126,17 @@ class Stories:
                 return it
         return None
 
-    def _can_wait(self, stored: StoredStory, story: Story, status: Status, patient: bool) -> bool:
+    def _can_wait(self, stored: StoredStory, story: Story, status: Status, may_defer: bool) -> bool:
         if (stored.status, stored.incident.severity) != (status, story.incident.severity):
             return False
         if stored.story == story:
             return True
-        is_early = patient and time.time() - stored.stored < _pause(stored, story)
+        is_early = may_defer and time.time() - stored.stored < _pause(stored, story)
         self.is_holding_back |= is_early
         return is_early
 
     def _withdrawals(self, ids: Iterable[str]) -> list[tuple[Story, Status]]:
-        """What an analyst has judged stays."""
+        """Stories with an analyst's verdict are never withdrawn."""
         stored = (self._table.get(id) for id in sorted(ids) if not self._is_judged(id))
         return [(it.story, "withdrawn") for it in stored if it]
 

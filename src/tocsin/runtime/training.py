@@ -123,9 +123,9 @@ class _Flows:
     def sample(self, seed: int) -> pl.DataFrame:
         """Training rows, drawn by a hash of their content so that input order does not matter."""
 
-        def capped(rows: pl.DataFrame, most: int, *keys: pl.Expr | str) -> pl.DataFrame:
+        def capped(rows: pl.DataFrame, limit: int, *keys: pl.Expr | str) -> pl.DataFrame:
             ordered = rows.sort("draw", *ORDER, "type")
-            return ordered.filter(pl.int_range(pl.len()).over("type", *keys) < most)
+            return ordered.filter(pl.int_range(pl.len()).over("type", *keys) < limit)
 
         def draw(shard: Shard) -> pl.DataFrame:
             rows = self.with_features(shard.unmerged(self.view.summary)).drop_nulls("type")
@@ -199,18 +199,18 @@ def _classifier_parts(flows: _Flows, how: TrafficTraining) -> dict[str, Stored]:
 def _held_out(rows: pl.DataFrame, training: Training) -> Flags:
     """Benign flows to calibrate on: of whole hosts if there are enough, else of whole periods."""
     benign = _away_from_attacks(rows)
-    least, most = (share * benign.sum() for share in (_HELD_OUT_SHARE, _MAX_HELD_OUT))
+    min_rows, max_rows = (share * benign.sum() for share in (_HELD_OUT_SHARE, _MAX_HELD_OUT))
     for unit in (pl.col("src_ip"), _hour, pl.col("minute")):
         ranks = rows.filter(benign).select(unit.rank("dense") - 1).to_series().to_numpy()
         sizes, total = np.bincount(ranks), 0
         chosen: list[int] = []
         for candidate in np.random.default_rng(training.seed).permutation(len(sizes)):
             # Enough flows, but also enough units: a few busy hosts are not all that is benign.
-            wanted = total < least or len(chosen) < _HELD_OUT_SHARE * len(sizes)
-            if wanted and total + sizes[candidate] <= most:
+            wanted = total < min_rows or len(chosen) < _HELD_OUT_SHARE * len(sizes)
+            if wanted and total + sizes[candidate] <= max_rows:
                 chosen.append(candidate)
                 total += sizes[candidate]
-        if len(sizes) >= _MIN_UNITS and total >= least:
+        if len(sizes) >= _MIN_UNITS and total >= min_rows:
             held_out = np.zeros(len(benign), bool)
             held_out[benign] = np.isin(ranks, chosen)
             return held_out

@@ -10,7 +10,7 @@ from tocsin.records.address_text import parse_addresses
 from tocsin.records.flow import PROTOCOL, STATE, TcpFlag
 
 ETHERNET_HEADER = 14
-LARGEST_SYN = 80  # IP bytes.
+MAX_SYN_BYTES = 80  # IP bytes.
 SIDES = ("src", "dst")
 
 _FLAG_OF_LETTER = {"E": 0x40, "C": 0x80} | {str(flag.name)[0]: int(flag) for flag in TcpFlag}

@@ -23,7 +23,7 @@ from tocsin.triage.hops import hops_to, is_hop_kind
 from tocsin.triage.stories import score_of, story_id
 
 SAME_ATTACK = timedelta(days=1)
-MAX_TOLD_APART, MAX_FAINT_APART = 5, 3
+MAX_UNFOLDED, MAX_UNFOLDED_LOW = 5, 3
 _CORROBORATION, _FOLDED = "also accused of", " others"
 
 
@@ -35,7 +35,7 @@ class RankedIncident:
 
 
 class Witness(NamedTuple):
-    """All that a story tells about the other stories of its host."""
+    """The fields of a story that can raise the severity of its host's other stories."""
 
     host: str
     kind: str
@@ -53,7 +53,7 @@ def rank_incidents(
 ) -> list[RankedIncident]:
     """The incidents, worst first. A story whose id is among the `judged` is never folded.
 
-    To tell only a part of the stories, give whole `fold_pool`s, and the rest as `others`.
+    To rank only a part of the stories, give whole `fold_pool`s, and the rest as `others`.
     """
     kept: list[Story] = []
     hidden: dict[int, list[Story]] = defaultdict(list)
@@ -65,13 +65,13 @@ def rank_incidents(
             is_hidden = number is not None
             witnesses.append(Witness(host, own.kind, own.level, own.start, own.end, is_hidden))
     shown = [it for it in witnesses if not it.is_hidden]
-    queue = {it.incident.id: it for it in _folded(_corroborated(kept, shown), judged)}
+    queue = {it.incident.id: it for it in _fold(_corroborate(kept, shown), judged)}
     for number, some in hidden.items():
-        for group in _alike(_corroborated(some, witnesses)):
+        for group in _group_alike(_corroborate(some, witnesses)):
             # A folded incident that was allowed stays the one incident that the analyst saw.
             is_whole = len(group) > 1 and _folded_id(group) == exceptions[number].incident
             is_whole = is_whole and exceptions[number].incident not in queue
-            for it in [_as_one(group)] if is_whole else map(_alone, group):
+            for it in [_merge_group(group)] if is_whole else map(_alone, group):
                 queue.setdefault(it.incident.id, replace(it, allowed_by=number))
     return sorted(queue.values(), key=lambda it: rank(it.incident))
 
@@ -93,7 +93,7 @@ def fold_pool(incident: Incident) -> str:
     return "" if is_shared or _is_faint(incident) else lone_source(incident) or ""
 
 
-def _corroborated(stories: Iterable[Story], witnesses: Iterable[Witness]) -> Iterator[Story]:
+def _corroborate(stories: Iterable[Story], witnesses: Iterable[Witness]) -> Iterator[Story]:
     """Raise the stories of a host that other kinds of story also accuse."""
     # One witness of each kind and severity is enough, however many a host has.
     by_host: dict[str, dict[tuple[str, int], list[Witness]]] = defaultdict(dict)
@@ -106,10 +106,10 @@ def _corroborated(stories: Iterable[Story], witnesses: Iterable[Witness]) -> Ite
         since, until = story.incident.start - SAME_ATTACK, story.incident.end + SAME_ATTACK
         later = ((some, bisect_left(some, since, key=attrgetter("end"))) for some in groups)
         near = [some[n] for some, n in later if n < len(some) and some[n].start <= until]
-        yield replace(story, incident=_raised(story.incident, near))
+        yield replace(story, incident=_raise_severity(story.incident, near))
 
 
-def _raised(incident: Incident, near: list[Witness]) -> Incident:
+def _raise_severity(incident: Incident, near: list[Witness]) -> Incident:
     kinds = sorted({other.kind for other in near} - {incident.kind})
     # Version 1 of the state directory stored its incidents with this step already taken.
     if not kinds or any(item.name == _CORROBORATION for item in incident.evidence):
@@ -122,7 +122,7 @@ def _raised(incident: Incident, near: list[Witness]) -> Incident:
     elif kind_of(incident.kind).is_learned and any(other.kind != incident.kind for other in firm):
         severity = max(severity, Severity.MEDIUM)
     strength = 1 - (1 - incident.score % 1) / (1 + len(kinds))
-    also = Evidence(_CORROBORATION, listed(kinds, most=9).replace("_", " "))
+    also = Evidence(_CORROBORATION, listed(kinds, limit=9).replace("_", " "))
     return replace(
         incident,
         severity=str(severity),
@@ -131,17 +131,17 @@ def _raised(incident: Incident, near: list[Witness]) -> Incident:
     )
 
 
-def _folded(stories: Iterable[Story], judged: Collection[str]) -> Iterator[RankedIncident]:
-    """Where one attacker does the same to many targets, tell the worst apart, the rest as one."""
-    for group in _alike(stories):
-        apart = MAX_FAINT_APART if _is_faint(group[0].incident) else MAX_TOLD_APART
+def _fold(stories: Iterable[Story], judged: Collection[str]) -> Iterator[RankedIncident]:
+    """Of one attacker's many like stories, keep the worst separate and merge the rest."""
+    for group in _group_alike(stories):
+        apart = MAX_UNFOLDED_LOW if _is_faint(group[0].incident) else MAX_UNFOLDED
         single = [it for it in group if not _is_folded(it)]
         rest = [it for it in single[apart:] if it.incident.id not in judged]
         rest = [*filter(_is_folded, group), *rest]
         folded = {it.incident.id for it in rest} if len(rest) > 1 else set()
         yield from (_alone(it) for it in group if it.incident.id not in folded)
         if folded:
-            yield _as_one(rest)
+            yield _merge_group(rest)
 
 
 def _is_folded(story: Story) -> bool:
@@ -150,7 +150,7 @@ def _is_folded(story: Story) -> bool:
 
 
 def _without_stale_folds(stories: list[Story]) -> list[Story]:
-    """Such an incident gives way once all of its parts have been found again."""
+    """Drop a stored folded incident once all of its parts have been found again."""
 
     def is_stale(fold: Story) -> bool:
         old = fold.incident
@@ -169,8 +169,8 @@ def _without_stale_folds(stories: list[Story]) -> list[Story]:
     return [it for it in stories if not (_is_folded(it) and is_stale(it))]
 
 
-def _alike(stories: Iterable[Story]) -> Iterable[list[Story]]:
-    """Those of one kind, attacker and day, worst first."""
+def _group_alike(stories: Iterable[Story]) -> Iterable[list[Story]]:
+    """Group by kind, attacker and day, each group worst first."""
     groups: dict[tuple[str, str, date], list[Story]] = defaultdict(list)
     for story in stories:
         incident = story.incident
@@ -201,7 +201,7 @@ def _folded_id(stories: Sequence[Story]) -> str:
     return story_id(worst.kind, _attacker(worst) + _FOLDED, worst.start)
 
 
-def _as_one(stories: Sequence[Story]) -> RankedIncident:
+def _merge_group(stories: Sequence[Story]) -> RankedIncident:
     parts = [story.incident for story in stories]
     worst, busiest = parts[0], sorted(stories, key=lambda it: -it.incident.flows)
     sources = Hosts.joined([story.sources for story in stories])

@@ -92,7 +92,7 @@ def find_channels(store: Store, site: Site) -> Channels:
 
 def discount_routine(baseline: Baseline, tuning: Tuning, findings: list[Finding]) -> list[Finding]:
     return [
-        _lowered(finding, hours)
+        _lower_severity(finding, hours)
         if _can_be_routine(finding, tuning) and (hours := _routine_hours(finding, baseline))
         else finding
         for finding in findings
@@ -218,7 +218,7 @@ def _equals_address(address: str, words: Words) -> Flags:
     return np.asarray((words[0] == np.uint64(high)) & (words[1] == np.uint64(low)))
 
 
-def _lowered(finding: Finding, hours: int) -> Finding:
+def _lower_severity(finding: Finding, hours: int) -> Finding:
     routine = Evidence("routine here", f"the same was seen in {counted(hours, 'hour')} of training")
     return replace(
         finding, severity=Severity.LOW, strength=0.0, evidence=(*finding.evidence, routine)

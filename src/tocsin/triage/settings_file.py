@@ -52,7 +52,7 @@ def _settings(file: dict[str, Any]) -> Settings:
     _validate(file, "the file", _FILE)
 
     def section(name: str, schema: Mapping[str, Any]) -> dict[str, Any]:
-        _validate(table := dict(_flattened(file.get(name, {}))), f"[{name}]", schema)
+        _validate(table := dict(_flatten(file.get(name, {}))), f"[{name}]", schema)
         return table
 
     lists = section("watchlist", dict.fromkeys(WATCHLIST_TYPES, _Texts))
@@ -97,11 +97,11 @@ def _validate(table: Mapping[str, Any], where: str, schema: Mapping[str, Any]) -
             raise TocsinError(f'"{key}" in {where} must be {wanted}.') from None
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads `scan.bias` as a table within a table, unless the name is in quotes."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 

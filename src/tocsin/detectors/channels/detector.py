@@ -94,9 +94,9 @@ class ChannelDetector(ScoredDetector):
         return suspects.hstack([pl.Series("evidence", evidence[kept])]).lazy()
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
-        return self._measured(suspects, site, store).sort(ORDER)
+        return self._add_measurements(suspects, site, store).sort(ORDER)
 
-    def _measured(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
+    def _add_measurements(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         """The screen's `evidence` is added to, and not computed again."""
         evidence, channels = suspects["evidence"].to_numpy(), suspects.drop("evidence")
         counted = {*_signals_of(tuple(channels.columns)), _COMPANY}
@@ -112,7 +112,7 @@ class ChannelDetector(ScoredDetector):
         """Only the channels that are about to be reported get a column for each signal."""
         if suspects.is_empty():
             return ()
-        channels, tuning = self._measured(suspects, site, store), site.tuning
+        channels, tuning = self._add_measurements(suspects, site, store), site.tuning
         log_odds = channels["own_log_odds"] + SCORECARD.sum_of([_COMPANY], channels, tuning)
         minimum = tuning[LOW_FROM] + self._threshold(tuning) - _ROUNDING
         notable = channels.filter(log_odds >= minimum)

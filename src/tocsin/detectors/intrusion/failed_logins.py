@@ -150,10 +150,10 @@ class FailedLogins(ScoredDetector):
         facts = scored.select("index", *_SUBJECT, "since", "until", "inbound", LOG_ODDS)
         stories = folded_stories(pairs.join(facts, on="index"), site)
         by_story = stories.partition_by("story", as_dict=True)
-        for story, (teller, subject) in subjects(stories).items():
+        for story, (source_kind, subject) in subjects(stories).items():
             own = by_story[story,].select("index", "dst_ip")
             rows = scored.join(own, on="index", how="semi")
-            yield _finding(rows, own, teller, subject, site.tuning)
+            yield _finding(rows, own, source_kind, subject, site.tuning)
 
 
 def _members(rows: pl.DataFrame, key: str, column: str = "members") -> pl.DataFrame:
@@ -196,7 +196,7 @@ def _with_successes(found: pl.DataFrame, logins: pl.DataFrame) -> pl.DataFrame:
 
 
 def _finding(
-    rows: pl.DataFrame, own: pl.DataFrame, teller: str, subject: str, tuning: Tuning
+    rows: pl.DataFrame, own: pl.DataFrame, source_kind: str, subject: str, tuning: Tuning
 ) -> Finding:
     tries = _members(rows, "index").join(own, on=["index", "dst_ip"], how="semi")
     fallen = _members(rows.filter(pl.col(LOG_ODDS) >= 0), "index", "fallen")
@@ -205,7 +205,7 @@ def _finding(
     (tried, _), (taken, evidence) = accounts_of(tries), accounts_of(fallen)
     row = worst(rows, "src_ip", "port", "since")
     is_spray = any(row[f"failed_logins.many_{it}"] for it in ("accounts", "servers"))
-    who = f"{sources}, from outside," if are_outsiders(teller) else str(sources)
+    who = f"{sources}, from outside," if are_outsiders(source_kind) else str(sources)
     whom = f" as {listed(tried, 2)}" if tried else ""
     outcome = "None was seen to succeed."
     if fallen.height:

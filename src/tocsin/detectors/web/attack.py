@@ -99,8 +99,8 @@ class WebAttack(ScoredDetector):
         return episodes.describe(row)
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        for rows, teller, subject in episodes.by_story(scored, site):
-            yield _finding(rows, teller, subject, site)
+        for rows, source_kind, subject in episodes.by_story(scored, site):
+            yield _finding(rows, source_kind, subject, site)
 
 
 def _with_odds(rows: pl.DataFrame, site: Site) -> pl.DataFrame:
@@ -153,7 +153,7 @@ def _measure_episodes(rows: pl.DataFrame) -> pl.DataFrame:
 
     agent, is_scripted = pl.col("agent"), _is_served | _has_large_cookie
     is_taken = _is_hostile & is_accepted
-    least, most = _size_range("received", _is_script_post)
+    smallest, largest = _size_range("received", _is_script_post)
     min_cookie, max_cookie = _size_range("cookie", _has_large_cookie)
     alike = ("episode", "path", "is_taken")
     differs = pl.min("min_received").over(alike) != pl.max("max_received").over(alike)
@@ -195,7 +195,7 @@ def _measure_episodes(rows: pl.DataFrame) -> pl.DataFrame:
             opaque_posts=count(_is_encoded_post),
             empty_answers=count(_is_empty),
             names_relay=(pl.col("names_relay") & _is_served).any(),
-            answer_spread=(most + 1) / (least + 1),
+            answer_spread=(largest + 1) / (smallest + 1),
             cookie=max_cookie,
             cookies_differ=max_cookie > min_cookie,
             invented_headers=_has_custom_headers("headers")
@@ -265,7 +265,7 @@ def _outcome(rows: pl.DataFrame, row: Mapping[str, Any], is_shell: bool) -> str:
     return "Nothing shows that it worked."
 
 
-def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:
+def _finding(rows: pl.DataFrame, source_kind: str, subject: str, site: Site) -> Finding:
     row, extent = worst(rows, "first", "src_ip", "dst_ip", "port"), episodes.extent(rows)
 
     def held(*some: Signal) -> bool:
@@ -283,7 +283,7 @@ def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Findi
     if row["scanner"]:
         deeds["T1595.002"] = f"aimed a scanner ({row['scanner']})"
     deeds = deeds or {"T1190": "aimed a strange request"}
-    who = f"{extent['sources']}{', from outside,' * are_outsiders(teller)}"
+    who = f"{extent['sources']}{', from outside,' * are_outsiders(source_kind)}"
     facts = Evidence("requests", int(rows["requests"].sum()))
     has_worked = row["callee"] is not None or (is_shell and held(*signals.SHELL[:2]))
     return Finding(

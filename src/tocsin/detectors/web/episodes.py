@@ -90,5 +90,5 @@ def by_story(scored: pl.DataFrame, site: Site) -> Iterator[tuple[pl.DataFrame, s
     """Each story's episodes, with its kind of source and its subject."""
     stories = folded_stories(scored, site)
     rows = stories.partition_by("story", as_dict=True)
-    for story, (teller, subject) in subjects(stories).items():
-        yield rows[story,], teller, subject
+    for story, (source_kind, subject) in subjects(stories).items():
+        yield rows[story,], source_kind, subject

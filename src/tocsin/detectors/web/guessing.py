@@ -99,11 +99,11 @@ class WebGuessing(ScoredDetector):
         return None if site.has_requests else episodes.NO_REQUESTS
 
     def screen(self, shard: Shard, site: Site) -> pl.LazyFrame:
-        rows, least = shard.unmerged(WEB_REQUESTS).collect(), site.tuning.first_cut(MIN_ATTEMPTS)
-        if rows.is_empty() or rows.select(count(_is_attempt)).item() < least:
+        rows, minimum = shard.unmerged(WEB_REQUESTS).collect(), site.tuning.first_cut(MIN_ATTEMPTS)
+        if rows.is_empty() or rows.select(count(_is_attempt)).item() < minimum:
             return NO_SUSPECTS
-        rows = episodes.in_episodes(rows, count(_is_attempt) >= least)
-        return _by_episode(rows).filter(_col("attempts") >= least) if rows.height else NO_SUSPECTS
+        rows = episodes.in_episodes(rows, count(_is_attempt) >= minimum)
+        return _by_episode(rows).filter(_col("attempts") >= minimum) if rows.height else NO_SUSPECTS
 
     def measure(self, suspects: pl.DataFrame, site: Site, store: Store) -> pl.DataFrame:
         rows = episodes.with_direction(suspects, site)
@@ -113,8 +113,8 @@ class WebGuessing(ScoredDetector):
         return episodes.describe(row)
 
     def report(self, scored: pl.DataFrame, site: Site, store: Store) -> Iterator[Finding]:
-        for rows, teller, subject in episodes.by_story(scored, site):
-            yield _finding(rows, teller, subject, site)
+        for rows, source_kind, subject in episodes.by_story(scored, site):
+            yield _finding(rows, source_kind, subject, site)
 
 
 def _by_episode(rows: pl.DataFrame) -> pl.LazyFrame:
@@ -154,9 +154,9 @@ def _by_episode(rows: pl.DataFrame) -> pl.LazyFrame:
     )
 
 
-def _finding(rows: pl.DataFrame, teller: str, subject: str, site: Site) -> Finding:
+def _finding(rows: pl.DataFrame, source_kind: str, subject: str, site: Site) -> Finding:
     row, extent = worst(rows, "first", "src_ip", "dst_ip", "port"), episodes.extent(rows)
-    who = f"{extent['sources']}{', from outside,' * are_outsiders(teller)}"
+    who = f"{extent['sources']}{', from outside,' * are_outsiders(source_kind)}"
     where = f"{row['form']} on " if row["form"] else "the web server of "
     seconds = (extent["end"] - extent["start"]).total_seconds()
     fell = f" The password of {row['fallen']} then worked." if row["fallen"] else ""

@@ -95,7 +95,7 @@ def split_by_pair(
 ) -> Iterator[Parsed]:
     """Each task must have a run of the splits, and the tasks be numbered in their order."""
     records = (records for piece in splits for records in piece.records(reading))
-    for number, joined in enumerate(_joined(records, sharding.rows_in_memory)):
+    for number, joined in enumerate(_join_small(records, sharding.rows_in_memory)):
         for part, frame in joined.tables().items():
             for partition, chunk in _chunks_by_pair(part, frame, sharding.partitions):
                 yield (partition, task_number(), number), (part, chunk)
@@ -116,9 +116,9 @@ def assemble_pairs(partition: Iterable[Parsed], reading: Reading) -> Iterator[Ba
         Records.of({part: unpack(chunk).collect() for _, (part, chunk) in chunks})
         for _, chunks in groupby(partition, itemgetter(0))
     )
-    return Assembler(reading, may_be_duplicate=True).all(_joined(records, reading.batch_rows))
+    return Assembler(reading, may_be_duplicate=True).all(_join_small(records, reading.batch_rows))
 
 
-def _joined(records: Iterable[Records], min_rows: int) -> Iterator[Records]:
+def _join_small(records: Iterable[Records], min_rows: int) -> Iterator[Records]:
     bundles = in_bundles(records, lambda it: sum(map(len, it.tables().values())), min_rows)
     return map(joined_records, bundles)

@@ -58,7 +58,7 @@ class Deduplicator:
         self._tally.skip("repeated_flow", duplicates.height - parts.height)
         self._tally.skip("repeated_part_of_flow", parts.height)
         new = _without(flows, duplicates["row"])
-        return pl.concat([new, _scaled(flows[parts["row"]], parts)]) if parts.height else new
+        return pl.concat([new, _scale_counts(flows[parts["row"]], parts)]) if parts.height else new
 
     def new_events(self, type: EventType, rows: pl.DataFrame) -> pl.DataFrame:
         if not type.identity or "origin" not in rows:
@@ -92,7 +92,7 @@ class Deduplicator:
         if both["origin"].min() == both["origin"].max():
             return None
         shared = both.filter(is_shared(both["key"]))
-        return _overlapping(shared).drop_nulls("row") if shared.height else None
+        return _overlapping_spans(shared).drop_nulls("row") if shared.height else None
 
 
 def without_origins(batch: Batch) -> Batch:
@@ -138,7 +138,7 @@ def _bytes_seen() -> dict[str, pl.Expr]:
     }
 
 
-def _overlapping(spans: pl.DataFrame) -> pl.DataFrame:
+def _overlapping_spans(spans: pl.DataFrame) -> pl.DataFrame:
     """The spans that overlap some with the same key and a lower origin.
 
     A key's spans that touch one another form a chain. The `known_*` columns describe what the
@@ -190,7 +190,7 @@ def _new_share(direction: str, is_staggered: pl.Expr) -> pl.Expr:
     return pl.max_horizontal(by_bytes, by_time, 0).clip(0, 1).alias(direction)
 
 
-def _scaled(flows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
+def _scale_counts(flows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
     forward, backward = (pl.lit(shares[direction]) for direction in _DIRECTIONS)
     share_of = {
         "src": pl.when(_is_forward()).then(forward).otherwise(backward),

@@ -9,7 +9,7 @@ from tocsin.sources.netflow.elements import FIELD_OF, ExportField
 from tocsin.sources.netflow.field_kernels import DATA_SET, PIECE, PRESENT, SAMPLED_IP, SERIAL, STEP
 from tocsin.sources.netflow.framing import MAX_TEMPLATE_BYTES, Numbers
 
-_SMALLEST_RECORD = 4  # Bytes. Below this, a datagram could claim a huge number of records.
+_MIN_RECORD_BYTES = 4  # Bytes. Below this, a datagram could claim a huge number of records.
 _INHERITED = (
     "exporter", "version", "domain", "id", "order", "time", "exported", "uptime", "booted",
     "sequence", "header_rate", "origin", "position",
@@ -18,7 +18,7 @@ _INHERITED = (
 
 def read_sets(data: Bytes, sets: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The records in some data sets, and the sets that are truncated or implausible."""
-    is_tiny = pl.col("width") < _SMALLEST_RECORD
+    is_tiny = pl.col("width") < _MIN_RECORD_BYTES
     sets, tiny = sets.filter(~is_tiny), sets.filter(is_tiny)
     out = _matrix(int((sets["length"] // sets["width"]).sum()))
     steps, damaged = np.empty(MAX_TEMPLATE_BYTES // 4, STEP), np.empty(sets.height, np.bool_)

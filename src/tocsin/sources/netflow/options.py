@@ -31,7 +31,7 @@ def stated_rate() -> pl.Expr:
     taken = pl.col("taken")
     among = pl.coalesce(taken + pl.col("passed_over"), "population")
     rates = (
-        _unswapped(pl.col("rate")),
+        _fix_byte_order(pl.col("rate")),
         (among + taken // 2) // taken,
         pl.when(among.is_null()).then(taken),
         pl.col("probability").map_batches(_reciprocal, pl.Int64, is_elementwise=True),
@@ -39,7 +39,7 @@ def stated_rate() -> pl.Expr:
     return pl.coalesce(pl.when(rate > 0).then(rate) for rate in rates)
 
 
-def _unswapped(rate: pl.Expr) -> pl.Expr:
+def _fix_byte_order(rate: pl.Expr) -> pl.Expr:
     """Some routers write the rate little-endian, so that 1 reads as 16,777,216."""
     is_swapped = rate.is_between(_MIN_SWAPPED_RATE, 1 << 32, "left") & (rate % (1 << 16) == 0)
     return pl.when(is_swapped).then(rate // (1 << 24) + (rate // (1 << 8) & 0xFF00)).otherwise(rate)

@@ -44,7 +44,7 @@ def table_errors(name: str) -> Iterator[None]:
         raise TocsinError(f"{name} is a damaged or incomplete table ({reason}).") from error
 
 
-def _collected(table: pl.LazyFrame, name: str) -> pl.DataFrame:
+def _collect(table: pl.LazyFrame, name: str) -> pl.DataFrame:
     with table_errors(name), quiet_panics():
         return table.collect()
 
@@ -55,7 +55,7 @@ def slices(
     """All the rows, or some, a slice at a time. Each comes with the number of its first row."""
     rows = rows or range(sys.maxsize)
     for first in rows[::SLICE_ROWS]:
-        frame = _collected(table.slice(first, min(SLICE_ROWS, rows.stop - first)), name)
+        frame = _collect(table.slice(first, min(SLICE_ROWS, rows.stop - first)), name)
         if frame.height:
             yield first, frame
         if frame.height < SLICE_ROWS:

@@ -69,10 +69,10 @@ class Unpacker:
 
     def _decompress(self, name: str, opener: Opener, decompressor: Decompressor) -> BinaryIO:
         new_decompressor, error = decompressor
-        return self._guarded(name, Decompressing(opener(), new_decompressor), (error,))
+        return self._guard(name, Decompressing(opener(), new_decompressor), (error,))
 
-    def _guarded(self, name: str, file: Any, errors: tuple[type[Exception], ...]) -> BinaryIO:
-        damaged = partial(self._damaged, name)
+    def _guard(self, name: str, file: Any, errors: tuple[type[Exception], ...]) -> BinaryIO:
+        damaged = partial(self._report_damage, name)
         errors = (EOFError, OSError, *errors)
         return io.BufferedReader(Unpacked(file, errors, damaged, self._check_size))
 
@@ -86,7 +86,7 @@ class Unpacker:
                     if member.isreg():
                         yield member.name, member.size, partial(open_member, member)
             except (tarfile.TarError, ValueError, OverflowError):
-                self._damaged(name, file.seek(0, io.SEEK_END))
+                self._report_damage(name, file.seek(0, io.SEEK_END))
 
     def _zip_members(self, name: str, opener: Opener) -> Iterator[tuple[str, int, Opener]]:
         errors = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -97,7 +97,7 @@ class Unpacker:
                 file = archive.open(member.filename)
             except unreadable as error:
                 raise TocsinError(f"{name} cannot be unpacked: {error}.") from error
-            return self._guarded(f"{name}:{member.filename}", file, errors)
+            return self._guard(f"{name}:{member.filename}", file, errors)
 
         stored = opener()
         weakref.finalize(open_member, stored.close)
@@ -125,7 +125,7 @@ class Unpacker:
                 "If you trust it, unpack it first."
             )
 
-    def _damaged(self, name: str, position: int) -> None:
+    def _report_damage(self, name: str, position: int) -> None:
         tally = self.reading.tally
         sentence = f"{name} is damaged or cut short. What comes before that was read."
         if sentence not in tally.warnings:  # A stream may be opened more than once.

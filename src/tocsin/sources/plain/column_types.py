@@ -83,8 +83,8 @@ def _numbers_or_text(tidy: pl.Series, written: pl.Series, name: str, tally: Tall
     numbers = decimals(tidy)
     words = written.filter(numbers.is_null() & ~is_blank(written))
     # A word among one or two numbers is a class of its own, as in a label.
-    least = 3 if len(words) else 1
-    if numbers.drop_nulls().n_unique() < least or len(words) > _STRAY_TEXT * len(written):
+    min_distinct = 3 if len(words) else 1
+    if numbers.drop_nulls().n_unique() < min_distinct or len(words) > _STRAY_TEXT * len(written):
         return written
     if len(words):
         where = f'{name}, column {written.name}: "{words[0][:60]}"'

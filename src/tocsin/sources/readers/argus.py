@@ -18,7 +18,7 @@ _STATE_OF_WORD = {
     "REQ": "S0", "ACC": "S1", "CON": "S1", "EST": "S1", "FIN": "SF", "CLO": "SF", "RST": "REJ",
     "s": "S0", "sS": "S1", "sSE": "S1", "sSEfF": "SF", "sSEfFR": "SF", "sSR": "RSTO", "sR": "REJ",
 }  # fmt: skip
-_SMALLEST_FRAME = 60
+_MIN_FRAME_BYTES = 60
 _SYN, _SYN_ACK = int(TcpFlag.SYN), int(TcpFlag.SYN | TcpFlag.ACK)
 
 
@@ -94,7 +94,7 @@ def _packets(side: str, other: str) -> pl.Expr:
 def _ip_bytes(side: str) -> pl.Expr:
     """Argus counts Ethernet headers. If the split is unknown, half the packets are taken off."""
     size = pl.col(f"{side}_bytes")
-    likely = pl.min_horizontal(pl.col("packets") // 2, size // _SMALLEST_FRAME)
+    likely = pl.min_horizontal(pl.col("packets") // 2, size // _MIN_FRAME_BYTES)
     packets = pl.coalesce(f"{side}_packets", likely)
     return pl.max_horizontal(size - packets * derived.ETHERNET_HEADER, size // 2).alias(
         f"{side}_bytes"

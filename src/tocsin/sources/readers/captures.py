@@ -99,7 +99,7 @@ class _Series:
                 yield block
             if block is None:
                 return
-            number, repeated = self._overlapping() or (waiting.successor(start, block), 0)
+            number, repeated = self._take_overlapping() or (waiting.successor(start, block), 0)
 
     def _note_openings(self, block: Block) -> None:
         for number, index in self._waiting.opening_in(block):
@@ -108,7 +108,7 @@ class _Series:
         if self._read_before:
             self._read = self._read.plus(block.packets)
 
-    def _overlapping(self) -> tuple[int, int] | None:
+    def _take_overlapping(self) -> tuple[int, int] | None:
         """Take a capture that begins as the ring so far ends. Say how many packets it repeats."""
         for number in list(self._read_before):
             stream, shared = self._streams[number], self._read.since(self._read_before.pop(number))

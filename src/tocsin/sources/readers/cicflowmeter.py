@@ -10,7 +10,7 @@ from tocsin.sources.tabular.layout import Field, Layout, Records
 from tocsin.sources.tabular.times import DATE
 
 _UNLABELLED = ("needmanuallabel", "no label")
-_LARGEST_TCP_HEADER = 60
+_MAX_TCP_HEADER_BYTES = 60
 
 
 def _convert(rows: pl.DataFrame, header: Header) -> Records:
@@ -42,9 +42,9 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
 def _ip_bytes(side: str) -> pl.Expr:
     """It counts payload and transport headers apart, and the latter can overflow."""
     packets, stated = pl.col(f"{side}_packets"), pl.col(f"{side}_headers")
-    least = packets * pl.when(derived.protocol_is("tcp")).then(20).otherwise(8)
-    is_credible = stated.is_between(least, packets * _LARGEST_TCP_HEADER)
-    headers = pl.when(is_credible).then(stated.cast(pl.Int64, strict=False)).otherwise(least)
+    minimum = packets * pl.when(derived.protocol_is("tcp")).then(20).otherwise(8)
+    is_credible = stated.is_between(minimum, packets * _MAX_TCP_HEADER_BYTES)
+    headers = pl.when(is_credible).then(stated.cast(pl.Int64, strict=False)).otherwise(minimum)
     return (pl.col(f"{side}_payload") + headers + packets * derived.ip_header()).alias(
         f"{side}_bytes"
     )

@@ -106,12 +106,12 @@ def _dns(rows: pl.DataFrame) -> pl.DataFrame:
     types = values.translate(
         messages["query_type"], DNS.column("query_type").number_of, pl.UInt16()
     )
-    return messages.with_columns(types, _shortened(messages["answers"])).with_columns(
+    return messages.with_columns(types, _compress_ipv6(messages["answers"])).with_columns(
         derived.answer_bytes()
     )
 
 
-def _shortened(answers: pl.Series) -> pl.Series:
+def _compress_ipv6(answers: pl.Series) -> pl.Series:
     """Suricata writes IPv6 addresses with all their zeros."""
     each = answers.explode(empty_as_null=False)
     long = each.filter(each.str.contains("^(?:[0-9a-f]{4}:){7}[0-9a-f]{4}$")).unique()

@@ -52,11 +52,11 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
         rows = rows.with_columns(
             restore(rows[name].replace("", None)) for name in _TEXTS if rows[name].count()
         )
-    return Records(_completed(rows))
+    return Records(_fill_missing(rows))
 
 
 def _convert_mapped(is_one_way: bool, rows: pl.DataFrame, header: Header) -> Records:
-    flows = _completed(rows)
+    flows = _fill_missing(rows)
     warnings = (_UNKNOWN_PROTOCOL,) if (rows["protocol"] == "other").any() else ()
     if is_one_way:
         return Records(one_way=flows, warnings=warnings)
@@ -65,7 +65,7 @@ def _convert_mapped(is_one_way: bool, rows: pl.DataFrame, header: Header) -> Rec
     return Records(flows, warnings=warnings)
 
 
-def _completed(rows: pl.DataFrame) -> pl.DataFrame:
+def _fill_missing(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         protocol=pl.col("protocol").fill_null("other"),
         duration=pl.coalesce("duration", derived.seconds_until("end")),
@@ -90,17 +90,17 @@ def with_mapping(layouts: Sequence[Layout], columns: Mapping[str, str]) -> tuple
         raise TocsinError(
             f'"{min(unknown)}" is not a field of a flow. These are: {", ".join(LAYOUT.fields)}.'
         )
-    renamed = [_renamed(layout, columns) for layout in layouts]
+    renamed = [_rename_fields(layout, columns) for layout in layouts]
     if columns.keys().isdisjoint(LAYOUT.marks):
         return tuple(renamed)
     foreign = replace(LAYOUT, fields={**LAYOUT.fields, "state": _VERDICT}, is_verbatim=False)
-    own = replace(_renamed(foreign, columns), marks=(*LAYOUT.marks, *columns))
+    own = replace(_rename_fields(foreign, columns), marks=(*LAYOUT.marks, *columns))
     counted = {name.partition("_")[0] for name in columns if name.endswith(("_packets", "_bytes"))}
     is_one_way = counted == {"src"} and "protocol" in columns and "state" not in columns
     return (replace(own, convert=partial(_convert_mapped, is_one_way)), *layouts)
 
 
-def _renamed(layout: Layout, columns: Mapping[str, str]) -> Layout:
+def _rename_fields(layout: Layout, columns: Mapping[str, str]) -> Layout:
     fields = {
         name: Field(field.kind, columns[name], unless=field.unless) if name in columns else field
         for name, field in layout.fields.items()

@@ -38,7 +38,7 @@ def merge_status_records(batches: Iterator[Batch]) -> Iterator[Batch]:
     held: list[pl.DataFrame] = []
     for rows, following in pairwise(chain(_in_equal_parts(batches), [None])):
         assert rows is not None
-        flows = _merged(pl.concat([*held, rows.with_columns(key=_KEY, since=_START)]))
+        flows = _merge_records(pl.concat([*held, rows.with_columns(key=_KEY, since=_START)]))
         if following is not None:
             now = rows["start"].to_physical()[-1]
             is_recent = (now <= _END + _IDLE) & (now >= _START - _IDLE)
@@ -60,7 +60,7 @@ def _in_equal_parts(batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
         yield waiting
 
 
-def _merged(flows: pl.DataFrame) -> pl.DataFrame:
+def _merge_records(flows: pl.DataFrame) -> pl.DataFrame:
     """`since` is when a row's connection began, from which hours are counted."""
     key = pl.col("key")
     is_shared = derived.is_shared(flows["key"])

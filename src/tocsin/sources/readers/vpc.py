@@ -25,7 +25,7 @@ def _convert(rows: pl.DataFrame, header: Header) -> Records:
     flags, size, packets = pl.col("src_flags"), pl.col("src_bytes"), pl.col("src_packets")
     has_syn = (flags & TcpFlag.SYN) > 0
     # ACK is logged only with SYN. Repeated SYNs are of one size, so other sizes show a session.
-    is_session = (size > packets * derived.LARGEST_SYN) | (
+    is_session = (size > packets * derived.MAX_SYN_BYTES) | (
         (size % packets != 0) & ((flags & TcpFlag.RST) == 0)
     )
     return Records(

@@ -21,7 +21,7 @@ _MIN_DISAGREEMENT = 100_000  # Bytes, in one connection.
 def ip_bytes(side: str) -> pl.Expr:
     """The headers' count, unless the data that Zeek saw in those packets cannot fit into it."""
     counted, packets = pl.col(f"{side}_bytes"), pl.col(f"{side}_packets")
-    seen = _stated(side) - pl.col("missed_bytes").fill_null(0)
+    seen = _stated_payload(side) - pl.col("missed_bytes").fill_null(0)
     is_short = _sent_data(side) & (seen > counted) & (seen <= packets * _MAX_PACKET_BYTES)
     return (
         pl.when(is_short)
@@ -33,10 +33,12 @@ def ip_bytes(side: str) -> pl.Expr:
 
 
 def disagrees(side: str) -> pl.Expr:
-    return _sent_data(side) & (_stated(side) > 2 * pl.col(f"{side}_bytes") + _MIN_DISAGREEMENT)
+    return _sent_data(side) & (
+        _stated_payload(side) > 2 * pl.col(f"{side}_bytes") + _MIN_DISAGREEMENT
+    )
 
 
-def _stated(side: str) -> pl.Expr:
+def _stated_payload(side: str) -> pl.Expr:
     return pl.col(f"{side}_payload").clip(0, 1 << 48).cast(pl.Int64, strict=False)
 
 

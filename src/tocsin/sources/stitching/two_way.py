@@ -26,7 +26,7 @@ def join_sides(connections: Connections) -> pl.DataFrame:
     records, heads = connections.records, connections.row_heads
     opener_is_forward, known = _orient(connections)
     outward = connections.forward == opener_is_forward[connections.connection]
-    counted = _counted(connections)
+    counted = _records_to_count(connections)
     ends = records.select("protocol", "src_ip", "src_port", "dst_ip", "dst_port")
     first = ends[heads].with_columns(outward=outward[heads])
     start = connections.start[heads]
@@ -85,7 +85,7 @@ def _first_known(values: pl.Series, heads: Numbers, preferred: Flags) -> pl.Seri
     return values.gather(np.minimum.reduceat(rank, heads) % count)
 
 
-def _counted(connections: Connections) -> Flags:
+def _records_to_count(connections: Connections) -> Flags:
     """Which records to count: for each side of a row, those of the observer that saw most."""
     heads, row, observer = connections.row_heads, connections.row, connections.observer
     counted = ~_any(observer != observer[heads][row], heads)[row]
@@ -211,7 +211,7 @@ def _with_state(flows: pl.DataFrame) -> pl.DataFrame:
     spoke = (pl.col("src_packets") > 0).fill_null(True)
     # A firewall's or translator's log of sessions does not say whether they were answered.
     uncounted = ~answered & pl.col("src_packets").is_null() & sent.is_null()
-    only_asked = (size <= derived.LARGEST_SYN).fill_null(pl.col("src_packets") == 1)
+    only_asked = (size <= derived.MAX_SYN_BYTES).fill_null(pl.col("src_packets") == 1)
     of_tcp = (
         pl.when(~half_known)
         .then(derived.state_from_flags())

@@ -126,19 +126,19 @@ def coalesce_blocks(blocks: Iterable[TextBlock]) -> Iterator[TextBlock]:
     size = lines = 0
     for block in blocks:
         if waiting and not block.is_like(waiting[0]):
-            yield _joined(waiting)
+            yield _join_blocks(waiting)
             waiting, size, lines = [], 0, 0
         waiting.append(block)
         size, lines = size + len(block.text), lines + block.lines
         share = 3 if len(waiting) == 1 else 1  # A block of some size is not worth copying.
         if share * size > BLOCK_BYTES or share * lines > BLOCK_LINES:
-            yield _joined(waiting)
+            yield _join_blocks(waiting)
             waiting, size, lines = [], 0, 0
     if waiting:
-        yield _joined(waiting)
+        yield _join_blocks(waiting)
 
 
-def _joined(blocks: list[TextBlock]) -> TextBlock:
+def _join_blocks(blocks: list[TextBlock]) -> TextBlock:
     if len(blocks) == 1:
         return blocks[0]
     places, lines = [], 0
@@ -162,14 +162,14 @@ def _chunks(stream: Stream, start: Start) -> Iterator[bytes]:
         size = min(size, BLOCK_LINES * (len(stream.head) // (stream.head.count(b"\n") + 1) + 1))
     with stream.open() as file:
         if file.seekable():
-            size = _evened(size, file.seek(0, io.SEEK_END))
+            size = _even_block_size(size, file.seek(0, io.SEEK_END))
             file.seek(0)
         file.read(start.offset)
         while chunk := file.read(_to_line_end(file, size) if file.seekable() else size):
             yield chunk
 
 
-def _evened(size: int, total: int) -> int:
+def _even_block_size(size: int, total: int) -> int:
     """An even number of equal blocks keeps threads busy to the end."""
     return total // (2 * (total // (2 * size) + 1)) + 1
 

@@ -59,11 +59,11 @@ class Join:
                 at=start.to_physical(),
             )
             if found := notes.matching(wanted):
-                chosen = self._chosen(wanted, pl.concat(found, how="diagonal_relaxed"))
+                chosen = self._choose_values(wanted, pl.concat(found, how="diagonal_relaxed"))
                 rows = rows.with_columns(pl.coalesce(name, chosen[name]) for name in self.values)
         return (self.afterwards(rows) if self.afterwards else rows).drop(self.column)
 
-    def _chosen(self, wanted: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame:
+    def _choose_values(self, wanted: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame:
         notes = notes.sort("first", maintain_order=True).select("key", *self.values, at="first")
         first = notes.unique("key", keep="first").drop("at")
         earliest = wanted.join(first, on="key", how="left", maintain_order="left")

@@ -73,20 +73,20 @@ class Linker:
             events[DNS] = self._exchanges.add(records.dns_messages)
         if flows is not None and flows.height and "link" in flows:
             self.totals.close(flows)
-            links, flows = flows["link"], self._named(flows)
+            links, flows = flows["link"], self._add_server_names(flows)
             if self._recent:
                 self._recent[SERVER_NAMES].forget(links)
-        return _conformed(flows, {type: self._filled(rows) for type, rows in events.items()})
+        return _as_batch(flows, {type: self._fill_events(rows) for type, rows in events.items()})
 
     def unfinished(self) -> Batch:
         """Queries without an answer and connections without an end. They go on waiting."""
         flows, queries = self.totals.rows, self._exchanges.waiting
-        return _conformed(self._named(flows) if flows.height else None, {DNS: queries})
+        return _as_batch(self._add_server_names(flows) if flows.height else None, {DNS: queries})
 
     def stale(self) -> Batch:
         """The open connections of which no more is heard."""
         flows = self.totals.take_stale()
-        return _conformed(None if flows is None else self._named(flows), {})
+        return _as_batch(None if flows is None else self._add_server_names(flows), {})
 
     def give_up(self) -> Batch:
         """What is `unfinished`, for the last time."""
@@ -96,17 +96,17 @@ class Linker:
 
     def preview(self, records: Records) -> Batch:
         """For records that will come again, so nothing is remembered of them."""
-        events = {type: self._filled(rows) for type, rows in records.events.items()}
-        return _conformed(records.flows, events)
+        events = {type: self._fill_events(rows) for type, rows in records.events.items()}
+        return _as_batch(records.flows, events)
 
     def _notes(self, join: Join) -> JoinStore:
         return self._recent[join] if self._recent else self._ledgers[join]
 
-    def _named(self, flows: pl.DataFrame) -> pl.DataFrame:
+    def _add_server_names(self, flows: pl.DataFrame) -> pl.DataFrame:
         flows = flows.rename({"link": SERVER_NAMES.column})
         return SERVER_NAMES.fill(flows, self._notes(SERVER_NAMES), pl.col("start"), flow.end)
 
-    def _filled(self, events: pl.DataFrame) -> pl.DataFrame:
+    def _fill_events(self, events: pl.DataFrame) -> pl.DataFrame:
         for join in _joins_of(events):
             events = join.fill(events, self._notes(join), pl.col("time"), pl.col("time"))
         return events
@@ -152,7 +152,7 @@ class _RecentNotes:
         return [notes.filter(pl.col("key").is_in(wanted["key"].implode()))]
 
 
-def _conformed(flows: pl.DataFrame | None, events: Mapping[EventType, pl.DataFrame]) -> Batch:
+def _as_batch(flows: pl.DataFrame | None, events: Mapping[EventType, pl.DataFrame]) -> Batch:
     return Batch(
         flow.FLOW.empty() if flows is None else _with_origin(flows, flow.FLOW),
         {

@@ -24,10 +24,13 @@ def plain_numbers(cells: pl.DataFrame, separator: str) -> pl.DataFrame:
     sample = sample.filter(~sample.str.contains(_IPV4))
     commas, points = (sample.str.contains(_shows(*marks)).sum() for marks in (",.", ".,"))
     if commas > points:
-        return pl.DataFrame([_rewritten(column, ",", ".") for column in cells])
+        return pl.DataFrame([_as_plain_numbers(column, ",", ".") for column in cells])
     grouping = "," if points or separator == "," else ""
     return pl.DataFrame(
-        [column if _is_plain(column) else _rewritten(column, ".", grouping) for column in cells]
+        [
+            column if _is_plain(column) else _as_plain_numbers(column, ".", grouping)
+            for column in cells
+        ]
     )
 
 
@@ -35,7 +38,7 @@ def _is_plain(column: pl.Series) -> bool:
     return not column.str.contains(r"\d[,'\s]\d").any()
 
 
-def _rewritten(column: pl.Series, mark: str, grouping: str) -> pl.Series:
+def _as_plain_numbers(column: pl.Series, mark: str, grouping: str) -> pl.Series:
     gap = rf"[{grouping}'\s]"
     number = rf"^\s*-?(?:\d+|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+)(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?\s*$"
     plain = column.str.replace_all(gap, "").str.replace(mark, ".", literal=True)

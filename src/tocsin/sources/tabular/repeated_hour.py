@@ -20,11 +20,11 @@ def in_order_of_rows(earlier: pl.Series, later: pl.Series, previous: int | None)
     is_newest_first = (earlier.to_physical().diff().sign().sum() or 0) < 0
     order = slice(None, None, -1 if is_newest_first else 1)
     goes_on = previous is not None and rows[0] < _MAX_NEIGHBOURS and not is_newest_first
-    chosen = _chosen(first[order], second[order], previous if goes_on else None)[order]
+    chosen = _choose_times(first[order], second[order], previous if goes_on else None)[order]
     return earlier.to_physical().clone().scatter(rows, chosen).cast(earlier.dtype)
 
 
-def _chosen(first: Times, second: Times, previous: int | None) -> Times:
+def _choose_times(first: Times, second: Times, previous: int | None) -> Times:
     # The usual time of each row's neighbours, since a long flow is logged late.
     count = int(np.clip(len(first) // 10, 1, _MAX_NEIGHBOURS))
     up_to, from_on = (_medians(first[way], count)[way] for way in (np.s_[:], np.s_[::-1]))

@@ -41,16 +41,16 @@ class Rows:
         columns = self.layout.columns(self.block.header)
         if not columns:
             return Records()
-        written = self._wanted(self._written(columns).with_columns(self.layout.merged))
+        written = self._filter_wanted(self._raw_fields(columns).with_columns(self.layout.merged))
         if written.is_empty():
             return Records()
         values = self._values(written, columns)
         self.sound = values.height
         origins = _origins(values, self.block)
         records = self.layout.convert(values.with_columns(origin=origins), self.block.header)
-        return self._corrected(records)
+        return self._apply_corrections(records)
 
-    def _corrected(self, records: Records) -> Records:
+    def _apply_corrections(self, records: Records) -> Records:
         flows, one_way = records.flows, records.one_way
         if flows is not None:
             flows = without_absurd_durations(flows)
@@ -72,7 +72,7 @@ class Rows:
             types[column] = dtype if types.get(column, dtype) == dtype else pl.String()
         return split(block, types, self.layout.blanks)
 
-    def _written(self, columns: dict[str, str]) -> pl.DataFrame:
+    def _raw_fields(self, columns: dict[str, str]) -> pl.DataFrame:
         """Every field as it is written, and the `row`, for the lines that are records."""
         cells = self._cells(columns)
         absent = pl.Series(dtype=pl.String).clear(cells.frame.height)
@@ -98,7 +98,7 @@ class Rows:
             return written.filter(has_values)
         return written
 
-    def _wanted(self, written: pl.DataFrame) -> pl.DataFrame:
+    def _filter_wanted(self, written: pl.DataFrame) -> pl.DataFrame:
         if self.layout.wanted is None:
             return written
         is_wanted = written.select(self.layout.wanted.fill_null(False)).to_series()
@@ -126,7 +126,7 @@ class Rows:
 
     def _read(self, text: pl.Series, kind: ValueType) -> pl.Series:
         if text.null_count() == len(text):
-            return _nothing(kind).clear(len(text))
+            return _empty_column(kind).clear(len(text))
         return self.clock.read(text, kind) if kind in (EPOCH, DATE) else kind.read(text)
 
     def _unread(self, written: pl.DataFrame, value: pl.Series) -> pl.Series | None:
@@ -154,7 +154,7 @@ def _parsed_as(kind: ValueType | None, column: str, header: Header) -> pl.DataTy
 
 
 @cache
-def _nothing(kind: ValueType) -> pl.Series:
+def _empty_column(kind: ValueType) -> pl.Series:
     """An empty column of the type that a kind is read to."""
     if kind in (EPOCH, DATE):
         return pl.Series(dtype=TIME)

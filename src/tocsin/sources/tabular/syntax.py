@@ -29,10 +29,10 @@ class Cells:
 def split(block: TextBlock, types: Types, blanks: tuple[str, ...] = ()) -> Cells:
     if block.header.syntax == "json":
         return _json(block, types)
-    return _delimited(block, types, blanks)
+    return _parse_delimited(block, types, blanks)
 
 
-def _delimited(block: TextBlock, types: Types, blanks: tuple[str, ...]) -> Cells:
+def _parse_delimited(block: TextBlock, types: Types, blanks: tuple[str, ...]) -> Cells:
     header, text = block.header, block.text
     if header.has_label_gap:
         text = text.replace(LABEL_GAP, header.separator.encode())
@@ -83,7 +83,7 @@ def _delimited(block: TextBlock, types: Types, blanks: tuple[str, ...]) -> Cells
     frame = frame.with_columns(
         plain_numbers(frame.select(pl.selectors.by_name(numeric)), header.separator).get_columns()
     )
-    return _judged(frame, _lines(bare), block, max(positions.values()))
+    return _check_field_counts(frame, _lines(bare), block, max(positions.values()))
 
 
 def _with_sound_quotes(text: bytes, separator: str) -> tuple[bytes, bytes]:
@@ -98,7 +98,9 @@ def _with_sound_quotes(text: bytes, separator: str) -> tuple[bytes, bytes]:
     return sound, b"".join(parts)
 
 
-def _judged(frame: pl.DataFrame, lines: pl.Series, block: TextBlock, last_used: int) -> Cells:
+def _check_field_counts(
+    frame: pl.DataFrame, lines: pl.Series, block: TextBlock, last_used: int
+) -> Cells:
     header = block.header
     edge = re.escape(header.separator).replace("\\ ", " ").replace("\\\t", "\t")
     separators = lines.str.count_matches(header.separator, literal=True)

@@ -104,10 +104,10 @@ class Clock:
                 order = ""
                 if "order" in spelling:
                     order = date[1].join(("%d", "%m") if self._is_day_first(text) else ("%m", "%d"))
-                spelling = spelling.format(date[1], order=order) + _spelling(time)
+                spelling = spelling.format(date[1], order=order) + _clock_format(time)
                 if (times := _of_one_width(text, spelling, time)) is not None:
                     return self._in_utc(times, "UTC" if time["utc"] or time["offset"] else None)
-                spelling += _ending(time)
+                spelling += _suffix_format(time)
                 times = text.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
                 return self._in_utc(times, "UTC" if time["utc"] else None)
         return _from_epoch(decimals(text), kind)
@@ -138,12 +138,12 @@ def _first_like_a_time(text: pl.Series) -> str | None:
     return None
 
 
-def _spelling(time: re.Match[str]) -> str:
+def _clock_format(time: re.Match[str]) -> str:
     hour = "%I" if time["half"] else "%H"
     return f"{time['gap']}{hour}:%M{':%S' if time['seconds'] else ''}"
 
 
-def _ending(time: re.Match[str]) -> str:
+def _suffix_format(time: re.Match[str]) -> str:
     """The format of what follows the whole seconds."""
     spelling = "%.f" if time["fraction"] else ""
     if time["half"]:

@@ -78,18 +78,18 @@ def decimals(column: pl.Series) -> pl.Series:
     return _text(column).str.strip_chars().cast(pl.Float64, strict=False)
 
 
-def _bounded(column: pl.Series, most: int) -> pl.Series:
-    if column.dtype.is_integer() and 0 <= (column.min() or 0) <= (column.max() or 0) <= most:  # type: ignore[operator]
+def _within_range(column: pl.Series, maximum: int) -> pl.Series:
+    if column.dtype.is_integer() and 0 <= (column.min() or 0) <= (column.max() or 0) <= maximum:  # type: ignore[operator]
         return column
-    return only(column, column.cast(pl.Float64).is_between(0, most))
+    return only(column, column.cast(pl.Float64).is_between(0, maximum))
 
 
-def _whole(column: pl.Series, most: int, dtype: pl.DataType) -> pl.Series:
+def _whole(column: pl.Series, maximum: int, dtype: pl.DataType) -> pl.Series:
     if not column.dtype.is_numeric():
         column = _whole_from_text(_text(column))
     if not column.dtype.is_integer():
         column = only(column, column == column.floor())
-    return _bounded(column, most).cast(dtype)
+    return _within_range(column, maximum).cast(dtype)
 
 
 def _whole_from_text(text: pl.Series) -> pl.Series:
@@ -153,9 +153,11 @@ def _text(column: pl.Series) -> pl.Series:
     return column.struct.json_encode() if column.dtype == pl.Struct else column.cast(pl.String)
 
 
-def whole_number(most: int, dtype: pl.DataType) -> ValueType:
+def whole_number(maximum: int, dtype: pl.DataType) -> ValueType:
     return ValueType(
-        f"a whole number up to {most:,}", pl.Int64(), partial(_whole, most=most, dtype=dtype)
+        f"a whole number up to {maximum:,}",
+        pl.Int64(),
+        partial(_whole, maximum=maximum, dtype=dtype),
     )
 
 
@@ -218,7 +220,9 @@ PORT_OR_NAME = ValueType("a port", pl.String(), _port)
 BYTE = whole_number(0xFF, pl.UInt8())
 CODE = whole_number(0xFFFF, pl.UInt16())
 # Far above any real flow, and low enough for sums of many to fit in 64 bits.
-COUNT = ValueType("a count", pl.Int64(), partial(_whole, most=1 << 48, dtype=pl.Int64()))
+COUNT = ValueType("a count", pl.Int64(), partial(_whole, maximum=1 << 48, dtype=pl.Int64()))
 ROUNDED_COUNT = replace(COUNT, parsed_as=pl.Float64())  # Written like 1072.0 or 1.2E+07.
 NUMBER = ValueType("a number", pl.Float64(), decimals)
-SECONDS = ValueType("a duration", pl.Float64(), lambda column: _bounded(decimals(column), 1 << 32))
+SECONDS = ValueType(
+    "a duration", pl.Float64(), lambda column: _within_range(decimals(column), 1 << 32)
+)

@@ -39,7 +39,7 @@ def eve_event(
         cue_value=rf'\s*"(?i:{name})"',
         wrapper="event",
         wanted=is_ours if where is None else is_ours & where,
-        convert=partial(_converted, convert),
+        convert=partial(_convert_rows, convert),
     )
 
 
@@ -68,7 +68,7 @@ def reverse_where(rows: pl.DataFrame, is_backwards: pl.Expr) -> pl.DataFrame:
     )
 
 
-def _converted(
+def _convert_rows(
     convert: Callable[[pl.DataFrame], Records], rows: pl.DataFrame, header: Header
 ) -> Records:
     return convert(rows.with_columns(time="start"))

@@ -47,7 +47,7 @@ def zeek_log(
         wanted=is_marked if where is None else is_marked & where,
         required=required,
         blanks=BLANKS,
-        convert=partial(_converted, convert, fields),
+        convert=partial(_convert_rows, convert, fields),
     )
 
 
@@ -59,7 +59,7 @@ def text(*spellings: str) -> Field:
     return Field(values.TEXT, *spellings)
 
 
-def _converted(
+def _convert_rows(
     convert: Callable[[pl.DataFrame], Records],
     fields: Mapping[str, Field],
     rows: pl.DataFrame,
