@@ -54,6 +54,7 @@ def test_a_certificate_that_is_logged_after_its_handshake_is_joined(
         source.__exit__()
         source = Logs(logs, Reading(), state)
     write_logs(logs, logs={"x509": LOGS["x509"]})
+    source._files.request_scan()  # New files are otherwise looked for twice a second.
     monkeypatch.setattr(held_events, "HOLD_SECONDS", 0)
     with source:
         assert concat_batches(source.take())[TLS]["subject"].to_list() == [SUBJECT]

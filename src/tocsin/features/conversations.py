@@ -14,7 +14,7 @@ from tocsin.records.events.alert import ALERT
 from tocsin.records.events.http import HTTP
 from tocsin.records.events.login import LOGIN
 from tocsin.records.events.tls import TLS
-from tocsin.records.masking import quick
+from tocsin.records.masking import MASK, quick
 
 _ENDS = ("src_ip", "dst_ip", "protocol", "port", "name", "minute")
 _REQUEST_KEYS = (
@@ -44,10 +44,13 @@ def _percent(share: pl.Expr) -> pl.Expr:
 
 def _request_rows(batch: Batch) -> pl.LazyFrame:
     path, answered = pl.col("uri").str.splitn("?", 2).struct[0], pl.col("response_headers")
+    # Masking makes different paths alike, so what is known of the original follows a `?`.
+    is_masked = path.str.contains(MASK, literal=True)
+    unmasked = pl.format("?{}:{}", "uri_length", _percent(pl.col("uri_entropy"))).fill_null("")
     requests = of_each_value(
         batch[HTTP],
-        ["uri"],
-        path=path.str.head(_MAX_PATH),
+        ["uri", "uri_length", "uri_entropy"],
+        path=path.str.head(_MAX_PATH) + pl.when(is_masked).then(unmasked).otherwise(pl.lit("")),
         extension=path.str.extract(_EXTENSION).str.to_lowercase(),
     )
     # How many headers came back, and whether the server named its software in one.

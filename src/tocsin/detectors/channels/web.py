@@ -8,6 +8,7 @@ from tocsin.features.conversations import REQUESTS
 from tocsin.features.grouping import Grouping
 from tocsin.features.merging import MAX, MIN
 from tocsin.features.summary import Shard
+from tocsin.records.masking import MASK
 from tocsin.verdict.scorecard import Signal, log_ramp, ramp, requiring
 from tocsin.verdict.tuning import Tuning
 
@@ -23,6 +24,7 @@ _PAGE_SCRIPTS = ("php", "asp", "aspx", "jsp", "cgi")
 _PICTURES = ("gif", "jpg", "jpeg", "png", "bmp", "ico", "css", "js", "woff", "avi", "txt")
 _MIN_HOSTS_WITH_PATH = 3
 _MIN_RANDOM_BODY = 88  # Percent. Base64 of random bytes is above this, and text is below.
+_MIN_RANDOM_PATH = 80  # Of a masked one. Hexadecimal, and letters of one case, are below.
 
 
 _path = pl.col("path")
@@ -35,7 +37,10 @@ _FACTS = {
     "few_headers": pl.col("answer_headers") <= 4,
     "in_blog": _path.str.contains("/wp-(admin|includes|content)/"),
     "is_encoded": _path.str.contains(r"[A-Za-z0-9_+=%-]{24}")
-    & _path.str.contains(r"([a-z][A-Z][^/]*){4}$"),
+    & _path.str.contains(r"([a-z][A-Z][^/]*){4}$")
+    | (_path.str.extract(r"\?[0-9]+:([0-9]+)$").cast(pl.Int64) >= _MIN_RANDOM_PATH).fill_null(
+        False
+    ),
 }
 # Requests come in few styles, so the traits are computed once for each.
 _STYLE = (
@@ -145,6 +150,7 @@ def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFram
         groups.first(rows[["channel"]])
         .hstack([*measured, pl.Series("requests", total), *groups.merge(rows, examples)])
         .with_columns(one_path=_path == pl.col("other_path"))
+        .with_columns(pl.col("path", "program_path").str.replace(r"\?.*", ""))
         .drop("other_path")
     )
 
@@ -152,7 +158,11 @@ def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFram
 def _is_path_shared(rows: pl.DataFrame, tuning: Tuning) -> pl.Series:
     """Whether the client asks several servers for the row's path, with no referrer."""
     is_direct = ~_path.is_in(tuning.known("common_paths")) & ~pl.col("referred")
-    direct = rows.select("src_ip", "path", "channel", "referred").with_row_index().filter(is_direct)
+    # Masked paths can agree by chance, so they count only if they are repeated unchanged.
+    is_repeated = (_path == pl.col("other_path")) & (pl.col("requests") > 1)
+    is_known = ~_path.str.contains(MASK, literal=True) | is_repeated
+    direct = rows.select("src_ip", "path", "channel", counts=is_direct & is_known)
+    direct = direct.with_row_index().filter("counts")
     paths = Grouping.by(direct, "src_ip", "path")
     is_shared = np.zeros(rows.height, np.bool_)
     servers = paths.n_unique(direct["channel"])
