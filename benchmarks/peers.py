@@ -23,6 +23,7 @@ from benchmarks.timing import (
     print_timings,
     time_once,
     time_side_by_side,
+    two_threads_over_one,
 )
 from tocsin.simulation.scenario import write_office
 
@@ -100,7 +101,7 @@ def compare(capture: Path, repeats: int) -> list[Target]:
     return [
         *counted,
         faster("detect", ["suricata"], 3),
-        faster("detect --threads 2", ["detect --threads 1"], 1.6),
+        two_threads_over_one(capture.stem, timings),
         *(
             Target(f"{capture.stem}: MB of {verb}", timings[verb].peak_megabytes, 1000)
             for verb in own

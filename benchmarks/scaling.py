@@ -21,13 +21,13 @@ from benchmarks.timing import (
     print_targets,
     print_timings,
     time_side_by_side,
+    two_threads_over_one,
 )
 
 PARSE_LOG = (
     "import sys, polars; polars.read_csv("
     "sys.argv[1], separator='\\t', has_header=False, comment_prefix='#', null_values='-')"
 )
-MANY_CORES = 16
 COPY_SECONDS = 3_600  # Between the starts of a capture's copies.
 
 
@@ -62,15 +62,10 @@ def zeek(folder: Path, flows: int, repeats: int) -> list[Target]:
 
 
 def speedup(name: str, path: Path, repeats: int) -> Target:
-    """Also prints the serial share that Amdahl's law gives for it (the Karp-Flatt metric)."""
     commands = {f"detect --threads {it}": [*detect(path), f"--threads={it}"] for it in (1, 2)}
     timings = time_side_by_side(commands, repeats)
     print_timings(name, timings)
-    one, two = (timing.seconds for timing in timings.values())
-    serial = min(max(2 * two / one - 1, 0), 1)
-    limit = 1 / (serial + (1 - serial) / MANY_CORES)
-    print(f"\nSerial share: {serial:.0%}, which allows {limit:.1f}x on {MANY_CORES} cores.")
-    return Target(f"{name}: two threads over one", one / two, 1.6, at_least=True)
+    return two_threads_over_one(name, timings)
 
 
 def repeated(folder: Path, capture: Path, repeats: int) -> list[Target]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 
+MANY_CORES = 16
 TOCSIN = (sys.executable, "-m", "tocsin")
 _LAUNCHER = (sys.executable, "-IS", Path(__file__).resolve().with_name("launcher.py"))
 
@@ -81,6 +82,15 @@ class Target:
         if self.measured is None:
             return False
         return self.measured >= self.bound if self.at_least else self.measured <= self.bound
+
+
+def two_threads_over_one(name: str, timings: Mapping[str, Timing]) -> Target:
+    """Also prints the serial share that Amdahl's law gives for it (the Karp-Flatt metric)."""
+    one, two = (timings[f"detect --threads {threads}"].seconds for threads in (1, 2))
+    serial = min(max(2 * two / one - 1, 0), 1)
+    limit = 1 / (serial + (1 - serial) / MANY_CORES)
+    print(f"\nSerial share: {serial:.0%}, which allows {limit:.1f}x on {MANY_CORES} cores.")
+    return Target(f"{name}: two threads over one", one / two, 1.6, at_least=True)
 
 
 def print_targets(targets: Sequence[Target]) -> None:

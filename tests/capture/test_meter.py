@@ -97,7 +97,7 @@ def test_a_snapshot_shows_a_flow_as_it_stands(meter):
 
 def test_a_buffer_may_be_reused_after_feed(meter):
     (block,) = blocks(pcap([*in_turn(udp(CLIENT, SERVER)), (100, tcp(CLIENT, SERVER, "S"))]))
-    batches = meter.feed(block)
+    batches = meter.feed(block) + meter.wait()
     block.data[:] = 0
     assert endings([*batches, *meter.finish()]) == [("udp", "idle"), ("tcp", "end_of_input")]
 

@@ -106,6 +106,10 @@ class Meter:
         ):
             yield from self._collect()
 
+    def wait(self) -> list[Batch]:
+        """Wait for the parsers that are at work."""
+        return self._collect() + self._parsing.ready(waits=True)
+
     def advance(self, time: int) -> list[Batch]:
         """Move the clock to `time`, in microseconds since 1970, and give up all that has ended."""
         self._track_all(self._route_unconfirmed(NO_TIME))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tocsin.detectors.channels.key import ChannelIndex
 from tocsin.features.conversations import REQUESTS
@@ -133,34 +134,35 @@ _ANY = (
 def measure(channels: ChannelIndex, shard: Shard, tuning: Tuning) -> pl.DataFrame:
     """For each channel, the share of its requests with each trait, or for downloads whether any."""
     rows = channels.rows_of(shard, REQUESTS)
-    rows = rows.with_columns(**_FACTS, is_shared=_is_path_shared(rows, tuning))
-    styles, groups = Grouping.by(rows, *_STYLE), Grouping.by(rows, "channel")
+    rows = rows.with_columns(program_path=pl.when(_content == "program").then("path"))
+    groups, requests = Grouping.by(rows, "channel"), rows["requests"].to_numpy()
+    total, measured = groups.sum(requests), []
+    merges = {"path": MIN, "user_agent": MAX, "other_path": MAX, "program_path": MIN}
+    examples = pl.DataFrame(groups.merge(rows, merges)).with_columns(
+        pl.col("path", "program_path").str.replace(r"\?.*", ""),
+        one_path=_path == pl.col("other_path"),
+    )
+    repeats_path = groups.spread(examples["one_path"].fill_null(False).to_numpy() & (total > 1))
+    rows = rows.with_columns(**_FACTS, is_shared=_is_path_shared(rows, repeats_path, tuning))
+    styles = Grouping.by(rows, *_STYLE)
     listed = "," + pl.col("headers").str.to_lowercase() + ","
     traits = styles.first(rows[_STYLE]).with_columns(listed=listed).select(**_traits(tuning))
-    requests = rows["requests"].to_numpy()
-    total, measured = groups.sum(requests), []
     for trait in traits.fill_null(False):
         having = np.zeros_like(total)
         if trait.any():
             having = groups.sum(styles.spread(trait.to_numpy()) * requests)
         measured.append(pl.Series(trait.name, having > 0 if trait.name in _ANY else having / total))
-    rows = rows.with_columns(program_path=pl.when(_content == "program").then("path"))
-    examples = {"path": MIN, "user_agent": MAX, "other_path": MAX, "program_path": MIN}
-    return (
-        groups.first(rows[["channel"]])
-        .hstack([*measured, pl.Series("requests", total), *groups.merge(rows, examples)])
-        .with_columns(one_path=_path == pl.col("other_path"))
-        .with_columns(pl.col("path", "program_path").str.replace(r"\?.*", ""))
-        .drop("other_path")
-    )
+    columns = [*measured, pl.Series("requests", total), *examples.drop("other_path")]
+    return groups.first(rows[["channel"]]).hstack(columns)
 
 
-def _is_path_shared(rows: pl.DataFrame, tuning: Tuning) -> pl.Series:
+def _is_path_shared(
+    rows: pl.DataFrame, repeats_path: NDArray[np.bool_], tuning: Tuning
+) -> pl.Series:
     """Whether the client asks several servers for the row's path, with no referrer."""
     is_direct = ~_path.is_in(tuning.known("common_paths")) & ~pl.col("referred")
-    # Masked paths can agree by chance, so they count only if they are repeated unchanged.
-    is_repeated = (_path == pl.col("other_path")) & (pl.col("requests") > 1)
-    is_known = ~_path.str.contains(MASK, literal=True) | is_repeated
+    # Masked paths can agree by chance, so they count only where a channel repeats just one.
+    is_known = ~_path.str.contains(MASK, literal=True) | pl.Series(repeats_path)
     direct = rows.select("src_ip", "path", "channel", counts=is_direct & is_known)
     direct = direct.with_row_index().filter("counts")
     paths = Grouping.by(direct, "src_ip", "path")
