@@ -90,7 +90,9 @@ class PacketSocket:
 
 def ring_bytes() -> int:
     """The ring must hold what arrives while the meter pauses for a snapshot of its open flows."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = 0
+    if sys.platform == "linux":  # No other system has the ring.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     blocks = int(memory * _SHARE_OF_MEMORY / BLOCK_BYTES)
     return BLOCK_BYTES * min(max(blocks, _MIN_BLOCKS), _MAX_BLOCKS)
 
