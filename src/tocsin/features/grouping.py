@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tocsin.features.merging import Merge, for_kernel, merge_column, take_rows
+from tocsin.features.merging import Merge, for_kernel, groups_of, merge_column, take_rows
 
 Numbers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -59,14 +59,11 @@ class Grouping:
     """Rows numbered by their key, in order of first appearance."""
 
     def __init__(self, *key: Column) -> None:
-        from tocsin.features.merge_kernels import number_groups
-
         self._hashes = _numbers(hashed(*key))
         height = len(self._hashes)
         self._slots = np.zeros((8 if height < _MAX_SPARSE else 2) << height.bit_length(), np.uint32)
-        self.of_row, firsts = np.empty(height, np.uint32), np.empty(height, np.uint32)
-        self.count = number_groups(self._hashes, self._slots, self.of_row, firsts)
-        self.first_rows = firsts[: self.count]
+        self.of_row, self.first_rows = groups_of(self._hashes, self._slots)
+        self.count = len(self.first_rows)
 
     @classmethod
     def by(cls, rows: pl.DataFrame, *keys: str) -> "Grouping":

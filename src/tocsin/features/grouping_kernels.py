@@ -3,20 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tocsin.capture import wire
 from tocsin.compilation import kernel
 
 Numbers = NDArray[np.int64]
 Rows = NDArray[np.uint32]
 
-_MULTIPLIER = 0x2545F4914F6CDD1D
-
 
 @kernel
 def mix(hashes: Numbers, numbers: NDArray[np.integer]) -> None:
-    """Fold one more column into the hashes. The low bits pick the slot, so they get the high."""
+    """Fold one more column into the hashes."""
     for row in range(len(hashes)):
-        mixed = (hashes[row] ^ np.int64(numbers[row])) * _MULTIPLIER
-        hashes[row] = mixed ^ ((mixed >> 32) & 0xFFFFFFFF)
+        hashes[row] = wire.mix(hashes[row], wire.wide(numbers[row]))
 
 
 @kernel

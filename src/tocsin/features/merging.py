@@ -45,11 +45,13 @@ def identity(keys: Iterable[str]) -> pl.Expr:
     return pl.struct(*keys).hash(_SEED)
 
 
-def groups_of(hashes: NDArray[np.uint64]) -> Groups:
+def groups_of(hashes: NDArray[np.integer], slots: NDArray[np.uint32] | None = None) -> Groups:
+    """Pass a table of zeros as `slots` to look keys up in it afterwards."""
     from tocsin.features.merge_kernels import number_groups  # Numba is slow to load.
 
     groups, firsts = np.empty(len(hashes), np.uint32), np.empty(len(hashes), np.uint32)
-    slots = np.zeros(2 << len(hashes).bit_length(), np.uint32)
+    if slots is None:
+        slots = np.zeros(2 << len(hashes).bit_length(), np.uint32)
     return Groups(groups, firsts[: number_groups(for_kernel(hashes), slots, groups, firsts)])
 
 

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from tocsin.records.address import Prefix, parse_networks, within
+from tocsin.records.address import Prefix, within
 from tocsin.records.flow import FLOW, end
 from tocsin.records.incident import Incident
 from tocsin.records.selector import Selector
@@ -61,10 +61,6 @@ class Flows:
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._shelf = FileStore(folder, ".parquet")
-
-    def of_host(self, host: str, limit: int = 1000) -> pl.DataFrame:
-        """The newest flows from or to an address or network."""
-        return self.find(Selector(sources=tuple(map(str, parse_networks([host])))), limit=limit)
 
     def of_incident(self, incident: Incident, limit: int = 1000) -> pl.DataFrame:
         return self.page(self.search_for(incident), limit)
